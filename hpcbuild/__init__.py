@@ -1,0 +1,1 @@
+"""Builds GPU cluster images. Recipes import `hpcbuild.recipe`; every other module is private."""

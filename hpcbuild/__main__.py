@@ -1,0 +1,3 @@
+from hpcbuild.cli.app import main
+
+main()

@@ -1,0 +1,60 @@
+"""Reading what users saved, and writing so that nothing is ever half there."""
+
+import codecs
+import os
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from hpcbuild.errors import BadInput
+
+
+def read_text(path: Path) -> str:
+    """The text of a file as editors save it: UTF-8 or UTF-16, with any line ending."""
+    try:
+        data = path.read_bytes()
+        utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        return data.decode("utf-16" if utf16 else "utf-8-sig").replace("\r\n", "\n").replace("\r", "\n")
+    except OSError as error:
+        raise BadInput(f"cannot read {path}: {error.strerror}", "Check the path and its rights.") from None
+    except UnicodeDecodeError:
+        raise BadInput(f"{path} is not UTF-8 text", "Save it as UTF-8.") from None
+
+
+@contextmanager
+def drafting(path: Path) -> Iterator[Path]:
+    """A name to write to, which becomes `path` if all goes well."""
+    target = path.resolve()
+    draft = target.with_name(f".{target.name}.{secrets.token_hex(4)}")
+    try:
+        yield draft
+        draft.replace(target)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def pack(folder: Path, archive: Path) -> None:
+    import tarfile  # slow to import, and most commands do without it
+
+    archive.parent.mkdir(parents=True, exist_ok=True)
+    with tarfile.open(archive, "w") as tar:
+        tar.add(folder, ".")
+
+
+def write_text(path: Path, text: str) -> None:
+    """Replace a file in one step."""
+    try:
+        if path.exists() and not path.is_file():  # /dev/stdout and pipes cannot be replaced
+            path.write_text(text, encoding="utf-8")
+            return
+        with drafting(path) as draft:
+            draft.write_text(text, encoding="utf-8", newline="\n")
+    except OSError as error:
+        raise BadInput(f"cannot write {path}: {error.strerror}", "Name a file in a writable folder.") from None
+
+
+def shown(path: Path) -> str:
+    """A path as the user would type it."""
+    relative = os.path.relpath(path)
+    return str(path) if relative.startswith("..") else relative

@@ -1,0 +1,116 @@
+"""The one gateway to other programs."""
+
+import os
+import shlex
+import shutil
+import signal
+import subprocess
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, cast
+
+from hpcbuild.errors import MachineLacks, StepFailed
+
+Argv = Sequence[str | Path]
+Env = Mapping[str, str | None]  # changes to this process's own; None removes a variable
+
+TIMED_OUT = -1000  # no program can exit with this
+
+
+def start(
+    argv: Argv,
+    *,
+    cwd: Path | None = None,
+    env: Env | None = None,
+    merge_errors: bool = False,
+    own_group: bool = False,
+    stdin: IO[bytes] | None = None,
+) -> subprocess.Popen[str]:
+    """Start a program whose output is read through pipes."""
+    try:
+        return subprocess.Popen(
+            argv,
+            cwd=cwd,
+            env={name: value for name, value in {**os.environ, **(env or {})}.items() if value is not None},
+            stdin=stdin or subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT if merge_errors else subprocess.PIPE,
+            encoding="utf-8",
+            errors="replace",
+            start_new_session=own_group,
+            umask=0o022,  # or a strict one would leave an image's files to its builder alone
+        )
+    except (FileNotFoundError, PermissionError):
+        raise MachineLacks(f"cannot run {argv[0]}", "Install it, or put it on PATH.") from None
+
+
+def attempt(
+    argv: Argv,
+    *,
+    cwd: Path | None = None,
+    env: Env | None = None,
+    timeout: float | None = None,
+    stdin: IO[bytes] | None = None,
+) -> subprocess.CompletedProcess[str]:
+    """Run a program and leave its exit status to the caller. Out of time, it ends with all it started."""
+    with start(argv, cwd=cwd, env=env, own_group=timeout is not None, stdin=stdin) as process:
+        try:
+            output, errors = process.communicate(timeout=timeout)
+        except subprocess.TimeoutExpired as late:
+            said = ((late.stdout or b"") + (late.stderr or b"")).decode(errors="replace")
+            return subprocess.CompletedProcess(argv, TIMED_OUT, said, f"no answer in {timeout:g} seconds")
+        finally:
+            if timeout is not None and process.returncode is None:
+                os.killpg(process.pid, signal.SIGKILL)
+            process.kill()
+    return subprocess.CompletedProcess(argv, process.returncode, output, errors)
+
+
+def run(argv: Argv, *, cwd: Path | None = None, env: Env | None = None, stdin: IO[bytes] | None = None) -> str:
+    """Run a program that must succeed, and return its output."""
+    done = attempt(argv, cwd=cwd, env=env, stdin=stdin)
+    if done.returncode:
+        raise _failure(argv, done.stderr or done.stdout)
+    return done.stdout
+
+
+@contextmanager
+def stream(argv: Argv) -> Iterator[IO[bytes]]:
+    """The output of a program that must succeed, as it comes."""
+    with (
+        tempfile.TemporaryFile() as errors,
+        subprocess.Popen(argv, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=errors) as process,
+    ):
+        output = cast(IO[bytes], process.stdout)
+        try:
+            if output.peek(1):  # type: ignore[attr-defined]  # it is buffered
+                yield output
+                while output.read(1 << 20):
+                    pass
+                if not process.wait():
+                    return
+            process.wait()
+        finally:
+            process.kill()
+        errors.seek(0)
+        raise _failure(argv, errors.read().decode(errors="replace"))
+
+
+def _failure(argv: Argv, said: str) -> StepFailed:
+    last = "\n".join(said.strip().splitlines()[-12:])
+    return StepFailed(f"`{shlex.join(map(str, argv))}` failed:\n{last}")
+
+
+def squashfs_tool(name: str) -> str:
+    """Apptainer's packages bring their own, off PATH."""
+    own = Path(shutil.which("apptainer") or "/usr/bin/apptainer").resolve().parents[1] / "libexec/apptainer/bin"
+    if found := shutil.which(name, path=os.pathsep.join([*os.get_exec_path(), "/usr/sbin", str(own)])):
+        return found
+    raise MachineLacks(f"there is no {name} on PATH", "Install squashfs-tools 4.5 or later.")
+
+
+def interact(argv: Argv) -> int:
+    """Hand the terminal to a program, and return its exit status."""
+    return subprocess.call(argv)
