@@ -1,0 +1,1 @@
+"""SM values, toolkits, GPUs, and what runs where."""

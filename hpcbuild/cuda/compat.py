@@ -1,0 +1,27 @@
+"""Which compiled code a GPU can load."""
+
+from collections.abc import Iterable
+from typing import Literal
+
+from hpcbuild.cuda.sm import Sm
+
+Fit = Literal["native", "jit", "none"]
+
+# Jetson parts share a major number with desktop parts, but not their cubins.
+_TEGRA = {32, 53, 62, 72, 87, 101, 110}
+
+
+def fit(cubins: Iterable[Sm], ptx: Iterable[Sm], gpu: int) -> Fit:
+    if any(_cubin_loads(cubin, gpu) for cubin in cubins):
+        return "native"
+    return "jit" if any(_ptx_loads(code, gpu) for code in ptx) else "none"
+
+
+def _cubin_loads(cubin: Sm, gpu: int) -> bool:
+    if cubin.suffix == "a" or _TEGRA & {cubin.number, gpu}:
+        return cubin.number == gpu
+    return cubin.major == gpu // 10 and cubin.number <= gpu
+
+
+def _ptx_loads(code: Sm, gpu: int) -> bool:
+    return _cubin_loads(code, gpu) if code.suffix else code.number <= gpu

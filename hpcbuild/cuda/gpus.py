@@ -1,0 +1,24 @@
+"""The GPUs that nvidia-smi can see."""
+
+import re
+import shutil
+from dataclasses import dataclass
+
+from hpcbuild import process
+
+QUERY = ("nvidia-smi", "--query-gpu=name,compute_cap", "--format=csv,noheader")
+
+
+@dataclass(frozen=True)
+class Gpu:
+    name: str
+    sm: int
+
+
+def parse_gpus(output: str) -> list[Gpu]:
+    rows = re.findall(r"^(.+), *(\d+)\.(\d)\s*$", output, re.MULTILINE)
+    return [Gpu(name, int(major + minor)) for name, major, minor in rows]
+
+
+def host_gpus() -> list[Gpu]:
+    return parse_gpus(process.attempt(QUERY, timeout=30).stdout) if shutil.which(QUERY[0]) else []

@@ -1,0 +1,96 @@
+"""What each CUDA toolkit can compile for."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from hpcbuild.cuda.sm import Sm, SmList
+from hpcbuild.errors import BadInput
+
+# The toolkit is the one component that plans and checks know by name.
+TOOLKIT = "cuda"
+
+
+@dataclass(frozen=True)
+class Toolkit:
+    version: str
+    sms: frozenset[Sm]
+    newest_gcc: int | None
+
+
+# Version, SMs gained, SMs lost, newest GCC. Sets and not ranges: 88 and 107 came after higher numbers.
+_HISTORY = (
+    ("10.2", "30 32 35 37 50 52 53 60 61 62 70 72 75", "", 8),
+    ("11.0", "80", "30 32", 9),
+    ("11.1", "86", "", 10),
+    ("11.2", "", "", 10),
+    ("11.3", "", "", 10),
+    ("11.4", "87", "", 11),
+    ("11.5", "", "", 11),
+    ("11.6", "", "", 11),
+    ("11.7", "", "", 11),
+    ("11.8", "89 90", "", 11),
+    ("12.0", "90a", "35 37", 12),
+    ("12.1", "", "", 12),
+    ("12.2", "", "", 12),
+    ("12.3", "", "", 12),
+    ("12.4", "", "", 13),
+    ("12.5", "", "", 13),
+    ("12.6", "", "", 13),
+    ("12.8", "100 100a 101 101a 120 120a", "", 14),
+    ("12.9", "100f 101f 103 103a 103f 120f 121 121a 121f", "", 14),
+    ("13.0", "88 110 110a 110f", "50 52 53 60 61 62 70 72 101 101a 101f", 15),
+    ("13.1", "", "", 15),
+    ("13.2", "", "", 15),
+    ("13.3", "", "", 15),
+    ("13.4", "107 107a 107f", "", None),
+)
+
+
+def _toolkits() -> dict[str, Toolkit]:
+    toolkits = {}
+    sms: frozenset[Sm] = frozenset()
+    for version, gained, lost, gcc in _HISTORY:
+        sms = sms.union(map(Sm.of, gained.split())).difference(map(Sm.of, lost.split()))
+        toolkits[version] = Toolkit(version, sms, gcc)
+    return toolkits
+
+
+TOOLKITS = _toolkits()
+KNOWN_SMS = frozenset(sm for toolkit in TOOLKITS.values() for sm in toolkit.sms)
+
+
+def find_toolkit(version: str) -> Toolkit:
+    """The toolkit of a version such as 12.9 or 12.9.1."""
+    match = re.fullmatch(r"(\d+\.\d+)(\.\d+)?", version)
+    if not match or match[1] not in TOOLKITS:
+        raise BadInput(f"unknown CUDA toolkit '{version}'", f"Choose from: {', '.join(TOOLKITS)}.")
+    return TOOLKITS[match[1]]
+
+
+def toolkits_for(sms: Iterable[Sm]) -> list[Toolkit]:
+    """The toolkits that take all of these, oldest first."""
+    wanted = set(sms)
+    return [toolkit for toolkit in TOOLKITS.values() if wanted <= toolkit.sms]
+
+
+def require_support(toolkit: Toolkit, sms: SmList) -> None:
+    """Refuse what nvcc would, and name a toolkit that would do."""
+    for sm in sms:
+        if sm.suffix == "f" and Sm(sm.number) in sms.values:
+            raise BadInput(f"nvcc cannot build both {sm.number} and {sm} into one file", f"Keep {sm} alone.")
+    missing = SmList(set(sms) - toolkit.sms)
+    if not missing:
+        return
+    order = list(TOOLKITS.values())
+    dropped = all(order.index(toolkits_for([sm])[-1]) < order.index(toolkit) for sm in missing)
+    fitting = [other.version for other in toolkits_for(sms)]
+    if fitting:
+        span = fitting[0] if len(fitting) == 1 else f"{fitting[0]} to {fitting[-1]}"
+        remedy = f"CUDA {span} can build for {sms}."
+    else:
+        remedy = f"No one toolkit builds for {sms}: make an image for each group."
+    raise BadInput(
+        f"CUDA {toolkit.version} {'dropped' if dropped else 'cannot build for'} SM {missing}",
+        f"{remedy} CUDA {toolkit.version} takes {SmList(toolkit.sms)}.",
+    )

@@ -1,0 +1,86 @@
+"""The plan: everything settled, and nothing yet written."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from hpcbuild.cuda.sm import SmList
+from hpcbuild.cuda.toolkits import TOOLKIT
+from hpcbuild.spec.distros import Distro
+from hpcbuild.spec.image import ImageTable
+from hpcbuild.spec.manifest import Waiver
+from hpcbuild.spec.recipe import Check, Choice, Packages, Recipe
+from hpcbuild.spec.sources import FromBase, Source
+
+
+@dataclass(frozen=True)
+class Base:
+    image: str
+    runtime: str
+    distro: Distro
+    cuda: str | None  # the toolkit that it brings
+    bootstrapped: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class Component:
+    name: str
+    recipe: Recipe
+    recipe_file: Path | None
+    choice: Choice
+    source: Source | None
+    extra_sources: Mapping[str, Source]
+    patches: tuple[Path, ...]
+    subdir: str | None
+    args: tuple[str, ...]
+    needs: Mapping[str, str]  # each with the versions that will do
+    packages: Packages
+    prefix: str
+    device_code: bool
+    ptx: bool
+    network: bool
+    paths: Mapping[str, tuple[str, ...]]  # absolute entries, by search-path variable
+    env: Mapping[str, str]
+    checks: tuple[Check, ...]
+    waivers: tuple[Waiver, ...]
+    runtime: bool
+    trim: bool
+    devel_only: tuple[str, ...]
+    loads: tuple[str, ...]
+
+    @property
+    def version(self) -> str:
+        return self.choice.version
+
+    @property
+    def is_built(self) -> bool:
+        return not isinstance(self.source, FromBase)
+
+    def __str__(self) -> str:
+        return f"{self.name} {self.version}".rstrip()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    name: str
+    table: ImageTable
+    base: Base
+    sm: SmList
+    components: Mapping[str, Component]  # each after all that it needs
+    checks: tuple[Check, ...]
+    waivers: tuple[Waiver, ...]
+    warnings: tuple[str, ...]
+
+    @property
+    def cuda(self) -> str | None:
+        return self.components[TOOLKIT].choice.cuda if TOOLKIT in self.components else None
+
+    def all_needs(self, component: Component) -> list[Component]:
+        """What a component needs, directly or not, in build order."""
+        wanted = set(component.needs)
+        found = []
+        for other in reversed(list(self.components.values())):
+            if other.name in wanted:
+                wanted.update(other.needs)
+                found.append(other)
+        return found[::-1]

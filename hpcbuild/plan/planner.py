@@ -1,0 +1,96 @@
+"""Makes the plan for one image."""
+
+from collections.abc import Mapping
+from graphlib import CycleError, TopologicalSorter
+
+from hpcbuild.cuda.parse import parse_sm_list
+from hpcbuild.cuda.sm import SmList
+from hpcbuild.cuda.toolkits import TOOLKIT
+from hpcbuild.errors import BadInput, suggest
+from hpcbuild.plan.base import plan_base
+from hpcbuild.plan.components import Resolver, check_from
+from hpcbuild.plan.model import Component, Plan
+from hpcbuild.plan.origins import is_unpinned
+from hpcbuild.plan.rules import check_sm, check_versions
+from hpcbuild.spec.layers import Image
+from hpcbuild.spec.manifest import Waiver
+from hpcbuild.spec.own import PIP
+from hpcbuild.spec.project import Project
+
+
+def make_plan(project: Project, image: Image, sm: SmList | None = None) -> Plan:
+    base = plan_base(image)
+    components = _in_order(_with_needs(Resolver(project, image, base)))
+    check_versions(image, components)
+    if sm is None:
+        with image.at("sm"):
+            sm = SmList() if image.table.sm is None else parse_sm_list(image.table.sm)
+    check_sm(sm, base, components)
+    for destination, path in image.table.files.items():
+        with image.at("files", destination):
+            if not path.exists():
+                raise BadInput(f"{path} does not exist", "Paths are relative to the image file.")
+
+    warnings = _unverified(components)
+    if sm and TOOLKIT not in components:
+        warnings.append("the image has no CUDA toolkit, so the SM list has no effect")
+        sm = SmList()
+    checks = [check for component in components.values() for check in component.checks]
+    waivers = [waiver for component in components.values() for waiver in component.waivers]
+    return Plan(
+        name=image.name,
+        table=image.table,
+        base=base,
+        sm=sm,
+        components=components,
+        checks=(*checks, *map(check_from, image.table.checks)),
+        waivers=(*waivers, *(Waiver(**table.model_dump()) for table in image.table.waivers)),
+        warnings=tuple(warnings),
+    )
+
+
+def _with_needs(resolver: Resolver) -> dict[str, Component]:
+    image = resolver.image
+    tables = image.table.components
+    waiting = [name for name, table in tables.items() if table]
+    waiting += [TOOLKIT] if resolver.base.cuda else []
+    waiting += [PIP] if image.table.pip else []
+    known = {*waiting, *resolver.project.recipes()}
+    for name in tables.keys() - known:
+        with image.at("components", name):
+            if sum(name in document.data.get("components", {}) for document in image.documents) == 1:
+                raise BadInput(f"there is no '{name}' to remove", suggest(name, known))
+
+    components: dict[str, Component] = {}
+    while waiting:
+        name = waiting.pop()
+        if name in components:
+            continue
+        components[name] = resolver.component(name)
+        for need in components[name].needs:
+            if need in tables and not tables[need]:
+                with image.at("components", need):
+                    raise BadInput(f"{need} is removed, but {name} needs it", f"Keep it, or remove {name} too.")
+            if need not in known:
+                with image.at("components", name, "needs"):
+                    raise BadInput(f"{name} needs '{need}', which is unknown", suggest(need, known))
+            waiting.append(need)
+    return components
+
+
+def _in_order(components: Mapping[str, Component]) -> dict[str, Component]:
+    """Each after its needs, and otherwise by name, so that the file's order changes nothing."""
+    sorter = TopologicalSorter({name: components[name].needs for name in sorted(components)})
+    try:
+        return {name: components[name] for name in sorter.static_order()}
+    except CycleError as error:
+        circle = " -> ".join(reversed(error.args[1]))
+        raise BadInput(f"components need each other in a circle: {circle}", "Remove one need.") from None
+
+
+def _unverified(components: Mapping[str, Component]) -> list[str]:
+    names = []
+    for component in components.values():
+        names += [str(component)] if is_unpinned(component.source) else []
+        names += [f"{component.name}'s {key}" for key, source in component.extra_sources.items() if is_unpinned(source)]
+    return [f"no sha256 or commit is known for these, so they are not verified: {', '.join(names)}"] if names else []

@@ -1,0 +1,65 @@
+"""What must hold between components, the toolkit and the SM list, before anything is built."""
+
+from collections.abc import Mapping
+
+from packaging.version import InvalidVersion
+
+from hpcbuild.cuda.sm import SmList
+from hpcbuild.cuda.toolkits import TOOLKIT, TOOLKITS, Toolkit, require_support
+from hpcbuild.errors import BadInput
+from hpcbuild.plan.model import Base, Component
+from hpcbuild.spec.layers import Image
+from hpcbuild.spec.project import blame
+
+
+def check_versions(image: Image, components: Mapping[str, Component]) -> None:
+    for component in components.values():
+        for name, versions in component.needs.items():
+            need = components[name]
+            with blame(component.recipe_file), image.at("components", name, "version"):
+                if versions and not _is_within(need, versions):
+                    raise BadInput(
+                        f"{component} needs {name} {versions}, and the image has {need}",
+                        f"Set components.{name}.version to match, or take another {component.name}.",
+                    )
+
+
+def _is_within(component: Component, versions: str) -> bool:
+    try:
+        return component.choice.matches(versions)
+    except InvalidVersion:
+        return False
+
+
+def check_sm(sms: SmList, base: Base, components: Mapping[str, Component]) -> None:
+    compilers = [component for component in components.values() if component.device_code]
+    if compilers and not sms:
+        raise BadInput(
+            f"{compilers[0].name} compiles device code, and there is no SM list",
+            "Pass --sm 70,80, or set `sm` in the image file.",
+        )
+    if TOOLKIT not in components:
+        return
+    toolkit = TOOLKITS[components[TOOLKIT].choice.cuda]
+    # Components go first: another toolkit is no remedy for what they cannot take.
+    for component in components.values():
+        _check_component(component, sms, toolkit)
+    require_support(toolkit, sms)
+    if compilers and not base.cuda and base.distro.gcc > (toolkit.newest_gcc or base.distro.gcc):
+        first = next(other for other in TOOLKITS.values() if (other.newest_gcc or 0) >= base.distro.gcc)
+        raise BadInput(
+            f"CUDA {toolkit.version} takes GCC {toolkit.newest_gcc} at most, "
+            f"and {base.distro.name} has GCC {base.distro.gcc}",
+            f"Use CUDA {first.version} or later, or an older distro.",
+        )
+
+
+def _check_component(component: Component, sms: SmList, toolkit: Toolkit) -> None:
+    with blame(component.recipe_file):
+        taken = {sm for sm in (*sms, *toolkit.sms) if component.recipe.takes_sm(component.choice, str(sm))}
+    if refused := SmList(set(sms) - taken):
+        usable = SmList(toolkit.sms & taken)
+        raise BadInput(
+            f"{component} cannot build for SM {refused}",
+            f"With CUDA {toolkit.version} it takes {usable}.",
+        )

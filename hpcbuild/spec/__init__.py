@@ -1,0 +1,1 @@
+"""What users write: image files, project settings and recipes."""

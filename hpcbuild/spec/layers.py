@@ -1,0 +1,128 @@
+"""Loads an image file with all that it extends, and merges them into one."""
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from hpcbuild.cuda.toolkits import TOOLKIT
+from hpcbuild.errors import BadInput, HpcbuildError
+from hpcbuild.files import shown
+from hpcbuild.spec.distros import cuda_in, distro_in
+from hpcbuild.spec.documents import Document, read_document
+from hpcbuild.spec.image import BOOTSTRAP, SOURCE_KINDS, ImageTable
+from hpcbuild.spec.overrides import overrides_document
+from hpcbuild.spec.project import SHIPPED, Project
+
+Data = dict[str, Any]
+
+# These describe one file, and say nothing true of an image that extends it.
+_NOT_INHERITED = ("extends", "description", "status")
+
+
+@dataclass(frozen=True)
+class Image:
+    name: str
+    table: ImageTable
+    documents: tuple[Document, ...]  # the most basic first
+
+    def place(self, *key: str) -> str:
+        """Where a key was last set."""
+        return max(reversed(self.documents), key=lambda document: _depth(document.data, key)).place(key)
+
+    @contextmanager
+    def at(self, *key: str) -> Iterator[None]:
+        """Put the key's place before the message of any error."""
+        try:
+            yield
+        except HpcbuildError as error:
+            raise type(error)(f"{self.place(*key)}: {error.message}", error.hint) from None
+
+
+def load_image(project: Project, image: str, overrides: Sequence[str] = ()) -> Image:
+    path = project.image_path(image, Path())
+    layers = _with_ancestors(project, path)
+    merged: Data = {}
+    for _, table in layers:
+        merged = _merge({key: merged[key] for key in merged if key not in _NOT_INHERITED}, table)
+    documents = [document for document, _ in layers]
+    if overrides:
+        document = overrides_document(overrides)
+        if "extends" in document.data:
+            raise BadInput("--set cannot change `extends`", "Write an image file that extends the other.")
+        merged = _merge(merged, document.validate(ImageTable))
+        documents.append(document)
+    return Image(name_of(path), ImageTable.model_validate(merged), tuple(documents))
+
+
+def name_of(path: Path) -> str:
+    """As an engine takes it."""
+    return "-".join(re.findall(r"[a-z0-9]+(?:[._][a-z0-9]+)*", path.stem.lower())) or "image"
+
+
+def _with_ancestors(project: Project, path: Path) -> list[tuple[Document, ImageTable]]:
+    layers: list[tuple[Document, ImageTable]] = []
+    seen: list[Path] = []
+    while True:
+        if path.resolve() in seen:
+            circle = " -> ".join(map(shown, [*seen, path.resolve()]))
+            raise BadInput(f"`extends` goes round in a circle: {circle}", "Remove one of them.")
+        seen.append(path.resolve())
+        document = read_document(path)
+        table = document.validate(ImageTable)
+        layers.insert(0, (document, table))
+        if table.extends is None:
+            return layers
+        try:
+            parent = project.image_path(table.extends, path.parent)
+        except BadInput as error:
+            raise BadInput(f"{document.place(['extends'])}: {error.message}", error.hint) from None
+        # A project's own mpi-cuda.toml may extend the shipped one that it hides.
+        shipped = SHIPPED / "images" / parent.name
+        path = shipped if parent.resolve() == path.resolve() and shipped.exists() else parent
+
+
+def _merge(old: Data, layer: ImageTable) -> Data:
+    new = layer.model_dump(by_alias=True, exclude_unset=True)
+    base = old.get("base", {})
+    components = dict(old.get("components", {}))
+    if layer.base.image == BOOTSTRAP != base.get("image"):
+        # The same distro, plain; a toolkit that the old base brought is installed instead.
+        distro = distro_in(base.get("image", ""))
+        if cuda := base.get("cuda") or cuda_in(base.get("image", "")):
+            components[TOOLKIT] = {"version": cuda}
+        base = {"distro": base.get("distro") or (distro and distro.name)}
+    elif layer.base.image not in (None, base.get("image")):
+        base = {}
+    if layer.base.cuda or cuda_in(layer.base.image or ""):
+        components.pop(TOOLKIT, None)
+    for name, component in new.get("components", {}).items():
+        if component and components.get(name):
+            components[name] = _less_stale_source(components[name], component)
+    return _overlay({**old, "base": base, "components": components}, new)
+
+
+def _less_stale_source(old: Data, new: Data) -> Data:
+    """Drop the part of an inherited source that a new version, kind or ref makes untrue."""
+    given = new.get("source") or {}
+    source = dict(old.get("source") or {})
+    if new.get("version") not in (None, old.get("version")) or given.keys() & SOURCE_KINDS:
+        source = {}
+    if "ref" in given:
+        source.pop("commit", None)
+    return {**old, "source": source or None}
+
+
+def _overlay(old: Data, new: Data) -> Data:
+    merged = dict(old)
+    for key, value in new.items():
+        both_tables = isinstance(value, dict) and isinstance(old.get(key), dict)
+        merged[key] = _overlay(old[key], value) if both_tables else value
+    return merged
+
+
+def _depth(data: Any, key: Sequence[str]) -> int:
+    """How many parts of the key the data has."""
+    return 1 + _depth(data[key[0]], key[1:]) if key and isinstance(data, dict) and key[0] in data else 0

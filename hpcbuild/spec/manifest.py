@@ -1,0 +1,91 @@
+"""What an image carries about itself. Keys that a later release adds are passed over."""
+
+import json
+import re
+from dataclasses import dataclass
+
+from hpcbuild.errors import BadInput
+
+SCHEMA = 1
+FOLDER = "/usr/local/share/hpcbuild"
+MANIFEST = f"{FOLDER}/image.json"
+STUBS = f"{FOLDER}/stubs"
+BASE_LISTING = f"{FOLDER}/base"  # by which the audit knows what was inherited
+SM_LABEL = "hpcbuild.sm"
+
+AUDIT_RULES = (
+    "missing-sm",
+    "partial-sm",
+    "stray-sm",
+    "damaged-file",
+    "missing-library",
+    "missing-symbol-version",
+    "driver-library",
+    "cuda-stub",
+    "library-clash",
+    "empty-path-entry",
+    "container-variables",
+)
+
+
+@dataclass(frozen=True)
+class Waiver:
+    """Lets one rule's findings pass in the files that a glob matches. In a recipe, the glob starts at the prefix."""
+
+    rule: str
+    path: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class CarriedComponent:
+    name: str
+    version: str
+    prefix: str
+    device_code: bool = False
+    ptx: bool = False
+    in_base: bool = False
+    shares_prefix: bool = False
+
+    @property
+    def file_list(self) -> str:
+        """One that shares its prefix leaves a list of its own files there."""
+        return f"{self.prefix}/share/hpcbuild/{self.name}.files"
+
+
+@dataclass(frozen=True)
+class CarriedCheck:
+    name: str
+    run: str = ""
+    expect: tuple[str, ...] = ()
+    reject: tuple[str, ...] = ()
+    gpu: bool = False
+    driver_stub: bool = False
+    timeout: int = 120
+
+
+@dataclass(frozen=True)
+class Manifest:
+    name: str
+    stage: str
+    cuda: str | None
+    sm: tuple[str, ...]
+    components: tuple[CarriedComponent, ...]
+    checks: tuple[CarriedCheck, ...]
+    waivers: tuple[Waiver, ...] = ()
+    workdir: str | None = None
+
+    def __post_init__(self) -> None:
+        if not all(re.fullmatch(r"[0-9]+[af]?", sm) for sm in self.sm) or not re.match(r"[0-9]+\.", self.cuda or "0."):
+            raise ValueError("not an SM list and a toolkit")
+
+
+def parse_manifest(text: str | bytes, owner: str) -> Manifest:
+    from pydantic import TypeAdapter  # slow to import, and the audit of one file does without it
+
+    try:
+        if (schema := json.loads(text)["schema"]) > SCHEMA:
+            raise BadInput(f"{owner} was built by a newer hpcbuild (schema {schema})", "Upgrade hpcbuild.")
+        return TypeAdapter(Manifest).validate_json(text)
+    except (ValueError, KeyError, TypeError):
+        raise BadInput(f"{MANIFEST} of {owner} is damaged", "Build the image again.") from None

@@ -1,0 +1,92 @@
+"""A project: its settings, and the recipes and images that it adds to the shipped ones."""
+
+import runpy
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated
+
+from hpcbuild.errors import BadInput, suggest
+from hpcbuild.files import read_text, shown
+from hpcbuild.spec import values as v
+from hpcbuild.spec.documents import Table, read_document
+from hpcbuild.spec.recipe import Recipe
+
+_PACKAGE = Path(__file__).resolve().parents[1]
+# A wheel has recipes/ and images/ inside the package; a checkout has them beside it.
+SHIPPED = _PACKAGE / "shipped" if (_PACKAGE / "shipped").is_dir() else _PACKAGE.parent
+
+
+class Settings(Table):
+    schema_: v.Schema = 1
+    default: Annotated[list[v.Line], v.OneOrMany] = []
+    registry: v.Registry | None = None
+    mirrors: dict[str, Annotated[list[v.HttpUrl], v.OneOrMany]] = {}
+
+
+@dataclass(frozen=True)
+class Project:
+    root: Path
+    settings: Settings
+    _loaded: dict[str, Recipe] = field(default_factory=dict, compare=False)
+
+    @classmethod
+    def find(cls, start: Path) -> "Project":
+        """The nearest folder, going up, that has settings; else `start` itself."""
+        for folder in (start, *start.parents):
+            if (folder / "hpcbuild.toml").is_file():
+                return cls(folder, read_document(folder / "hpcbuild.toml").validate(Settings))
+            pyproject = folder / "pyproject.toml"
+            if pyproject.is_file() and "tool.hpcbuild" in read_text(pyproject):
+                document = read_document(pyproject)
+                if "hpcbuild" in document.data.get("tool", {}):
+                    return cls(folder, document.validate(Settings, under=("tool", "hpcbuild")))
+        return cls(start, Settings())
+
+    def images(self) -> dict[str, Path]:
+        return self._files("images/*.toml")
+
+    def recipes(self) -> dict[str, Path]:
+        return self._files("recipes/[!_]*.py")
+
+    def _files(self, pattern: str) -> dict[str, Path]:
+        found = {path.stem.lower(): path for root in (SHIPPED, self.root) for path in sorted(root.glob(pattern))}
+        return {name: found[name] for name in sorted(found) if not name.startswith(".")}
+
+    def image_path(self, image: str, folder: Path) -> Path:
+        """The file of an image that is given by name, or by a path from `folder`."""
+        if image.lower().endswith(".toml") or "/" in image:
+            return folder / image
+        images = self.images()
+        if image.lower() not in images:
+            raise BadInput(f"unknown image '{image}'", suggest(image, images))
+        return images[image.lower()]
+
+    def recipe(self, name: str) -> Recipe:
+        """Run one recipe file. The others stay unread, so a broken one breaks only its own users."""
+        if name not in self._loaded:
+            path = self.recipes()[name]
+            with blame(path):
+                recipe = runpy.run_path(str(path)).get("recipe")
+            if not isinstance(recipe, Recipe):
+                raise BadInput(f"{shown(path)} defines no recipe", "End it with `recipe = Recipe(...)`.")
+            self._loaded[name] = recipe
+        return self._loaded[name]
+
+
+@contextmanager
+def blame(recipe_file: Path | None) -> Iterator[None]:
+    """Report a fault in a recipe's own code with its file and line."""
+    try:
+        yield
+    except BadInput:
+        raise
+    except (Exception, SystemExit) as error:
+        if recipe_file is None:
+            raise
+        frames = traceback.extract_tb(error.__traceback__)
+        lines = [f":{frame.lineno}" for frame in frames if frame.filename == str(recipe_file)]
+        place = shown(recipe_file) + "".join(lines[-1:])
+        raise BadInput(f"{place}: {type(error).__name__}: {error}", "Mend that recipe.") from None

@@ -1,0 +1,130 @@
+"""Where a component's code or binaries come from."""
+
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class Url:
+    """One file. An archive is unpacked, less its top folder. `debian` is an identical copy's path on a mirror."""
+
+    url: str
+    sha256: str | None = None
+    _: KW_ONLY
+    debian: str | None = None
+
+    def __str__(self) -> str:
+        return self.url
+
+
+@dataclass(frozen=True)
+class Git:
+    """A tag, branch or commit, with its submodules. `commit` is what `ref` must point at."""
+
+    url: str
+    ref: str
+    commit: str | None = None
+
+    def __str__(self) -> str:
+        return f"{self.url} at {self.ref}"
+
+
+@dataclass(frozen=True)
+class Local:
+    """A folder, less what its ignore files name unless it is taken `whole`; or one file."""
+
+    path: Path
+    whole: bool = False
+
+    def __str__(self) -> str:
+        return str(self.path)
+
+
+@dataclass(frozen=True)
+class Inline:
+    """Small text files, by name, that are written into the Dockerfile itself."""
+
+    files: Mapping[str, str]
+
+    @classmethod
+    def beside(cls, recipe_file: str, *paths: str) -> "Inline":
+        """From files near a recipe, as in `Inline.beside(__file__, "probe/kernel.cu")`."""
+        found = [Path(recipe_file).parent / path for path in paths]
+        return cls({file.name: file.read_text(encoding="utf-8") for file in found})
+
+    def __str__(self) -> str:
+        return ", ".join(self.files)
+
+
+@dataclass(frozen=True)
+class Pypi:
+    """One release from PyPI, unpacked: its source distribution, or its wheel."""
+
+    name: str
+    version: str
+    sha256: str | None = None
+    _: KW_ONLY
+    wheel: bool = False
+
+    def __str__(self) -> str:
+        return f"PyPI's {self.name} {self.version}"
+
+
+@dataclass(frozen=True)
+class Wheels:
+    """Wheels for pip requirements and all they depend on, chosen by the image's own Python."""
+
+    requirements: tuple[str, ...]
+
+    def __str__(self) -> str:
+        return f"wheels for {', '.join(self.requirements)}"
+
+
+@dataclass(frozen=True)
+class AptSource:
+    """A source package of the image's distro, or of `distro`. `sha256` is of its upstream tarball."""
+
+    name: str
+    version: str = ""
+    sha256: str | None = None
+    _: KW_ONLY
+    distro: str | None = None
+    patched: bool = True
+
+    def __str__(self) -> str:
+        return f"the source package {self.name} {self.version}".rstrip()
+
+    @property
+    def control_file(self) -> str:
+        """A glob for the .dsc file of this version."""
+        return f"{self.name}_{self.version}*.dsc"
+
+    @property
+    def tarball(self) -> str:
+        """A glob for the upstream tarball; a repacked one has a suffix such as +ds."""
+        return f"{self.name}_{self.version}*.orig.tar.*[z2]"
+
+
+@dataclass(frozen=True)
+class Conda:
+    """conda-forge packages and all they depend on, installed at the component's prefix."""
+
+    specs: tuple[str, ...]
+
+    def __str__(self) -> str:
+        more = f" and {len(self.specs) - 1} more" if len(self.specs) > 1 else ""
+        return f"conda-forge's {self.specs[0]}{more}"
+
+
+@dataclass(frozen=True)
+class FromBase:
+    """The base image already has it, at `prefix`."""
+
+    prefix: str = "/usr"
+
+    def __str__(self) -> str:
+        return "the base image"
+
+
+Source = Url | Git | Local | Inline | Pypi | Wheels | AptSource | Conda | FromBase

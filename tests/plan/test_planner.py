@@ -1,0 +1,87 @@
+import pytest
+
+from hpcbuild.spec.distros import DISTROS
+
+
+def test_needs_pull_in_components_in_order(project):
+    project.image("components = { mpi4py = {} }")
+    order = list(project.plan().components)
+    assert set(order) == {"cuda", "hwloc", "ucx", "openmpi", "mpi4py"}
+    assert order.index("cuda") < order.index("ucx") < order.index("openmpi") < order.index("mpi4py")
+
+
+def test_rmm_alone_brings_spdlog(project):
+    project.image('components = { rmm = "0.16.0" }')
+    assert "spdlog" in str(project.plan().components["rmm"].extra_sources["spdlog"])
+    assert "rmm.spdlog/include/spdlog" in project.run("render", "app", "--stage", "devel").out
+
+
+def test_an_unknown_hash_warns_and_renders(project):
+    project.image('components = { hwloc = "2.10.0" }')
+    outcome = project.run("render", "app")
+    assert "not verified: hwloc 2.10.0" in outcome.err
+    assert "hwloc-2.10.0.tar.gz" in outcome.out
+    assert "--checksum" not in outcome.out
+
+
+@pytest.mark.parametrize(
+    ("base", "distro", "cuda"),
+    [
+        ("debian:12", "debian12", None),
+        ("debian:trixie-slim", "debian13", None),
+        ("ubuntu:jammy", "ubuntu22.04", None),
+        ("rockylinux:8", "rocky8", None),
+        ("registry.access.redhat.com/ubi9/ubi:latest", "ubi9", None),
+        ("nvidia/cuda:12.9.1-devel-ubuntu24.04", "ubuntu24.04", "12.9"),
+        ("registry.example.com/nvidia/cuda:12.4.1-devel-ubi9", "ubi9", "12.4"),
+        ("nvidia/cuda:11.0.3-cudnn8-devel-ubuntu18.04", "ubuntu18.04", "11.0"),
+    ],
+)
+def test_what_a_bases_name_tells(project, base, distro, cuda):
+    project.image(f'base = "{base}"')
+    plan = project.plan()
+    assert (plan.base.distro.name, plan.cuda) == (distro, cuda)
+
+
+@pytest.mark.parametrize(
+    "base", ["alpine:3", "ubuntu", "ubuntu:16.04", "debian:120", "registry.example.com/nvidia/pytorch:25.02-py3"]
+)
+def test_an_unknown_distro_is_never_guessed(project, base):
+    project.image(f'base = "{base}"')
+    message = project.refused("render", "app")
+    assert "does not state a supported distro" in message
+    assert all(name in message for name in DISTROS)
+
+
+def test_nvidias_devel_base_has_a_runtime_twin(project):
+    assert project.plan("hugectr-2.3").base.runtime == "nvidia/cuda:11.0.3-cudnn8-runtime-ubuntu18.04"
+
+
+def test_the_platform_is_never_the_hosts(project, monkeypatch):
+    before = project.run("render", "mpi-cuda").out
+    monkeypatch.setattr("platform.machine", lambda: "aarch64")
+    assert project.run("render", "mpi-cuda").out == before
+    arm = project.run("render", "mpi-cuda", "--platform", "linux/arm64").out
+    assert "linux-aarch64" in arm
+    assert "x86_64" not in arm
+
+
+def test_a_users_recipe_wins_over_a_shipped_one(project):
+    project.recipe("hwloc", version="'99'")
+    project.image("components = { hwloc = {} }")
+    assert project.plan().components["hwloc"].version == "99"
+
+
+def test_a_broken_recipe_breaks_only_its_own_images(project):
+    project.write("recipes/bad.py", "x = 1\nraise RuntimeError('oops')\n")
+    project.image("components = { bad = {} }")
+    assert "recipes/bad.py:2: RuntimeError: oops" in project.refused("render", "app")
+    project.run("render", "mpi-cuda")
+    listed = {row["name"]: row["version"] for row in project.run("list", "--json").json["components"]}
+    assert (listed["bad"], listed["dlpack"]) == ("broken", "0.8")
+
+
+def test_only_device_code_is_given_the_sm_list(project):
+    project.recipe("nosy", "[b.run('echo', b.sm.cmake)]", needs="{'cuda': ''}")
+    project.image("sm = [80]\ncomponents = { nosy = {} }")
+    assert "Set device_code=True" in project.refused("render", "app")
