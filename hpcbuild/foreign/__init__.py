@@ -1,0 +1,1 @@
+"""Plain HPCCM recipes: files of `Stage0 += ...`, taken as they are."""

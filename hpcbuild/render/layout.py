@@ -1,0 +1,64 @@
+"""What all stages of one image know in common: where each component's files are, and its environment."""
+
+from collections.abc import Iterable
+from pathlib import PurePosixPath
+
+from hpcbuild.plan.model import Component, Plan
+from hpcbuild.render.environment import from_table
+from hpcbuild.render.fetching import SourceStages
+from hpcbuild.render.packages import install
+from hpcbuild.render.steps import SOURCE_DIR, Copy, Env, Mount, Run, Stage
+from hpcbuild.spec.build import WORK
+from hpcbuild.spec.recipe import Packages
+from hpcbuild.spec.sources import Source
+
+_SYSTEM_PREFIXES = ("/opt", "/usr", "/usr/local")
+
+
+class Layout:
+    def __init__(self, plan: Plan, *, can_download: bool) -> None:
+        self.plan = plan
+        self.sources = SourceStages(plan, can_download)
+        self.built = [component for component in plan.components.values() if component.is_built]
+        self.sharing = _sharing_a_prefix(self.built)
+        self.exported: dict[str, list[Env]] = {}  # what each recipe's own blocks put in the environment
+        self.stages: list[Stage] = []
+
+    def mount(self, stage: str, source: Source, install_at: str = "") -> Mount:
+        """Add a source's stage, for one step to read."""
+        self.stages.append(self.sources.stage(stage, source, install_at))
+        return Mount(stage, SOURCE_DIR, f"{WORK}/in")
+
+    def output(self, component: Component) -> str:
+        """The folder that holds just this component's files."""
+        return f"{WORK}/out/{component.name}" if component.name in self.sharing else component.prefix
+
+    def copies(self, components: Iterable[Component], stage: str | None = None) -> list[Copy]:
+        return [
+            Copy(stage or component.name, self.output(component), component.prefix, component.name in self.sharing)
+            for component in components
+            if component.is_built
+        ]
+
+    def environments(self, components: Iterable[Component]) -> list[Env]:
+        return [
+            env for c in components for env in (Env(paths=c.paths), *self.exported.get(c.name, []), from_table(c.env))
+        ]
+
+    def install(self, components: Iterable[Component], *more: Packages, build: bool) -> list[Run]:
+        lists = [*(component.packages for component in components), *more]
+        return install(self.plan.base.distro, [name for p in lists for name in (*p.run, *(p.build if build else ()))])
+
+
+def _sharing_a_prefix(components: list[Component]) -> set[str]:
+    """Those whose prefix is, holds or lies in another's, or is the system's. Only what they write is theirs."""
+    owners: dict[str, list[str]] = {}
+    for component in components:
+        owners.setdefault(component.prefix, []).append(component.name)
+    sharing: set[str] = set()
+    for prefix, names in owners.items():
+        parents = [str(parent) for parent in PurePosixPath(prefix).parents if str(parent) not in _SYSTEM_PREFIXES]
+        outer = [name for parent in parents for name in owners.get(parent, [])]
+        if len(names) > 1 or outer or prefix in _SYSTEM_PREFIXES:
+            sharing.update(names, outer)
+    return sharing

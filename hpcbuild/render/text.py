@@ -1,0 +1,86 @@
+"""Renders a plan in one of the formats."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from hpcbuild.plan.model import Plan
+from hpcbuild.render.components import add_component, toolchain_stage
+from hpcbuild.render.docker import dockerfile
+from hpcbuild.render.finals import final_stages
+from hpcbuild.render.flatten import flatten
+from hpcbuild.render.layout import Layout
+from hpcbuild.render.singularity import definition, shell_script
+from hpcbuild.render.steps import SOURCE_DIR, Config, Copy, Stage, Workdir, needed_for, owner_of
+from hpcbuild.spec.sources import Inline, Local
+
+FILE_NAMES = {"docker": "Dockerfile", "singularity": "Singularity.def"}
+
+
+@dataclass(frozen=True)
+class Rendering:
+    format: str
+    text: str
+    order: Sequence[str]  # the stages that the engine goes through, with the image's last
+    stages: Sequence[Stage] = ()
+
+    @property
+    def file_name(self) -> str:
+        return FILE_NAMES[self.format]
+
+    @property
+    def needed(self) -> list[Stage]:
+        return needed_for(self.order[-1], self.stages)
+
+    @property
+    def needs_context(self) -> bool:
+        return any(isinstance(stage.source, Local) for stage in self.needed)
+
+    @property
+    def config(self) -> Config | None:
+        return next((step for stage in self.stages for step in stage.steps if isinstance(step, Config)), None)
+
+    def shell_in(self, component: str) -> tuple[str, str]:
+        """The folder that a component is built in, and its steps as a script."""
+        own = [stage for stage in self.stages if owner_of(stage.name) == component and not stage.source]
+        folder = next(step.path for stage in own for step in stage.steps if isinstance(step, Workdir))
+        return folder, shell_script(next(stage.steps for stage in own if stage.name == component))
+
+    def fetching(self, source: Stage) -> "Rendering":
+        """Text that only fetches one source, by its own stage, for an engine to hand over its files."""
+        if self.format == "docker":
+            last = Stage("source.export", "Its files alone.", [Copy(source.name, SOURCE_DIR, "/", merge=True)])
+            return _written(self.format, [*needed_for(source.name, self.stages), last], source.comment, ())
+        stages = [*needed_for(source.name, self.stages)[:-1], replace(source, source=None)]
+        return _written(self.format, stages, source.comment, ())
+
+
+def render(
+    plan: Plan, format: str = "docker", stage: str = "runtime", stop_at: str | None = None, *, fetched: bool = False
+) -> Rendering:
+    """`stop_at` names a component's stage to end with. `fetched` is for a build that brings every source along."""
+    facts = [
+        plan.base.distro.name,
+        plan.table.platform,
+        plan.cuda and f"CUDA {plan.cuda}",
+        plan.sm and f"SM {plan.sm}",
+    ]
+    header = f"{plan.name}: {', '.join(str(fact) for fact in facts if fact)}.\n"
+    header += "Written by hpcbuild. Change the image file and render it again."
+    layout = Layout(plan, can_download=format == "docker")
+    for component in layout.built:
+        add_component(layout, component)
+    finals = final_stages(layout, stage)
+    stages = [toolchain_stage(plan), *layout.sources.clients.values(), *layout.stages, *finals]
+    if stop_at:
+        own = next(other for other in stages if other.name == owner_of(stop_at))
+        stages.append(Stage(f"{own.name}.whole", f"{stop_at}, with all it needs.", own.borrows_as_copies, stop_at))
+    sources = {stage.name: stage.source for stage in stages if stage.source and not isinstance(stage.source, Inline)}
+    return _written(format, stages, header, [name for name in sources if fetched or isinstance(sources[name], Local)])
+
+
+def _written(format: str, stages: Sequence[Stage], header: str, from_host: Sequence[str]) -> Rendering:
+    last = stages[-1].name
+    if format == "docker":
+        return Rendering(format, dockerfile(stages, header), [s.name for s in needed_for(last, stages)], stages)
+    flat = needed_for(last, flatten(stages, from_host))
+    return Rendering(format, definition(flat, header), [stage.name for stage in flat], stages)

@@ -1,0 +1,134 @@
+import os
+import re
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import hpccm.config
+import pytest
+
+from hpcbuild.render.text import render
+from hpcbuild.spec.distros import DISTROS
+from hpcbuild.spec.project import SHIPPED
+from tests.support.samples import AWKWARD, MAKE, own, toml
+
+IMAGES = sorted(path.stem for path in SHIPPED.glob("images/*.toml"))
+
+
+def lint(*argv, text):
+    done = subprocess.run([*argv, "-"], input=text, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+def scripts_of(definition):
+    found = re.findall(r"^%(?:post|environment|runscript|test)\n(.*?)(?=^%|^Bootstrap:|\Z)", definition, re.M | re.S)
+    assert found
+    return found
+
+
+def stages_of(dockerfile):
+    return dict(re.findall(r"^FROM \S+ AS (\S+)\n(.*?)(?=^FROM |\Z)", dockerfile, re.M | re.S))
+
+
+def everything(project):
+    """An image with every kind of source and step."""
+    project.write("fix.patch", "")
+    project.image(
+        f"""pip = ["six>=1"]
+user = "1000"
+files = {{ "/etc/a b" = "../fix.patch" }}
+env = {{ A = {toml(AWKWARD)} }}
+[components]
+mpi4py = {{}}
+ucx = {{ version = "1.13.1", source = "debian", prefix = "/opt/stack" }}
+hwloc = {{ prefix = "/opt/stack" }}
+rmm = "0.16.0"
+{own(project, "hello", MAKE, patches='["../fix.patch"]', subdir='"a b"', args=toml([f"A={AWKWARD}"]))}"""
+    )
+
+
+@pytest.mark.parametrize("stage", ["runtime", "devel"])
+@pytest.mark.parametrize("image", IMAGES)
+def test_hadolint_and_shellcheck_pass(project, image, stage):
+    lint("hadolint", text=project.run("render", image, "--stage", stage).out)
+    for script in scripts_of(project.run("render", image, "--stage", stage, "--format", "singularity").out):
+        lint("shellcheck", "--shell=sh", text=script)
+
+
+@pytest.mark.parametrize("distro", DISTROS)
+def test_every_distro_renders_with_its_own_package_manager(project, distro):
+    everything(project)
+    text = project.run("render", "app", "--base", "team/base:1", "--set", f"base.distro={distro}").out
+    assert ("dnf install" in stages_of(text)["openmpi.setup"]) is not DISTROS[distro].uses_apt
+    lint("hadolint", text=text)
+
+
+def test_each_ignored_hadolint_rule_has_a_reason_and_is_needed(project):
+    everything(project)
+    texts = [project.run("render", "app", "--base", base).out for base in ("debian:12", "rockylinux:9")]
+    texts.append(project.run("render", "hugectr-2.3").out)
+    tripped = set()
+    for text in texts:
+        found = subprocess.run(["hadolint", "--disable-ignore-pragma", "-"], input=text, capture_output=True, text=True)
+        tripped.update(re.findall(r"(?:DL|SC)\d{4}", found.stdout))
+    ignored = re.search(r"hadolint global ignore=(\S+)", texts[0])[1].split(",")
+    assert set(ignored) == tripped
+    assert all(re.search(rf"^# {rule}: \w+", texts[0], re.M) for rule in ignored)
+
+
+def test_only_stages_with_device_code_see_the_sm_list(project):
+    one, other = (stages_of(project.run("render", "hugectr-2.3", "--sm", sm).out) for sm in ("70", "75,80"))
+    uncommented = {name: re.sub(r"(?m)^#.*", "", text) for name, text in one.items()}
+    changed = {name for name, text in other.items() if re.sub(r"(?m)^#.*", "", text) != uncommented[name]}
+    assert changed == {"cudf", "hugectr", "runtime"}
+
+
+def test_the_order_of_the_file_changes_nothing(project):
+    lines = ['components.hwloc = "2.12.2"', 'components.dlpack = "0.8"', 'env.B = "1"', 'env.A = "2"']
+    project.image("\n".join(lines))
+    first = project.run("render", "app").out
+    project.image("\n".join(reversed(lines)))
+    assert project.run("render", "app").out == first
+
+
+@pytest.mark.parametrize("format", ["docker", "singularity"])
+def test_the_host_changes_nothing(project, format):
+    argv = ["render", "hugectr-2.3", "--format", format]
+    host = {"PYTHONHASHSEED": "7", "LC_ALL": "C", "TZ": "Asia/Tokyo", "PATH": "", "HOME": "/nowhere"}
+    other = subprocess.check_output([sys.executable, "-m", "hpcbuild", *argv], env=os.environ | host, cwd="/")
+    assert other.decode() == project.run(*argv).out
+
+
+def test_threads_change_nothing_and_hpccms_globals_are_put_back(project):
+    project.recipe("tool", "[cmake(eula=True), gnu()]", "from hpccm.building_blocks import cmake, gnu", network="True")
+    project.image("components = { tool = {} }")
+    variants = [(), ("platform=linux/arm64",), ("base=rockylinux:9",)]
+    jobs = [(project.plan("app", *v), format) for v in variants for format in ("docker", "singularity")]
+    before = {key: value for key, value in vars(hpccm.config).items() if key.startswith("g_")}
+    expected = [render(*job).text for job in jobs]
+    assert ("x86_64" in expected[0], "aarch64" in expected[2], "yum install" in expected[4]) == (True, True, True)
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-5)
+    try:
+        with ThreadPoolExecutor(8) as pool:
+            assert list(pool.map(lambda job: render(*job).text, jobs * 40)) == expected * 40
+    finally:
+        sys.setswitchinterval(interval)
+    assert {key: vars(hpccm.config)[key] for key in before} == before
+
+
+@pytest.mark.parametrize("image", IMAGES)
+def test_a_definition_stays_out_of_the_hosts_folders_and_names_every_stage(project, image):
+    text = project.run("render", image, "--format", "singularity").out
+    steps = re.sub(r'(?m)^\s*\{"name".*', "", text)  # checks run later, in the finished image
+    assert not re.search(r"(?<![\w/])(/var)?/tmp\b", steps)
+    named = re.findall(r"^Stage: (\S+)", text, re.M)
+    assert len(named) == text.count("Bootstrap: ")
+    assert set(re.findall(r"^%files from (\S+)", text, re.M)) <= set(named)
+    assert not set(re.findall(r"^From: (\S+)", text, re.M)) & set(named)
+
+
+def test_what_singularity_cannot_honour_is_an_error(project):
+    project.image('user = "1000"')
+    assert "USER 1000" in project.run("render", "app").out
+    assert "cannot honour `user`" in project.refused("render", "app", "--format", "singularity")
