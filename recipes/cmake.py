@@ -1,0 +1,37 @@
+from hpcbuild.recipe import Build, Check, Choice, Pypi, Recipe, Source, Url
+
+WHEEL_SHA256 = {
+    ("3.31.10", "x86_64"): "2f766bb46367e5e0559fa33184653754bce044583a06014dcaebf8e6dff8a1f1",
+    ("3.31.10", "aarch64"): "a4a5615f31f692c9b9aa8b365704e4b76172348af6fa40e16fea3f118bb01194",
+    ("4.2.3", "x86_64"): "8e91b381aaea3c47110583dccc52f4562333d1accdbb806939f953c16e74ec0a",
+}
+
+
+def sources(c: Choice) -> dict[str, Source]:
+    system = "linux" if c.matches(">=3.20") else "Linux"
+    url = f"https://cmake.org/files/v{c.series}/cmake-{c.version}-{system}-{c.machine}.tar.gz"
+    wheel = Pypi("cmake", c.version, WHEEL_SHA256.get((c.version, c.machine)), wheel=True)
+    # Both hold the same programs. The default is one whose hash is known.
+    return {"wheel": wheel, "release": Url(url)} if wheel.sha256 else {"release": Url(url), "wheel": wheel}
+
+
+def build(b: Build) -> list[object]:
+    top = "cmake/data" if b.source == "wheel" else "."
+    return [b.shell(f"chmod +x {top}/bin/*", f"cp -a {top}/bin {top}/share {b.prefix}/")]
+
+
+def takes_sm(c: Choice, sm: str) -> bool:
+    return not sm.endswith("f") or c.matches(">=3.31.8,!=4.0.0,!=4.0.1")
+
+
+recipe = Recipe(
+    summary="The CMake build system",
+    version="3.31.10",
+    versions=">=3.15",
+    sources=sources,
+    build=build,
+    takes_sm=takes_sm,
+    paths={"PATH": ["bin"]},
+    checks=lambda c: [Check("version", "cmake --version", expect=f"version {c.version}", devel=True)],
+    runtime=False,
+)

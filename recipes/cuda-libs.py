@@ -1,0 +1,41 @@
+from hpcbuild.recipe import Build, Check, Choice, Conda, FromBase, Recipe, Source
+
+LIBRARIES = ("libcublas", "libcufft", "libcurand", "libcusolver", "libcusparse", "libnvjitlink", "cuda-nvrtc")
+
+
+def sources(c: Choice) -> dict[str, Source]:
+    base: dict[str, Source] = {"base": FromBase("/usr/local/cuda")}
+    if c.cuda_in_base:
+        return base
+    packages = (*(f"{name}-dev" for name in LIBRARIES), "cuda-nvtx-dev", "cuda-profiler-api")
+    return {"conda": Conda((f"cuda-version={c.cuda}", *packages)), **base}
+
+
+def build(b: Build) -> list[object]:
+    """Only conda's folder for the target holds NVIDIA's files; the rest would hide the distro's libraries."""
+    target = f"targets/{'x86_64' if b.machine == 'x86_64' else 'sbsa'}-linux"
+    return [b.shell(f"cd {b.prefix}", "rm -rf include lib", f"ln -s {target}/include {target}/lib .")]
+
+
+def paths(c: Choice) -> dict[str, list[str]]:
+    if c.source == "base":  # they are beside the toolkit, where builds look anyway
+        return {}
+    return {"CMAKE_PREFIX_PATH": [""], "CPATH": ["include"], "LD_LIBRARY_PATH": ["lib"], "LIBRARY_PATH": ["lib"]}
+
+
+LINKS = """cd "$(mktemp -d)" && nvcc -x cu -o it -lcublas - <<'END' && ./it
+#include <cstdio>
+#include <cublas_v2.h>
+int main() { int major; cublasGetProperty(MAJOR_VERSION, &major); printf("cuBLAS %d\\n", major); }
+END"""
+
+recipe = Recipe(
+    summary="cuBLAS, cuFFT, cuRAND, cuSOLVER, cuSPARSE and NVRTC, of the toolkit's version",
+    version="",
+    sources=sources,
+    needs={"cuda": ""},
+    build=build,
+    paths=paths,
+    checks=[Check("a program links cuBLAS", LINKS, expect="cuBLAS 1", devel=True)],
+    runtime=False,  # the runtime stage is given just those that its components load
+)

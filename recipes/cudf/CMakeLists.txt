@@ -1,0 +1,7 @@
+cmake_minimum_required(VERSION 3.30)
+project(cudf-check CXX)
+find_package(cudf REQUIRED)
+add_executable(cudf-check check.cpp)
+target_compile_features(cudf-check PRIVATE cxx_std_20)
+target_link_libraries(cudf-check cudf::cudf)
+install(TARGETS cudf-check)

@@ -1,0 +1,48 @@
+from hpcbuild.recipe import Build, Check, Choice, FromBase, Packages, Pypi, Recipe, Source, Waiver
+
+WHEEL_SHA256 = {
+    ("8.9.7.29", "cu12", "x86_64"): "adf4f59ed7a1341103822ed8df6e144f4d47ea8b10d9bf0ea0047ba738fd7b02",
+    ("9.10.2.21", "cu12", "x86_64"): "949452be657fa16687d0930933f032835951ef0892b37d2d53824d1a84dc97a8",
+}
+
+
+def major(version: str) -> str:
+    return version.partition(".")[0]
+
+
+def sources(c: Choice) -> dict[str, Source]:
+    """A version such as "8" can only mean the base's; a wheel's has four parts."""
+    if c.version.count(".") < 3:
+        return {"base": FromBase()}
+    sha256 = WHEEL_SHA256.get((c.version, c.cuda_tag, c.machine))
+    return {"wheel": Pypi(f"nvidia-cudnn-{c.cuda_tag}", c.version, sha256, wheel=True), "base": FromBase()}
+
+
+def build(b: Build) -> list[object]:
+    return [
+        b.shell(
+            f"cp -a nvidia/cudnn/include nvidia/cudnn/lib {b.prefix}/",
+            f"rm -f {b.prefix}/*/__init__.py",
+            f"ln -s libcudnn.so.{major(b.version)} {b.prefix}/lib/libcudnn.so",
+        )
+    ]
+
+
+def loads(c: Choice) -> list[str]:
+    """It opens its other parts itself, and NVRTC for some engines, so no linker knows of them."""
+    own = ["/usr/lib/*/libcudnn*.so.*", "/usr/lib64/libcudnn*.so.*"] if c.source == "base" else []
+    return [*own, "libcublas*.so.*", "libnvrtc.so.*", "libnvrtc-builtins.so.*"]
+
+
+recipe = Recipe(
+    summary="Deep-learning primitives",
+    version="9.10.2.21",
+    versions=">=7",
+    sources=sources,
+    needs={"cuda-libs": ""},
+    packages=lambda c: Packages(run=[c.distro.pick(apt="zlib1g", dnf="zlib")]),
+    build=build,
+    loads=loads,
+    checks=lambda c: [Check.loads(f"libcudnn.so.{major(c.version)}")],
+    waivers=[Waiver("partial-sm", "/usr/*/libcudnn*", "cuDNN picks its kernels by GPU")],
+)

@@ -1,0 +1,131 @@
+from hpcbuild.recipe import BadInput, Build, Check, Choice, Git, Inline, Option, Packages, Recipe, Source, command
+
+PREFIX = "/usr/local/hugectr"
+STUBS = "/hpcbuild/stubs"
+TRAINING = Inline.beside(__file__, "hugectr/hugectr-train-check")
+
+
+def is_legacy(c: Choice) -> bool:
+    return c.matches("==2.3")
+
+
+def sources(c: Choice) -> dict[str, Source]:
+    tag = "v2.3" if is_legacy(c) else "v25.03.00"
+    # A clone and not GitHub's tarball, which lacks the submodules.
+    return {"release": Git("https://github.com/NVIDIA-Merlin/HugeCTR.git", tag)}
+
+
+def extra_sources(c: Choice) -> dict[str, Source]:
+    """Its CMake would clone pybind11 while it configures; 25.03 would take the master branch."""
+    pybind11 = Git("https://github.com/pybind/pybind11.git", "v2.2" if is_legacy(c) else "v2.13.6")
+    return {"pybind11": pybind11, **({"checks": TRAINING} if is_legacy(c) else {})}
+
+
+def takes_sm(c: Choice, sm: str) -> bool:
+    # 25.03 drops 60 and 61 with only a warning, which would give an image that lacks them.
+    return sm in (("60", "61", "70", "75", "80") if is_legacy(c) else ("70", "75", "80", "90", "100"))
+
+
+def needs(c: Choice) -> dict[str, str]:
+    if not is_legacy(c):
+        if not c.matches("==25.3"):
+            raise BadInput(f"the recipe builds hugectr 2.3 and 25.03, not {c.version}")
+        if c.options["multinodes"] or c.options["val-mode"] or not c.options["nccl-a2a"]:
+            raise BadInput(
+                "HugeCTR 25.03 has no val-mode or nccl-a2a, and its multinodes needs NVIDIA's SHARP",
+                "Leave those options at their defaults.",
+            )
+        return {"cmake": ">=3.20,<4", "cuda": ">=12,<13", "cuda-libs": "", "cudnn": "", "nccl": ""}
+    multinodes = {"hwloc": ">=2.2", "openmpi": ">=4", "ucx": ">=1.8"} if c.options["multinodes"] else {}
+    return {"cmake": ">=3.17,<4", "cuda-libs": "", "cudf": "==0.16.*", "cudnn": ">=7.5", "nccl": "", **multinodes}
+
+
+def packages(c: Choice) -> Packages:
+    wanted = Packages.python(c.distro)
+    if is_legacy(c):
+        return wanted
+    aio = "libaio1t64" if c.distro.name in ("ubuntu24.04", "debian13") else "libaio1"
+    return wanted + c.distro.pick(
+        apt=Packages(
+            build=["libaio-dev", "libboost-serialization-dev", "libnuma-dev", "libtbb-dev"],
+            run=[aio, "libnuma1", f"libpython{c.distro.python}", "libtbb12"],
+        ),
+        dnf=Packages(
+            build=["boost-devel", "libaio-devel", "numactl-devel", "tbb-devel"], run=["libaio", "numactl-libs", "tbb"]
+        ),
+    )
+
+
+def build(b: Build) -> list[object]:
+    if b.prefix != PREFIX:
+        raise BadInput(f"HugeCTR installs into {PREFIX} whatever it is told", "Remove its prefix.")
+    flags = [
+        f"-DCMAKE_BUILD_TYPE={b.options['build-type']}",
+        f"-DSM={b.sm.semicolons}",
+        f"-DENABLE_MULTINODES={switch(b, 'multinodes')}",
+    ]
+    if is_legacy(b):
+        flags += [f"-DVAL_MODE={switch(b, 'val-mode')}", f"-DNCCL_A2A={switch(b, 'nccl-a2a')}"]
+        env = {"HWLOC_DIR": b.prefix_of("hwloc")} if b.options["multinodes"] else {}
+    else:
+        flags += ["-DCMAKE_INSTALL_PREFIX=/usr/local", "-DDISABLE_CUDF=ON", "-DCLANGFORMAT=OFF"]
+        env = {"PYTHON_VERSION": b.distro.python}
+    flags.append(f"-DFETCHCONTENT_SOURCE_DIR_PYBIND11_SOURCES={b.folder_of('pybind11')}")
+    # libcudf needs libcuda.so.1, and the linker wants to see it. The link stays outside the prefix.
+    stub = f"{b.prefix_of('cuda')}/lib64/stubs/libcuda.so"
+    return [
+        b.shell(f"mkdir {STUBS}", command("ln", "-s", stub, f"{STUBS}/libcuda.so.1")),
+        b.cmake(*flags, env={**env, "LDFLAGS": f"-Wl,-rpath-link,{STUBS}"}),
+        b.shell(
+            f"chmod -R +x {PREFIX}/bin {PREFIX}/lib",  # its install drops the execute bits
+            f"mkdir -p {PREFIX}/share",
+            f"cp -a samples {PREFIX}/share/",
+            *([f"install {b.folder_of('checks')}/* {PREFIX}/bin"] if is_legacy(b) else []),
+        ),
+    ]
+
+
+def switch(c: Choice, option: str) -> str:
+    return "ON" if c.options[option] else "OFF"
+
+
+def checks(c: Choice) -> list[Check]:
+    imports = Check(
+        "imports",
+        "cd / && python3 -c 'import hugectr; print(hugectr.__doc__)'",
+        expect="hugectr python interface",
+        driver_stub=True,
+    )
+    if not is_legacy(c):  # it has no huge_ctr program
+        return [imports]
+    # huge_ctr catches its errors, prints them, and exits 0.
+    error = "Terminated with error"
+    version = Check("version", "huge_ctr --version", expect="HugeCTR Version: ", reject=error, driver_stub=True)
+    trains = Check(
+        "trains", "hugectr-train-check", expect="Iter: 30", reject=[error, "Loss: nan"], gpu=True, timeout=600
+    )
+    return [version, imports, trains]
+
+
+recipe = Recipe(
+    summary="Training for recommender models",
+    version="2.3",
+    options={
+        "build-type": Option("Release", "CMAKE_BUILD_TYPE", choices=("Release", "Debug", "RelWithDebInfo")),
+        "multinodes": Option(False, "ENABLE_MULTINODES: train across nodes, over MPI"),
+        "nccl-a2a": Option(True, "NCCL_A2A: all-to-all by NCCL, and not by the gossip library"),
+        "val-mode": Option(False, "VAL_MODE: a deterministic, slower data reader"),
+    },
+    sources=sources,
+    extra_sources=extra_sources,
+    needs=needs,
+    packages=packages,
+    device_code=True,
+    takes_sm=takes_sm,
+    ptx=False,
+    job_memory=3072,
+    build=build,
+    paths={"PATH": ["bin"], "LD_LIBRARY_PATH": ["lib"], "PYTHONPATH": ["lib"]},
+    checks=checks,
+    devel_only=["bin/*_test"],
+)

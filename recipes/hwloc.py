@@ -1,0 +1,35 @@
+from hpcbuild.recipe import AptSource, Build, Check, Choice, Recipe, Source, Url
+
+SHA256 = {
+    "2.2.0": "2defba03ddd91761b858cbbdc2e3a6e27b44e94696dbfa21380191328485a433",
+    "2.4.1": "4267fe1193a8989f3ab7563a7499e047e77e33fed8f4dec16822a7aebcf78459",
+    "2.11.1": "9f320925cfd0daeaf3a3d724c93e127ecac63750c623654dca0298504aac4c2c",
+    "2.12.2": "ff7d309fdff7ceddfe15c1e79eaff25f3126a134f29f44d4e85571f187a6bab8",
+}
+DEBIAN_12 = "b3fb1a43a14d8fbcd8e976de5ede2ea7ce1d768ed173adb33c7ceaaf098dc970"
+
+
+def sources(c: Choice) -> dict[str, Source]:
+    url = f"https://download.open-mpi.org/release/hwloc/v{c.series}/hwloc-{c.version}.tar.gz"
+    offered: dict[str, Source] = {"release": Url(url, SHA256.get(c.version))}
+    if c.version == "2.9.0":
+        offered["debian"] = AptSource("hwloc", c.version, DEBIAN_12, distro="debian12", patched=False)
+    return offered
+
+
+def build(b: Build) -> list[object]:
+    # Left alone, configure would link whichever of these the base happens to have.
+    unwanted = ("cairo", "cuda", "gl", "libudev", "libxml2", "nvml", "opencl", "pci")
+    return [b.autotools("--disable-dependency-tracking", *(f"--disable-{feature}" for feature in unwanted))]
+
+
+recipe = Recipe(
+    summary="Hardware topology",
+    version="2.12.2",
+    versions=">=2",
+    sources=sources,
+    build=build,
+    checks=lambda c: [
+        Check("sees this machine", "hwloc-bind --version && lstopo-no-graphics", expect=[c.version, "Machine"])
+    ],
+)

@@ -1,0 +1,47 @@
+from hpcbuild.recipe import PYTHON_DIR, Build, Check, Choice, Packages, Pypi, Recipe, Source, Wheels, quote
+
+SHA256 = {
+    "3.0.3": "012d716c8b9ed1e513fcc4b18e5af16a8791f51e6d1716baccf988ad355c5a1f",
+    "3.1.6": "c8fa625e0f92b082ef955bfb52f19fa6691d29273d7d71135d295aa143dee6cb",
+    "4.1.1": "eb2c8489bdbc47fdc6b26ca7576e927a11b070b6de196a443132766b3d0a2a22",
+}
+ALLREDUCE = (
+    "from mpi4py import MPI; world = MPI.COMM_WORLD; "
+    "assert world.size == 2, world.size; "
+    "assert world.allreduce(1 << world.rank) == 3; "
+    'print("rank %d of 2 under %s" % (world.rank, MPI.get_vendor()[0]))'
+)
+
+
+def build_requirements(c: Choice) -> dict[str, Source]:
+    # 3.x comes with its C already generated, and uses parts of setuptools that are gone since.
+    tools = ("build", "Cython>=3.0.1,<3.2", "setuptools") if c.matches(">=4") else ("setuptools<70",)
+    return {"wheels": Wheels((*tools, "wheel"))}
+
+
+def build(b: Build) -> list[object]:
+    # The wrapper itself: given a folder, the build only logs an error, and takes any mpicc on PATH.
+    mpicc = f"{b.prefix_of('openmpi')}/bin/mpicc"
+    wrapper = "MPI4PY_BUILD_MPICC" if b.matches(">=4") else "MPICC"
+    return [b.pip("--no-deps", ".", env={wrapper: mpicc, "CFLAGS": "-O2 -g0"})]
+
+
+recipe = Recipe(
+    summary="MPI for Python",
+    version="4.1.1",
+    versions=">=3",
+    # Never the wheel, which is not built against this image's MPI.
+    sources=lambda c: {"pypi": Pypi("mpi4py", c.version, SHA256.get(c.version))},
+    extra_sources=build_requirements,
+    needs={"openmpi": ""},
+    packages=lambda c: Packages.python(c.distro),
+    build=build,
+    paths={"PYTHONPATH": [PYTHON_DIR]},
+    checks=[
+        Check(
+            "two ranks over UCX",
+            f"mpirun-pair python3 -c {quote(ALLREDUCE)}",
+            expect=[f"rank {rank} of 2 under Open MPI" for rank in (0, 1)],
+        )
+    ],
+)

@@ -1,0 +1,7 @@
+cmake_minimum_required(VERSION 3.30)
+project(rmm-check CXX)
+find_package(rmm REQUIRED)
+add_executable(rmm-check check.cpp)
+target_compile_features(rmm-check PRIVATE cxx_std_20)
+target_link_libraries(rmm-check rmm::rmm)
+install(TARGETS rmm-check)

@@ -1,0 +1,20 @@
+// Calls into librmm. With an argument, also copies a number through memory that RMM allocates on the GPU.
+#include <iostream>
+#include <rmm/aligned.hpp>
+#include <rmm/cuda_stream.hpp>
+#include <rmm/device_scalar.hpp>
+#include <rmm/version_config.hpp>
+
+int main(int argc, char **) try {
+  std::cout << "RMM " << RMM_VERSION_MAJOR << '.' << RMM_VERSION_MINOR << ": 1000 aligns to "
+            << rmm::align_up(1000, 256) << '\n';
+  if (argc == 1) return 0;
+  rmm::cuda_stream stream;
+  int const sent = 42;
+  rmm::device_scalar<int> number(sent, stream);
+  if (number.value(stream) != sent) throw std::runtime_error("another number came back");
+  std::cout << "allocation ok\n";
+} catch (std::exception const &error) {
+  std::cerr << "error: " << error.what() << '\n';
+  return 1;
+}

@@ -1,0 +1,125 @@
+from hpcbuild.recipe import AptSource, BadInput, Build, Check, Choice, Option, Packages, Recipe, Source, Url
+
+SHA256 = {
+    "1.8.0": "e400f7aa5354971c8f5ac6b881dc2846143851df868088c37d432c076445628d",
+    "1.9.0": "a7a2c8841dc0d5444088a4373dc9b9cc68dbffcd917c1eba92ca8ed8e5e635fb",
+    "1.17.0": "34658e282f99f89ce7a991c542e9727552734ac6ad408c52f22b4c2653b04276",
+    "1.18.1": "8018dd75f11b5e8d6e57dcdb5b798d2c1f000982c353efde1f3170025c6c3b4c",
+    "1.19.0": "9af07d55281059542f20c5b411db668643543174e51ac71f53f7ac839164f285",
+    "1.19.1": "dea5d821fce05b6ffe175a74e6e148386dd85791409fc71242f3d1369100fd8a",
+    "1.20.1": "545c419a7b5e04643cb8bff5a19b3b5071a8f8f0605f1e8efb36f8f3d7bfb9d3",
+    "1.22.0": "258941cddd14ca60d38c0d31b9b09ec1052c901086841011a498da8b55a3cb24",
+}
+DEBIAN_12 = "1a88e09ca1b406c046a469c2ae271d2c330050b5664c0bcd9890e26c6ef09f3c"
+
+
+def sources(c: Choice) -> dict[str, Source]:
+    url = f"https://github.com/openucx/ucx/releases/download/v{c.version}/ucx-{c.version}.tar.gz"
+    offered: dict[str, Source] = {"release": Url(url, SHA256.get(c.version))}
+    if c.version == "1.13.1":
+        offered["debian"] = AptSource("ucx", c.version, DEBIAN_12, distro="debian12")
+    return offered
+
+
+def needs(c: Choice) -> dict[str, str]:
+    if c.options["gdrcopy"] and not c.options["cuda"]:
+        raise BadInput("UCX's gdrcopy transport is part of its CUDA support", "Turn on cuda, or turn off gdrcopy.")
+    return {name: "" for name in ("cuda", "gdrcopy") if c.options[name]}
+
+
+def packages(c: Choice) -> Packages:
+    wanted = Packages(build=[] if c.source == "release" else ["autoconf", "automake", "libtool"])
+    if c.matches("<1.15"):
+        wanted += c.distro.pick(
+            apt=Packages(build=["libnuma-dev"], run=["libnuma1"]),
+            dnf=Packages(build=["numactl-devel"], run=["numactl-libs"]),
+        )
+    if c.options["verbs"]:
+        wanted += c.distro.pick(
+            apt=Packages(
+                build=["libibverbs-dev", "librdmacm-dev"],
+                run=["ibverbs-providers", "libibverbs1", "librdmacm1"],
+            ),
+            dnf=Packages(build=["rdma-core-devel"], run=["libibverbs", "librdmacm"]),
+        )
+    if c.options["backtraces"]:
+        wanted += c.distro.pick(
+            apt=Packages(build=["binutils-dev"], run=["libbinutils"]),
+            dnf=Packages(build=["binutils-devel"], run=["binutils"]),
+        )
+    return wanted
+
+
+def has_device_code(c: Choice) -> bool:
+    return bool(c.options["cuda"]) and c.matches(">=1.20")
+
+
+def build(b: Build) -> list[object]:
+    verbs = "with" if b.options["verbs"] else "without"
+    return [
+        b.autotools(
+            *(f"--disable-{part}" for part in ("assertions", "debug", "doxygen-doc", "logging", "params-check")),
+            "--disable-dependency-tracking",
+            "--disable-static",
+            "--enable-optimizations" if b.options["tune-for-builder"] else "--disable-optimizations",
+            "--enable-mt" if b.options["threads"] else "--disable-mt",
+            f"--with-cuda={b.prefix_of('cuda')}" if b.options["cuda"] else "--without-cuda",
+            f"--{verbs}-verbs",
+            f"--{verbs}-rdmacm",
+            *([f"--with-gdrcopy={b.prefix_of('gdrcopy')}"] if b.options["gdrcopy"] else []),
+            "--without-java",
+            *(["--without-go"] if b.matches(">=1.12") else []),
+            *([f"--with-nvcc-gencode={b.sm.gencode}"] if has_device_code(b) else []),
+        )
+    ]
+
+
+def checks(c: Choice) -> list[Check]:
+    modules = '"$(dirname "$(command -v ucx_info)")"/../lib/ucx'
+    found = [Check("version", "ucx_info -v", expect=c.version)]
+    if c.options["cuda"]:
+        found += [
+            Check(
+                "CUDA modules",
+                f"ucx_info -b | grep uct_MODULES && ldd {modules}/libuct_cuda.so.0 {modules}/libucm_cuda.so.0",
+                expect=[":cuda", "libcuda.so.1 => /"],
+                reject="not found",
+                driver_stub=True,
+            ),
+            Check("CUDA transports", "ucx_info -d", expect=["cuda_copy", "cuda_ipc"], gpu=True),
+        ]
+    if c.options["gdrcopy"]:
+        run = f"ldd {modules}/libuct_cuda_gdrcopy.so.0"
+        found.append(Check("gdrcopy module", run, expect="libgdrapi.so.2 => /", reject="not found", driver_stub=True))
+    if c.options["verbs"]:
+        found.append(
+            Check(
+                "verbs modules",
+                f"ldd {modules}/libuct_ib.so.0",
+                expect="libibverbs.so.1 => /",
+                reject="not found",
+            )
+        )
+    return found
+
+
+recipe = Recipe(
+    summary="Communication over InfiniBand, shared memory and CUDA",
+    version="1.19.1",
+    versions=">=1.8",
+    options={
+        "cuda": Option(True, "CUDA memory and transports"),
+        "verbs": Option(True, "InfiniBand and RoCE"),
+        "gdrcopy": Option(False, "Small copies through gdrcopy"),
+        "threads": Option(True, "Support for MPI_THREAD_MULTIPLE"),
+        "backtraces": Option(False, "Detailed backtraces, through binutils"),
+        "tune-for-builder": Option(False, "Use every instruction of the building CPU; older CPUs then crash"),
+    },
+    sources=sources,
+    needs=needs,
+    packages=packages,
+    device_code=has_device_code,
+    build=build,
+    checks=checks,
+    devel_only=["share/ucx"],
+)
