@@ -1,0 +1,93 @@
+"""What is audited, and whose work each of its files is."""
+
+import posixpath
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from hpcbuild.audit.elf import Elf
+from hpcbuild.audit.fatbin import GpuCode
+from hpcbuild.audit.tree import File, Tree
+from hpcbuild.spec.manifest import BASE_LISTING, MANIFEST, CarriedComponent, Manifest, parse_manifest
+
+_LIBC_FOLDERS = ("/lib64", "/lib", "/usr/lib64", "/usr/lib")
+
+
+@dataclass(frozen=True)
+class Config:
+    env: Mapping[str, str] = field(default_factory=dict)
+    labels: Mapping[str, str] = field(default_factory=dict)
+    workdir: str = "/"
+
+
+@dataclass(frozen=True)
+class Subject:
+    name: str
+    tree: Tree
+    config: Config | None = None  # only an image has one
+    damage: Mapping[str, str] = field(default_factory=dict)  # to the archive itself, by its part
+    prefix: str | None = None  # the folder that loose files are in
+
+    @cached_property
+    def is_system(self) -> bool:
+        """Whether all that its files could load would be in it."""
+        has_loader = any(name.startswith("ld-") for folder in _LIBC_FOLDERS for name in self.tree.names(folder))
+        has_libc = any(elf.soname == "libc.so.6" for elf in self.binaries.values())
+        has_settings = any(name.startswith("ld.so.") or name == "os-release" for name in self.tree.names("/etc"))
+        return not self.damage and bool(self.config or has_loader or has_libc or has_settings)
+
+    def shown(self, path: str) -> str:
+        """A system's files go by their place in it, and loose ones by the path that reaches them."""
+        if self.prefix is None or self.is_system or not path.startswith("/"):
+            return path
+        return posixpath.normpath(posixpath.join(self.prefix, path[1:]))
+
+    @cached_property
+    def files(self) -> dict[str, File]:
+        return dict(sorted(self.tree.files()))
+
+    @cached_property
+    def binaries(self) -> dict[str, Elf]:
+        return {path: file.elf for path, file in self.files.items() if file.elf and file.elf.machine}
+
+    @cached_property
+    def machine(self) -> str:
+        """That of most binaries. Others are some tool's cargo, and are never loaded here."""
+        counts = Counter(elf.machine for elf in self.binaries.values())
+        return max(counts, key=counts.__getitem__, default="")
+
+    @cached_property
+    def gpu_code(self) -> dict[str, GpuCode]:
+        return {path: elf.gpu_code for path, elf in self.binaries.items() if elf.gpu_code and elf.gpu_code.containers}
+
+    @cached_property
+    def manifest(self) -> Manifest | None:
+        content = self.tree.content(MANIFEST)
+        return None if content is None else parse_manifest(content, self.name)
+
+    def compiler_of(self, path: str) -> CarriedComponent | None:
+        """The component that compiled this file for the image's SM list."""
+        if not self.manifest or self.is_inherited(path):
+            return None
+        holders = [c for c in self.manifest.components if not c.in_base and self._holds(c, path)]
+        return next((component for component in holders if component.device_code), None)
+
+    def _holds(self, component: CarriedComponent, path: str) -> bool:
+        if component.shares_prefix:
+            return path in self.tree.lines(component.file_list)
+        prefix = self.tree.resolve(component.prefix)
+        return bool(prefix and path.startswith(f"{prefix[0]}/"))
+
+    def is_inherited(self, path: str) -> bool:
+        """Whether the base had this very file or link."""
+        found = self.tree.file(path, follow=False)
+        return bool(found and f"{found[1].size} {found[1].modified} {found[0]}" in self._base_files)
+
+    @cached_property
+    def _base_files(self) -> set[str]:
+        return set(self.tree.lines(f"{BASE_LISTING}/files"))
+
+    @cached_property
+    def base_library_path(self) -> list[str]:
+        return self.tree.lines(f"{BASE_LISTING}/library-path")[0].split(":")

@@ -1,0 +1,65 @@
+"""A report's files against its GPUs, as cells that the terminal and the page both show."""
+
+import re
+from dataclasses import dataclass
+
+from hpcbuild.audit.report import Finding, GpuFile, Report
+from hpcbuild.cuda.compat import fit
+from hpcbuild.cuda.hardware import GPUS
+from hpcbuild.cuda.sm import Sm
+
+LEGEND = {
+    "native": "has a cubin for it",
+    "jit": "the driver compiles PTX at first start",
+    "partial": "only some parts have code for it",
+    "none": "cannot run",
+}
+
+
+@dataclass(frozen=True)
+class Cell:
+    text: str
+    size: str = ""
+
+
+def printable(text: str) -> str:
+    """Names come from anyone's image, and must not steer a terminal."""
+    return "".join(sign if sign.isprintable() else ascii(sign)[1:-1] for sign in text)
+
+
+def size_of(count: float) -> str:
+    for unit in ("B", "kB", "MB"):
+        if count < 999.5:
+            return f"{count:.{int(count < 9.95 and unit != 'B')}f} {unit}"
+        count /= 1000
+    return f"{count:.1f} GB"
+
+
+def header(report: Report) -> list[str]:
+    return ["File", *(f"SM {sm} {_gpu_of(sm)}".strip() for sm in report.sm), "Also holds" if report.sm else "Holds"]
+
+
+def _gpu_of(sm: str) -> str:
+    return next((name for name, number in GPUS.items() if number == Sm.of(sm).number), "")
+
+
+def row(file: GpuFile) -> tuple[list[Cell], list[Cell]]:
+    """A verdict for each GPU with the size of the code that it would load, and then all other code."""
+    verdicts, used = [], set()
+    for gpu, verdict in file.runs.items():
+        number = Sm.of(gpu).number
+        cubins = [sm for sm in file.cubins if fit([Sm.of(sm)], [], number) == "native" and verdict != "jit"]
+        ptx = [f"ptx{sm}" for sm in file.ptx if fit([], [Sm.of(sm)], number) == "jit"]
+        # The newest that fits, with its kin such as 90 and 90a.
+        fitting = [] if verdict == "none" else cubins or ptx
+        keys = [key for key in fitting if key.rstrip("af") == fitting[-1].rstrip("af")]
+        used.update(keys)
+        verdicts.append(Cell(verdict, size_of(sum(file.bytes[key] for key in keys)) if keys else ""))
+    keys = [key for key in (*file.cubins, *(f"ptx{sm}" for sm in file.ptx)) if key not in used]
+    return verdicts, [Cell(re.sub("^ptx", "PTX ", key), size_of(file.bytes[key])) for key in keys]
+
+
+def remark(finding: Finding) -> str:
+    if finding.waiver:
+        return f" Waived: {printable(finding.waiver)}"
+    return " The base has this too." if finding.inherited else ""

@@ -1,0 +1,115 @@
+"""A file system in memory: every name, and of each file only what the rules ask about."""
+
+import posixpath
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from hpcbuild.audit.elf import Elf
+
+_WHITEOUT, _OPAQUE = ".wh.", ".wh..wh..opq"
+_MOST_LINKS = 40  # as in Linux
+
+
+@dataclass(frozen=True, slots=True)
+class File:
+    link: str | None = None
+    elf: Elf | None = None
+    content: bytes | None = None
+    damage: str | None = None
+    unread: str | None = None  # the kind of thing that it is, if that may hold GPU code
+    size: int = 0
+    modified: int = 0
+
+
+PLAIN = File()
+Folder: TypeAlias = "dict[str, Folder | File]"
+
+
+def absolute(name: str) -> str:
+    """An archive's name for a file. None leads outside the root."""
+    return posixpath.normpath("/" + name.lstrip("/"))
+
+
+class Tree:
+    def __init__(self) -> None:
+        self._root: Folder = {}
+
+    def add(self, path: str, file: File | None) -> None:
+        """A file; or with None, a folder."""
+        parts = [part for part in absolute(path).split("/") if part]
+        folder = self._root
+        for part in parts[:-1] if file else parts:
+            child = folder.get(part)
+            if not isinstance(child, dict):
+                child = folder[part] = {}
+            folder = child
+        if file and parts:
+            folder[parts[-1]] = file
+
+    def apply(self, layer: "Tree") -> None:
+        """As an overlay does. Whiteouts hide only what lower layers have."""
+        waiting = [(self._root, layer._root)]
+        while waiting:
+            lower, upper = waiting.pop()
+            if _OPAQUE in upper:
+                lower.clear()
+            for name in upper:
+                if name.startswith(_WHITEOUT):
+                    lower.pop(name.removeprefix(_WHITEOUT), None)
+            for name, node in upper.items():
+                if name.startswith(_WHITEOUT):
+                    continue
+                if isinstance(node, File):
+                    lower[name] = node
+                    continue
+                below = lower.get(name)
+                if not isinstance(below, dict):
+                    below = lower[name] = {}
+                waiting.append((below, node))
+
+    def resolve(self, path: str, *, follow: bool = True) -> tuple[str, "Folder | File"] | None:
+        """The real path and what is there. Links stay inside the tree; a last one is kept unless `follow`."""
+        trail: list[tuple[str, Folder | File]] = [("", self._root)]
+        waiting, links = path.split("/")[::-1], 0
+        while waiting:
+            part, here = waiting.pop(), trail[-1][1]
+            if not isinstance(here, dict):
+                return None
+            if part in ("", ".", ".."):
+                del trail[max(1, len(trail) - (part == "..")) :]
+            elif (node := here.get(part)) is None or links > _MOST_LINKS:
+                return None
+            elif isinstance(node, File) and node.link is not None and (follow or waiting):
+                links += 1
+                waiting += node.link.split("/")[::-1]
+                del trail[1 if node.link.startswith("/") else len(trail) :]
+            else:
+                trail.append((part, node))
+        return "/".join(name for name, _ in trail) or "/", trail[-1][1]
+
+    def file(self, path: str, *, follow: bool = True) -> tuple[str, File] | None:
+        found = self.resolve(path, follow=follow)
+        return (found[0], found[1]) if found and isinstance(found[1], File) else None
+
+    def content(self, path: str) -> bytes | None:
+        found = self.file(path)
+        return found[1].content if found else None
+
+    def lines(self, path: str) -> list[str]:
+        return (self.content(path) or b"").decode(errors="surrogateescape").split("\n")
+
+    def names(self, folder: str) -> list[str]:
+        found = self.resolve(folder)
+        return sorted(found[1]) if found and isinstance(found[1], dict) else []
+
+    def files(self) -> Iterator[tuple[str, File]]:
+        """All that are of any interest."""
+        waiting = [("", self._root)]
+        while waiting:
+            path, folder = waiting.pop()
+            for name, node in folder.items():
+                if isinstance(node, dict):
+                    waiting.append((f"{path}/{name}", node))
+                elif node is not PLAIN:
+                    yield f"{path}/{name}", node

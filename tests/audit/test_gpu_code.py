@@ -1,0 +1,105 @@
+"""Verdicts on libraries from real nvcc."""
+
+import re
+import shutil
+import zipfile
+
+import pytest
+
+from tests.support.archives import findings
+
+GPUS = ("70", "75", "80", "86", "90", "100", "103", "120")
+
+
+@pytest.mark.parametrize(
+    ("name", "cubins", "ptx", "runs"),
+    [
+        ("both.so", "70 80", "80", "native native native native jit jit jit jit"),
+        ("mixed.so", "70 80", "80", "partial partial native native partial partial partial partial"),
+        ("ptx-only.so", "", "70", "jit jit jit jit jit jit jit jit"),
+        ("only-90a.so", "90a", "", "none none none none native none none none"),
+        ("family-100f.so", "100f", "", "none none none none none native native none"),
+        ("lz4.so", "70 80", "", "native native native native none none none none"),
+        ("zstd.so", "70 80", "", "native native native native none none none none"),
+        ("empty-cubin.so", "80", "", "none none native native none none none none"),
+        ("empty-packed.so", "80", "", "none none native native none none none none"),
+        ("rdc.so", "70 80", "80", "native native native native jit jit jit jit"),
+        ("rdc.o", "70 80", "80", "native native native native jit jit jit jit"),
+        ("rdc-mixed.so", "70 80", "", "partial partial native native none none none none"),
+    ],
+)
+def test_verdicts(project, binaries, name, cubins, ptx, runs):
+    report = project.run("audit", binaries / "gpu" / name, "--sm", ",".join(GPUS), "--json", code="none" in runs).json
+    [file] = report["files"]
+    assert (file["cubins"], file["ptx"]) == (cubins.split(), ptx.split())
+    assert file["runs"] == dict(zip(GPUS, runs.split(), strict=True))
+    assert 0 < sum(file["bytes"].values()) < (binaries / "gpu" / name).stat().st_size
+    assert report["ok"] == ("none" not in runs)
+
+
+def test_partial_in_anothers_code_warns_with_counts_unless_strict(project, binaries):
+    mixed = binaries / "gpu/mixed.so"
+    assert "SM 70 in 1 of 2 parts" in project.run("audit", mixed, "--sm", "V100").out
+    strict = project.run("audit", mixed, "--sm", "V100", "--strict", "--json", code=1)
+    assert findings(strict) == {("partial-sm", "error", str(mixed))}
+
+
+@pytest.mark.parametrize(
+    ("name", "sm", "driver", "complaint"),
+    [
+        ("both.so", "ml.p4d.24xlarge", "535", None),
+        ("both.so", "H100", "575.57.08", None),
+        ("both.so", "H100", "535", "needs driver 575"),
+        ("both.so", "A100", "470", "CUDA 12 needs driver 525"),
+        ("lz4.so", "80", "535", None),
+        ("zstd.so", "80", "535", "needs driver 550"),
+    ],
+)
+def test_the_driver_must_be_able_to_load_it(project, binaries, name, sm, driver, complaint):
+    outcome = project.run("audit", binaries / "gpu" / name, "--sm", sm, "--driver", driver, code=bool(complaint))
+    assert (complaint or "no findings") in outcome.out
+
+
+def test_with_no_sm_it_lists_and_says_what_it_left_out(project, binaries):
+    report = project.run("audit", binaries / "gpu", "--json").json
+    assert all(file["runs"] == {} for file in report["files"])
+    assert report["findings"] == []
+    assert "missing-library" not in report["rules"]
+    assert not any(file["path"].endswith(".debug") for file in report["files"])
+    for words in ("Only the SM and damage rules ran", "static archives (1)", "LTO IR (1)", "Pass --sm"):
+        assert words in " ".join(report["notes"])
+
+
+def test_a_wheel(project, binaries):
+    with zipfile.ZipFile("a-1-py3-none-any.whl", "w", zipfile.ZIP_DEFLATED) as wheel:
+        wheel.write(binaries / "gpu/only-90a.so", "a/kernels.so")
+        wheel.write(binaries / "named/libg.so", "a/needs-another.so")
+    outcome = project.run("audit", wheel.filename, "--sm", "80", "--json", code=1)
+    assert findings(outcome) == {("missing-sm", "error", "a/kernels.so")}
+
+
+def test_names_stay_text_on_a_terminal_and_in_the_page(project, binaries):
+    (project.root / "libs").mkdir()
+    shutil.copy(binaries / "gpu/only-90a.so", "libs/<img src=x>\x1b[2J\udcff[red].so")
+    out = project.run("audit", "libs", "--sm", "80,90", "--html", "page.html", code=1).out
+    assert re.search(r"<img src=x>\\x1b\[2J\\udcff\[red\].so +none +native +[\d.]+ kB", out)
+    page = (project.root / "page.html").read_text()
+    assert "&lt;img src=x&gt;" in page
+    assert not re.search(r"<(img|script|link)|url\(|https?:", page)
+
+
+@pytest.mark.parametrize(
+    ("argv", "words"),
+    [
+        (["gone.so"], "there is no file"),
+        (["no-such/image:1"], "no such image in docker"),
+        (["notes.txt"], "audit takes an image"),
+        (["static.a"], "linked into"),
+        ([".", "--driver", "12.9"], "not a driver version"),
+        ([".", "--html", "gone/page.html"], "cannot write"),
+    ],
+)
+def test_bad_input(project, binaries, argv, words):
+    project.write("notes.txt", "text")
+    shutil.copy(binaries / "gpu/static.a", ".")
+    assert words in project.refused("audit", *argv)

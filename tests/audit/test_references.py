@@ -1,0 +1,21 @@
+"""NVIDIA's own libraries, against NVIDIA's own tool."""
+
+import re
+import subprocess
+
+import pytest
+
+from tools.references import WHEELS, cuobjdump, library
+
+pytestmark = pytest.mark.full
+
+
+@pytest.mark.parametrize("name", WHEELS)
+def test_the_cubins_agree_with_cuobjdump(project, name):
+    listed = subprocess.check_output([cuobjdump(), "-lelf", "-lptx", library(name)], text=True)
+    [file] = project.run("audit", library(name), "--json").json["files"]
+    for key, suffix in (("cubins", "cubin"), ("ptx", "ptx")):
+        # cuobjdump prints sm_100 for 100f; and 50a, 60a and 61a, which are no targets, for five cubins of cuBLAS.
+        assert {sm.rstrip("f") for sm in file[key]} == set(
+            re.findall(rf"\.sm_(\w+)\.{suffix}", re.sub(r"(_[56]\d)a", r"\1", listed))
+        )
