@@ -1,0 +1,1 @@
+"""From a plan to a proven, tagged image."""

@@ -1,0 +1,35 @@
+"""Writes a folder that an engine can build with no hpcbuild."""
+
+import tempfile
+from pathlib import Path
+
+from hpcbuild.errors import BadInput
+from hpcbuild.files import pack
+from hpcbuild.render.fetching import context_folder
+from hpcbuild.render.text import Rendering
+from hpcbuild.sources import local
+from hpcbuild.spec.sources import Local
+
+
+def write_context(rendering: Rendering, folder: Path, beside: Path | None = None) -> None:
+    """`beside` is the folder of a plain recipe, whose steps may copy any file in it."""
+    try:
+        if folder.exists() and any(folder.iterdir()):
+            raise BadInput(f"{folder} is not empty", "Remove it, or name a new folder.")
+        with tempfile.TemporaryDirectory(prefix=".hpcbuild-", dir=folder.absolute().parent) as name:
+            parent = Path(name).resolve()
+            draft = parent / "context"
+            draft.mkdir()
+            if beside:
+                local.copy(Local(beside, whole=True), draft, leave_out=parent)
+            (draft / rendering.file_name).write_text(rendering.text, encoding="utf-8")
+            for stage in rendering.needed:
+                if isinstance(stage.source, Local):
+                    copy = (draft if rendering.format == "docker" else parent) / context_folder(stage.name)
+                    copy.mkdir(parents=True)
+                    local.copy(stage.source, copy, leave_out=parent)
+                    if rendering.format == "singularity":
+                        pack(copy, draft / f"{context_folder(stage.name)}.tar")
+            draft.replace(folder)
+    except OSError as error:
+        raise BadInput(f"cannot write {folder}: {error.strerror}", "Name a folder in a writable place.") from None

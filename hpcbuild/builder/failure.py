@@ -1,0 +1,55 @@
+"""Says why a build failed, in the few lines that matter."""
+
+import re
+from pathlib import Path
+
+from hpcbuild.engines.events import StepState
+from hpcbuild.errors import StepFailed
+from hpcbuild.render.steps import owner_of
+
+_ERROR = re.compile(
+    r"(?i)\b(error|fatal)\b ?[:(]|CMake Error|undefined reference|^E: |FAILED|No such file|not found$|\bKilled\b"
+)
+_CONFIGURE_LOG = re.compile(r"^hpcbuild: the (end of|errors in) ", re.MULTILINE)
+_OUT_OF_MEMORY = re.compile(r"exit code: 137|Error 137|Killed signal|fatal error: Killed|^Killed$", re.MULTILINE)
+_NO_NETWORK = re.compile(r"Temporary failure (in name )?resol|Could not resolve|network bridge not found")
+
+
+def excerpt(output: str) -> list[str]:
+    """The first errors with their context, the last lines, and what the step showed of configure's log."""
+    log = _CONFIGURE_LOG.search(output)
+    lines = [line for line in output[: log.start() if log else None].splitlines() if line.strip()]
+    errors = [n for n, line in enumerate(lines) if _ERROR.search(line) and not line.startswith("checking ")]
+    wanted = {n + offset for n in errors[:3] for offset in range(-1, 4)} | set(range(len(lines) - 6, len(lines)))
+    shown: list[str] = []
+    for n, line in enumerate(lines):
+        if n in wanted:
+            shown += ["..."] if shown and n - 1 not in wanted else []
+            shown.append(line)
+    shown += output[log.start() :].splitlines()[:40] if log else []
+    return [line if len(line) <= 240 else f"{line[:120]} ... {line[-115:]}" for line in shown]
+
+
+class BuildFailed(StepFailed):
+    """`component` is set where `hpcbuild shell` can open the stage that failed."""
+
+    component: str | None = None
+
+
+def explain(step: StepState | None, output: str, engine_said: str, log: Path, jobs: int) -> BuildFailed:
+    if step is None:
+        said = engine_said.strip().splitlines()[-1:] or ["it gave no reason"]
+        return BuildFailed(f"the engine failed: {said[0]}", f"The whole log is in {log}")
+    status = re.search(r"exit code: (\d+)$", step.error)
+    lines = excerpt(output) if status else [step.error[-400:]]
+    hints = [f"The whole log is in {log}"]
+    if _OUT_OF_MEMORY.search(f"{output}\n{step.error[-20:]}"):
+        hints.insert(0, f"A process was killed, most likely for want of memory. Try --jobs {max(1, jobs // 2)}.")
+    elif _NO_NETWORK.search(output + step.error):
+        offline = step.command.startswith("RUN --network=none")
+        declare = "Build steps have no network. Make the download a source, or set `network = true`."
+        hints.insert(0, declare if offline else "Containers cannot reach the mirrors. Try --network host.")
+    how = f" with exit status {status[1]}" if status else ""
+    error = BuildFailed("\n  ".join([f"{owner_of(step.stage)} failed{how}:", *lines]), "\n".join(hints))
+    error.component = step.stage if "." not in step.stage and step.stage not in ("devel", "runtime") else None
+    return error

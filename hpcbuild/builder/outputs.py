@@ -1,0 +1,68 @@
+"""Writes a proven image as a file: SIF for Apptainer, or squashfs for enroot."""
+
+import io
+import shlex
+import shutil
+import tarfile
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from hpcbuild import process
+from hpcbuild.builder.job import Job
+from hpcbuild.engines.apptainer import Apptainer
+from hpcbuild.engines.client import Client
+from hpcbuild.engines.protocol import Engine
+from hpcbuild.files import drafting
+from hpcbuild.render.singularity import conversion
+from hpcbuild.sources.cache import Cache
+
+
+def write(engine: Engine, job: Job, image: str, output: Path, cache: Cache) -> None:
+    if not isinstance(engine, Client):
+        with drafting(output) as draft:
+            shutil.copyfile(image, draft)
+            draft.chmod(0o755)
+        return
+    with tempfile.TemporaryDirectory(prefix="hpcbuild-") as folder:
+        archive, definition = Path(folder, "image.tar"), Path(folder, "Singularity.def")
+        if output.suffix == ".sif":
+            with engine.save(image) as stream, archive.open("wb") as file:
+                shutil.copyfileobj(stream, file)
+            text = conversion(archive, job.rendering.config, engine.config(image).get("Env") or ())
+            definition.write_text(text, encoding="utf-8")
+            Apptainer.connect(cache.root).convert(str(definition), output)
+            return
+        _export_for_enroot(engine, image, archive)
+        with drafting(output) as draft, archive.open("rb") as file:
+            flags = ["-tar", "-all-root", "-root-mode", "755", "-no-xattrs", "-quiet", "-no-progress"]
+            process.run([process.squashfs_tool("mksquashfs"), "-", draft, *flags], stdin=file)
+
+
+def _export_for_enroot(engine: Client, image: str, archive: Path) -> None:
+    own = _enroot_files(engine.config(image))
+    with (
+        engine.export(image) as stream,
+        tarfile.open(fileobj=stream, mode="r|") as old,
+        tarfile.open(archive, "w") as new,
+    ):
+        for member in old:
+            if member.name not in (*own, ".dockerenv"):
+                new.addfile(member, old.extractfile(member) if member.isfile() else None)
+        for name, text in own.items():
+            member = tarfile.TarInfo(name)
+            member.size = len(text.encode())
+            new.addfile(member, io.BytesIO(text.encode()))
+
+
+def _enroot_files(config: Mapping[str, Any]) -> dict[str, str]:
+    """A squashfs image has no settings of its own, so enroot reads them from these."""
+    default = config.get("Cmd") or ([] if config.get("Entrypoint") else ["/bin/sh"])
+    start = [
+        f"cd {shlex.quote(config.get('WorkingDir') or '/')} || exit",
+        f'[ "$#" -gt 0 ] || set -- {shlex.join(default)}',
+        f'exec {shlex.join(config.get("Entrypoint") or [])} "$@"',
+    ]
+    lines = {"etc/environment": config.get("Env") or [], "etc/rc": start, "etc/fstab": []}
+    return {name: "".join(f"{line}\n" for line in lines[name]) for name in lines}

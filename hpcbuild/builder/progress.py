@@ -1,0 +1,67 @@
+"""Folds an engine's steps into one state and one time for each component."""
+
+import time
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Literal
+
+from hpcbuild.engines.events import StepState
+from hpcbuild.render.fetching import TOOLCHAIN
+from hpcbuild.render.steps import owner_of
+
+State = Literal["waiting", "running", "cached", "done", "failed", "stopped"]
+
+
+@dataclass
+class StageProgress:
+    name: str
+    state: State = "waiting"
+    _steps: dict[str, StepState] = field(default_factory=dict)
+    _since: float = 0.0
+
+    @property
+    def seconds(self) -> float:
+        finished = sum(step.seconds for step in list(self._steps.values()))
+        return finished + (time.monotonic() - self._since if self.state == "running" else 0)
+
+    @property
+    def is_working(self) -> bool:
+        """A COPY may be done again for its own sake; only a RUN is work that the cache failed to save."""
+        return any(step.command.startswith("RUN ") and not step.cached for step in self._steps.values())
+
+    def record(self, step: StepState) -> None:
+        earlier = self._steps.get(step.id)
+        # BuildKit reports a cached step again when it loads its files.
+        if step.command.startswith("FROM ") or (earlier and earlier.cached):
+            return
+        self._steps[step.id] = step
+        self._since = time.monotonic()
+        if step.error:
+            self.state = "stopped" if is_cancelled(step) else "failed"
+        elif self.state in ("waiting", "running"):
+            if step.finished and step.is_last and step.stage in (self.name, TOOLCHAIN):
+                self.finish()
+            else:
+                self.state = "waiting" if all(other.finished for other in self._steps.values()) else "running"
+        elif self.state == "cached" and step.finished:
+            self.finish()
+
+    def finish(self) -> None:
+        self.state = "done" if self.is_working else "cached"
+
+
+def is_cancelled(step: StepState) -> bool:
+    return step.error.lower().endswith(("context canceled", "canceled"))
+
+
+class Progress:
+    def __init__(self, stages: Iterable[str]) -> None:
+        self.stages = {owner: StageProgress(owner) for owner in map(owner_of, stages)}
+
+    def record(self, step: StepState) -> None:
+        if stage := self.stages.get(owner_of(step.stage)):
+            stage.record(step)
+
+    def finish(self) -> None:
+        for stage in self.stages.values():
+            stage.finish()

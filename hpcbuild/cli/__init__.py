@@ -1,0 +1,1 @@
+"""The command line: the only place that prints or exits. Commands import what is slow when they run."""

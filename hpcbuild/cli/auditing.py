@@ -1,0 +1,104 @@
+"""audit, and its report on a terminal."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from hpcbuild.cli import options as o
+from hpcbuild.cli.output import print_json, print_table, say
+from hpcbuild.errors import BadInput, MachineLacks, ProofFailed
+from hpcbuild.files import write_text
+
+if TYPE_CHECKING:
+    from hpcbuild.audit.report import Report
+    from hpcbuild.audit.subject import Subject
+
+_MOST_SHOWN = 20  # for each rule; --json and --html have them all
+
+
+def audit(
+    target: Annotated[
+        str, typer.Argument(metavar="REF|PATH", help="An image, its archive or SIF file, a folder, a wheel or a file.")
+    ],
+    sm: o.Sm = None,
+    driver: Annotated[
+        str | None, typer.Option("--driver", metavar="VERSION", help="The host's driver, such as 535.")
+    ] = None,
+    strict: Annotated[bool, typer.Option("--strict", help="Warnings are errors too.")] = False,
+    html: Annotated[Path | None, typer.Option("--html", metavar="FILE", help="Also write a web page.")] = None,
+    platform: o.Platform = None,
+    engine: o.EngineOption = None,
+    as_json: o.Json = False,
+) -> None:
+    """Say which GPUs each library runs on, and what will fail to load. Needs no GPU.
+
+    Example: hpcbuild audit mpi-cuda:cuda12.9-sm70-80 --sm ml.p4d.24xlarge --driver 535
+    """
+    from hpcbuild.audit.report import audit as run_audit
+    from hpcbuild.cuda.drivers import parse_driver
+    from hpcbuild.cuda.parse import parse_sm_list
+
+    gpus = parse_sm_list(",".join(sm)) if sm else None
+    branch = None if driver is None else parse_driver(driver)
+    report = run_audit(_open(target, platform or "linux/amd64", engine), gpus, branch, strict=strict)
+    if html:
+        from hpcbuild.audit.page import page
+
+        write_text(html, page(report))
+    if as_json:
+        print_json(**report_json(report))
+    else:
+        _print_report(report)
+    if not report.ok:
+        raise typer.Exit(ProofFailed.exit_code)
+
+
+def _open(target: str, platform: str, engine: o.EngineName | None) -> "Subject":
+    from hpcbuild.audit import inputs
+
+    if target and Path(target).exists():
+        return inputs.read_path(Path(target), platform)
+    if not target or target.startswith(("/", ".", "~")) or target.endswith((".so", ".tar", ".gz", ".whl", ".sqsh")):
+        raise BadInput(f"there is no file or folder '{target}'", "Check the path.")
+    try:
+        return inputs.read_image(o.engine_with(target, engine), target, platform)
+    except MachineLacks as lack:
+        raise MachineLacks(f"'{target}' is no file, and {lack.message}", lack.hint) from None
+
+
+def report_json(report: "Report") -> dict[str, Any]:
+    return {"ok": report.ok, **asdict(report)}
+
+
+def _print_report(report: "Report") -> None:
+    from hpcbuild.audit import table
+
+    rows = []
+    for file in report.files:
+        verdicts, others = table.row(file)
+        held = ", ".join(f"{cell.text} ({cell.size})" for cell in others)
+        rows.append([table.printable(file.path), *(f"{cell.text:7} {cell.size:>6}" for cell in verdicts), held])
+    if rows:
+        print_table([name.upper() for name in table.header(report)], rows, folding=(0, -1))
+    print("" if rows else "No GPU code was found.\n")
+    print_findings(report, stderr=False)
+    print(*report.notes, sep="\n")
+    say("passed" if report.ok else "failed", f"{table.printable(report.subject)}: {report.tally}", stderr=False)
+
+
+def print_findings(report: "Report", *, stderr: bool) -> None:
+    from hpcbuild.audit.rules import RULES
+    from hpcbuild.audit.table import printable, remark
+
+    for rule in RULES:
+        found = [finding for finding in (*report.findings, *report.waived) if finding.rule == rule.name]
+        for finding in found[:_MOST_SHOWN]:
+            level = "waived" if finding.waiver else finding.level
+            text = printable(f"{finding.path}: {finding.message}") + remark(finding)
+            say(f"{level:7}", f"[{rule.name}] {text}", stderr=stderr)
+        if len(found) > _MOST_SHOWN:
+            say(" " * 7, f"And {len(found) - _MOST_SHOWN} more, which --json and --html list.", stderr=stderr)
+        if any(not finding.waiver for finding in found):
+            say(" " * 7, rule.reason, stderr=stderr)

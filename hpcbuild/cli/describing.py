@@ -1,0 +1,168 @@
+"""list, show and render: they need no engine and no network, but to show a built image."""
+
+import sys
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from hpcbuild.cli import options as o
+from hpcbuild.cli.output import print_json, print_table, say, warn
+from hpcbuild.cli.proving import show_built
+from hpcbuild.errors import BadInput, HpcbuildError
+from hpcbuild.files import write_text
+
+if TYPE_CHECKING:
+    from hpcbuild.plan.model import Component, Plan
+    from hpcbuild.spec.project import Project
+
+_LEGEND = (
+    "built: from its real sources; rehearsed: with stand-in sources; rendered: only as text.\n"
+    "These hold for linux/amd64; linux/arm64 is rendered only. No shipped image has run on a GPU."
+)
+
+
+class Format(StrEnum):
+    docker = "docker"
+    singularity = "singularity"
+
+
+def list_all(as_json: o.Json = False) -> None:
+    """List the images and components that this project can use.
+
+    Example: hpcbuild list
+    """
+    project = o.find_project()
+    images = [_image_row(project, name) for name in project.images()]
+    components = [_recipe_row(project, name) for name in project.recipes()]
+    if as_json:
+        print_json(images=images, components=components)
+        return
+    print_table(["IMAGE", "STATUS", "DESCRIPTION"], [[i["name"], i["status"] or "", i["description"]] for i in images])
+    print(f"\n{_LEGEND}\n")
+    print_table(["COMPONENT", "VERSION", "SUMMARY"], [[c["name"], c["version"], c["summary"]] for c in components])
+
+
+def _image_row(project: "Project", name: str) -> dict[str, Any]:
+    from hpcbuild.spec.layers import load_image
+
+    try:
+        table = load_image(project, name).table
+    except HpcbuildError as error:
+        return {"name": name, "status": "broken", "description": error.message}
+    return {"name": name, "status": table.status, "description": table.description}
+
+
+def _recipe_row(project: "Project", name: str) -> dict[str, Any]:
+    try:
+        recipe = project.recipe(name)
+    except HpcbuildError as error:
+        return {"name": name, "version": "broken", "summary": error.message, "options": {}}
+    options = {key: {"default": option.default, "help": option.help} for key, option in recipe.options.items()}
+    return {"name": name, "version": recipe.version, "summary": recipe.summary, "options": options}
+
+
+def show(
+    image: Annotated[str, typer.Argument(metavar="IMAGE|REF", help="A name, an image file, or a built NAME:TAG.")],
+    sm: o.Sm = None,
+    overrides: o.Set = None,
+    base: o.Base = None,
+    platform: o.Platform = None,
+    engine: o.EngineOption = None,
+    as_json: o.Json = False,
+) -> None:
+    """Show an image's components in build order, and which compile device code; for a built one, their sizes.
+
+    Example: hpcbuild show mpi-cuda --sm V100,A100
+    """
+    if image.endswith(".sif") or (":" in image and not Path(image).exists()):
+        if sm or overrides or base or platform:
+            raise BadInput(f"'{image}' names a built image, which flags cannot change", "Leave them out.")
+        show_built(image, engine, as_json)
+        return
+    plan = o.Selection(image, o.only_one(sm), overrides, base, platform).plan(o.find_project())
+    if as_json:
+        print_json(
+            name=plan.name,
+            platform=plan.table.platform,
+            base={"image": plan.base.image, "runtime": plan.base.runtime, "distro": plan.base.distro.name},
+            cuda=plan.cuda,
+            sm=[*map(str, plan.sm)],
+            components=[*map(_component_json, plan.components.values())],
+            checks=[{"name": check.name, "gpu": check.gpu} for check in plan.checks],
+        )
+        return
+    rendered_only = " (rendered only)" if plan.table.platform != "linux/amd64" else ""
+    print(f"{plan.name}: {plan.base.image} ({plan.base.distro.name}), {plan.table.platform}{rendered_only}")
+    print(f"CUDA {plan.cuda or 'none'}, SM {plan.sm or 'none'}")
+    for number, component in enumerate(plan.components.values(), 1):
+        head, *details = _component_lines(plan, component)
+        branch, stem = ("└─", "  ") if number == len(plan.components) else ("├─", "│ ")
+        print(f"{branch} {head}", *(f"{stem}   {line}" for line in details), sep="\n")
+
+
+def _component_json(component: "Component") -> dict[str, Any]:
+    return {
+        "name": component.name,
+        "version": component.version,
+        "source": str(component.source or ""),
+        "prefix": component.prefix,
+        "needs": [*component.needs],
+        "device_code": component.device_code,
+        "options": dict(component.choice.options),
+    }
+
+
+def _component_lines(plan: "Plan", component: "Component") -> list[str]:
+    options = [f"{key}={str(v).lower() if isinstance(v, bool) else v}" for key, v in component.choice.options.items()]
+    lines = [
+        f"{component} in {component.prefix}" + (f", device code for SM {plan.sm}" if component.device_code else ""),
+        f"from {component.source}" if component.source else "",
+        f"needs {', '.join(component.needs)}" if component.needs else "",
+        f"with {', '.join(options)}" if options else "",
+    ]
+    return [line for line in lines if line]
+
+
+def render(
+    image: o.Image,
+    format: Annotated[Format, typer.Option("--format", help="What to write.")] = Format.docker,
+    sm: o.Sm = None,
+    stage: o.Stage = o.FinalStage.runtime,
+    overrides: o.Set = None,
+    base: o.Base = None,
+    platform: o.Platform = None,
+    userargs: o.Userarg = None,
+    output: Annotated[Path | None, typer.Option("--output", "-o", help="Write to this file.")] = None,
+    context: Annotated[
+        Path | None, typer.Option("--context", help="Write a new folder that builds without hpcbuild.")
+    ] = None,
+) -> None:
+    """Print a Dockerfile or a Singularity definition.
+
+    Example: hpcbuild render hugectr-2.3 --sm 70,80 -o Dockerfile
+    """
+    from hpcbuild.render.text import render as render_plan
+
+    if output and context:
+        raise BadInput("-o and --context both say where to write", "Give one of them.")
+    selection = o.Selection(image, o.only_one(sm), overrides, base, platform, userargs)
+    if selection.is_plain_recipe:
+        foreign = selection.recipe(stage).render(format)
+        warn(foreign.warnings)
+        rendering = foreign.rendering
+    else:
+        rendering = render_plan(selection.plan(o.find_project()), format, stage)
+    if context:
+        from hpcbuild.builder.context import write_context
+
+        write_context(rendering, context, Path(image).resolve().parent if selection.is_plain_recipe else None)
+        return
+    if rendering.needs_context:
+        say("warning:", "the text copies local files from a build context, which --context DIR writes")
+    if output:
+        write_text(output, rendering.text)
+    else:
+        sys.stdout.buffer.write(rendering.text.encode())
+        sys.stdout.flush()

@@ -1,0 +1,141 @@
+"""The options that several commands share, and the plan that they add up to."""
+
+import json
+import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from hpcbuild.cli.output import warn
+from hpcbuild.errors import BadInput, suggest
+
+if TYPE_CHECKING:
+    from hpcbuild.engines.protocol import Engine
+    from hpcbuild.foreign.recipe import PlainRecipe
+    from hpcbuild.plan.model import Plan
+    from hpcbuild.spec.project import Project
+
+
+class FinalStage(StrEnum):
+    runtime = "runtime"
+    devel = "devel"
+
+
+class EngineName(StrEnum):
+    docker = "docker"
+    podman = "podman"
+    apptainer = "apptainer"
+
+
+class Network(StrEnum):
+    default = "default"
+    host = "host"
+    none = "none"
+
+
+Image = Annotated[
+    str, typer.Argument(metavar="IMAGE", help="A name from `hpcbuild list`, an image file, or a plain HPCCM recipe.")
+]
+Sm = Annotated[
+    list[str] | None,
+    typer.Option("--sm", metavar="LIST", help="SMs, GPUs or machines: 70,80 or V100,A100 or dgx2 or native."),
+]
+Set = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="KEY=VALUE", help="Override a key of the image file. May be repeated."),
+]
+Base = Annotated[
+    str | None,
+    typer.Option("--base", metavar="IMAGE", help="Another base image; `bootstrap` makes one from the mirror."),
+]
+Platform = Annotated[str | None, typer.Option("--platform", help="linux/amd64 (the default) or linux/arm64.")]
+Stage = Annotated[FinalStage, typer.Option("--stage", help="devel keeps compilers and headers.")]
+NetworkOption = Annotated[Network | None, typer.Option("--network", help="For steps that install packages.")]
+Jobs = Annotated[int | None, typer.Option("--jobs", "-j", min=1, help="Compiler jobs in each stage.")]
+RequireGpu = Annotated[bool, typer.Option("--require-gpu", help="Exit 3 where GPU checks would be skipped.")]
+EngineOption = Annotated[EngineName | None, typer.Option("--engine", help="By default, the first that works.")]
+Userarg = Annotated[
+    list[str] | None,
+    typer.Option("--userarg", metavar="KEY=VALUE", help="For a plain HPCCM recipe's USERARG. May be repeated."),
+]
+Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
+
+
+def find_project() -> "Project":
+    from hpcbuild.spec.project import Project
+
+    return Project.find(Path.cwd())
+
+
+def engine_with(reference: str, name: EngineName | None) -> "Engine":
+    from hpcbuild.engines import choose
+    from hpcbuild.sources.cache import Cache
+
+    return choose.engine_with(reference, name, Cache.locate().root)
+
+
+def only_one(sm: Sequence[str] | None) -> str | None:
+    if sm and len(sm) > 1:
+        raise BadInput("this command takes one --sm", f"Join them: --sm {shlex.quote(','.join(sm))}")
+    return sm[0] if sm else None
+
+
+@dataclass(frozen=True)
+class Selection:
+    """One image, as the command line picks and changes it."""
+
+    image: str
+    sm: str | None
+    overrides: Sequence[str] | None
+    base: str | None
+    platform: str | None
+    userargs: Sequence[str] | None = None
+
+    @property
+    def is_plain_recipe(self) -> bool:
+        return self.image.lower().endswith(".py")
+
+    def recipe(self, stage: str = "runtime") -> "PlainRecipe":
+        from hpcbuild.cuda.parse import parse_sm_list
+        from hpcbuild.cuda.sm import SmList
+        from hpcbuild.foreign.recipe import PlainRecipe
+        from hpcbuild.spec.image import PLATFORMS
+
+        if self.overrides or self.base or stage != "runtime":
+            raise BadInput("--set, --base and --stage are for image files", "A plain recipe takes --userarg KEY=VALUE.")
+        if (platform := self.platform or "linux/amd64") not in PLATFORMS:
+            raise BadInput(f"unknown platform '{platform}'", suggest(platform, PLATFORMS))
+        if wrong := [text for text in self.userargs or () if "=" not in text[1:]]:
+            raise BadInput(f"--userarg {wrong[0]}: not KEY=VALUE", "Such as --userarg cuda=12.9")
+        userargs = {key: value for key, _, value in (text.partition("=") for text in self.userargs or ())}
+        return PlainRecipe(
+            Path(self.image), userargs, SmList() if self.sm is None else parse_sm_list(self.sm), platform
+        )
+
+    def plan(self, project: "Project") -> "Plan":
+        from hpcbuild.cuda.parse import parse_sm_list
+        from hpcbuild.plan.planner import make_plan
+        from hpcbuild.spec.layers import load_image
+
+        if self.is_plain_recipe:
+            raise BadInput(
+                f"{self.image} is a plain recipe, which has no components", "Use render, build or test on it."
+            )
+        if self.userargs:
+            raise BadInput("--userarg is for plain HPCCM recipes", "An image file takes --set KEY=VALUE.")
+        named = {"base.image": self.base, "platform": self.platform}
+        overrides = [f"{key}={json.dumps(value)}" for key, value in named.items() if value is not None]
+        image = load_image(project, self.image, [*(self.overrides or ()), *overrides])
+        plan = make_plan(project, image, None if self.sm is None else parse_sm_list(self.sm))
+        warn(plan.warnings)
+        return plan
+
+    def arguments(self) -> list[str]:
+        """What to type to pick the same again."""
+        flags = [("--sm", self.sm), ("--base", self.base), ("--platform", self.platform)]
+        flags += [("--set", override) for override in self.overrides or ()]
+        return [self.image, *(word for flag, value in flags if value for word in (flag, value))]

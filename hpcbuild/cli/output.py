@@ -1,0 +1,74 @@
+"""Results go to stdout, and all else to stderr. No text is ever read as markup."""
+
+import json
+import sys
+from collections.abc import Iterable, Sequence
+from functools import cache
+from typing import TYPE_CHECKING
+
+from hpcbuild.errors import HpcbuildError
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+STYLES = {
+    **dict.fromkeys(("passed", "done", "ok", "built", "native"), "green"),
+    **dict.fromkeys(("skipped", "limited", "rehearsed", "rendered", "stopped", "warning", "partial"), "yellow"),
+    **dict.fromkeys(("failed", "missing", "broken", "error", "none"), "bold red"),
+    "running": "bold cyan",
+    **dict.fromkeys(("cached", "jit"), "blue"),
+    **dict.fromkeys(("waiting", "waived"), "dim"),
+}
+
+
+@cache
+def console(*, stderr: bool = False) -> "Console":
+    from rich.console import Console
+
+    stream = sys.stderr if stderr else sys.stdout
+    # A pipe gets whole lines, for grep.
+    return Console(stderr=stderr, markup=False, emoji=False, highlight=False, width=None if stream.isatty() else 10_000)
+
+
+def say(word: str, text: str, *, stderr: bool = True) -> None:
+    """One line that starts with a word in its colour."""
+    if not (sys.stderr if stderr else sys.stdout).isatty():
+        print(f"{word} {text}\n", end="", file=sys.stderr if stderr else sys.stdout, flush=True)
+        return
+    from rich.text import Text
+
+    console(stderr=stderr).print(Text.assemble((word, STYLES.get(word.strip(" :"), "")), " ", text), soft_wrap=True)
+
+
+def warn(warnings: Iterable[str]) -> None:
+    for warning in warnings:
+        say("warning:", warning)
+
+
+def print_error(error: HpcbuildError) -> None:
+    say("error:", str(error))
+
+
+def print_json(**result: object) -> None:
+    print(json.dumps({"schema": 1, **result}, indent=2))
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[str]], folding: Sequence[int] = (-1,)) -> None:
+    """Only the `folding` columns give way on a narrow terminal. A cell's first word decides its colour."""
+    if not sys.stdout.isatty():  # a pipe needs no colour and no folding, and rich is slow to import
+        lines = [header, *([cell.replace("\n", " ") for cell in row] for row in rows)]
+        widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+        print(*("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines), sep="\n")
+        return
+    from rich.table import Column, Table
+    from rich.text import Text
+
+    columns = [Column(name, overflow="fold", no_wrap=True) for name in header]
+    for number in folding:
+        columns[number].no_wrap = False
+    table = Table(*columns, box=None, pad_edge=False)
+    for row in rows:
+        table.add_row(*(Text(cell, STYLES.get(cell.partition(" ")[0], "")) for cell in row))
+    with console().capture() as capture:
+        console().print(table)
+    print("\n".join(line.rstrip() for line in capture.get().splitlines()))

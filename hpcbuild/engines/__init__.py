@@ -1,0 +1,1 @@
+"""Container engines: they build, run and tag, and report a build as events."""

@@ -1,0 +1,227 @@
+"""Apptainer or Singularity, with fakeroot. An image is a SIF file, and those with a name are in the cache."""
+
+import io
+import json
+import os
+import platform as host
+import re
+import shutil
+import tarfile
+import tempfile
+import weakref
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field
+from functools import cached_property
+from hashlib import file_digest
+from pathlib import Path
+from subprocess import CompletedProcess
+from typing import ClassVar
+from urllib.parse import quote
+
+from hpcbuild import process
+from hpcbuild.cuda.gpus import host_gpus
+from hpcbuild.engines.client import ARCHITECTURES
+from hpcbuild.engines.events import BuildEnded, BuildRequest, Event, StepOutput, Steps, StepState, follow
+from hpcbuild.errors import MachineLacks, StepFailed
+from hpcbuild.files import drafting, pack
+from hpcbuild.render.fetching import context_folder
+from hpcbuild.render.singularity import SECRETS_VARIABLE
+from hpcbuild.render.steps import SOURCE_DIR
+
+_FROM_A_REGISTRY = re.compile(r"(?im)^bootstrap: docker\nfrom: (\S+)$")
+_STAGE = re.compile(r"(?im)^stage: (\S+)$")
+_CHATTER = re.compile(r"INFO: |WARNING: While bind mounting '.*/tmp'|\S+ \S+ +warn ")
+# What a user's own settings would bring into every container.
+_NO_BINDS = {
+    f"{brand}_{name}": None for brand in ("APPTAINER", "SINGULARITY") for name in ("BIND", "BINDPATH", "MOUNT")
+}
+
+
+# Or the user could not remove what apt's own user has made in a sandbox.
+_ALL_TO_ROOT = "\n%post\n    find / -xdev ! -user 0 -exec chown -h 0:0 {} + 2>/dev/null || true\n"
+
+
+class _TemporaryFolder:
+    """Not tempfile's, which raises where fakeroot has left a file of a subordinate user."""
+
+    def __init__(self) -> None:
+        parent = os.environ.get("APPTAINER_TMPDIR") or os.environ.get("SINGULARITY_TMPDIR") or None
+        self.name = tempfile.mkdtemp(prefix="hpcbuild-", dir=parent)
+        self._remove = weakref.finalize(self, shutil.rmtree, self.name, ignore_errors=True)
+
+    def __enter__(self) -> str:
+        return self.name
+
+    def __exit__(self, *exception: object) -> None:
+        self._remove()
+
+
+@dataclass(frozen=True)
+class Apptainer:
+    name: ClassVar[str] = "apptainer"
+    format: ClassVar[str] = "singularity"
+    program: str
+    version: str
+    store: Path
+    _unpacked: dict[Path, _TemporaryFolder | None] = field(default_factory=dict)
+
+    @classmethod
+    def connect(cls, cache: Path) -> "Apptainer":
+        program = next(filter(shutil.which, ("apptainer", "singularity")), None)
+        if not program:
+            raise MachineLacks("there is no apptainer or singularity on PATH", "Install one, or load its module.")
+        return cls(program, process.run([program, "version"]).strip(), cache / "sif")
+
+    @property
+    def cores(self) -> int:
+        return len(os.sched_getaffinity(0))
+
+    @cached_property
+    def _packing(self) -> list[str]:
+        """gzip's highest level, the default, takes several times as long for a few percent."""
+        is_known = "--mksquashfs-args" in process.attempt([self.program, "build", "--help"]).stdout
+        return ["--mksquashfs-args=-comp gzip -Xcompression-level 4"] if is_known else []
+
+    def require_builder(self, platform: str | None = None) -> None:
+        native = ARCHITECTURES.get(host.machine(), host.machine())
+        if platform not in (None, native):
+            hint = f"Pass --platform {native}, or build on a {platform} machine."
+            raise MachineLacks(f"this engine cannot build for {platform}", hint)
+
+    def _file(self, reference: str) -> Path:
+        return (
+            Path(reference).absolute()
+            if Path(reference).is_file()
+            else self.store / f"{quote(reference, ':')}.sif".replace(":", "-")
+        )
+
+    def image_id(self, reference: str, platform: str | None = None) -> str | None:
+        return str(self._file(reference)) if self._file(reference).is_file() else None
+
+    def save(self, reference: str) -> AbstractContextManager[Path]:
+        return nullcontext(self._file(reference))
+
+    def untag(self, reference: str) -> None:
+        self._file(reference).unlink(missing_ok=True)
+
+    def convert(self, source: str, target: Path) -> None:
+        """From a definition without commands, or from an address. This needs no fakeroot."""
+        with drafting(target) as draft:
+            process.run([self.program, "--quiet", "build", "--force", "--notest", *self._packing, draft, source])
+
+    def pull(self, reference: str, platform: str) -> str | None:
+        self.store.mkdir(parents=True, exist_ok=True)
+        try:
+            self.convert(f"docker://{reference}", self._file(reference))
+        except StepFailed as failure:
+            return failure.message.splitlines()[-1]
+        return None
+
+    def import_root(self, archive: Path, reference: str, platform: str) -> None:
+        """By way of Docker's archive, which Apptainer unpacks without any rights."""
+        with archive.open("rb") as root:
+            layers = {"type": "layers", "diff_ids": [f"sha256:{file_digest(root, 'sha256').hexdigest()}"]}
+        config = {"os": "linux", "architecture": platform.partition("/")[2], "rootfs": layers, "config": {}}
+        documents = {"config.json": config, "manifest.json": [{"Config": "config.json", "Layers": ["layer.tar"]}]}
+        self.store.mkdir(parents=True, exist_ok=True)
+        with _TemporaryFolder() as folder:
+            with tarfile.open(f"{folder}/image.tar", "w") as image:
+                image.add(archive, "layer.tar")
+                for name, document in documents.items():
+                    member, data = tarfile.TarInfo(name), json.dumps(document).encode()
+                    member.size = len(data)
+                    image.addfile(member, io.BytesIO(data))
+            self.convert(f"docker-archive:{folder}/image.tar", self._file(reference))
+
+    def build(self, request: BuildRequest) -> Iterator[Event]:
+        self.store.mkdir(parents=True, exist_ok=True)
+        with _TemporaryFolder() as name:
+            folder = Path(name)
+            self._prepare(request, folder)
+            result = folder / ("sandbox" if request.export_to else "image.sif")
+            # Without these binds, %post would work in the host's own /tmp and /var/tmp.
+            flags = ["--force", "--notest", f"--bind={folder}/tmp:/tmp,{folder}/var-tmp:/var/tmp"]
+            flags += ["--fakeroot"] if os.geteuid() else []
+            flags += ["--sandbox", "--fix-perms"] if request.export_to else self._packing
+            env = {f"{brand}ENV_{SECRETS_VARIABLE}": "/tmp/.secrets" for brand in ("APPTAINER", "SINGULARITY")}
+            argv = [self.program, "build", *flags, str(result), str(folder / "Singularity.def")]
+            reader = _Reader(_STAGE.findall(request.text))
+            for event in follow(argv, reader, cwd=request.context or folder, env={**_NO_BINDS, **env}):
+                if isinstance(event, BuildEnded) and event.ok and request.export_to:
+                    shutil.copytree(f"{result}{SOURCE_DIR}", request.export_to, symlinks=True, dirs_exist_ok=True)
+                elif isinstance(event, BuildEnded) and event.ok and request.tag:
+                    with drafting(self._file(request.tag)) as draft:
+                        shutil.move(result, draft)
+                yield event
+
+    def _prepare(self, request: BuildRequest, folder: Path) -> None:
+        def from_the_store(match: re.Match[str]) -> str:
+            file = self.image_id(match[1])
+            return f"Bootstrap: localimage\nFrom: {file}" if file else match[0]
+
+        text = _FROM_A_REGISTRY.sub(from_the_store, request.text) + (_ALL_TO_ROOT if request.export_to else "")
+        (folder / "Singularity.def").write_text(text, encoding="utf-8")
+        for name in ("tmp", "var-tmp", "tmp/.secrets"):
+            (folder / name).mkdir()
+            (folder / name).chmod(0o1777)  # apt drops to a user of its own; the folder above is private
+        for name, content in request.secrets.items():
+            (folder / "tmp/.secrets" / name).write_bytes(content)
+        for stage, tree in request.contexts.items():
+            pack(tree / SOURCE_DIR[1:], folder / f"{context_folder(stage)}.tar")
+
+    def gpu_attachments(self) -> dict[str, Sequence[str]]:
+        return {"--nv": ["--nv"]} if host_gpus() else {}
+
+    def run(self, image: str, script: str, *, timeout: float, attach: Sequence[str] = ()) -> CompletedProcess[str]:
+        return self._exec(self._runnable(image), script, timeout, attach)
+
+    def _exec(self, root: Path, script: str, timeout: float, flags: Sequence[str] = ()) -> CompletedProcess[str]:
+        with _TemporaryFolder() as work:  # for /tmp, which would else hold 64 MB
+            alone = ["--containall", f"--workdir={work}", "--pwd=/", "--net", "--network=none"]
+            argv: process.Argv = [self.program, "--quiet", "exec", *alone, *flags, root, "/bin/sh", "-c", script]
+            return process.attempt(argv, env=_NO_BINDS, timeout=timeout)
+
+    def _runnable(self, image: str) -> Path:
+        """The file itself; or where FUSE is not allowed, a copy that is unpacked once."""
+        file = self._file(image)
+        if file not in self._unpacked:
+            self._unpacked[file] = None
+            if self._exec(file, "true", 300).returncode:
+                folder = self._unpacked[file] = _TemporaryFolder()
+                self._unpack(file, Path(folder.name, "root"))
+                if (done := self._exec(Path(folder.name, "root"), "true", 300)).returncode:
+                    cause = re.sub(r"\x1b\[\d+m", "", done.stderr).strip().rpartition("\n")[2]
+                    hint = "Run it as an ordinary user, on a host that allows user namespaces."
+                    raise MachineLacks(f"{self.program} cannot start a container: {cause}", hint)
+        unpacked = self._unpacked[file]
+        return Path(unpacked.name, "root") if unpacked else file
+
+    def _unpack(self, file: Path, folder: Path) -> None:
+        process.run([self.program, "--quiet", "build", "--sandbox", "--fix-perms", folder, file])
+
+    def shell(self, image: str, script: str, network: str | None) -> int:
+        with _TemporaryFolder() as folder:
+            self._unpack(self._file(image), Path(folder, "root"))
+            flags = ["--writable", "--containall", "--no-home", "--pwd=/", *(["--fakeroot"] if os.geteuid() else [])]
+            flags += ["--net", "--network=none"] if network in (None, "none") else []
+            return process.interact(
+                [self.program, "--quiet", "exec", *flags, f"{folder}/root", "/bin/sh", "-c", script]
+            )
+
+
+class _Reader(Steps):
+    """A stage is one step. Each starts by unpacking its base."""
+
+    def __init__(self, stages: Sequence[str]) -> None:
+        super().__init__()
+        self._waiting = iter(stages)
+
+    def read(self, line: str) -> Sequence[StepState | StepOutput] | None:
+        if line.startswith("INFO:    Running post scriptlet"):
+            return self.start(next(self._waiting, "runtime"), "RUN %post", is_last=True)
+        if line.startswith("FATAL: ") and (status := re.search(r"%post section: exit status (\d+)", line)):
+            return self.finish(error=f"exit code: {status[1]}") if status[1] != "255" else None
+        if line.startswith(("INFO: ", "FATAL: ")):
+            return None if line.startswith("FATAL: ") else self.finish()
+        return [] if _CHATTER.match(line) else self.output(line)

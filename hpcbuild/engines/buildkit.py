@@ -1,0 +1,50 @@
+"""Reads BuildKit's `--progress=rawjson`."""
+
+import base64
+import json
+import re
+from collections.abc import Iterator, Mapping
+from datetime import datetime
+from typing import Any
+
+from hpcbuild.engines.events import StepOutput, StepState
+
+_STEP_NAME = re.compile(r"\[(?:\S+/\S+ )?(\S+) +(\d+)/(\d+)\] (.*)", re.DOTALL)
+
+
+class BuildKitReader:
+    def __init__(self) -> None:
+        self._began: datetime | None = None  # by the engine's own clock
+
+    def read(self, line: str) -> list[StepState | StepOutput] | None:
+        """The events in one line, or None for the plain lines that buildx mixes in."""
+        try:
+            update = json.loads(line)
+        except ValueError:
+            return None
+        if not isinstance(update, dict):
+            return None
+        started = [vertex for vertex in update.get("vertexes") or () if "started" in vertex]
+        outputs = [
+            StepOutput(log["vertex"], base64.b64decode(log.get("data") or "").decode(errors="replace"))
+            for log in update.get("logs") or ()
+        ]
+        return [*(step for vertex in started for step in self._steps(vertex)), *outputs]
+
+    def _steps(self, vertex: Mapping[str, Any]) -> Iterator[StepState]:
+        started = datetime.fromisoformat(vertex["started"])
+        completed = datetime.fromisoformat(vertex.get("completed", vertex["started"]))
+        self._began = self._began or started
+        # A step that another running build has already done is replayed with its old times.
+        replayed = "completed" in vertex and completed < self._began
+        if name := _STEP_NAME.match(vertex.get("name", "")):
+            yield StepState(
+                id=vertex["digest"],
+                stage=name[1],
+                command=name[4],
+                is_last=name[2] == name[3],
+                finished="completed" in vertex,
+                cached=vertex.get("cached", False) or replayed,
+                seconds=0 if replayed else (completed - started).total_seconds(),
+                error=vertex.get("error", ""),
+            )

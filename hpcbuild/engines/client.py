@@ -1,0 +1,105 @@
+"""What the command lines of Docker and Podman have in common."""
+
+import json
+import os
+import secrets
+import sys
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from subprocess import CompletedProcess
+from typing import IO, Any, ClassVar
+
+from hpcbuild import process
+from hpcbuild.engines.events import BuildRequest, Event, ProgressReader, follow
+from hpcbuild.errors import StepFailed
+
+ARCHITECTURES = {"x86_64": "linux/amd64", "aarch64": "linux/arm64"}
+_PROXIES = ("HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "http_proxy", "https_proxy", "no_proxy")
+
+
+@dataclass(frozen=True)
+class Client:
+    name: ClassVar[str]
+    format: ClassVar[str] = "docker"
+    info: Mapping[str, Any]
+
+    def image_id(self, reference: str, platform: str | None = None) -> str | None:
+        template = "--format={{.Id}} {{.Os}}/{{.Architecture}}"
+        found = process.attempt([self.name, "image", "inspect", template, "--", reference]).stdout.split()
+        return f"sha256:{found[0].removeprefix('sha256:')}" if found and platform in (None, found[1]) else None
+
+    def config(self, reference: str) -> Mapping[str, Any]:
+        return dict(json.loads(process.run([self.name, "image", "inspect", "--format={{json .Config}}", reference])))
+
+    def pull(self, reference: str, platform: str) -> str | None:
+        done = process.attempt([self.name, "pull", "--quiet", f"--platform={platform}", "--", reference])
+        return (done.stderr.strip() or "no reason given") if done.returncode else None
+
+    def push(self, reference: str) -> None:
+        done = process.attempt([self.name, "push", "--quiet", "--", reference])
+        if done.returncode:
+            cause = (done.stderr.strip().splitlines() or ["no reason given"])[-1]
+            hint = f"It is tagged here. Check the registry's name, and `{self.name} login`."
+            raise StepFailed(f"cannot push {reference}: {cause}", hint)
+
+    def save(self, reference: str) -> AbstractContextManager[IO[bytes]]:
+        """By its id, since a name without a tag would save every tag."""
+        return process.stream([self.name, "save", "--", self.image_id(reference) or reference])
+
+    @contextmanager
+    def export(self, reference: str) -> Iterator[IO[bytes]]:
+        """The image's files as one tar archive."""
+        container = process.run([self.name, "create", "--pull=never", "--network=none", reference, "none"]).strip()
+        try:
+            with process.stream([self.name, "export", container]) as stream:
+                yield stream
+        finally:
+            process.attempt([self.name, "rm", "--volumes", container])
+
+    def tag(self, image: str, reference: str) -> None:
+        process.run([self.name, "tag", image, reference])
+
+    def untag(self, reference: str) -> None:
+        process.attempt([self.name, "image", "rm", "--no-prune", reference])
+
+    def _build(self, command: Sequence[str], request: BuildRequest, reader: ProgressReader) -> Iterator[Event]:
+        with tempfile.TemporaryDirectory(prefix="hpcbuild-") as name:
+            folder = Path(name)
+            (folder / "context").mkdir()
+            (folder / "Dockerfile").write_text(request.text, encoding="utf-8")
+            argv = [*command, f"--file={folder}/Dockerfile", f"--target={request.target}"]
+            argv += [f"--platform={request.platform}"]
+            argv += [f"--network={request.network}"] if request.network else []
+            argv += [f"--tag={request.tag}"] if request.tag else []
+            argv += [self._output_flag(request.export_to)] if request.export_to else []
+            argv += [f"--build-context={stage}={path}" for stage, path in request.contexts.items()]
+            argv += [f"--build-arg={proxy}" for proxy in _PROXIES if proxy in os.environ]
+            for secret, content in request.secrets.items():
+                (folder / secret).write_bytes(content)
+                argv.append(f"--secret=id={secret},src={folder / secret}")
+            yield from follow([*argv, str(request.context or folder / "context")], reader)
+
+    def _output_flag(self, folder: Path) -> str:
+        return f'--output=type=local,"dest={folder}"'
+
+    def run(self, image: str, script: str, *, timeout: float, attach: Sequence[str] = ()) -> CompletedProcess[str]:
+        name = f"hpcbuild-{secrets.token_hex(6)}"
+        # Their own 64 MB of shared memory is too little for NCCL and UCX.
+        flags = ["--rm", "--pull=never", f"--name={name}", "--network=none", "--shm-size=2g", *attach]
+        done = None
+        try:
+            argv = [self.name, "run", *flags, "--entrypoint=/bin/sh", image, "-c", script]
+            done = process.attempt(argv, timeout=timeout)
+            return done
+        finally:
+            if done is None or done.returncode == process.TIMED_OUT:
+                process.attempt([self.name, "kill", name])
+                process.attempt([self.name, "rm", "--force", name])
+
+    def shell(self, image: str, script: str, network: str | None) -> int:
+        flags = ["--rm", "--pull=never", "--interactive", *(["--tty"] if sys.stdin.isatty() else [])]
+        flags += [] if network == "default" else [f"--network={network or 'none'}"]
+        return process.interact([self.name, "run", *flags, "--entrypoint=/bin/sh", image, "-c", script])

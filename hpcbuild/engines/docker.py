@@ -1,0 +1,79 @@
+"""Docker, through its own client, which knows the user's contexts and credentials."""
+
+import json
+import re
+import shutil
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from hpcbuild import process
+from hpcbuild.engines.buildkit import BuildKitReader
+from hpcbuild.engines.client import ARCHITECTURES, Client
+from hpcbuild.engines.events import BuildRequest, Event
+from hpcbuild.errors import MachineLacks
+
+_INSTALL = "Install Docker 23 or later with its buildx plug-in (on Debian 13: docker.io and docker-buildx)."
+_ALL_GPUS = ("--env=NVIDIA_VISIBLE_DEVICES=all", "--env=NVIDIA_DRIVER_CAPABILITIES=compute,utility")
+
+
+class Docker(Client):
+    name = "docker"
+
+    @classmethod
+    def connect(cls) -> "Docker":
+        if not shutil.which("docker"):
+            raise MachineLacks("there is no docker on PATH", _INSTALL)
+        done = process.attempt(["docker", "info", "--format={{json .}}"], timeout=30)
+        info = json.loads(done.stdout) if done.stdout.startswith("{") else {}
+        if not info.get("ServerVersion"):
+            cause = " ".join(info.get("ServerErrors") or done.stderr.strip().splitlines()[-1:])
+            denied = "permission denied" in cause
+            hint = "Join the docker group, then log in again." if denied else "Start it, or set DOCKER_HOST."
+            raise MachineLacks(f"the Docker daemon does not answer: {cause}", hint)
+        return cls(info)
+
+    @property
+    def version(self) -> str:
+        return str(self.info["ServerVersion"])
+
+    @property
+    def cores(self) -> int:
+        return int(self.info["NCPU"])
+
+    @property
+    def has_bridge(self) -> bool:
+        return process.attempt(["docker", "network", "inspect", "bridge"]).returncode == 0
+
+    def require_builder(self, platform: str | None = None) -> None:
+        if int(re.sub(r"\D.*", "", self.version) or 99) < 23:
+            raise MachineLacks(f"Docker {self.version} is too old for named contexts and checksums", _INSTALL)
+        # Some builds of buildx report version 0.0.0, so ask it what it can do.
+        if "rawjson" not in process.attempt(["docker", "buildx", "build", "--help"]).stdout:
+            raise MachineLacks("docker has no buildx plug-in, or one older than 0.13", _INSTALL)
+        native = ARCHITECTURES.get(self.info["Architecture"], self.info["Architecture"])
+        if platform in (None, native):
+            return
+        if platform not in process.attempt(["docker", "buildx", "inspect", *self._builder()[1:]]).stdout:
+            raise MachineLacks(
+                f"this engine cannot build for {platform}",
+                f"Pass --platform {native}, or build on a {platform} machine.",
+            )
+
+    def _builder(self) -> list[str]:
+        """The daemon's own builder, whichever is selected: only it sees the daemon's images."""
+        return ["--builder", self.info.get("ClientInfo", {}).get("Context") or "default"]
+
+    def import_root(self, archive: Path, reference: str, platform: str) -> None:
+        process.run(["docker", "import", f"--platform={platform}", '--change=CMD ["bash"]', archive, reference])
+
+    def build(self, request: BuildRequest) -> Iterator[Event]:
+        command = ["docker", "buildx", "build", *self._builder(), "--progress=rawjson", "--provenance=false"]
+        return self._build(command, request, BuildKitReader())
+
+    def gpu_attachments(self) -> dict[str, Sequence[str]]:
+        ways: dict[str, Sequence[str]] = {"--gpus": ["--gpus=all", *_ALL_GPUS]}
+        if self.info.get("CDISpecDirs"):
+            ways["CDI"] = ["--device=nvidia.com/gpu=all"]
+        if "nvidia" in self.info.get("Runtimes", {}):
+            ways["the NVIDIA runtime"] = ["--runtime=nvidia", *_ALL_GPUS]
+        return ways

@@ -1,0 +1,94 @@
+"""What an engine is asked to build, and what it reports while it does."""
+
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Protocol
+
+from hpcbuild import process
+
+
+@dataclass(frozen=True, kw_only=True)
+class BuildRequest:
+    text: str
+    target: str
+    platform: str
+    network: str | None = None
+    context: Path | None = None  # the folder that the text copies files from
+    contexts: Mapping[str, Path] = field(default_factory=dict)  # folders that stand in for stages
+    secrets: Mapping[str, bytes] = field(default_factory=dict)
+    tag: str | None = None
+    export_to: Path | None = None  # a folder for the target's files, in place of an image
+
+
+@dataclass(frozen=True, kw_only=True)
+class StepState:
+    id: str
+    stage: str
+    command: str
+    is_last: bool  # of its stage
+    finished: bool
+    cached: bool
+    seconds: float
+    error: str = ""
+
+
+@dataclass(frozen=True)
+class StepOutput:
+    id: str
+    text: str
+
+
+@dataclass(frozen=True)
+class BuildEnded:
+    ok: bool
+    message: str  # what the engine said outside any step
+
+
+Event = StepState | StepOutput | BuildEnded
+
+
+class ProgressReader(Protocol):
+    def read(self, line: str) -> Sequence[StepState | StepOutput] | None:
+        """The events in one line, or None for what the engine says outside any step."""
+
+
+def follow(
+    argv: process.Argv, reader: ProgressReader, *, cwd: Path | None = None, env: process.Env | None = None
+) -> Iterator[Event]:
+    plain = []
+    with process.start(argv, cwd=cwd, env=env, merge_errors=True) as engine:
+        try:
+            for line in engine.stdout or ():
+                if (events := reader.read(line)) is None:
+                    plain.append(line)
+                yield from events or ()
+            engine.wait()
+        finally:
+            engine.terminate()
+    yield BuildEnded(engine.returncode == 0, "".join(plain))
+
+
+class Steps:
+    """For reading an engine that does one step at a time, and prints no times."""
+
+    def __init__(self) -> None:
+        self.current: StepState | None = None
+        self._count, self._since = 0, 0.0
+
+    def start(self, stage: str, command: str, *, is_last: bool) -> list[StepState]:
+        ended = self.finish()
+        self._count, self._since = self._count + 1, time.monotonic()
+        self.current = StepState(
+            id=str(self._count), stage=stage, command=command, is_last=is_last, finished=False, cached=False, seconds=0
+        )
+        return [*ended, self.current]
+
+    def finish(self, *, cached: bool = False, error: str = "") -> list[StepState]:
+        step, self.current = self.current, None
+        seconds = time.monotonic() - self._since
+        return [replace(step, finished=True, cached=cached, seconds=seconds, error=error)] if step else []
+
+    def output(self, line: str) -> list[StepOutput] | None:
+        return [StepOutput(self.current.id, line)] if self.current else None

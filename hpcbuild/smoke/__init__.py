@@ -1,0 +1,1 @@
+"""Runs the checks that an image carries, on its GPUs where there are any."""

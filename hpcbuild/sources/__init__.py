@@ -1,0 +1,1 @@
+"""Fetches sources on the host, into a content-addressed cache."""

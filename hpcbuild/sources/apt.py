@@ -1,0 +1,68 @@
+"""Source packages through the host's apt, and base images through mmdebstrap."""
+
+import os
+import shutil
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+from hpcbuild import process
+from hpcbuild.errors import MachineLacks, StepFailed
+from hpcbuild.sources.cache import sha256_of
+from hpcbuild.sources.host import apt_mirrors
+from hpcbuild.spec.distros import Distro
+from hpcbuild.spec.sources import AptSource
+
+
+def private_apt(folder: Path, kind: str, distro: Distro) -> list[str]:
+    """An up-to-date apt-get for `deb` or `deb-src` that keeps all in `folder`, and so needs no rights."""
+    key = f"/usr/share/keyrings/{distro.id}-archive-keyring.gpg"
+    lines = [f"{kind} [signed-by={key}] {uri} {suite} {_areas(distro)}\n" for uri, suite in apt_mirrors(distro)]
+    (folder / "sources.list").write_text("".join(lines))
+    (folder / "lists/partial").mkdir(parents=True)
+    options = {
+        "Dir::Etc::SourceList": folder / "sources.list",
+        "Dir::Etc::SourceParts": os.devnull,
+        "Dir::State::Lists": folder / "lists",
+        "Dir::Cache": folder,
+        "APT::Sandbox::User": "root",
+    }
+    apt = ["apt-get", "-qq", *(f"-o{name}={value}" for name, value in options.items())]
+    process.run([*apt, "update"])
+    return apt
+
+
+def fetch_source_package(source: AptSource, distro: Distro, target: Path) -> None:
+    with tempfile.TemporaryDirectory(prefix="hpcbuild-") as folder:
+        apt = private_apt(Path(folder), "deb-src", distro)
+        process.run([*apt, "source", "--download-only", "--only-source", source.name], cwd=target)
+    tarball = next(target.glob(source.tarball), None)
+    if not any(target.glob(source.control_file)) or (source.sha256 and not tarball):
+        held = next(target.glob("*.dsc")).stem.replace("_", " ")
+        raise StepFailed(f"{distro.name} has {held}", "Set the component's version to that, or take another source.")
+    if tarball and source.sha256 not in (None, found := sha256_of(tarball)):
+        raise StepFailed(f"{tarball.name} has sha256 {found}, not {source.sha256}", "Take another source.")
+
+
+def bootstrap(distro: Distro, platform: str, mirrors: Sequence[str], archive: Path) -> None:
+    """Make a minimal root file system. With no mirror in the settings or on the host, mmdebstrap has its own."""
+    if not shutil.which("mmdebstrap"):
+        raise MachineLacks("a bootstrap base is made by mmdebstrap, which is not on PATH", "Install mmdebstrap.")
+    suites = [(uri, distro.codename) for uri in mirrors] or apt_mirrors(distro)
+    process.run(
+        [
+            "mmdebstrap",
+            "--variant=apt",
+            f"--architectures={platform.removeprefix('linux/')}",
+            f"--components={_areas(distro)}",
+            *(["--include=ca-certificates"] if any(uri.startswith("https") for uri, _ in suites) else []),
+            '--customize-hook=rm -f "$1/etc/hostname" "$1/etc/resolv.conf"',  # the host's own
+            distro.codename,
+            archive,
+            *(f"deb {uri} {suite} {_areas(distro)}" for uri, suite in suites),
+        ]
+    )
+
+
+def _areas(distro: Distro) -> str:
+    return "main universe" if distro.id == "ubuntu" else "main"

@@ -1,0 +1,78 @@
+"""The host's own settings for trust, pip and apt, so that sources come from the mirrors that it uses."""
+
+import configparser
+import os
+import platform
+import re
+import shutil
+import ssl
+from dataclasses import dataclass
+from pathlib import Path
+
+from hpcbuild import process
+from hpcbuild.spec.distros import Distro
+
+
+@dataclass(frozen=True)
+class PipSettings:
+    index: str | None
+    extra_indexes: list[str]
+    trusted_hosts: list[str]
+    cert: str | None
+
+    @classmethod
+    def read(cls) -> "PipSettings":
+        config = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
+        files: list[str | Path] = [
+            "/etc/xdg/pip/pip.conf",
+            "/etc/pip.conf",
+            Path.home() / ".pip/pip.conf",
+            config / "pip/pip.conf",
+        ]
+        parser = configparser.RawConfigParser(strict=False)
+        parser.read([*files, os.environ.get("PIP_CONFIG_FILE", "")])
+
+        def setting(name: str) -> str:
+            in_files = parser.get("global", name, fallback="") or parser.get("install", name, fallback="")
+            return os.environ.get(f"PIP_{name.upper().replace('-', '_')}") or in_files
+
+        # Indexes in the host's own folders cannot be reached from a container.
+        indexes = [url for url in setting("extra-index-url").split() if url.startswith("http")]
+        return cls(setting("index-url") or None, indexes, setting("trusted-host").split(), setting("cert") or None)
+
+    def as_file(self) -> str:
+        lines = {
+            "index-url": self.index,
+            "extra-index-url": " ".join(self.extra_indexes),
+            "trusted-host": " ".join(self.trusted_hosts),
+        }
+        return "[global]\n" + "".join(f"{name} = {value}\n" for name, value in lines.items() if value)
+
+
+def ca_bundle() -> str | None:
+    candidates = (
+        os.environ.get("SSL_CERT_FILE"),
+        PipSettings.read().cert,
+        ssl.get_default_verify_paths().cafile,
+    )
+    return next((path for path in candidates if path and Path(path).is_file()), None)
+
+
+def client_secrets() -> dict[str, bytes]:
+    """The same settings for a client in a stage. As secrets, they reach no layer."""
+    bundle = ca_bundle()
+    return {"pip.conf": PipSettings.read().as_file().encode()} | (
+        {"ca-bundle": Path(bundle).read_bytes()} if bundle else {}
+    )
+
+
+def apt_mirrors(distro: Distro) -> list[tuple[str, str]]:
+    """The host's own mirrors, each with its suite for this release. None on a host of another distro."""
+    host = platform.freedesktop_os_release() if shutil.which("apt-get") else {}
+    codename = host.get("VERSION_CODENAME")
+    if host.get("ID") != distro.id or not codename:
+        return []
+    query = ["apt-get", "indextargets", "--no-release-info", "--format", "$(REPO_URI) $(RELEASE)"]
+    listed = process.attempt([*query, "Component: main"]).stdout
+    pattern = rf"^(https?://[^@\s]+/{distro.id}(?:-security)?)/? {codename}(|-updates|-security)$"
+    return [(uri, distro.codename + pocket) for uri, pocket in dict.fromkeys(re.findall(pattern, listed, re.M))]

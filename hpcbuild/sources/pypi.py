@@ -1,0 +1,48 @@
+"""Finds one release's file on the host's package index."""
+
+from pathlib import Path
+from typing import cast
+
+import httpx2
+from unearth import PackageFinder, TargetPython
+from unearth.fetchers import Fetcher
+
+from hpcbuild.errors import StepFailed
+from hpcbuild.sources.download import download, http_client
+from hpcbuild.sources.host import PipSettings
+from hpcbuild.spec.distros import Distro
+from hpcbuild.spec.sources import Pypi
+
+
+def fetch_release(source: Pypi, distro: Distro, machine: str, path: Path) -> None:
+    settings = PipSettings.read()
+    platforms = [f"manylinux_2_{minor}_{machine}" for minor in range(distro.glibc, 4, -1)]
+    platforms += [f"manylinux{year}_{machine}" for year in ("2014", "2010", "1")]
+    python = tuple(map(int, distro.python.split(".")))
+    with http_client() as client:
+        finder = PackageFinder(
+            cast(Fetcher, client),  # unearth's own client, which its protocol is too narrow for
+            index_urls=[settings.index] if settings.index else [],
+            target_python=TargetPython(python, [f"cp{distro.python.replace('.', '')}"], "cp", platforms),
+            only_binary=[source.name] if source.wheel else [],
+            no_binary=[] if source.wheel else [source.name],
+        )
+        for index in settings.extra_indexes:
+            finder.add_index_url(index)
+        try:
+            matches = list(finder.find_matches(f"{source.name}=={source.version}", allow_yanked=True))
+        except httpx2.HTTPError as error:
+            raise StepFailed(f"the package index failed: {error}", "Check pip's index-url and proxy.") from None
+    if not matches:
+        kind = f"wheel for {machine}" if source.wheel else "source distribution"
+        raise StepFailed(
+            f"the package index gave no {kind} of {source.name} {source.version} for Python {distro.python}",
+            "Check the version and pip's index-url. Ready wheels go under `pip` in the image file.",
+        )
+    links = [match.link for match in matches]
+    link = next((link for link in links if source.sha256 and _sha256(link.hash_option) == source.sha256), links[0])
+    download([link.url_without_fragment], source.sha256 or _sha256(link.hash_option), path)
+
+
+def _sha256(hashes: dict[str, list[str]] | None) -> str | None:
+    return next(iter((hashes or {}).get("sha256", [])), None)

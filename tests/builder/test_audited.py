@@ -1,0 +1,79 @@
+"""`build` audits before it tags."""
+
+import pytest
+
+from tests.support.samples import CUDA_MAKE, KERNEL_CU, MAKE, own
+
+SOLVER = "/usr/local/solver/bin/solver"
+
+
+def found(outcome, key="findings"):
+    return {(f["rule"], f["level"], f["path"]) for f in outcome.json["images"][0]["audit"][key]}
+
+
+def solver(project, flags):
+    makefile = CUDA_MAKE["Makefile"].replace("$(NVCC_GENCODE) $<", flags)
+    return own(project, "solver", {**CUDA_MAKE, "Makefile": makefile, "other.cu": OTHER}, device_code="true")
+
+
+OTHER = KERNEL_CU.replace("twice", "other").replace("main", "run")
+
+
+@pytest.mark.parametrize(
+    ("flags", "rule"),
+    [
+        ("$<", "missing-sm"),  # nvcc's default, whose PTX would run
+        ("-arch=sm_80 -c other.cu && nvcc $(NVCC_GENCODE) other.o $<", "partial-sm"),
+    ],
+)
+def test_a_component_that_ignored_the_sm_list_gets_no_tag(project, docker, flags, rule):
+    project.image(f"sm = [70, 80]\n{solver(project, flags)}")
+    outcome = project.build("--json", code=1)
+    assert found(outcome) == {(rule, "error", SOLVER)}
+    assert "solver ignored the SM list" in outcome.err
+    assert not docker.has(outcome.tag)
+    assert docker.has(outcome.json["images"][0]["unproven"])
+
+
+def test_stray_and_absent_gpu_code_warn(project, docker):
+    idle = own(project, "idle", MAKE, device_code="true")
+    project.image(f"sm = [70]\n{solver(project, '$(NVCC_GENCODE) -gencode=arch=compute_90,code=sm_90 $<')}{idle}")
+    assert found(project.build("--json")) == {("stray-sm", "warning", path) for path in (SOLVER, "/usr/local/idle")}
+
+
+def test_a_waiver_travels_with_the_image(project, docker, binaries):
+    files = f'files = {{ "/opt/libg.so" = "{binaries}/named/libg.so" }}\n'
+    project.image(files + 'waivers = [{ rule = "missing-library", path = "/usr/*", reason = "Elsewhere" }]')
+    assert found(project.build("--json", code=1)) == {("missing-library", "error", "/opt/libg.so")}
+    project.image(files + 'waivers = [{ rule = "missing-library", path = "/opt/*", reason = "The site mounts libf" }]')
+    outcome = project.build("--json")
+    assert (found(outcome), found(outcome, "waived")) == (set(), {("missing-library", "error", "/opt/libg.so")})
+    assert "Waived: The site mounts libf" in project.run("audit", outcome.tag, "--strict").out
+
+
+@pytest.mark.parametrize(
+    ("waiver", "words"),
+    [
+        ('rule = "missing-sm"', "reason: this key is required"),
+        ('rule = "missing-sm", reason = " "', "say why"),
+        ('rule = "missing-libary", reason = "x"', "Did you mean 'missing-library'"),
+    ],
+)
+def test_a_waiver_needs_a_rule_and_a_reason(project, waiver, words):
+    project.image(f"waivers = [{{ {waiver} }}]")
+    assert words in project.refused("render", "app")
+
+
+def test_what_is_inherited_unchanged_only_warns(project, docker, binaries):
+    base = docker.derive(docker.base, "COPY named/libg.so /opt/\nCOPY stub.so /opt/stubs/libcuda.so", binaries)
+    flags = ("--base", base, "--set", "base.distro=debian12", "--json")
+    project.image("")
+    outcome = project.build(*flags)
+    assert found(outcome) == {("missing-library", "warning", "/opt/libg.so")}
+    assert "The base has this too" in project.run("audit", outcome.tag).out
+
+    project.image(f'files = {{ "/opt/libg.so" = "{binaries}/named/libg.so" }}\nenv.LD_LIBRARY_PATH = "/opt/stubs"')
+    assert found(project.build(*flags, code=1)) == {
+        ("missing-library", "error", "/opt/libg.so"),
+        ("cuda-stub", "error", "/opt/stubs/libcuda.so"),
+    }

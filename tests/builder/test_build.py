@@ -1,0 +1,175 @@
+"""Small real images."""
+
+import json
+import re
+import secrets
+
+from tests.support.samples import AWKWARD, CUDA_CMAKE, CUDA_MAKE, HELLO_C, MAKE, cubins_in, own, toml
+from tests.support.servers import sha256, tarball
+
+HELLO = '[{ run = "hello", expect = "hello 1" }]'
+SOLVER = '[{ run = "solver", expect = "solver 1" }]'
+
+
+def compiled(outcome):
+    return {stage["name"] for stage in outcome.json["images"][0]["stages"] if not stage["cached"]}
+
+
+def fresh(files):
+    """Sources that no earlier run has left in the engine's cache."""
+    return {**files, "salt": secrets.token_hex(8)}
+
+
+def test_device_code_is_built_for_the_sm_list_checked_and_tagged(project, docker):
+    name = f"solver-{secrets.token_hex(4)}"
+    project.write("hpcbuild.toml", f'default = "{name}"')
+    project.image(own(project, "solver", CUDA_CMAKE, "cmake", device_code="true", version='"1.2"', checks=SOLVER), name)
+    tag = f"{name}:cuda12.9-sm70-80"
+    docker.images += [tag, f"{tag}-devel"]
+    assert project.run("build", "--sm", "A100,V100", *docker.flags).out == f"{tag}\n"
+    labels = json.loads(docker("inspect", "--format={{json .Config.Labels}}", tag))
+    assert labels["hpcbuild.sm"] == "70,80"
+    assert labels["hpcbuild.components"] == "cmake=3.31.10,cuda=12.9,solver=1.2"
+    assert docker.sh(tag, "command -v gcc nvcc cmake; find /usr/local -name '*.h' -o -name '*.a'") == ""
+    assert docker("images", "--quiet", f"hpcbuild-unproven/{name}") == ""
+    assert project.run("test", tag).out == "passed  solver: solver\n1 passed\n"
+
+    project.run("build", "--sm", "70,80", "--stage", "devel", *docker.flags)
+    assert cubins_in(docker, f"{tag}-devel", "/usr/local/solver/bin/solver") == {"70", "80"}
+    assert "sm_80.ptx" in docker.sh(f"{tag}-devel", "cuobjdump -lptx /usr/local/solver/bin/solver")
+    docker.sh(f"{tag}-devel", "echo '#include <thrust/sort.h>' >a.cu && nvcc -E a.cu >/dev/null")
+
+
+def test_a_change_rebuilds_only_what_depends_on_it(project, docker):
+    solver = own(project, "solver", fresh(CUDA_MAKE), device_code="true", checks=SOLVER)
+    project.image(f"sm = [70]\n{solver}{own(project, 'hello', fresh(MAKE))}")
+    assert compiled(project.build("--json", "--jobs", "1")) >= {"solver", "hello"}
+    project.write("src/hello/.git/HEAD", "new")
+    assert compiled(project.build("--json", "--jobs", "2")) == set()
+    assert compiled(project.build("--json", "--sm", "80")) & {"cuda", "solver", "hello"} == {"solver"}
+    project.write("src/hello/hello.c", HELLO_C + "// changed")
+    assert compiled(project.build("--json")) & {"cuda", "solver", "hello"} == {"hello"}
+
+
+def test_a_private_cuda_base_and_a_package_only_for_building(project, docker):
+    project.image('components = { cuda = "12.9" }', "toolkit")
+    base = project.build("--stage", "devel", image="toolkit").tag
+    plain = project.plan("toolkit", *(["base=bootstrap"] if docker.base_flags else [])).base.image
+    solver = own(project, "solver", CUDA_MAKE, device_code="true", packages='{ build = ["bc"] }', checks=SOLVER)
+    project.image(f"sm = [80]\n{solver}")
+    private = ["--base", base, "--set", "base.distro=debian12", "--set", f"base.runtime={plain}"]
+    tag = project.build(*private, "--set", "base.cuda=12.9").tag
+    assert docker.sh(tag, "command -v bc nvcc; ls /usr/local/cuda/lib64 | cut -d . -f 1 | uniq") == "libcudart\n"
+    assert "the base has no nvcc 12.4" in project.build(*private, "--set", "base.cuda=12.4", code=4).err
+
+
+def test_users_text_stays_text(project, docker):
+    record = '#!/bin/sh\nprintf "%s\\n" "$@" "$FROM_ENV" >seen\n'
+    source = {"Makefile": "all:\ninstall:\n\tcp seen /usr/local/tool/\n", "configure": record}
+    tool = own(
+        project, "tool", source, "autotools", args=toml([AWKWARD, "1\n2"]), env=f"{{ FROM_ENV = {toml(AWKWARD)} }}"
+    )
+    (project.root / "src/tool/configure").chmod(0o755)
+    project.write("src/tool/config.status", "")
+    project.write("my $file", "content")
+    project.image(
+        f"""env = {{ A = {toml(AWKWARD)} }}
+labels = {{ "org.example.a" = {toml(AWKWARD)} }}
+files = {{ {toml(f"/srv/{AWKWARD}")} = "../my $file" }}
+workdir = "/srv/a b$c"
+user = "1234:5678"
+entrypoint = ["printf", "%s"]
+cmd = [{toml(AWKWARD)}]
+{tool}"""
+    )
+    tag = project.build().tag
+    assert docker.sh(tag, "tail -n +3 /usr/local/tool/seen") == f"{AWKWARD}\n1\n2\n{AWKWARD}\n"
+    assert docker.sh(tag, 'printenv A; cat "/srv/$A"; pwd; id -u') == f"{AWKWARD}\ncontent/srv/a b$c\n1234\n"
+    assert docker("inspect", '--format={{index .Config.Labels "org.example.a"}}', tag) == f"{AWKWARD}\n"
+    assert docker("run", "--rm", "--network=none", tag) == AWKWARD
+    assert not re.search(r"=:|::|:$", docker.sh(tag, "env | grep PATH="), re.M)
+
+
+def test_autotools_with_a_patch_in_a_subdir(project, docker):
+    source = {
+        "sub dir/hello.c": HELLO_C.replace("hello 1", "hello 0"),
+        "sub dir/configure.ac": "AC_INIT([hello],[1])\nAM_INIT_AUTOMAKE([foreign])\nAC_PROG_CC\n"
+        "AC_CONFIG_FILES([Makefile])\nAC_OUTPUT\n",
+        "sub dir/Makefile.am": "bin_PROGRAMS = hello\n",
+    }
+    old, new = source["sub dir/hello.c"].splitlines()[1], HELLO_C.splitlines()[1]
+    project.write("fix.patch", f'--- "a/sub dir/hello.c"\n+++ "b/sub dir/hello.c"\n@@ -2 +2 @@\n-{old}\n+{new}\n')
+    project.image(own(project, "hello", source, "autotools", subdir='"sub dir"', patches='["../fix.patch"]'))
+    assert docker.sh(project.build().tag, "hello") == "hello 1\n"
+
+
+def test_pip_components_and_requirements(project, docker):
+    source = {
+        "greet.py": "import six\ndef main(): print('greet', six.__version__)\n",
+        "pyproject.toml": '[project]\nname = "greet"\nversion = "1"\nscripts = { greet = "greet:main" }\n',
+    }
+    project.image(f'pip = ["six==1.17.0"]\n{own(project, "greet", source, "pip")}')
+    assert docker.sh(project.build().tag, "greet") == "greet 1.17.0\n"
+
+
+def test_a_recipe_of_hpccms_own_blocks(project, docker):
+    project.write("hello.tar.bz2", tarball(MAKE, "hello"))
+    project.recipe(
+        "hello",
+        "[packages(ospackages=['bc']), environment(variables={'GREETING': 'hi'}), generic_build("
+        "package=b.folder_of('x') + '/hello.tar.bz2', build=['bc --version', 'make install PREFIX=' + b.prefix])]",
+        "from pathlib import Path\nfrom hpccm.building_blocks import *\nfrom hpccm.primitives import *",
+        extra_sources=f"{{'x': Local(Path({str(project.root)!r}))}}",
+    )
+    project.image("components = { hello = {} }")
+    assert docker.sh(project.build().tag, "hello; echo $GREETING") == "hello 1\nhi\n"
+
+
+def test_components_share_a_prefix_but_not_a_file(project, docker):
+    second = {**MAKE, "Makefile": MAKE["Makefile"].replace("bin/hello", "bin/$(NAME)")}
+    first = own(project, "first", MAKE, prefix='"/opt/all"')
+    project.image(first + own(project, "second", second, prefix='"/opt/all"', needs='["first"]', args='["NAME=other"]'))
+    assert docker.sh(project.build().tag, "hello; other") == "hello 1\nhello 1\n"
+    clash = project.build("--set", 'components.second.args=["NAME=hello"]', code=4)
+    assert "first and second both write /opt/all/bin/hello" in clash.err
+
+
+def test_a_context_builds_without_hpcbuild_from_every_kind_of_source(project, docker, web, git):
+    def installer(name):
+        return {"Makefile": f"all:\ninstall:\n\techo {name} >$(PREFIX)/origin\n"}
+
+    archive = tarball(installer("url"))
+    commit = git.commit("repo", installer("git"), tag="v1")
+    project.recipe("debian", "[b.run('cp', 'debian/changelog', b.prefix)]", sources="{'apt': AptSource('hostname')}")
+    project.image(
+        f"""[components]
+debian = {{}}
+url = {{ build = "make", source = {{ url = "{web.serve("/a.tar.bz2", archive)}", sha256 = "{sha256(archive)}" }} }}
+git = {{ build = "make", source = {{ git = "{git.url("repo")}", ref = "v1", commit = "{commit}" }} }}
+pypi = {{ build = "pip", source = {{ pypi = "six==1.17.0" }} }}
+conda = {{ source = {{ conda = "tzdata" }} }}
+{own(project, "path", installer("path"))}"""
+    )
+    look = (
+        "cd /usr/local; cat url/origin git/origin path/origin; cut -c 1-8 debian/changelog | head -n 1; "
+        "python3 -c 'import six; print(six.__version__)'; ls conda/share/zoneinfo/UTC"
+    )
+    expected = "url\ngit\npath\nhostname\n1.17.0\nconda/share/zoneinfo/UTC\n"
+    assert docker.sh(project.build().tag, look) == expected
+    project.run("render", "app", "--context", "out", *docker.base_flags)
+    assert docker.sh(docker.plain_build(project.root / "out", "--network=host"), look) == expected
+
+
+def test_a_host_without_apt_uses_the_bases(project, docker, monkeypatch, tmp_path):
+    project.recipe("debian", "[b.run('cp', 'debian/control', b.prefix)]", sources="{'apt': AptSource('hostname')}")
+    project.image("components = { debian = {} }")
+    monkeypatch.setenv("HPCBUILD_CACHE", str(tmp_path / "empty"))
+    monkeypatch.setattr("hpcbuild.sources.fetch.apt_mirrors", lambda distro: [])
+    assert docker.sh(project.build().tag, "head -n 1 /usr/local/debian/control") == "Source: hostname\n"
+
+
+def test_target_stops_at_one_stage(project, docker):
+    project.image(own(project, "hello", MAKE) + own(project, "later", {"Makefile": "all:\n\tfalse\n"}))
+    stage = project.run("build", "app", "--target", "hello", *docker.flags).out
+    docker.adopt(stage)
+    assert docker.sh(stage.strip(), "/usr/local/hello/bin/hello") == "hello 1\n"

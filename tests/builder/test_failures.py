@@ -1,0 +1,119 @@
+"""Real builds that go wrong. None may leave a tag."""
+
+import os
+import pty
+import re
+import secrets
+import shlex
+import subprocess
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+from hpcbuild.builder.failure import explain
+from hpcbuild.engines.events import StepState
+from tests.support.samples import MAKE, own
+
+
+def test_a_failed_step_shows_its_error_its_log_and_a_shell_that_opens(project, docker):
+    project.image(own(project, "hello", {**MAKE, "hello.c": "int main(void) { return missing; }\n"}))
+    outcome = project.build(code=4)
+    assert not docker.has(outcome.tag)
+    assert "hello failed with exit status 2" in outcome.err
+    assert re.search(r"hello.c:1:\d+: error: .missing. undeclared", outcome.err)
+    assert "undeclared" in Path(re.search(r"The whole log is in (\S+)", outcome.err)[1]).read_text()
+    shell = shlex.split(re.search(r"To open that stage: (.*)", outcome.err)[1])
+    mend = "sed -i s/missing/0/ hello.c && sh /hpcbuild/steps >/dev/null && ls /usr/local/hello/bin"
+    docker.adopt("hpcbuild-stage/app:hello.setup")
+    assert subprocess.run(shell, input=mend, capture_output=True, text=True).stdout == "hello\n"
+
+
+def test_a_failed_configure_shows_its_own_log(project, docker):
+    script = "AC_INIT([a],[1])\nAC_PROG_CC\nAC_CHECK_LIB([absent],[f],[],[AC_MSG_ERROR([no library])])\nAC_OUTPUT\n"
+    project.image(own(project, "tool", {"configure.ac": script}, "autotools"))
+    message = project.build(code=4).err
+    assert "configure: error: no library" in message
+    assert "cannot find -labsent" in message  # only config.log has this
+
+
+def test_a_failed_cmake_shows_its_own_log(project, docker):
+    script = (
+        "cmake_minimum_required(VERSION 3.20)\nproject(a C)\ninclude(CheckLibraryExists)\n"
+        'check_library_exists(absent f "" FOUND)\nmessage(FATAL_ERROR "no library")\n'
+    )
+    project.image(own(project, "tool", {"CMakeLists.txt": script}, "cmake"))
+    message = project.build(code=4).err
+    assert "no library" in message
+    assert "cannot find -labsent" in message
+
+
+def test_compile_steps_have_no_network(project, docker):
+    project.image(own(project, "tool", {"Makefile": "all:\n\tcat /proc/net/dev | tail -n +3 | grep -v lo:\n"}))
+    assert "tool failed" in project.build(code=4).err
+
+
+def test_a_failed_check_leaves_the_old_tag_and_a_temporary_name(project, docker):
+    project.image(own(project, "hello", MAKE, checks='[{ run = "hello", expect = "hello 1" }]'))
+    tag = project.build().tag
+    good = docker("inspect", "--format={{.Id}}", tag)
+    project.write("src/hello/hello.c", '#include <stdio.h>\nint main(void) { puts("error, and exit 0"); }')
+    outcome = project.build("--tag", tag, "--json", code=1)
+    assert not docker.has(outcome.tag)
+    assert docker("inspect", "--format={{.Id}}", tag) == good
+    assert outcome.json["images"][0]["tags"] == []
+    assert "the output lacks 'hello 1'" in outcome.err
+    kept = re.search(r"It stays as (\S+),", outcome.err)[1]
+    assert project.run("test", kept, "--json", code=1).json["checks"][0]["status"] == "failed"
+
+
+def test_a_check_runs_in_the_final_image(project, docker):
+    project.image('checks = [{ run = "gcc --version" }]')
+    assert "exit status 127" in project.build(code=1).err
+    project.build("--stage", "devel")
+
+
+def test_a_bad_source_is_found_before_any_compile(project, docker, web):
+    gone = f'[components.gone]\nbuild = "make"\nsource = {{ url = "{web.serve("/a.tgz", 403)}" }}\n'
+    project.image(gone + own(project, "hello", MAKE))
+    outcome = project.build(code=4)
+    assert "gone: cannot fetch" in outcome.err
+    assert not re.search(r"^(running|cached|done)", outcome.err, re.M)
+
+
+def test_a_deleted_base_is_found_first(project, docker, web):
+    project.image(f'[components.a]\nbuild = "make"\nsource = {{ url = "{web.url}/a.tgz" }}')
+    message = project.build("--base", f"127.0.0.1:{web.server_port}/debian:12", code=4).err
+    assert "cannot get the base" in message
+    assert "--base IMAGE" in message
+    assert "/a.tgz" not in web.requests
+
+
+def test_a_platform_that_the_engine_cannot_build(project, docker):
+    project.program("docker", f'[ "$2" = inspect ] && exit; PATH={os.environ["PATH"]} exec docker "$@"')
+    project.image("")
+    assert "Pass --platform linux/amd64" in project.build("--platform", "linux/arm64", code=3).err
+
+
+def test_exit_137_is_explained():
+    step = StepState(
+        id="", stage="cudf", command="", is_last=True, finished=True, cached=False, seconds=1, error="exit code: 137"
+    )
+    assert "want of memory. Try --jobs 32" in explain(step, "", "", Path("log"), 64).hint
+
+
+def test_a_terminal_sees_each_stage_live(project, docker):
+    slow = {"Makefile": f"all:\n\tsleep 2 # {secrets.token_hex(8)}\ninstall:\n"}
+    project.image(own(project, "slow", slow))
+    ours, theirs = pty.openpty()
+    argv = [sys.executable, "-m", "hpcbuild", "build", "app", "--tag", docker.new_tag(), *docker.flags]
+    seen = b""
+    with subprocess.Popen(argv, stderr=theirs, stdout=subprocess.DEVNULL, env=os.environ | {"TERM": "xterm"}) as build:
+        os.close(theirs)
+        with suppress(OSError):  # how a terminal reports its end
+            while chunk := os.read(ours, 4096):
+                seen += chunk
+    os.close(ours)
+    screen = re.sub(r"\x1b\[[\d;?]*[A-Za-z]", "", seen.decode())
+    assert build.returncode == 0
+    for state in (r"waiting +runtime", r"cached +base", r"running +slow +1\.\ds", r"done +slow +\d+\.\ds"):
+        assert re.search(state, screen)

@@ -1,0 +1,22 @@
+"""On a look-alike of NVIDIA's devel and runtime pair."""
+
+import pytest
+
+from tests.support.samples import CUDA_CMAKE, own
+
+
+@pytest.mark.parametrize("stage", ["runtime", "devel"])
+def test_an_image_on_it_builds_audits_and_tests_clean(project, docker, nvidia_base, stage):
+    checks = '[{ run = "solver", expect = "solver 1", reject = "WARNING" }]'
+    project.image(
+        f"""sm = [70, 80]
+components.nccl.source = "base"
+components.probe = {{ mpi = false, nccl = false }}
+{own(project, "solver", CUDA_CMAKE, "cmake", device_code="true", checks=checks)}"""
+    )
+    tag = project.build(*nvidia_base.flags(), "--stage", stage).tag
+    assert project.run("audit", tag, "--strict", "--json").json["findings"] == []
+    assert "passed  nccl: libnccl.so.2 loads" in project.run("test", tag).out
+    assert docker("run", "--rm", "--network=none", tag, "solver").startswith("== CUDA ==")
+    assert docker.sh(tag, "find /usr -type f -name 'libcudart.so*' -o -type f -name 'libnccl*.so*' | wc -l") == "2\n"
+    assert docker.sh(tag, "apt-mark showhold") == "libcudnn8\nlibnccl2\n"

@@ -1,0 +1,71 @@
+import re
+import subprocess
+import sys
+
+import pytest
+import typer
+
+from hpcbuild.cli.app import app
+
+
+def test_list_says_how_far_each_image_is_proven(project):
+    project.image('extends = "mpi-cuda"')
+    status = {row["name"]: row["status"] for row in project.run("list", "--json").json["images"]}
+    assert (status["mpi-cuda"], status["app"]) == ("built", None)
+    assert status["hugectr-2.3"] != "built"
+    assert "No shipped image has run on a GPU" in project.run("list").out
+
+
+def test_show_marks_device_code(project):
+    assert "probe 1 in /usr/local/probe, device code for SM 70" in project.run("show", "mpi-cuda", "--sm", "V100").out
+    components = project.run("show", "mpi-cuda", "--json").json["components"]
+    assert [component["name"] for component in components if component["device_code"]] == ["probe"]
+
+
+def test_render_needs_no_other_program(project, monkeypatch):
+    monkeypatch.setenv("PATH", "")
+    project.run("render", "mpi-cuda", "-o", "Dockerfile")
+    assert (project.root / "Dockerfile").read_text() == project.run("render", "mpi-cuda").out
+
+
+def test_bad_input_leaves_the_output_file_alone(project):
+    kept = project.write("Dockerfile", "mine")
+    project.refused("render", "mpi-cuda", "--sm", "7O", "-o", "Dockerfile")
+    assert "is not empty" in project.refused("render", "mpi-cuda", "--context", ".")
+    assert (kept.read_text(), list(project.root.iterdir())) == ("mine", [kept])
+
+
+def test_with_no_engine_build_and_doctor_exit_3(project, monkeypatch):
+    monkeypatch.setenv("PATH", "")
+    assert "Install Docker" in project.run("build", code=3).err
+    findings = {finding["name"]: finding for finding in project.run("doctor", "--json", code=3).json["findings"]}
+    assert {findings[name]["status"] for name in ("docker", "podman", "apptainer")} == {"missing"}
+    assert "Install the package mmdebstrap" in findings["mmdebstrap"]["remedy"]
+
+
+def test_doctor_finds_a_real_engine(project, docker):
+    assert re.search(r"^docker +ok +version \d", project.run("doctor").out, re.M)
+
+
+@pytest.mark.parametrize(
+    ("argv", "message"),
+    [
+        (["--tag", "Upper:1"], "is not an image reference"),
+        (["mpi-cuda", "hugectr-2.3", "--tag", "a:1"], "several images one name"),
+        (["--target", "ucz"], "Did you mean 'ucx'?"),
+        (["--set", "ucx"], "not KEY=VALUE"),
+    ],
+)
+def test_flags_are_judged_before_the_engine_is_needed(project, monkeypatch, argv, message):
+    monkeypatch.setenv("PATH", "")
+    assert message in project.refused("build", *argv)
+
+
+@pytest.mark.parametrize("command", typer.main.get_command(app).commands)
+def test_every_commands_help_has_an_example(project, command):
+    assert f"Example: hpcbuild {command}" in project.run(command, "--help").out
+
+
+def test_an_ascii_locale_is_no_crash():
+    env = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    assert b"? ucx" in subprocess.check_output([sys.executable, "-m", "hpcbuild", "show", "mpi-cuda"], env=env)

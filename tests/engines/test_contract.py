@@ -1,0 +1,96 @@
+"""What every engine must do. All four are real."""
+
+import pytest
+
+from tests.support.fleet import ENGINES
+from tests.support.samples import MAKE, own
+
+
+@pytest.fixture(params=ENGINES)
+def seat(fleet, request):
+    return fleet.seat(request.param)
+
+
+def statuses(checks):
+    return {check["name"]: check["status"] for check in checks}
+
+
+def test_it_builds_audits_tests_and_shows(seat):
+    seat.image(
+        """checks = [
+  { name = "no network", run = "tail -n +3 /proc/net/dev", expect = "lo:", reject = "eth" },
+  { name = "shared memory", run = "head -c 100M /dev/zero >/dev/shm/a && head -c 100M /dev/zero >/tmp/a" },
+  { name = "gpu", run = "false", gpu = true },
+]"""
+    )
+    built = seat.build("--json")
+    [image] = built.json["images"]
+    assert (built.json["engine"], image["id"][:7], image["unproven"]) == (seat.engine, "sha256:", None)
+    expected = {"no network": "passed", "shared memory": "passed", "gpu": "skipped"}
+    assert statuses(image["checks"]) == statuses(seat.run("test", built.tag, "--json").json["checks"]) == expected
+    assert "container-variables" in seat.run("audit", built.tag, "--strict", "--json").json["rules"]
+    assert seat.run("show", built.tag, "--json").json["bytes"] > 50e6
+    assert "no GPU" in seat.run("test", built.tag, "--require-gpu", code=3).err
+
+
+def test_a_failed_check_leaves_no_name(seat):
+    seat.image('checks = [{ run = "echo 1", expect = "2" }, { run = "sleep 600", timeout = 2 }]')
+    failed = seat.build("--json", code=1)
+    [image] = failed.json["images"]
+    assert [check["detail"].partition("\n")[0] for check in image["checks"]] == [
+        "the output lacks '2'",
+        "no result in 2 seconds",
+    ]
+    assert not seat.has(failed.tag)
+    assert seat.has(image["unproven"])
+
+
+def test_a_failed_step_fails_the_build_and_its_stage_can_be_opened(seat):
+    makefile = "all:\n\t@echo error: with $(MAKEFLAGS) && false && true\n"
+    seat.image(own(seat, "broken", {**MAKE, "Makefile": makefile}), compilers=True)
+    failed = seat.build("--jobs", "7", code=4)
+    assert "broken failed with exit status 2" in failed.err
+    assert "-j7" in failed.err
+    assert not seat.has(failed.tag)
+    opening = failed.err.partition("To open that stage: ")[2].split()
+    assert "hello.c" in seat.command(*opening, input="ls\n").out
+
+
+def test_a_base_that_is_gone_is_found_first(seat):
+    seat.image("")
+    assert "cannot get the base" in seat.build("--base", f"{seat.fleet.registry}/gone/debian:12", code=4).err
+
+
+@pytest.mark.parametrize("engine", ["docker", "podman", "rootless podman"])
+def test_push(fleet, engine):
+    seat = fleet.seat(engine)
+    seat.image('labels = { by = "push" }')
+    tag = f"{fleet.registry}/{engine.replace(' ', '-')}:1"
+    fleet.site.images.append(tag)
+    seat.run("build", "app", "--engine", seat.engine, "--tag", tag, "--push")
+    seat.command(seat.engine, "image", "rm", tag)
+    fleet.site("pull", tag)
+    assert fleet.site("inspect", "--format={{.Config.Labels.by}}", tag) == "push\n"
+    assert "--push needs a registry" in seat.run("build", "app", "--engine", seat.engine, "--push", code=2).err
+
+
+def test_with_no_engine_named_the_first_that_works_is_taken_and_said(fleet):
+    seat = fleet.seat("rootless podman")
+    seat.image("")
+    assert "building with podman" in seat.run("build", "app").err
+    seat.write("bin/podman", "#!/bin/sh\nexit 125\n", executable=True)
+    outcome = seat.command("env", f"PATH={seat.root}/bin:{seat.account.env['PATH']}", "hpcbuild", "build", "app")
+    assert ("building with apptainer" in outcome.err, outcome.out) == (True, "app_latest.sif\n")
+
+
+@pytest.mark.full
+def test_podman_reuses_a_stage_only_with_the_same_source_and_needs(fleet):
+    seat = fleet.seat("rootless podman")
+    first = {"Makefile": "all:\ninstall:\n\tinstall -D value $(PREFIX)/value\n"}
+    second = {"Makefile": "all:\ninstall:\n\tcp /usr/local/first/value $(PREFIX)\n"}
+    for value, compiled in (("1", True), ("2", True), ("1", False)):
+        tables = own(seat, "first", {**first, "value": value}) + own(seat, "second", second, needs='["first"]')
+        seat.image(tables, compilers=True)
+        built = seat.build("--json")
+        assert seat.start(built.tag, "cat", "/usr/local/second/value") == value
+        assert {stage["name"]: not stage["cached"] for stage in built.json["images"][0]["stages"]}["second"] == compiled

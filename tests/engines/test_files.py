@@ -1,0 +1,63 @@
+"""SIF files: bad input, damage, and the GPU flag."""
+
+import json
+
+import pytest
+
+from tests.support.archives import findings
+
+
+@pytest.mark.parametrize(
+    ("argv", "words"),
+    [
+        (["build", "app", "-o", "image.img"], "End it with .sif"),
+        (["build", "app", "-o", "gone/image.sif"], "cannot write"),
+        (["build", "app", "app", "-o", "image.sif"], "several images one name"),
+        (["build", "app", "--engine", "apptainer", "--set", "user=1000"], "cannot honour `user`"),
+        (["test", "gone.sif"], "there is no file"),
+        (["test", "images/app.toml"], "is not a SIF file"),
+    ],
+)
+def test_bad_input(project, argv, words):
+    project.image("")
+    assert words in project.refused(*argv)
+
+
+@pytest.fixture(scope="module")
+def sif(fleet):
+    seat = fleet.seat("apptainer")
+    seat.image('env.LD_LIBRARY_PATH = "/opt/a b"\nchecks = [{ run = "nvidia-smi", gpu = true }]')
+    return seat, seat.build().tag
+
+
+@pytest.mark.parametrize("kept", [100, 40_000, 30_000_000])
+def test_a_file_that_is_cut_short_is_damaged(sif, kept):
+    seat, file = sif
+    seat.write("cut.sif", (seat.root / file).read_bytes()[:kept])
+    assert findings(seat.run("audit", "cut.sif", "--json", code=1)) == {("damaged-file", "error", "cut.sif")}
+
+
+def test_nv_is_passed_where_there_is_a_gpu(sif):
+    """Apptainer itself brings the stand-in nvidia-smi into the container."""
+    seat, file = sif
+    seat.write("bin/nvidia-smi", "#!/bin/sh\necho 'Stand-in A100, 8.0'\n", executable=True)
+    path = f"PATH={seat.root}/bin:{seat.account.env['PATH']}"
+    report = seat.command("env", path, "hpcbuild", "test", file, "--json", "--require-gpu").json
+    assert (report["attached_by"], report["checks"][0]["status"]) == ("--nv", "passed")
+
+
+def test_podman_attaches_by_cdi(fleet):
+    """The device is a stand-in: it only mounts an nvidia-smi."""
+    seat = fleet.seat("podman")
+    seat.image('checks = [{ run = "nvidia-smi", gpu = true }]')
+    image = seat.build().tag
+    program = seat.write("nvidia-smi", "#!/bin/sh\necho 'Stand-in A100, 8.0'\n", executable=True)
+    edits = {"mounts": [{"hostPath": str(program), "containerPath": "/bin/nvidia-smi", "options": ["bind"]}]}
+    devices = [{"name": "all", "containerEdits": edits}]
+    spec = json.dumps({"cdiVersion": "0.5.0", "kind": "nvidia.com/gpu", "devices": devices})
+    file = seat.write(seat.account.home / ".config/cdi/nvidia.json", spec)
+    try:
+        report = seat.run("test", image, "--json", "--require-gpu").json
+    finally:
+        file.unlink()
+    assert (report["attached_by"], report["checks"][0]["status"]) == ("CDI", "passed")

@@ -1,0 +1,127 @@
+"""One image from every engine, by every way, is the same image."""
+
+import json
+import re
+import subprocess
+
+import pytest
+
+from tests.support.samples import AWKWARD, CUDA_MAKE, MAKE, own, toml
+
+LOOK = (
+    "cd /usr/local; find solver cuda pip -name __pycache__ -prune -o -printf '%p %y %m %l\\n' | sort; cat solver/seen"
+)
+OURS = ("A", "LD_LIBRARY_PATH", "NVIDIA_VISIBLE_DEVICES", "PATH", "PYTHONPATH")
+
+
+def write(seat):
+    record = '\tprintf "%s\\n" "$$A" >$(PREFIX)/seen && ln -s seen $(PREFIX)/link\n'
+    sources = {**CUDA_MAKE, "Makefile": CUDA_MAKE["Makefile"] + record}
+    solver = own(seat, "solver", sources, device_code="true", env=f"{{ A = {toml(AWKWARD)} }}")
+    seat.write("my $file", "é")
+    seat.image(
+        f"""sm = [70, 80]
+description = "It's {{ 100% }} ours"
+pip = ["six==1.17.0"]
+workdir = "/srv/a b$c"
+labels = {{ "org.example.a" = {toml(AWKWARD.replace("{{ x }}", ""))} }}
+files = {{ {toml(f"/srv/{AWKWARD}")} = "../my $file" }}
+checks = [
+  {{ name = "solver", run = "solver && python3 -c 'import six'", expect = "solver 1" }},
+  {{ name = "text", run = 'cat "/srv/$A"; printenv A; pwd', expect = {toml(f"é{AWKWARD}{chr(10)}/srv/a b$c")} }},
+  {{ name = "a temporary file", run = "mktemp" }},
+]
+{solver}""",
+        compilers=True,
+    )
+
+
+def facts(seat, image):
+    env = dict(line.partition("=")[::2] for line in seat.start(image, "env").splitlines())
+    env["LD_LIBRARY_PATH"] = env["LD_LIBRARY_PATH"].removesuffix(":/.singularity.d/libs")
+    audit = seat.run("audit", image, "--json").json
+    return {
+        "env": {name: env[name] for name in OURS},
+        "files": seat.start(image, "sh", "-c", LOOK),
+        "audit": {key: audit[key] for key in ("sm", "files", "findings", "rules")},
+        "checks": [(check["name"], check["status"]) for check in seat.run("test", image, "--json").json["checks"]],
+    }
+
+
+@pytest.fixture(scope="module")
+def by_docker(fleet):
+    seat = fleet.seat("docker")
+    write(seat)
+    image = seat.build().tag
+    found = facts(seat, image)
+    assert (found["env"]["A"], found["audit"]["files"][0]["cubins"]) == (AWKWARD, ["70", "80"])
+    assert found["files"].endswith(f"{AWKWARD}\n")
+    return seat, image, found
+
+
+def passes_as_anyone(seat, image):
+    flags = () if seat.engine == "apptainer" else ("--read-only", "--user=4321:4321")  # a SIF file is both already
+    assert "3 passed, 0 failed" in seat.start(image, "hpcbuild", "test", "--here", flags=flags)
+
+
+def describes_itself(seat, file):
+    labels = json.loads(seat.command("apptainer", "inspect", "--json", file).out)["data"]["attributes"]["labels"]
+    assert (labels["hpcbuild.sm"], labels["org.example.a"]) == ("70,80", AWKWARD.replace("{{ x }}", ""))
+    assert "It's { 100% } ours" in seat.command("apptainer", "inspect", "--helpfile", file).out
+    assert "3 passed" in seat.command("apptainer", "test", "--unsquash", file).out
+
+
+def test_checks_pass_as_anyone_on_a_read_only_root(by_docker):
+    passes_as_anyone(*by_docker[:2])
+
+
+@pytest.mark.parametrize("engine", ["rootless podman", "apptainer"])
+def test_another_engine_builds_the_same(fleet, by_docker, engine):
+    seat = fleet.seat(engine)
+    write(seat)
+    image = seat.build().tag
+    assert facts(seat, image) == by_docker[2]
+    passes_as_anyone(seat, image)
+    if engine == "apptainer":
+        describes_itself(seat, image)
+
+
+def test_a_converted_image_is_the_same(fleet, by_docker):
+    user = fleet.seat("apptainer")
+    by_docker[0].build("-o", user.root / "converted.sif")
+    assert facts(user, "converted.sif") == by_docker[2]
+    describes_itself(user, "converted.sif")
+
+
+def test_a_file_for_enroot(by_docker):
+    """enroot itself is in no package mirror, so this reads the files that its manual names."""
+    seat, _, expected = by_docker
+    seat.build("-o", "image.sqsh")
+    assert f"\nA={AWKWARD}\n" in seat.command("unsquashfs", "-cat", "image.sqsh", "etc/environment").out
+    start = seat.command("unsquashfs", "-cat", "image.sqsh", "etc/rc").out
+    assert (
+        subprocess.check_output(["sh", "-c", f'cd() {{ echo "$1"; }}\n{start}', "rc", "echo", "a  b"])
+        == b"/srv/a b$c\na  b\n"
+    )
+    audit = seat.run("audit", "image.sqsh", "--json").json
+    assert {key: audit[key] for key in expected["audit"]} == expected["audit"]
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("engine", ["podman", "apptainer"])
+def test_a_context_builds_without_hpcbuild(fleet, engine):
+    seat = fleet.seat(engine)
+    table = own(seat, "hello", {**MAKE, "Makefile": MAKE["Makefile"] + "\tcp -P link $(PREFIX)\n"})
+    (seat.root / "src/hello/link").symlink_to("nowhere")
+    seat.image(f'env.A = {toml(AWKWARD)}\nchecks = [{{ run = "hello", expect = "hello 1" }}]\n{table}', compilers=True)
+    name = seat.new_name()
+    seat.run("render", "app", "--context", "out", "--format", "singularity" if engine == "apptainer" else "docker")
+    if engine == "apptainer":
+        built = seat.command("env", "--chdir=out", "apptainer", "build", "--fakeroot", f"../{name}", "Singularity.def")
+        assert re.search(r"^1 passed", built.out, re.M)
+    else:
+        seat.command(engine, "build", "--network=host", "--tag", name, "out")
+    assert (
+        seat.start(name, "sh", "-c", "hello; printenv A; readlink /usr/local/hello/link")
+        == f"hello 1\n{AWKWARD}\nnowhere\n"
+    )
