@@ -1,0 +1,92 @@
+import os
+
+import pytest
+from hypothesis import settings
+
+from hpcbuild.engines.docker import Docker
+from hpcbuild.errors import MachineLacks
+from tests.support.fleet import Fleet
+from tests.support.servers import git_server, registry_server, web_server
+from tests.support.site import SUPPORT, Site
+from tests.support.stand_ins.nvidia_base.pair import Pair
+from tests.support.workspace import Workspace
+from tools.testbed import TOOLS
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def project(tmp_path, monkeypatch, capfd):
+    """An empty project as the working directory, with a cache of its own."""
+    root = tmp_path / "project"
+    root.mkdir()
+    monkeypatch.chdir(root)
+    monkeypatch.setenv("HPCBUILD_CACHE", str(tmp_path / "cache"))
+    return Workspace(root, monkeypatch, capfd)
+
+
+@pytest.fixture(scope="session")
+def site():
+    try:
+        Docker.connect().require_builder()
+    except MachineLacks as lack:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{lack.message}; `make test` starts an engine")
+    found = Site.examine()
+    yield found
+    found.remove_images()
+
+
+@pytest.fixture
+def docker(site, project, monkeypatch):
+    """The real engine. Its tests share one cache, so that the toolkit is fetched once."""
+    monkeypatch.setenv("HPCBUILD_CACHE", str(TOOLS / "cache"))
+    project.site = site
+    return site
+
+
+@pytest.fixture(scope="session")
+def toolkit(site, tmp_path_factory):
+    """A devel image with real nvcc."""
+    folder = tmp_path_factory.mktemp("toolkit")
+    (folder / "toolkit.toml").write_text('base = "debian:12"\ncomponents = { cuda = "12.9" }')
+    return site.hpcbuild_image(folder / "toolkit.toml", "--stage", "devel")
+
+
+@pytest.fixture(scope="session")
+def binaries(site, toolkit, tmp_path_factory):
+    """The folder of all that support/binaries.sh compiles."""
+    folder = tmp_path_factory.mktemp("binaries")
+    site.run_and_collect(toolkit, (SUPPORT / "binaries.sh").read_text(), folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def nvidia_base(site, toolkit):
+    return Pair.build(site, toolkit)
+
+
+@pytest.fixture(scope="session")
+def fleet(site, tmp_path_factory):
+    """Every engine, and a registry with their base."""
+    folder = tmp_path_factory.mktemp("registry")
+    with registry_server(folder) as registry, Fleet.start(site, registry, folder) as started:
+        yield started
+
+
+@pytest.fixture
+def web():
+    with web_server() as server:
+        yield server
+
+
+@pytest.fixture
+def git(tmp_path):
+    with git_server(tmp_path / "repositories") as server:
+        yield server
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "site" in item.fixturenames:
+            item.add_marker(pytest.mark.engine)

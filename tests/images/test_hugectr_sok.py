@@ -1,0 +1,75 @@
+"""The whole stack, from its real sources."""
+
+import pytest
+
+from tests.support.workspace import CHECKOUT
+
+pytestmark = pytest.mark.full
+SM = ("--sm", "70,80")
+CLUTTER = (
+    "command -v cc gcc g++ nvcc ptxas cmake make; find /usr/local /root /var/cache/apt /hpcbuild -type f 2>/dev/null | "
+    r"grep -E '\.(a|h|hpp|cuh|c|cpp|cu|deb|whl)$|/\.cache/|^/hpcbuild'; true"
+)
+CUDA_LIBRARIES = r"find /usr -type f -regex '.*/lib\(cu\|nv\|nccl\)[^/]*\.so[^/]*' -printf '%f\n' | cut -d . -f 1"
+
+
+def passed(outcome):
+    return {check["name"] for check in outcome.json["images"][0]["checks"] if check["status"] == "passed"}
+
+
+def test_it_passes_its_audit_and_checks_and_is_slim(project, docker):
+    outcome = project.build(*SM, "--json", image="hugectr-sok")
+    assert passed(outcome) >= {
+        "arrow: IPC round trip",
+        "rmm: a program links it",
+        "cudf: a program links it",
+        "tensorflow: computes",
+        "horovod: two ranks",
+        "sok: imports",
+    }
+    audit = outcome.json["images"][0]["audit"]
+    ours = {
+        f["path"].rpartition("/")[2]: f["cubins"] for f in audit["files"] if f["path"].startswith("/usr/local/sok/")
+    }
+    assert ours == {f"lib{name}.so": ["70", "80"] for name in ("embedding", "hugectr_core23", "sparse_operation_kit")}
+    assert docker.sh(outcome.tag, CLUTTER) == ""
+    libraries = docker.sh(outcome.tag, CUDA_LIBRARIES).split()
+    assert len(libraries) == len(set(libraries))
+    sizes = {c["name"]: c["bytes"] for c in project.run("show", outcome.tag, "--json").json["components"]}
+    assert (sizes["cudf"] > 900e6, sizes["cmake"]) == (True, 0)
+
+    for damage, failing in [
+        (
+            "arrow/lib/libarrow.so* rmm/lib/python/librmm/lib64 horovod/lib/python/horovod/tensorflow/*.so",
+            {"arrow: IPC round trip", "rmm: a program links it", "cudf: a program links it", "horovod: two ranks"},
+        ),
+        (
+            "cudnn/lib/libcudnn.so.8 tensorflow/lib/python/numpy",
+            {"cudnn: libcudnn.so.8 loads", "tensorflow: computes", "sok: imports"},
+        ),
+    ]:
+        broken = docker.derive(outcome.tag, f"RUN cd /usr/local && rm -r {damage}", project.root)
+        checks = project.run("test", broken, "--json", code=1).json["checks"]
+        assert {check["name"] for check in checks if check["status"] == "failed"} >= failing
+
+
+def test_the_worked_example_links_cudf_arrow_and_mpi(project, docker):
+    outcome = project.build(*SM, "--json", image=CHECKOUT / "examples/tally/tally.toml")
+    assert "tally: mpirun-pair tally" in passed(outcome)
+    assert all(
+        f"lib{name}.so" in docker.sh(outcome.tag, "ldd $(command -v tally)") for name in ("arrow", "cudf", "mpi")
+    )
+
+
+@pytest.mark.parametrize(
+    ("components", "check"),
+    [
+        ('arrow = { version = "23.0.1", source = "conda" }', "arrow: IPC round trip"),
+        ("rmm.python = true\ncudf.python = true", "cudf: imports"),
+        ('cmake = "4.2.3"\nrmm = "26.10.0"\ncudf = "26.10.2"', "cudf: a program links it"),
+    ],
+    ids=["Arrow from conda", "Python", "26.10"],
+)
+def test_the_other_ready_built_ways(project, docker, components, check):
+    project.image(f"sm = [70, 80]\n[components]\n{components}")
+    assert check in passed(project.build("--json"))

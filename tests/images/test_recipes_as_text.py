@@ -1,0 +1,55 @@
+"""The flags and environment of shipped recipes."""
+
+import shlex
+
+import pytest
+
+from hpcbuild.render.environment import combine
+from hpcbuild.render.steps import Env
+from hpcbuild.render.text import render
+
+
+def words_of(plan, component):
+    return shlex.split(render(plan).shell_in(component)[1].replace("\\\n", ""))
+
+
+def test_hugectr_2_3_keeps_the_originals_prefixes_and_environment(project):
+    plan = project.plan("hugectr-2.3")
+    prefixes = {name: component.prefix for name, component in plan.components.items()}
+    assert prefixes.items() >= {"cmake": "/usr/local", "rmm": "/opt/conda", "cudf": "/opt/conda"}.items()
+    assert all(prefixes[name] == f"/usr/local/{name}" for name in ("ucx", "hwloc", "openmpi", "arrow", "hugectr"))
+    env = combine(step for step in render(plan).stages[-1].steps if isinstance(step, Env))
+    assert env.values.items() >= {"CONDA_PREFIX": "/opt/conda", "NCCL_LAUNCH_MODE": "PARALLEL"}.items()
+    assert {"/usr/local/hugectr/lib", "/opt/conda/lib"} <= set(env.paths["LD_LIBRARY_PATH"])
+    assert "/usr/local/hugectr/lib" in env.paths["PYTHONPATH"]
+
+
+def test_hugectr_2_3_keeps_the_originals_cmake_options(project):
+    plan = project.plan("hugectr-2.3")
+    switches = {"-DCMAKE_BUILD_TYPE=Release", "-DVAL_MODE=OFF", "-DENABLE_MULTINODES=ON", "-DNCCL_A2A=ON"}
+    assert {"-DSM=60;61;70;75;80", *switches} <= set(words_of(plan, "hugectr"))
+    assert {"-DGPU_ARCHS=60;61;70;75;80", "-DARROW_INCLUDE_DIR=/usr/local/arrow/include"} <= set(words_of(plan, "cudf"))
+    changed = project.plan("hugectr-2.3", "components.hugectr.val-mode=true", "components.hugectr.build-type=debug")
+    assert {"-DVAL_MODE=ON", "-DCMAKE_BUILD_TYPE=Debug"} <= set(words_of(changed, "hugectr"))
+
+
+@pytest.mark.parametrize("rotten", ["bintray", "branch-0.16", "sklearn", "ppa:", "no-check-cert", "force-depends"])
+def test_hugectr_2_3_has_nothing_that_rotted(project, rotten):
+    assert rotten not in project.run("render", "hugectr-2.3").out
+
+
+def test_ucx_is_portable_unless_asked(project):
+    assert "--disable-optimizations" in words_of(project.plan("mpi-cuda"), "ucx")
+    assert "--enable-optimizations" in words_of(project.plan("mpi-cuda", "components.ucx.tune-for-builder=true"), "ucx")
+
+
+def test_ucx_is_given_the_sm_list_from_1_20(project):
+    assert not project.plan("mpi-cuda", "components.ucx=1.19.1").components["ucx"].device_code
+    plan = project.plan("mpi-cuda", "components.ucx=1.20.1", sm="90")
+    assert f"--with-nvcc-gencode={plan.sm.gencode}" in words_of(plan, "ucx")
+
+
+def test_open_mpi_has_flags_by_version(project):
+    four, five = (words_of(project.plan("mpi-cuda", f"components.openmpi={v}"), "openmpi") for v in ("4.1.8", "5.0.8"))
+    assert {"--enable-orterun-prefix-by-default", "--without-verbs"} <= set(four) - set(five)
+    assert "--with-cuda-libdir=/usr/local/cuda/lib64/stubs" in set(five) - set(four)

@@ -1,0 +1,63 @@
+"""Layers and image archives, made without an engine."""
+
+import gzip
+import io
+import json
+import tarfile
+from dataclasses import dataclass
+
+from tests.support.servers import sha256
+
+
+@dataclass
+class Link:
+    target: str
+    kind: bytes = tarfile.SYMTYPE
+
+
+def tar(entries):
+    """Each entry is bytes, a file, a `Link`, or None for a folder."""
+    buffer = io.BytesIO()
+    with tarfile.open(fileobj=buffer, mode="w") as archive:
+        for name, entry in entries.items():
+            member, data = tarfile.TarInfo(name), b""
+            if entry is None:
+                member.type = tarfile.DIRTYPE
+            elif isinstance(entry, Link):
+                member.type, member.linkname = entry.kind, entry.target
+            else:
+                data = entry if isinstance(entry, bytes) else entry.read_bytes()
+            member.size = len(data)
+            archive.addfile(member, io.BytesIO(data))
+    return buffer.getvalue()
+
+
+def _config(architecture="amd64", **config):
+    return json.dumps({"os": "linux", "architecture": architecture, "config": config}).encode()
+
+
+def docker_archive(*layers, **config):
+    """In the layout of Docker before 25, with the layers in reverse, since their order in it means nothing."""
+    named = {f"{number}/layer.tar": layer for number, layer in enumerate(layers)}
+    manifest = json.dumps([{"Config": "config.json", "Layers": list(named)}]).encode()
+    return tar({**dict(reversed(named.items())), "config.json": _config(**config), "manifest.json": manifest})
+
+
+def oci_files(layers_by_architecture, compress=gzip.compress):
+    files = {"oci-layout": b'{"imageLayoutVersion": "1.0.0"}'}
+
+    def blob(data):
+        data = data if isinstance(data, bytes) else json.dumps(data).encode()
+        files[f"blobs/sha256/{sha256(data)}"] = data
+        return {"digest": f"sha256:{sha256(data)}"}
+
+    manifests = [
+        blob({"config": blob(_config(architecture)), "layers": [blob(compress(layer)) for layer in layers]})
+        for architecture, layers in layers_by_architecture.items()
+    ]
+    files["index.json"] = json.dumps({"manifests": [blob({"manifests": manifests})]}).encode()
+    return files
+
+
+def findings(outcome):
+    return {(finding["rule"], finding["level"], finding["path"]) for finding in outcome.json["findings"]}

@@ -1,0 +1,123 @@
+"""hpcbuild as a process of its own, with each real engine, as the user that people would be."""
+
+import os
+import secrets
+import shutil
+import subprocess
+import tempfile
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import pytest
+
+from hpcbuild.errors import MachineLacks
+from tests.support.workspace import Outcome, Workspace
+from tools.testbed import TOOLS
+from tools.testbed.accounts import Account, ordinary_account, own_account
+
+ENGINES = ("docker", "podman", "rootless podman", "apptainer")
+
+
+@dataclass
+class Fleet:
+    site: object
+    registry: str
+    ordinary: Account
+    own: Account
+    folder: Path
+
+    @classmethod
+    @contextmanager
+    def start(cls, site, registry, scratch):
+        try:
+            ordinary = ordinary_account()
+        except MachineLacks as lack:
+            (pytest.fail if os.environ.get("CI") else pytest.skip)(str(lack))
+        ordinary.env["APPTAINER_NO_HTTPS"] = "1"
+        with tempfile.TemporaryDirectory(prefix="hpcbuild-fleet-") as folder:
+            Path(folder).chmod(0o755)
+            fleet = cls(site, registry, ordinary, own_account(ordinary), Path(folder))
+            for account in (fleet.ordinary, fleet.own):
+                insecure = f'[[registry]]\nlocation = "{registry}"\ninsecure = true\n'
+                (account.home / ".config/containers/registries.conf.d/tests.conf").write_text(insecure)
+            (scratch / "plain.toml").write_text('base = "debian:12"')
+            # With compilers, since Apptainer has no cache and would install them for each stage.
+            compilers = site.hpcbuild_image(scratch / "plain.toml", "--stage", "devel")
+            bare = site.derive(compilers, "RUN rm -r /usr/local/share/hpcbuild /usr/local/bin/hpcbuild", scratch)
+            for image, name in ((site.base, fleet.base), (bare, fleet.base_with_compilers)):
+                site("tag", image, name)
+                site("push", name)
+                site.images.append(name)
+            try:
+                yield fleet
+            finally:
+                shutil.rmtree(ordinary.home / ".cache/hpcbuild/sif", ignore_errors=True)
+                for account in (fleet.ordinary, fleet.own):
+                    subprocess.run(account.argv("podman", "system", "reset", "--force"), cwd="/", capture_output=True)
+
+    @property
+    def base(self):
+        return f"{self.registry}/debian:12"
+
+    @property
+    def base_with_compilers(self):
+        return f"{self.registry}/compilers/debian:12"
+
+    def seat(self, engine):
+        account = self.ordinary if engine in ("rootless podman", "apptainer") else self.own
+        if engine == "docker":
+            env = {name: value for name, value in os.environ.items() if name.startswith("DOCKER_")}
+            path = f"{account.env['PATH']}:{Path(shutil.which('docker')).parent}"
+            account = replace(account, env=account.env | env | {"PATH": path})
+        if account.home == self.own.home:
+            account = replace(account, env=account.env | {"HPCBUILD_CACHE": str(TOOLS / "cache")})
+        root = self.folder / secrets.token_hex(4)
+        root.mkdir()
+        return Seat(self, engine.split()[-1], account, root)
+
+
+class Seat(Workspace):
+    """A project, one engine, and the account that uses it."""
+
+    def __init__(self, fleet, engine, account, root):
+        self.fleet, self.engine, self.account, self.root = fleet, engine, account, root
+
+    def command(self, *argv, code=0, **keywords):
+        self.account.own(self.root)
+        done = subprocess.run(self.account.argv(*argv), cwd=self.root, capture_output=True, text=True, **keywords)
+        assert done.returncode == code, f"exit {done.returncode}\n{done.stderr}\n{done.stdout}"
+        self.fleet.site.adopt(done.stderr)
+        return Outcome(done.returncode, done.stdout, done.stderr)
+
+    def run(self, *argv, code=0, **keywords):
+        return self.command("hpcbuild", *argv, code=code, **keywords)
+
+    def image(self, text, name="app", *, compilers=False):
+        base = self.fleet.base_with_compilers if compilers else self.fleet.base
+        return super().image(f'base = {{ image = "{base}", runtime = "{self.fleet.base}" }}\n{text}', name)
+
+    def new_name(self):
+        return f"{secrets.token_hex(4)}.sif" if self.engine == "apptainer" else self.fleet.site.new_tag()
+
+    def build(self, *argv, image="app", code=0):
+        name = self.new_name()
+        flags = ["--engine", self.engine, "-o" if self.engine == "apptainer" else "--tag", name, "--network=host"]
+        outcome = self.run("build", image, *flags, *argv, code=code)
+        outcome.tag = name
+        return outcome
+
+    def has(self, name):
+        if self.engine == "apptainer":
+            return (self.root / name).exists()
+        return not subprocess.run(
+            self.account.argv(self.engine, "image", "inspect", name), cwd="/", capture_output=True
+        ).returncode
+
+    def start(self, image, *argv, flags=(), code=0):
+        """With the engine alone."""
+        if self.engine == "apptainer":
+            return self.command(
+                "apptainer", "--quiet", "run", "--unsquash", "--cleanenv", "--no-eval", *flags, image, *argv, code=code
+            ).out
+        return self.command(self.engine, "run", "--rm", "--network=none", *flags, image, *argv, code=code).out

@@ -1,0 +1,109 @@
+"""Builds a shipped image with stand-ins for the sources that cannot be reached. Its Dockerfile is not changed."""
+
+import shutil
+import tarfile
+import zipfile
+
+from hpcbuild.render.fetching import file_name
+from hpcbuild.sources.download import download
+from hpcbuild.sources.fetch import Fetcher
+from hpcbuild.sources.host import apt_mirrors
+from hpcbuild.sources.pypi import fetch_release
+from hpcbuild.spec.distros import DISTROS
+from hpcbuild.spec.sources import Pypi, Url
+from tests.support.site import SUPPORT
+
+UPSTREAM = SUPPORT / "stand_ins/upstream"
+# Real sources of near versions.
+DEBIANS_HWLOC = ['--set=components.hwloc={ version = "2.9.0", source = "debian" }']
+DEBIANS_UCX = ['--set=components.ucx={ version = "1.13.1", source = "debian" }']
+DEBIANS_OPEN_MPI = ['--set=components.openmpi={ version = "4.1.4", source = "debian", hwloc = true }']
+
+
+def stand_in(name):
+    def fill(folder):
+        for part in ("common", name):
+            shutil.copytree(UPSTREAM / part, folder, dirs_exist_ok=True)
+
+    fill.identity = [
+        path.read_bytes()
+        for part in ("common", name)
+        for path in sorted((UPSTREAM / part).rglob("*"))
+        if path.is_file()
+    ]
+    return fill
+
+
+def debians(tarball):
+    """An upstream tarball on Debian's mirror."""
+
+    def fill(folder):
+        name, mirror = tarball.partition("_")[0], apt_mirrors(DISTROS["debian12"])[0][0]
+        download([f"{mirror}/pool/main/{name[0]}/{name}/{tarball}"], None, folder.parent / tarball)
+        shutil.unpack_archive(folder.parent / tarball, folder.parent / "unpacked")
+        next((folder.parent / "unpacked").iterdir()).rename(folder)
+
+    fill.identity = tarball
+    return fill
+
+
+def cmake_from_wheel(version):
+    """The wheel has the same programs as the release."""
+
+    def fill(folder):
+        fetch_release(Pypi("cmake", version, wheel=True), DISTROS["debian12"], "x86_64", folder.parent / "wheel")
+        with zipfile.ZipFile(folder.parent / "wheel") as wheel:
+            wheel.extractall(folder.parent / "unpacked")
+        next((folder.parent / "unpacked").glob("**/cmake/data")).rename(folder)
+
+    fill.identity = ("cmake", version)
+    return fill
+
+
+def rehearse(monkeypatch, tmp_path, trees):
+    """`trees` has, by the name of a source's stage, what fills a folder with that source."""
+    real = Fetcher._fetch
+
+    def fetch(fetcher, stage):
+        if stage.name not in trees:
+            return real(fetcher, stage)
+
+        def fill(target):
+            tree = tmp_path / stage.name / "tree"
+            tree.parent.mkdir()
+            trees[stage.name](tree)
+            if isinstance(stage.source, Url):
+                # tar tells the compression from the content, and not from the name.
+                with tarfile.open(target / file_name(stage.source), "w") as archive:
+                    archive.add(tree, "tree")
+            else:
+                shutil.copytree(tree, target, dirs_exist_ok=True)
+
+        return fetcher.cache.remember(("stand-in", stage.source, trees[stage.name].identity), fill)
+
+    monkeypatch.setattr(Fetcher, "_fetch", fetch)
+
+
+FETCHED = stand_in("fetched")
+HUGECTR_2_3 = {
+    "cmake.source": cmake_from_wheel("3.17.0"),
+    "arrow.source": stand_in("arrow-1.0.1"),
+    "dlpack.source": stand_in("dlpack-0.3"),
+    "rmm.source": stand_in("rmm-0.16"),
+    "rmm.source.spdlog": stand_in("spdlog"),
+    "cudf.source": stand_in("cudf-0.16"),
+    **{f"cudf.source.{name}": FETCHED for name in ("thrust", "jitify", "libcudacxx")},
+    "hugectr.source": stand_in("hugectr-2.3"),
+    "hugectr.source.pybind11": FETCHED,
+}
+HUGECTR_25_03 = {"hugectr.source": stand_in("hugectr-25.03"), "hugectr.source.pybind11": FETCHED}
+MPI_CUDA_LATEST = {
+    **{f"{name}.source": stand_in(name) for name in ("gdrcopy", "nccl", "nccl-tests")},
+    "openmpi.source": debians("openmpi_5.0.7.orig.tar.xz"),
+}
+CUDF_LATEST = {
+    "rmm.source": stand_in("rmm-26.10"),
+    "cudf.source": stand_in("cudf-26.10"),
+    **{f"{name}.source.rapids-cmake": FETCHED for name in ("rmm", "cudf")},
+    **{f"cudf.source.{name}": FETCHED for name in ("kvikio", "rtcx")},
+}

@@ -1,0 +1,55 @@
+"""A stand-in for the NVIDIA Container Toolkit, in a second real daemon. No GPU is involved.
+
+Each way to attach calls a script, which copies a stand-in driver into the container if that way is the one turned on.
+"""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+
+ATTACH = """#!/bin/sh
+[ "$1" = "$(cat {folder}/way)" ] || exit 1
+cp -R {folder}/driver/. "$(grep -o '"root":{{"path":"[^"]*' "$2/config.json" | cut -d '"' -f 6)"
+"""
+HOOK = """#!/bin/sh
+exec {folder}/bin/attach '{way}' "$(grep -o '"bundle":"[^"]*' | cut -d '"' -f 4)"
+"""
+RUNTIME = """#!/bin/sh
+for word; do
+  [ "$previous" != --bundle ] || {folder}/bin/attach 'the NVIDIA runtime' "$word" || exit
+  previous=$word
+done
+exec runc "$@"
+"""
+
+
+@dataclass
+class StandInMachine:
+    folder: Path
+
+    def install(self):
+        """Return the daemon's settings. It also needs `bin` on its PATH."""
+        self._write("bin/attach", ATTACH.format(folder=self.folder))
+        self._write("bin/nvidia-container-runtime-hook", HOOK.format(folder=self.folder, way="--gpus"))
+        hook = self._write("bin/cdi-hook", HOOK.format(folder=self.folder, way="CDI"))
+        edits = {"hooks": [{"hookName": "createRuntime", "path": hook}]}
+        spec = {"cdiVersion": "0.5.0", "kind": "nvidia.com/gpu", "devices": [{"name": "all", "containerEdits": edits}]}
+        self._write("cdi/nvidia.json", json.dumps(spec))
+        self._write("driver/etc/ld.so.preload", "/stand-in.so")
+        return {
+            "features": {"cdi": True},
+            "cdi-spec-dirs": [f"{self.folder}/cdi"],
+            "runtimes": {"nvidia": {"path": self._write("bin/runtime", RUNTIME.format(folder=self.folder))}},
+        }
+
+    def set(self, way="--gpus", gpu="Stand-in A100, 8.0", fault=""):
+        self._write("way", way)
+        self._write("driver/usr/bin/nvidia-smi", f"#!/bin/sh\necho '{gpu}'\necho '{gpu}'\n")
+        self._write("driver/etc/stand-in-fault", fault)
+
+    def _write(self, name, text):
+        path = self.folder / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text)
+        path.chmod(0o755)
+        return str(path)

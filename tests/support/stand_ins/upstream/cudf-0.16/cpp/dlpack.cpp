@@ -1,0 +1,6 @@
+// After rapidsai/cudf cpp/src/dlpack/dlpack.cpp at 05d657196638: the names that it uses.
+#include <dlpack/dlpack.h>
+
+#include <rmm/logger.hpp>
+
+bool is_on_gpu(DLManagedTensor *tensor) { return tensor->dl_tensor.ctx.device_type == kDLGPU; }

@@ -1,0 +1,12 @@
+// Just enough for the check program to compile. Only align_up works.
+#pragma once
+#define RMM_VERSION_MAJOR 26
+#define RMM_VERSION_MINOR 10
+namespace rmm {
+int align_up(int, int);
+struct cuda_stream {};
+template <class T> struct device_scalar {
+  device_scalar(T, cuda_stream) {}
+  T value(cuda_stream) { return {}; }
+};
+}

@@ -1,0 +1,87 @@
+"""A project folder, and the command line run inside it."""
+
+import json
+import os
+import sys
+import textwrap
+from dataclasses import dataclass
+from pathlib import Path
+
+from hpcbuild.cli.app import main
+from hpcbuild.cli.options import Selection
+from hpcbuild.spec.project import Project
+
+CHECKOUT = Path(__file__).resolve().parents[2]
+PLAIN = 'base = "debian:12"\n'
+
+
+@dataclass
+class Outcome:
+    code: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        return json.loads(self.out)
+
+
+class Workspace:
+    site = None
+
+    def __init__(self, root, monkeypatch, capfd):
+        self.root, self._monkeypatch, self._capfd = root, monkeypatch, capfd
+
+    def write(self, path, text, *, executable=False):
+        file = self.root / path
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_bytes(text if isinstance(text, bytes) else textwrap.dedent(text).lstrip("\n").encode())
+        file.chmod(0o755 if executable else 0o644)
+        return file
+
+    def image(self, text, name="app"):
+        """An image file, on plain Debian unless it says otherwise."""
+        text = textwrap.dedent(text).lstrip("\n")
+        has_base = any(line.startswith(("base", "[base", "extends")) for line in text.splitlines())
+        return self.write(f"images/{name}.toml", text if has_base else PLAIN + text)
+
+    def recipe(self, name, build="[]", preamble="", **fields):
+        fields = {"summary": "'A test'", "version": "'1'", "sources": "{}", "build": f"lambda b: {build}"} | fields
+        arguments = ", ".join(f"{key}={value}" for key, value in fields.items())
+        text = f"from hpcbuild.recipe import *\n{textwrap.dedent(preamble)}\nrecipe = Recipe({arguments})\n"
+        return self.write(f"recipes/{name}.py", text.encode())
+
+    def program(self, name, script):
+        """A stand-in program, first on PATH."""
+        folder = self.write(f"../bin/{name}", f"#!/bin/sh\n{textwrap.dedent(script)}\n", executable=True).parent
+        self._monkeypatch.setenv("PATH", f"{folder}{os.pathsep}{os.environ['PATH']}")
+
+    def plan(self, image="app", *overrides, sm=None):
+        return Selection(image, sm, overrides, None, None).plan(Project.find(self.root))
+
+    def run(self, *argv, code=0):
+        self._capfd.readouterr()
+        self._monkeypatch.setattr(sys, "argv", ["hpcbuild", *map(str, argv)])
+        try:
+            main()
+            status = 0
+        except SystemExit as exit:
+            status = exit.code or 0
+        outcome = Outcome(status, *self._capfd.readouterr())
+        assert status in (code if isinstance(code, tuple) else [code]), f"exit {status}\n{outcome.err}\n{outcome.out}"
+        return outcome
+
+    def refused(self, *argv):
+        """The message for bad input, which must leave stdout empty."""
+        outcome = self.run(*argv, code=2)
+        assert outcome.out == ""
+        return outcome.err
+
+    def build(self, *argv, image="app", code=0):
+        """Build in the real engine under a new tag, which the outcome carries."""
+        tag = self.site.new_tag()
+        flags = self.site.network if "--base" in argv else self.site.flags
+        outcome = self.run("build", image, "--tag", tag, *flags, *argv, code=code)
+        self.site.adopt(outcome.err)
+        outcome.tag = tag
+        return outcome

@@ -1,0 +1,114 @@
+"""Accounts that run hpcbuild with Podman and Apptainer. Rootless engines need an ordinary user, so root makes one."""
+
+import os
+import pwd
+import resource
+import shutil
+import sys
+import tomllib
+from dataclasses import dataclass
+from pathlib import Path
+
+from hpcbuild import process
+from hpcbuild.errors import MachineLacks
+from tools.testbed import TOOLS, say
+from tools.testbed.programs import conda_programs
+
+USER = "hpcbuild-test"
+_CHECKOUT = TOOLS.parent
+_PASSED_ON = ("SSL_CERT_FILE", "PIP_CERT", "PIP_INDEX_URL", "http_proxy", "https_proxy", "no_proxy")
+
+
+@dataclass(frozen=True)
+class Account:
+    home: Path
+    switch: tuple[str, ...]  # what starts a program as this account
+    env: dict[str, str]
+
+    def argv(self, *command: str | Path) -> list[str]:
+        return [*self.switch, "env", "-i", *(f"{name}={value}" for name, value in self.env.items()), *map(str, command)]
+
+    def own(self, path: Path) -> None:
+        if self.switch:
+            process.run(["chown", "-R", f"{USER}:", path])
+
+
+def ordinary_account() -> Account:
+    if not shutil.which("newuidmap"):
+        if os.geteuid():
+            raise MachineLacks("rootless engines need newuidmap", "Install the package uidmap.")
+        say("adding the system package uidmap, for rootless engines")
+        process.run(["sh", "-c", "apt-get update -qq && apt-get install -y -qq --no-install-recommends uidmap"])
+    if os.geteuid():
+        return _account(TOOLS / "ordinary", (), _install(TOOLS / "rootless"))
+    if USER not in {user.pw_name for user in pwd.getpwall()}:
+        say(f"adding the user {USER}, for rootless engines; `userdel -r {USER}` removes it with its files")
+        process.run(["useradd", "--create-home", USER])
+    # The checkout and its Python may be closed to other users, so this one gets copies.
+    home = Path(pwd.getpwnam(USER).pw_dir)
+    account = _account(
+        home, ("setpriv", f"--reuid={USER}", f"--regid={USER}", "--init-groups"), _install(home / "tools")
+    )
+    account.own(home / ".config")
+    return account
+
+
+def own_account(ordinary: Account) -> Account:
+    """Whoever runs the tests, with the same programs and a Podman store of its own."""
+    return _account(TOOLS / "own", (), Path(ordinary.env["PYTHONPATH"].partition(os.pathsep)[0]).parent)
+
+
+def _install(folder: Path) -> Path:
+    python = f"python={sys.version_info.major}.{sys.version_info.minor}"
+    conda_programs("engines", "apptainer", "podman", "runc", python, folder=folder)
+    requirements = tomllib.loads((_CHECKOUT / "pyproject.toml").read_text())["project"]["dependencies"]
+    stamp = folder / "packages/.requirements"
+    if not stamp.exists() or stamp.read_text() != str(requirements):
+        process.run([sys.executable, "-m", "pip", "install", "--upgrade", f"--target={stamp.parent}", *requirements])
+        stamp.write_text(str(requirements))
+    shutil.rmtree(folder / "checkout", ignore_errors=True)
+    for name in ("hpcbuild", "images", "recipes"):
+        shutil.copytree(_CHECKOUT / name, folder / "checkout" / name)
+    # Only these go first on PATH: the environment's own openssl and tar would hide the system's.
+    programs = folder / "bin"
+    shutil.rmtree(programs, ignore_errors=True)
+    programs.mkdir()
+    for name in ("apptainer", "conmon", "podman", "runc"):
+        (programs / name).symlink_to(folder / "engines/bin" / name)
+    if mmdebstrap := shutil.which("mmdebstrap"):
+        shutil.copy(mmdebstrap, programs)
+    (programs / "hpcbuild").write_text(f'#!/bin/sh\nexec "{folder}/engines/bin/python" -m hpcbuild "$@"\n')
+    (programs / "hpcbuild").chmod(0o755)
+    return folder
+
+
+def _account(home: Path, switch: tuple[str, ...], tools: Path) -> Account:
+    config = home / ".config/containers"
+    (config / "registries.conf.d").mkdir(parents=True, exist_ok=True)
+    shutil.copy(tools / "engines/etc/containers/policy.json", config)
+    (config / "storage.conf").write_text(
+        f'[storage]\ndriver = "overlay"\ngraphroot = "{home}/podman/data"\nrunroot = "{home}/podman/run"\n'
+    )
+    # Podman would ask for more than a sandboxed root may have.
+    files, processes = (resource.getrlimit(kind)[1] for kind in (resource.RLIMIT_NOFILE, resource.RLIMIT_NPROC))
+    (config / "containers.conf").write_text(
+        f"""[containers]
+default_ulimits = ["nofile={files}:{files}", "nproc={processes}:{processes}"]
+[engine]
+helper_binaries_dir = ["{tools}/engines/lib/podman", "{tools}/engines/libexec/podman"]
+cdi_spec_dirs = ["{home}/.config/cdi"]
+cgroup_manager = "cgroupfs"
+events_logger = "none"
+runtime = "runc"
+"""
+    )
+    env = {
+        "HOME": str(home),
+        "LANG": "C.UTF-8",
+        "PATH": f"{tools}/bin:/usr/bin:/bin:/usr/sbin:{tools}/engines/bin",
+        "PYTHONPATH": os.pathsep.join([f"{tools}/checkout", f"{tools}/packages"]),
+        "CONTAINERS_CONF": f"{config}/containers.conf",
+        "CONTAINERS_STORAGE_CONF": f"{config}/storage.conf",
+        "PODMAN_IGNORE_CGROUPSV1_WARNING": "1",
+    }
+    return Account(home, switch, env | {name: os.environ[name] for name in _PASSED_ON if name in os.environ})

@@ -1,0 +1,66 @@
+"""Unpacks programs into the tools folder. Nothing is installed on the system."""
+
+import asyncio
+import os
+import platform
+import shutil
+import tempfile
+from pathlib import Path
+
+import rattler
+
+from hpcbuild import process
+from hpcbuild.errors import MachineLacks
+from hpcbuild.sources.apt import private_apt
+from hpcbuild.sources.host import apt_mirrors
+from hpcbuild.spec.distros import DISTROS
+from tools.testbed import TOOLS, say
+
+
+def for_demo() -> None:
+    if not shutil.which("mmdebstrap") and shutil.which("apt-get"):
+        _put_on_path(debian_programs("mmdebstrap", "mmdebstrap") / "usr/bin")
+
+
+def for_tests() -> None:
+    for_demo()
+    for name in ("git", "shellcheck"):
+        if not shutil.which(name):
+            _put_on_path(conda_programs(name, name) / "bin")
+
+
+def _put_on_path(folder: Path) -> None:
+    os.environ["PATH"] += f"{os.pathsep}{folder}"
+
+
+def conda_programs(name: str, *specs: str, folder: Path = TOOLS) -> Path:
+    """Install conda-forge packages into an environment of their own, and return its prefix."""
+    prefix = folder / name
+    stamp = prefix / ".specs"
+    if not stamp.exists() or stamp.read_text() != " ".join(specs):
+        say(f"installing {', '.join(specs)} from conda-forge into {prefix}")
+        virtual = rattler.VirtualPackage.detect()
+        records = asyncio.run(rattler.solve(["conda-forge"], specs, virtual_packages=virtual))
+        asyncio.run(rattler.install(records, prefix, show_progress=False))
+        stamp.write_text(" ".join(specs))
+    return prefix
+
+
+def debian_programs(name: str, *packages: str, release: str | None = None) -> Path:
+    """Unpack this distro's packages, on Debian from another release if asked, and return their root."""
+    root = TOOLS / name
+    if root.exists():
+        return root
+    host = platform.freedesktop_os_release()
+    distro = DISTROS.get(release if release and host["ID"] == "debian" else host["ID"] + host.get("VERSION_ID", ""))
+    if not distro or not apt_mirrors(distro):
+        raise MachineLacks(f"there is no apt mirror here to fetch {', '.join(packages)} from", "Install them.")
+    say(f"unpacking {', '.join(packages)} into {root}")
+    TOOLS.mkdir(exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=TOOLS) as folder:
+        work = Path(folder)
+        process.run([*private_apt(work, "deb", distro), "download", *packages], cwd=work)
+        for package in work.glob("*.deb"):
+            process.run(["dpkg", "-x", package, "root"], cwd=work)
+        (work / "root").rename(root)
+    return root
