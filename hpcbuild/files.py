@@ -2,7 +2,6 @@
 
 import codecs
 import os
-import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -26,12 +25,20 @@ def read_text(path: Path) -> str:
 def drafting(path: Path) -> Iterator[Path]:
     """A name to write to, which becomes `path` if all goes well."""
     target = path.resolve()
-    draft = target.with_name(f".{target.name}.{secrets.token_hex(4)}")
+    draft = target.with_name(f".{target.name}.{os.urandom(4).hex()}")
     try:
         yield draft
         draft.replace(target)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def require_writable(file: Path) -> Path:
+    """For a file that is written only after long work."""
+    folder = file.absolute().parent
+    if file.is_dir() or not folder.is_dir() or not (os.access(folder, os.W_OK) or os.access(file, os.W_OK)):
+        raise BadInput(f"cannot write {file}", "Name a file in a writable folder.")
+    return file
 
 
 def pack(folder: Path, archive: Path) -> None:

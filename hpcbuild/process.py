@@ -6,8 +6,9 @@ import shutil
 import signal
 import subprocess
 import tempfile
+import weakref
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, cast
 
@@ -17,6 +18,10 @@ Argv = Sequence[str | Path]
 Env = Mapping[str, str | None]  # changes to this process's own; None removes a variable
 
 TIMED_OUT = -1000  # no program can exit with this
+
+_started: weakref.WeakKeyDictionary[subprocess.Popen[str], bool] = (
+    weakref.WeakKeyDictionary()
+)  # whether it leads a group
 
 
 def start(
@@ -30,7 +35,7 @@ def start(
 ) -> subprocess.Popen[str]:
     """Start a program whose output is read through pipes."""
     try:
-        return subprocess.Popen(
+        started = subprocess.Popen(
             argv,
             cwd=cwd,
             env={name: value for name, value in {**os.environ, **(env or {})}.items() if value is not None},
@@ -44,6 +49,16 @@ def start(
         )
     except (FileNotFoundError, PermissionError):
         raise MachineLacks(f"cannot run {argv[0]}", "Install it, or put it on PATH.") from None
+    _started[started] = own_group
+    return started
+
+
+def end_all() -> None:
+    """Only the main thread gets a signal, so it ends the programs that the others wait for."""
+    for started, leads_a_group in list(_started.items()):
+        if started.poll() is None:
+            with suppress(ProcessLookupError):
+                (os.killpg if leads_a_group else os.kill)(started.pid, signal.SIGTERM)
 
 
 def attempt(

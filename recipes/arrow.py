@@ -90,6 +90,7 @@ def checks(c: Choice) -> list[Check]:
 
 recipe = Recipe(
     summary="Apache Arrow for C++",
+    license="Apache-2.0",
     version="25.0.0",
     versions=">=1",
     options={"cuda": Option(True, "Buffers and IPC in GPU memory")},

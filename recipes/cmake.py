@@ -26,6 +26,7 @@ def takes_sm(c: Choice, sm: str) -> bool:
 
 recipe = Recipe(
     summary="The CMake build system",
+    license="BSD-3-Clause",
     version="3.31.10",
     versions=">=3.15",
     sources=sources,

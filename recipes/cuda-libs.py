@@ -31,6 +31,7 @@ END"""
 
 recipe = Recipe(
     summary="cuBLAS, cuFFT, cuRAND, cuSOLVER, cuSPARSE and NVRTC, of the toolkit's version",
+    license="LicenseRef-NVIDIA-CUDA-EULA",
     version="",
     sources=sources,
     needs={"cuda": ""},

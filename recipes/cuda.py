@@ -35,6 +35,7 @@ def build(b: Build) -> list[object]:
 
 recipe = Recipe(
     summary="The CUDA toolkit",
+    license="LicenseRef-NVIDIA-CUDA-EULA",
     version="12.9",
     sources=sources,
     build=build,

@@ -190,6 +190,7 @@ def checks(c: Choice) -> list[Check]:
 
 recipe = Recipe(
     summary="GPU data frames",
+    license="Apache-2.0",
     version="25.12.0",
     options={"python": Option(False, "The Python package too, with CuPy, Numba and their own CUDA wheels")},
     sources=sources,

@@ -36,6 +36,7 @@ def loads(c: Choice) -> list[str]:
 
 recipe = Recipe(
     summary="Deep-learning primitives",
+    license="LicenseRef-NVIDIA-cuDNN-SLA",
     version="9.10.2.21",
     versions=">=7",
     sources=sources,

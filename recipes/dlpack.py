@@ -17,6 +17,7 @@ def build(b: Build) -> list[object]:
 
 recipe = Recipe(
     summary="The header by which libraries share tensors",
+    license="Apache-2.0",
     version="0.8",
     sources=sources,
     build=build,

@@ -17,6 +17,7 @@ def build(b: Build) -> list[object]:
 
 recipe = Recipe(
     summary="Low-latency copies to and from GPU memory, where the host has the gdrdrv module",
+    license="MIT",
     version="2.5",
     versions=">=2.2",
     sources=sources,

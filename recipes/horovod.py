@@ -31,6 +31,7 @@ def build(b: Build) -> list[object]:
 
 recipe = Recipe(
     summary="Distributed training for TensorFlow, over MPI and NCCL",
+    license="Apache-2.0",
     version="0.28.1",
     versions="==0.28.*",
     sources=lambda c: {"pypi": Pypi("horovod", c.version, SHA256.get(c.version))},

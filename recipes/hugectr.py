@@ -109,6 +109,7 @@ def checks(c: Choice) -> list[Check]:
 
 recipe = Recipe(
     summary="Training for recommender models",
+    license="Apache-2.0",
     version="2.3",
     options={
         "build-type": Option("Release", "CMAKE_BUILD_TYPE", choices=("Release", "Debug", "RelWithDebInfo")),

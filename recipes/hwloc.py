@@ -25,10 +25,12 @@ def build(b: Build) -> list[object]:
 
 recipe = Recipe(
     summary="Hardware topology",
+    license="BSD-3-Clause",
     version="2.12.2",
     versions=">=2",
     sources=sources,
     build=build,
+    strip=True,
     checks=lambda c: [
         Check("sees this machine", "hwloc-bind --version && lstopo-no-graphics", expect=[c.version, "Machine"])
     ],

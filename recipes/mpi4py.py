@@ -28,6 +28,7 @@ def build(b: Build) -> list[object]:
 
 recipe = Recipe(
     summary="MPI for Python",
+    license="BSD-3-Clause",
     version="4.1.1",
     versions=">=3",
     # Never the wheel, which is not built against this image's MPI.

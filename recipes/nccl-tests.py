@@ -24,6 +24,7 @@ def build(b: Build) -> list[object]:
 
 recipe = Recipe(
     summary="NVIDIA's benchmarks of NCCL's collectives, which also verify their results",
+    license="BSD-3-Clause",
     version="2.17.6",
     versions=">=2.13",
     sources=sources,

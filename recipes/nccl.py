@@ -47,6 +47,7 @@ def build(b: Build) -> list[object]:
 
 recipe = Recipe(
     summary="Collectives between GPUs",
+    license="BSD-3-Clause",
     version="2.25.1",  # later wheels are larger by 130 MB or more
     version_for_cuda={"13": "2.27.7"},
     versions=">=2.7",

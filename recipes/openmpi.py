@@ -114,6 +114,7 @@ def checks(c: Choice) -> list[Check]:
 
 recipe = Recipe(
     summary="CUDA-aware MPI over UCX",
+    license="BSD-3-Clause-Open-MPI",
     version="5.0.8",
     versions=">=4,<6",
     options={
@@ -131,5 +132,6 @@ recipe = Recipe(
     # The compiler wrappers know where the headers are.
     paths={"PATH": ["bin"], "LD_LIBRARY_PATH": ["lib"], "PKG_CONFIG_PATH": ["lib/pkgconfig"]},
     checks=checks,
+    strip=True,
     devel_only=[*(f"bin/{name}" for name in WRAPPERS), "bin/osh[cCf]*", "bin/shmem[cCf]*", "lib/*.mod"],
 )

@@ -112,6 +112,7 @@ def checks(c: Choice) -> list[Check]:
 
 recipe = Recipe(
     summary="The RAPIDS memory manager",
+    license="Apache-2.0",
     version="25.12.0",
     options={"python": Option(False, "The Python package too")},
     sources=sources,

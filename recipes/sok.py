@@ -35,6 +35,7 @@ def build(b: Build) -> list[object]:
 
 recipe = Recipe(
     summary="HugeCTR 24.06's core and embedding libraries, as its Sparse Operation Kit for TensorFlow",
+    license="Apache-2.0",
     version="2.1.0",
     versions="==2.1.*",
     sources=lambda c: {"pypi": Pypi("merlin-sok", c.version, SHA256.get(c.version))},

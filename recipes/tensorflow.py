@@ -33,6 +33,7 @@ def build(b: Build) -> list[object]:
 
 recipe = Recipe(
     summary="TensorFlow, from its wheel, on the image's own CUDA libraries",
+    license="Apache-2.0",
     version="2.15.1",
     versions=">=2.15",
     sources={},

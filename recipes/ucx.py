@@ -105,6 +105,7 @@ def checks(c: Choice) -> list[Check]:
 
 recipe = Recipe(
     summary="Communication over InfiniBand, shared memory and CUDA",
+    license="BSD-3-Clause",
     version="1.19.1",
     versions=">=1.8",
     options={
@@ -121,5 +122,6 @@ recipe = Recipe(
     device_code=has_device_code,
     build=build,
     checks=checks,
+    strip=lambda c: not c.options["backtraces"],
     devel_only=["share/ucx"],
 )

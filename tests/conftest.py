@@ -6,7 +6,8 @@ from hypothesis import settings
 from hpcbuild.engines.docker import Docker
 from hpcbuild.errors import MachineLacks
 from tests.support.fleet import Fleet
-from tests.support.servers import git_server, registry_server, web_server
+from tests.support.registry import Registry
+from tests.support.servers import git_server, web_server
 from tests.support.site import SUPPORT, Site
 from tests.support.stand_ins.nvidia_base.pair import Pair
 from tests.support.workspace import Workspace
@@ -67,10 +68,31 @@ def nvidia_base(site, toolkit):
 
 
 @pytest.fixture(scope="session")
-def fleet(site, tmp_path_factory):
-    """Every engine, and a registry with their base."""
-    folder = tmp_path_factory.mktemp("registry")
-    with registry_server(folder) as registry, Fleet.start(site, registry, folder) as started:
+def registry_settings(site, tmp_path_factory):
+    return Registry.describe(site, tmp_path_factory.mktemp("registry"))
+
+
+@pytest.fixture(scope="session")
+def docker_compose_file(registry_settings):
+    return registry_settings.compose_file
+
+
+@pytest.fixture(scope="session")
+def docker_setup():
+    return "up --wait"
+
+
+@pytest.fixture(scope="session")
+def registry(site, registry_settings, docker_services):
+    docker_services.wait_until_responsive(lambda: registry_settings.get(""), timeout=30, pause=0.1)
+    registry_settings.fill(site)
+    return registry_settings
+
+
+@pytest.fixture(scope="session")
+def fleet(site, registry):
+    """Every engine."""
+    with Fleet.start(site, registry) as started:
         yield started
 
 

@@ -1,179 +1,146 @@
 """Builds an image under a temporary name, proves it, and only then tags it."""
 
-import shutil
-import tempfile
-import time
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Protocol
 
 from hpcbuild.audit.inputs import read_image
 from hpcbuild.audit.report import Report, audit
-from hpcbuild.builder import outputs
+from hpcbuild.builder import outputs, publishing
 from hpcbuild.builder.delivery import Delivery
-from hpcbuild.builder.failure import explain
 from hpcbuild.builder.job import Job
-from hpcbuild.builder.progress import Progress, StageProgress, is_cancelled
-from hpcbuild.builder.tags import stage_tag, unproven_tag
+from hpcbuild.builder.locking import drift_in
+from hpcbuild.builder.progress import Progress, StageProgress
+from hpcbuild.builder.running import follow_build
+from hpcbuild.builder.supply import Supply
+from hpcbuild.builder.tags import cache_references, stage_tag, unproven_tag
+from hpcbuild.engines.buildx import OtherBuilder
 from hpcbuild.engines.client import Client
-from hpcbuild.engines.events import BuildEnded, BuildRequest, StepOutput, StepState
-from hpcbuild.engines.protocol import Engine
-from hpcbuild.errors import StepFailed
-from hpcbuild.render.steps import Stage
-from hpcbuild.render.text import Rendering
+from hpcbuild.engines.events import BuildRequest, StepState
+from hpcbuild.engines.registry import Registry
+from hpcbuild.errors import HpcbuildError, MachineLacks
 from hpcbuild.smoke.checks import Result, all_ok, require_gpu, run_checks
 from hpcbuild.smoke.places import Container
-from hpcbuild.sources import apt
-from hpcbuild.sources.cache import Cache, sha256_of
-from hpcbuild.sources.fetch import Fetcher
-from hpcbuild.sources.host import client_secrets
-from hpcbuild.spec.project import Settings
-
-
-class Observer(Protocol):
-    def note(self, message: str) -> None: ...
-
-    def stages(self, stages: Sequence[StageProgress]) -> None: ...
-
-    def audit(self, report: Report) -> None: ...
-
-    def check(self, result: Result) -> None: ...
+from hpcbuild.sources.cache import sha256_of
+from hpcbuild.sources.pins import resolution
+from hpcbuild.spec.manifest import PLAN_LABEL
 
 
 @dataclass(frozen=True)
 class Built:
-    name: str
-    id: str
-    stages: Sequence[StageProgress]
-    unproven: str | None  # the name of an image that has not earned its tags
+    job: Job
+    id: str | None = None
+    stages: Sequence[StageProgress] = ()
+    unproven: str | None = None  # the name of an image that has not earned its tags
     audit: Report | None = None
     checks: Sequence[Result] = ()
+    place: Container | None = None  # where they ran
+    drift: Sequence[str] = ()
     tags: Sequence[str] = ()
     file: Path | None = None
+    plan_hash: str | None = None
+    digests: Mapping[str, str] = field(default_factory=dict)  # by tag, once it is in its registry
+    reused: bool = False  # the registry had it, and nothing was built
+    builder: str | None = None
+    error: HpcbuildError | None = None
 
 
 @dataclass(frozen=True)
 class Builder:
     job: Job
-    engine: Engine
-    settings: Settings
-    observer: Observer
-    cache: Cache
-    network: str | None = None
+    supply: Supply
+    other: OtherBuilder | None = None
     jobs: int | None = None
+    registry_cache: str | None = None
+    no_cache: bool = False
 
-    def build(self, delivery: Delivery, *, needs_gpu: bool = False) -> Built:
-        job, name = self.job, unproven_tag(self.job)
-        built = self._build(name, needs_gpu=needs_gpu)
-        report = audit(read_image(self.engine, name, job.platform), job.sm)
-        self.observer.audit(report)
-        uses_gpus = job.cuda or job.sm or report.files
-        place = Container.with_gpus(self.engine, built.id) if uses_gpus else Container(self.engine, built.id)
-        built = replace(
-            built, audit=report, checks=run_checks(place, self.observer.check) if job.carries_checks else ()
-        )
-        if not (report.ok and all_ok(built.checks)):
+    def build(self, delivery: Delivery, *, needs_gpu: bool = False, locked: bool = False) -> Built:
+        job, supply, hashed, trees = self.job, self.supply, None, {}
+        if delivery.needs_hash:
+            trees = supply.sources(job, publishing.undecided(job))
+            hashed = publishing.plan_hash(job, supply, trees)
+            delivery = delivery.with_hash(hashed)
+            if delivery.may_reuse and not (needs_gpu or self.no_cache) and (digest := self._reuse(delivery, hashed)):
+                digests = dict.fromkeys(delivery.tags, digest)
+                return Built(job, tags=delivery.tags, plan_hash=hashed, digests=digests, reused=True)
+        name = unproven_tag(job)
+        built = self._build(name, trees, hashed, needs_gpu=needs_gpu)
+        report = audit(read_image(supply.engine, name, job.platform), job.sm)
+        supply.observer.audit(report)
+        uses_gpus, image = job.cuda or job.sm or report.files, built.id or name
+        place = Container.with_gpus(supply.engine, image) if uses_gpus else Container(supply.engine, image)
+        drift = drift_in(job.plan.lock if job.plan else None, place)
+        if drift:
+            supply.observer.warn(f"OS packages have drifted from the lock: {', '.join(drift)}")
+        checks = run_checks(place, supply.observer.check) if job.carries_checks else ()
+        built = replace(built, audit=report, checks=checks, place=place, drift=drift)
+        if not (report.ok and all_ok(checks)) or (locked and drift):
             return built
         if needs_gpu:
             require_gpu(place)
-        return self._deliver(built, name, delivery)
+        return self._deliver(built, image, name, delivery)
 
-    def _deliver(self, built: Built, name: str, delivery: Delivery) -> Built:
-        engine, file = self.engine, delivery.file
-        if file:
-            self.observer.note(f"writing {file}")
-            outputs.write(engine, self.job, built.id, file, self.cache)
-        if isinstance(engine, Client):
-            for tag in delivery.tags:
-                engine.tag(built.id, tag)
+    def _reuse(self, delivery: Delivery, hashed: str) -> str | None:
+        try:
+            registry = Registry.connect(self.supply.engine.name)
+        except MachineLacks as lack:
+            self.supply.observer.warn(f"{lack.message}, so the image is built even if it is there. {lack.hint}")
+            return None
+        return publishing.reuse(registry, delivery.tags, hashed)
+
+    def _deliver(self, built: Built, image: str, name: str, delivery: Delivery) -> Built:
+        engine, note = self.supply.engine, self.supply.observer.note
+        if delivery.file:
+            note(f"writing {delivery.file}")
+            outputs.write(engine, self.job, image, delivery.file, self.supply.cache)
+        built = replace(built, tags=delivery.tags, file=delivery.file, unproven=None)
+        if not isinstance(engine, Client):
+            built = replace(built, id=f"sha256:{sha256_of(Path(image))}")
             engine.untag(name)
-            for tag in delivery.tags if delivery.push else ():
-                self.observer.note(f"pushing {tag}")
-                engine.push(tag)
-        else:
-            built = replace(built, id=f"sha256:{sha256_of(Path(built.id))}")
-            engine.untag(name)
-        return replace(built, tags=delivery.tags, file=file, unproven=None)
+            return built
+        for tag in delivery.tags:
+            engine.tag(image, tag)
+        engine.untag(name)
+        if delivery.push and built.plan_hash:
+            return replace(built, digests=publishing.push(engine, image, delivery.tags, built.plan_hash, note))
+        return built
 
     def build_stage(self, stage: str) -> Built:
         """The stage that the rendering stops at. Nothing proves it, so it gets no tag of the user's."""
-        return self._build(stage_tag(self.job, stage))
+        return self._build(stage_tag(self.job, stage), {}, None)
 
-    def _build(self, name: str, *, needs_gpu: bool = False) -> Built:
-        job = self.job
-        self.engine.require_builder(job.platform)
-        for image in job.bases:
-            self._provide_base(image)
-        if needs_gpu and job.bases:
-            require_gpu(Container.with_gpus(self.engine, next(iter(job.bases))))
-        request = replace(self._request(job.rendering), tag=name)
-        if job.plan:
-            fetcher = Fetcher(job.plan, self.cache, self.settings.mirrors, self._run_source_stage, self.observer.note)
-            request = replace(request, contexts=fetcher.fetch_all(job.rendering.needed))
-        progress = Progress(job.rendering.order)
-        self._run(request, progress)
-        progress.finish()
-        self.observer.stages([*progress.stages.values()])
-        found = self.engine.image_id(name) or name
-        return Built(job.name, found, [*progress.stages.values()], name if isinstance(self.engine, Client) else found)
-
-    def _provide_base(self, image: str) -> None:
-        """One that the engine has is used without asking a registry."""
-        base, platform = self.job.plan and self.job.plan.base, self.job.platform
-        if self.engine.image_id(image, platform):
-            return
-        if base and base.bootstrapped and image == base.image:
-            self.observer.note(f"making {image} from the package mirror")
-            with tempfile.TemporaryDirectory(dir=self.cache.folder("incoming")) as folder:
-                archive = Path(folder, "root.tar")
-                apt.bootstrap(base.distro, platform, self.settings.mirrors.get(base.distro.id, ()), archive)
-                self.engine.import_root(archive, image, platform)
-            return
-        self.observer.note(f"pulling {image}")
-        if reason := self.engine.pull(image, platform):
-            raise StepFailed(f"cannot get the base {image}: {reason}", self.job.bases[image])
-
-    def _request(self, rendering: Rendering) -> BuildRequest:
-        return BuildRequest(
+    def _build(self, name: str, known: Mapping[str, Path], hashed: str | None, *, needs_gpu: bool = False) -> Built:
+        job, supply, engine = self.job, self.supply, self.supply.engine
+        bases = supply.bases(job)
+        if needs_gpu and bases:
+            require_gpu(Container.with_gpus(engine, bases[0]))
+        trees = {**known, **supply.sources(job, [stage for stage in job.rendering.needed if stage.name not in known])}
+        rendering = job.carrying(resolution(job.plan, trees)) if job.plan else job.rendering
+        request = BuildRequest(
             text=rendering.text,
             target=rendering.order[-1],
-            platform=self.job.platform,
-            network=self.network,
-            context=self.job.context,
+            platform=job.platform,
+            network="none" if supply.offline else supply.network,
+            context=job.context,
+            contexts=trees,
             secrets={"jobs": str(self.jobs).encode()} if self.jobs else {},
+            bases=bases,
+            labels={PLAN_LABEL: hashed} if hashed else {},
+            caches=cache_references(job, self.registry_cache) if self.registry_cache else (),
+            no_cache=self.no_cache,
+            tag=name,
         )
+        progress = Progress(rendering.order)
+        stages = [*progress.stages.values()]
 
-    def _run_source_stage(self, stage: Stage, folder: Path) -> None:
-        request = self._request(self.job.rendering.fetching(stage))
-        self._run(replace(request, secrets=client_secrets(), export_to=folder), None)
+        def watch(step: StepState, output: str) -> None:
+            progress.record(step, output)
+            supply.observer.stages(stages)
 
-    def _run(self, request: BuildRequest, progress: Progress | None) -> None:
-        logs = Path(tempfile.mkdtemp(prefix=time.strftime("%Y%m%d-%H%M%S-"), dir=self.cache.folder("logs")))
-        (logs / self.job.rendering.file_name).write_text(request.text, encoding="utf-8")
-        steps: dict[str, StepState] = {}
-        printed: dict[str, list[str]] = {}
-        ended = BuildEnded(False, "")
-        for event in self.engine.build(request):
-            match event:
-                case StepState():
-                    steps[event.id] = event
-                    if progress:
-                        progress.record(event)
-                        self.observer.stages([*progress.stages.values()])
-                case StepOutput() if event.id in steps:
-                    printed.setdefault(event.id, []).append(event.text)
-                    with (logs / f"{steps[event.id].stage}.log").open("a", encoding="utf-8") as log:
-                        log.write(event.text)
-                case BuildEnded():
-                    ended = event
-        if ended.ok:
-            if not printed:
-                shutil.rmtree(logs)
-            return
-        failed = next((step for step in steps.values() if step.error and not is_cancelled(step)), None)
-        path = logs / f"{failed.stage if failed else 'engine'}.log"
-        with path.open("a", encoding="utf-8") as log:
-            log.write(ended.message)
-        output = "".join(printed.get(failed.id, [])) if failed else ""
-        raise explain(failed, output, ended.message, path, self.jobs or self.engine.cores)
+        events = (self.other or engine).build(request)
+        follow_build(events, rendering, supply.cache, self.jobs or engine.cores, watch=watch)
+        progress.finish()
+        supply.observer.stages(stages)
+        found = engine.image_id(name) or name
+        unproven = name if isinstance(engine, Client) else found
+        return Built(job, found, stages, unproven, plan_hash=hashed, builder=self.other.name if self.other else None)

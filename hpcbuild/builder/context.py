@@ -1,6 +1,7 @@
 """Writes a folder that an engine can build with no hpcbuild."""
 
 import tempfile
+from collections.abc import Mapping
 from pathlib import Path
 
 from hpcbuild.errors import BadInput
@@ -11,8 +12,8 @@ from hpcbuild.sources import local
 from hpcbuild.spec.sources import Local
 
 
-def write_context(rendering: Rendering, folder: Path, beside: Path | None = None) -> None:
-    """`beside` is the folder of a plain recipe, whose steps may copy any file in it."""
+def write_context(rendering: Rendering, folder: Path, beside: Path | None, more: Mapping[str, str]) -> None:
+    """`beside` is the folder of a plain recipe, whose steps may copy any file in it. `more` is files by name."""
     try:
         if folder.exists() and any(folder.iterdir()):
             raise BadInput(f"{folder} is not empty", "Remove it, or name a new folder.")
@@ -22,7 +23,8 @@ def write_context(rendering: Rendering, folder: Path, beside: Path | None = None
             draft.mkdir()
             if beside:
                 local.copy(Local(beside, whole=True), draft, leave_out=parent)
-            (draft / rendering.file_name).write_text(rendering.text, encoding="utf-8")
+            for file, text in {rendering.file_name: rendering.text, **more}.items():
+                (draft / file).write_text(text, encoding="utf-8")
             for stage in rendering.needed:
                 if isinstance(stage.source, Local):
                     copy = (draft if rendering.format == "docker" else parent) / context_folder(stage.name)

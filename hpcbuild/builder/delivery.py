@@ -1,19 +1,20 @@
 """What becomes of an image once it is proven. All that can be wrong with that is found before the build."""
 
-import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from hpcbuild import process
 from hpcbuild.builder.job import Job
-from hpcbuild.builder.tags import checked_tag, default_file, default_tag
+from hpcbuild.builder.tags import HASH, HASH_LENGTH, checked_template, default_file, default_template, fill
 from hpcbuild.engines.apptainer import Apptainer
 from hpcbuild.engines.client import Client
 from hpcbuild.engines.protocol import Engine
 from hpcbuild.errors import BadInput
+from hpcbuild.files import require_writable
 from hpcbuild.render.singularity import conversion
 from hpcbuild.sources.cache import Cache
+from hpcbuild.spec.project import Project
 
 
 @dataclass(frozen=True)
@@ -21,42 +22,64 @@ class Delivery:
     tags: Sequence[str]
     file: Path | None
     push: bool = False
+    may_reuse: bool = False  # an image that the registry has will do
+
+    @property
+    def needs_hash(self) -> bool:
+        return self.push or any(HASH in tag for tag in self.tags)
+
+    def with_hash(self, plan_hash: str) -> "Delivery":
+        return replace(self, tags=[tag.replace(HASH, plan_hash[:HASH_LENGTH]) for tag in self.tags])
 
 
 @dataclass(frozen=True)
 class Wishes:
-    tags: Sequence[str]
-    file: Path | None
-    push: bool
-    registry: str | None
+    project: Project
+    tags: Sequence[str] = ()
+    file: Path | None = None
+    push: bool = False
+    rebuild: bool = False
 
     def __post_init__(self) -> None:
-        for tag in self.tags:
-            checked_tag(tag)
-        if self.push and not (self.tags or self.registry):
+        settings = self.project.settings
+        for tag in self._templates:
+            checked_template(tag)
+        if self.push and not (self.tags or settings.tag or settings.registry):
             raise BadInput("--push needs a registry", "Give --tag HOST/NAME:TAG, or set `registry` in hpcbuild.toml.")
         if self.file:
-            _require_writable(self.file)
+            _require_image_file(self.file)
 
-    def for_job(self, job: Job, engine: Engine, cache: Cache) -> Delivery:
+    @property
+    def _templates(self) -> Sequence[str]:
+        return self.tags or [self.project.settings.tag or default_template(self.project.settings.registry)]
+
+    def tags_of(self, job: Job) -> list[str]:
+        return [fill(template, job, self.project.settings.registry, self.project.root) for template in self._templates]
+
+    def for_jobs(self, jobs: Sequence[Job], engine: Engine, cache: Cache) -> list[Delivery]:
+        deliveries = [self._for_job(job, engine, cache) for job in jobs]
+        names = [str(name) for each in deliveries for name in {*each.tags, each.file} if name and HASH not in str(name)]
+        if twice := next((name for name in names if names.count(name) > 1), None):
+            hint = "Name each once, and put {name} and {variant} in the tag."
+            raise BadInput(f"this would give several images one name, {twice}", hint)
+        return deliveries
+
+    def _for_job(self, job: Job, engine: Engine, cache: Cache) -> Delivery:
         is_for_enroot = self.file and self.file.suffix == ".sqsh"
         if not isinstance(engine, Client):
             if self.tags or self.push or is_for_enroot:
                 hint = "Name it with -o FILE.sif. For --tag, --push and .sqsh files, use Docker or Podman."
                 raise BadInput("Apptainer writes only a SIF file", hint)
-            return Delivery((), _require_writable(self.file or default_file(job)))
+            return Delivery((), _require_image_file(self.file or default_file(job)))
         if is_for_enroot:
             process.squashfs_tool("mksquashfs")
         elif self.file:
             conversion(self.file, job.rendering.config)
             Apptainer.connect(cache.root)
-        return Delivery(self.tags or [default_tag(job, self.registry)], self.file, self.push)
+        return Delivery(self.tags_of(job), self.file, self.push, self.push and not (self.rebuild or self.file))
 
 
-def _require_writable(file: Path) -> Path:
+def _require_image_file(file: Path) -> Path:
     if file.suffix not in (".sif", ".sqsh"):
         raise BadInput(f"-o {file}: the name does not say what to write", "End it with .sif, or with .sqsh for enroot.")
-    folder = file.absolute().parent
-    if file.is_dir() or not folder.is_dir() or not os.access(folder, os.W_OK):
-        raise BadInput(f"cannot write {file}", "Name a file in a writable folder with -o.")
-    return file
+    return require_writable(file)

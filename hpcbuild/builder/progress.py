@@ -18,6 +18,11 @@ class StageProgress:
     state: State = "waiting"
     _steps: dict[str, StepState] = field(default_factory=dict)
     _since: float = 0.0
+    _printed: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def log(self) -> str:
+        return "".join(self._printed.values())
 
     @property
     def seconds(self) -> float:
@@ -29,7 +34,8 @@ class StageProgress:
         """A COPY may be done again for its own sake; only a RUN is work that the cache failed to save."""
         return any(step.command.startswith("RUN ") and not step.cached for step in self._steps.values())
 
-    def record(self, step: StepState) -> None:
+    def record(self, step: StepState, output: str = "") -> None:
+        self._printed[step.id] = output or self._printed.get(step.id, "")
         earlier = self._steps.get(step.id)
         # BuildKit reports a cached step again when it loads its files.
         if step.command.startswith("FROM ") or (earlier and earlier.cached):
@@ -58,9 +64,9 @@ class Progress:
     def __init__(self, stages: Iterable[str]) -> None:
         self.stages = {owner: StageProgress(owner) for owner in map(owner_of, stages)}
 
-    def record(self, step: StepState) -> None:
+    def record(self, step: StepState, output: str = "") -> None:
         if stage := self.stages.get(owner_of(step.stage)):
-            stage.record(step)
+            stage.record(step, output)
 
     def finish(self) -> None:
         for stage in self.stages.values():

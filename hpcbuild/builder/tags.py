@@ -4,26 +4,79 @@ import re
 import secrets
 from pathlib import Path
 
+from hpcbuild import process
 from hpcbuild.builder.job import Job
-from hpcbuild.errors import BadInput
-from hpcbuild.spec.values import TAGGED
+from hpcbuild.errors import BadInput, MachineLacks, suggest
+from hpcbuild.spec.values import TAGGED, repository_of
+
+HASH = "{hash}"  # filled in last, once the sources are known
+HASH_LENGTH = 12
+FIELDS = ("registry", "name", "variant", "cuda", "sm", "arch", "stage", "commit", "hash")
 
 
-def default_tag(job: Job, registry: str | None) -> str:
-    """Such as mpi-cuda:cuda12.9-sm70-80."""
+def variant(job: Job) -> str:
+    """Such as cuda12.9-sm70-80."""
     parts = [
         job.cuda and f"cuda{job.cuda}",
         job.sm and "sm" + "-".join(map(str, job.sm)),
         job.platform != "linux/amd64" and job.platform.removeprefix("linux/"),
         job.stage != "runtime" and job.stage,
     ]
-    tag = "-".join(str(part) for part in parts if part) or "latest"
-    return checked_tag(f"{registry}/{job.name}:{tag}" if registry else f"{job.name}:{tag}")
+    return "-".join(str(part) for part in parts if part) or "latest"
+
+
+def default_template(registry: str | None) -> str:
+    return "{registry}/{name}:{variant}" if registry else "{name}:{variant}"
+
+
+def fill(template: str, job: Job, registry: str | None, root: Path) -> str:
+    """Refuses now what the engine would refuse after the whole build."""
+    values = {
+        "name": job.name,
+        "variant": variant(job),
+        "cuda": job.cuda or "none",
+        "sm": "-".join(map(str, job.sm)) or "none",
+        "arch": job.platform.removeprefix("linux/"),
+        "stage": job.stage,
+        "hash": HASH,
+    }
+
+    def value(match: re.Match[str]) -> str:
+        if match[1] == "registry" and not registry:
+            raise BadInput(f"the tag {template} needs a registry", "Set `registry` in hpcbuild.toml.")
+        return _commit(root) if match[1] == "commit" else values.get(match[1]) or str(registry)
+
+    tag = re.sub(r"\{(\w*)\}", value, checked_template(template))
+    _require_reference(tag.replace(HASH, "0" * HASH_LENGTH), tag)
+    return tag
+
+
+def checked_template(template: str) -> str:
+    for name in re.findall(r"\{(\w*)\}", template):
+        if name not in FIELDS:
+            raise BadInput(f"the tag {template} has the unknown field {{{name}}}", suggest(name, FIELDS))
+    _require_reference(re.sub(r"\{\w*\}", "a", template), template)
+    return template
+
+
+def _require_reference(tag: str, shown: str) -> None:
+    if not re.fullmatch(TAGGED, tag, re.ASCII):
+        raise BadInput(f"'{shown}' is not an image reference", "Give it as NAME:TAG, with NAME in small letters.")
+
+
+def _commit(root: Path) -> str:
+    try:
+        done = process.attempt(["git", "describe", "--always", "--dirty", "--abbrev=12", "--exclude=*"], cwd=root)
+    except MachineLacks:
+        raise MachineLacks("the tag's {commit} needs git", "Install git.") from None
+    if done.returncode:
+        raise BadInput(f"the tag has {{commit}}, and {root} is in no git commit", "Commit it, or leave that field out.")
+    return done.stdout.strip()
 
 
 def default_file(job: Job) -> Path:
     """As `apptainer pull` would name it."""
-    return Path(f"{default_tag(job, None).replace(':', '_')}.sif")
+    return Path(f"{job.name}_{variant(job)}.sif")
 
 
 def unproven_tag(job: Job) -> str:
@@ -34,8 +87,7 @@ def stage_tag(job: Job, stage: str) -> str:
     return f"hpcbuild-stage/{job.name}:{stage}"
 
 
-def checked_tag(tag: str) -> str:
-    """Refuse now what the engine would refuse after the whole build."""
-    if not re.fullmatch(TAGGED, tag, re.ASCII):
-        raise BadInput(f"'{tag}' is not an image reference", "Give --tag as NAME:TAG, with NAME in small letters.")
-    return tag
+def cache_references(job: Job, cache: str) -> list[str]:
+    """A cache holds one build. So each variant has its own, and a new one takes the host's stages from the last."""
+    shared = cache if repository_of(cache) != cache else f"{cache}:{job.name}"
+    return [f"{shared}-{'' if shared != cache else job.name + '-'}{variant(job)}", shared]

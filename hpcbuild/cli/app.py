@@ -6,23 +6,41 @@ import io
 import os
 import signal
 import sys
+from importlib import import_module
 from typing import Annotated
 
 import typer
 
-from hpcbuild.cli import auditing, building, describing, proving
 from hpcbuild.cli.output import print_error
 from hpcbuild.errors import HpcbuildError, MachineLacks
 
-app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
-app.command("list")(describing.list_all)
-app.command()(describing.show)
-app.command()(describing.render)
-app.command()(building.build)
-app.command()(building.shell)
-app.command()(auditing.audit)
-app.command()(proving.test)
-app.command()(proving.doctor)
+# Each command's module and function. Only the one that is asked for is imported.
+COMMANDS = {
+    "init": "shipping.init",
+    "list": "describing.list_all",
+    "show": "describing.show",
+    "render": "describing.render",
+    "build": "building.build",
+    "shell": "building.shell",
+    "audit": "auditing.audit",
+    "test": "proving.test",
+    "lock": "pinning.lock",
+    "fetch": "pinning.fetch",
+    "cache": "pinning.cache",
+    "sbom": "shipping.sbom",
+    "ci": "shipping.ci",
+    "promote": "shipping.promote",
+    "doctor": "proving.doctor",
+}
+
+
+def _app(asked_for: str) -> typer.Typer:
+    app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+    app.callback()(_root)
+    for name in [asked_for] if asked_for in COMMANDS else COMMANDS:
+        module, _, function = COMMANDS[name].partition(".")
+        app.command(name)(getattr(import_module(f"hpcbuild.cli.{module}"), function))
+    return app
 
 
 def _print_version(wanted: bool) -> None:
@@ -33,7 +51,6 @@ def _print_version(wanted: bool) -> None:
         raise typer.Exit
 
 
-@app.callback()
 def _root(
     version: Annotated[
         bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version.")
@@ -51,7 +68,7 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # a login node may have an ASCII locale
         sys.stdout.reconfigure(errors="replace")
     try:
-        app(prog_name="hpcbuild")
+        _app("".join(sys.argv[1:2]))(prog_name="hpcbuild")
     except HpcbuildError as error:
         print_error(error)
         sys.exit(error.exit_code)

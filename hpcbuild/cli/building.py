@@ -1,37 +1,56 @@
 """build and shell."""
 
 import shlex
-from dataclasses import asdict
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated
 
 import typer
 
+from hpcbuild.builder import matrix
+from hpcbuild.builder.build import Builder, Built
+from hpcbuild.builder.delivery import Delivery, Wishes
+from hpcbuild.builder.failure import BuildFailed
+from hpcbuild.builder.job import Job
+from hpcbuild.builder.supply import Supply
+from hpcbuild.builder.tags import variant
 from hpcbuild.cli import options as o
-from hpcbuild.cli.auditing import report_json
-from hpcbuild.cli.output import print_json, say
-from hpcbuild.errors import BadInput, ProofFailed, StepFailed
-
-if TYPE_CHECKING:
-    from hpcbuild.builder.build import Built
-
-_DEFAULT_IMAGE = "mpi-cuda"
+from hpcbuild.cli import outcomes
+from hpcbuild.cli.folding import add_to_summary
+from hpcbuild.cli.jobs import Strictness, built_component, engine_and_jobs, job_maker, workers_for
+from hpcbuild.cli.output import print_error, print_json, print_table, say
+from hpcbuild.cli.views import BuildView
+from hpcbuild.engines.buildx import OtherBuilder
+from hpcbuild.errors import BadInput, HpcbuildError, StepFailed
+from hpcbuild.files import require_writable, write_text
+from hpcbuild.render.components import setup_stage
+from hpcbuild.smoke.junit import junit
+from hpcbuild.sources.bundle import Bundle
+from hpcbuild.sources.cache import Cache
+from hpcbuild.sources.credentials import Credentials
 
 
 def build(
-    images: Annotated[
-        list[str] | None,
-        typer.Argument(metavar="[IMAGE]...", help="The project's default images, else mpi-cuda."),
-    ] = None,
+    images: o.Images = None,
     sm: o.Sm = None,
     tag: Annotated[
-        list[str] | None, typer.Option("--tag", "-t", metavar="REF", help="In place of NAME:cudaX.Y-smA-B.")
+        list[str] | None,
+        typer.Option("--tag", "-t", metavar="REF", help="In place of {name}:{variant}. May have {commit} and {hash}."),
     ] = None,
     output: Annotated[
         Path | None, typer.Option("--output", "-o", metavar="FILE", help="Write FILE.sif, or FILE.sqsh for enroot.")
     ] = None,
-    push: Annotated[bool, typer.Option("--push", help="Push each tag.")] = False,
+    push: Annotated[bool, typer.Option("--push", help="Push each tag, unless the registry has the image.")] = False,
+    rebuild: Annotated[bool, typer.Option("--rebuild", help="Build even what the registry has.")] = False,
     engine_name: o.EngineOption = None,
+    builders: Annotated[
+        list[str] | None, typer.Option("--builder", metavar="NAME", help="A buildx builder. Several share a matrix.")
+    ] = None,
+    registry_cache: Annotated[
+        str | None, typer.Option("--cache", metavar="REF", help="Keep every stage in this repository.")
+    ] = None,
+    no_cache: Annotated[bool, typer.Option("--no-cache", help="Run every step again.")] = False,
     stage: o.Stage = o.FinalStage.runtime,
     target: Annotated[
         str | None, typer.Option("--target", metavar="COMPONENT", help="Stop at this stage, with no checks.")
@@ -40,102 +59,92 @@ def build(
     base: o.Base = None,
     platform: o.Platform = None,
     userargs: o.Userarg = None,
+    locked: o.Locked = False,
+    offline: Annotated[bool, typer.Option("--offline", help="Use only what `fetch` got, or a bundle.")] = False,
+    bundle_file: Annotated[
+        Path | None, typer.Option("--bundle", metavar="FILE", help="Build offline from this bundle.")
+    ] = None,
+    secrets: o.Secrets = None,
+    ssh: o.Ssh = None,
     network: o.NetworkOption = None,
     jobs: o.Jobs = None,
     require_gpu: o.RequireGpu = False,
+    junit_file: o.Junit = None,
+    summary: o.Summary = None,
     as_json: o.Json = False,
 ) -> None:
-    """Build images, audit and check them, and only then tag them.
+    """Build images, audit and check them, and only then tag them. Several images or --sm lists are a matrix.
 
     Example: hpcbuild build --sm 70,80
     """
-    from hpcbuild.builder.build import Builder
-    from hpcbuild.builder.delivery import Wishes
-    from hpcbuild.builder.failure import BuildFailed
-    from hpcbuild.cli.jobs import engine_and_jobs, job_maker
-    from hpcbuild.cli.views import BuildView
-    from hpcbuild.sources.cache import Cache
-
     project, cache = o.find_project(), Cache.locate()
-    defaults = [str(project.root / n) if n.endswith((".toml", ".py")) else n for n in project.settings.default]
-    sm_lists: list[str | None] = [*sm] if sm else [None]
-    selections = [
-        o.Selection(image, sms, overrides, base, platform, userargs)
-        for image in images or defaults or [_DEFAULT_IMAGE]
-        for sms in sm_lists
-    ]
-    if (tag or output) and len(selections) > 1:
-        raise BadInput(f"{'--tag' if tag else '-o'} would give several images one name", "Build them one at a time.")
+    selections = o.selections(project, images, sm, overrides, base, platform, userargs)
+    # All input is judged before the first build starts.
+    if output and len(selections) > 1:
+        raise BadInput("-o would give several images one name", "Build them one at a time.")
     if target and (tag or require_gpu or output or push):
         raise BadInput("--target stops before the checks", "Leave out --tag, -o, --push and --require-gpu.")
-    # All input is judged before the first build starts.
-    wishes = Wishes(tag or (), output, push, project.settings.registry)
-    engine, to_do = engine_and_jobs(engine_name, [job_maker(each, project, stage, target) for each in selections])
-    deliveries = [wishes.for_job(job, engine, cache) for job in to_do]
+    for file in filter(None, [junit_file, summary]):
+        require_writable(file)
+    credentials = Credentials.parse(secrets or (), ssh or ())
+    strictness = Strictness(locked, offline or bool(bundle_file), Bundle.open(bundle_file) if bundle_file else None)
+    wishes = Wishes(project, tag or (), output, push, rebuild)
+    makers = [job_maker(each, project, stage, target, strictness) for each in selections]
+    engine, to_do = engine_and_jobs(engine_name or (o.EngineName.docker if builders else None), makers)
+    deliveries = wishes.for_jobs(to_do, engine, cache)
+    workers = workers_for(engine, builders or (), registry_cache, network)
+    is_matrix = len(to_do) > 1
 
-    results: list[Built] = []
-    for selection, job, delivery in zip(selections, to_do, deliveries, strict=True):
+    def build_one(selection: o.Selection, job: Job, delivery: Delivery, worker: OtherBuilder | None) -> Built:
+        title = f"{job.name}:{variant(job)}"
+        if is_matrix:
+            say("...", f"building {title}" + (f" on {worker.name}" if worker else ""))
         try:
-            with BuildView() as view:
-                builder = Builder(job, engine, project.settings, view, cache, network, jobs)
-                built = (
-                    builder.build_stage(target.lower()) if target else builder.build(delivery, needs_gpu=require_gpu)
-                )
-        except BuildFailed as error:
-            raise _with_shell_hint(error, error.component, selection, network=network, engine=engine_name) from None
-        results.append(built)
-        names = [*built.tags, *([str(built.file)] if built.file else [])]
-        if names:
-            word = "pushed " if push else "tagged " if built.tags else "wrote  "
-            say(word, f"{', '.join(names)} ({_proof(built)})")
-        if not as_json and (names or target):
-            print(*(names or [built.unproven or built.id]), sep="\n")
+            with BuildView(title if len(workers) > 1 else "") as view:
+                settings, is_offline = project.settings, strictness.offline
+                supply = Supply(engine, cache, settings, view, network, credentials, is_offline, strictness.bundle)
+                builder = Builder(job, supply, worker, jobs, registry_cache, no_cache)
+                if target:
+                    return builder.build_stage(target.lower())
+                built = builder.build(delivery, needs_gpu=require_gpu, locked=locked)
+        except HpcbuildError as failure:
+            error = _with_shell_hint(failure, selection, network=network, engine=engine_name)
+            if not is_matrix:
+                raise error from None
+            print_error(error)
+            return Built(job, builder=worker.name if worker else None, error=error)
+        outcomes.announce(built)
+        return built
 
-    failed = [built for built in results if built.unproven and not target]
-    if as_json:
-        print_json(ok=not failed, engine=engine.name, images=[*map(_as_json, results)])
-    if failed:
-        outcome = "is not tagged" if deliveries[0].tags else "is not written"
-        raise ProofFailed(
-            "\n".join(f"{built.name} {outcome} ({_proof(built)})" for built in failed),
-            "\n".join(f"It stays as {built.unproven}, to look into." for built in failed),
-        )
-
-
-def _proof(built: "Built") -> str:
-    from hpcbuild.cli.views import tally
-
-    return f"audit: {built.audit.tally if built.audit else 'not run'}; checks: {tally(built.checks)}"
-
-
-def _with_shell_hint(
-    error: StepFailed, component: str | None, selection: o.Selection, **flags: str | None
-) -> StepFailed:
-    if not component or selection.is_plain_recipe:
-        return error
-    argv = [
-        "hpcbuild",
-        "shell",
-        *selection.arguments(),
-        *(word for name, value in flags.items() if value for word in (f"--{name}", value)),
+    tasks: list[Callable[[OtherBuilder | None], Built]] = [
+        partial(build_one, *each) for each in zip(selections, to_do, deliveries, strict=True)
     ]
-    return StepFailed(error.message, f"{error.hint}\nTo open that stage: {shlex.join([*argv, '--at', component])}")
+    with cache.in_use():
+        results = matrix.share(tasks, workers)
+
+    rows = [*map(outcomes.row, results)]
+    add_to_summary(outcomes.HEADER, rows, summary)
+    if junit_file:
+        write_text(junit_file, junit([(outcomes.label(b), b.place, b.checks) for b in results if b.place]))
+    if is_matrix:
+        print_table(outcomes.HEADER, rows, stderr=True)
+    error = outcomes.failure(results, "is not tagged" if deliveries[0].tags else "is not written", locked=locked)
+    if as_json:
+        print_json(ok=not error, engine=engine.name, images=[*map(outcomes.as_json, results)])
+    else:
+        for built in results:
+            for name in filter(None, [built.unproven] if target else outcomes.names(built)):
+                print(name)
+    if error:
+        raise error
 
 
-def _as_json(built: "Built") -> dict[str, Any]:
-    return {
-        "name": built.name,
-        "tags": built.tags,
-        "id": built.id,
-        "file": built.file and str(built.file),
-        "unproven": built.unproven,
-        "stages": [
-            {"name": stage.name, "cached": stage.state == "cached", "seconds": round(stage.seconds, 2)}
-            for stage in built.stages
-        ],
-        "audit": built.audit and report_json(built.audit),
-        "checks": [*map(asdict, built.checks)],
-    }
+def _with_shell_hint(error: HpcbuildError, selection: o.Selection, **flags: str | None) -> HpcbuildError:
+    if not (isinstance(error, BuildFailed) and error.component) or selection.is_plain_recipe:
+        return error
+    given = [word for name, value in flags.items() if value for word in (f"--{name}", value)]
+    argv = ["hpcbuild", "shell", *selection.arguments(), *given, "--at", error.component]
+    return StepFailed(error.message, f"{error.hint}\nTo open that stage: {shlex.join(argv)}")
 
 
 def shell(
@@ -145,6 +154,8 @@ def shell(
     overrides: o.Set = None,
     base: o.Base = None,
     platform: o.Platform = None,
+    secrets: o.Secrets = None,
+    ssh: o.Ssh = None,
     network: o.NetworkOption = None,
     jobs: o.Jobs = None,
     engine_name: o.EngineOption = None,
@@ -153,20 +164,16 @@ def shell(
 
     Example: hpcbuild shell mpi-cuda --at ucx
     """
-    from hpcbuild.builder.build import Builder
-    from hpcbuild.builder.job import Job
-    from hpcbuild.cli.jobs import built_component, engine_and_jobs
-    from hpcbuild.cli.views import BuildView
-    from hpcbuild.render.components import setup_stage
-    from hpcbuild.sources.cache import Cache
-
-    project = o.find_project()
+    project, cache = o.find_project(), Cache.locate()
     plan = o.Selection(image, o.only_one(sm), overrides, base, platform).plan(project)
     component = built_component(plan, at)
     stage = setup_stage(component)
+    credentials = Credentials.parse(secrets or (), ssh or ())
     engine, [job] = engine_and_jobs(engine_name, [lambda format: Job.of_plan(plan, format, stop_at=stage)])
-    with BuildView() as view:
-        built = Builder(job, engine, project.settings, view, Cache.locate(), network, jobs).build_stage(stage)
+    with cache.in_use(), BuildView() as view:
+        supply = Supply(engine, cache, project.settings, view, network, credentials)
+        built = Builder(job, supply, jobs=jobs).build_stage(stage)
     say("...", f"to build {component} as its stage does: sh /hpcbuild/steps")
     folder, steps = map(shlex.quote, job.rendering.shell_in(component))
-    raise typer.Exit(engine.shell(built.id, f"printf %s {steps} >/hpcbuild/steps && cd {folder} && exec bash", network))
+    script = f"printf %s {steps} >/hpcbuild/steps && cd {folder} && exec bash"
+    raise typer.Exit(engine.shell(str(built.id), script, network))

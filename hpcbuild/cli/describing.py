@@ -1,6 +1,6 @@
 """list, show and render: they need no engine and no network, but to show a built image."""
 
-import sys
+from dataclasses import replace
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from hpcbuild.cli import options as o
-from hpcbuild.cli.output import print_json, print_table, say, warn
+from hpcbuild.cli.output import deliver, print_json, print_table, say, warn
 from hpcbuild.cli.proving import show_built
 from hpcbuild.errors import BadInput, HpcbuildError
-from hpcbuild.files import write_text
 
 if TYPE_CHECKING:
     from hpcbuild.plan.model import Component, Plan
+    from hpcbuild.render.text import Rendering
     from hpcbuild.spec.project import Project
 
 _LEGEND = (
@@ -26,6 +26,7 @@ _LEGEND = (
 class Format(StrEnum):
     docker = "docker"
     singularity = "singularity"
+    bake = "bake"
 
 
 def list_all(as_json: o.Json = False) -> None:
@@ -64,7 +65,7 @@ def _recipe_row(project: "Project", name: str) -> dict[str, Any]:
 
 
 def show(
-    image: Annotated[str, typer.Argument(metavar="IMAGE|REF", help="A name, an image file, or a built NAME:TAG.")],
+    image: o.ImageOrReference,
     sm: o.Sm = None,
     overrides: o.Set = None,
     base: o.Base = None,
@@ -76,12 +77,11 @@ def show(
 
     Example: hpcbuild show mpi-cuda --sm V100,A100
     """
-    if image.endswith(".sif") or (":" in image and not Path(image).exists()):
-        if sm or overrides or base or platform:
-            raise BadInput(f"'{image}' names a built image, which flags cannot change", "Leave them out.")
+    selection = o.Selection(image, o.only_one(sm), overrides, base, platform)
+    if selection.names_a_built_image():
         show_built(image, engine, as_json)
         return
-    plan = o.Selection(image, o.only_one(sm), overrides, base, platform).plan(o.find_project())
+    plan = selection.plan(o.find_project())
     if as_json:
         print_json(
             name=plan.name,
@@ -134,35 +134,52 @@ def render(
     base: o.Base = None,
     platform: o.Platform = None,
     userargs: o.Userarg = None,
-    output: Annotated[Path | None, typer.Option("--output", "-o", help="Write to this file.")] = None,
+    output: o.Output = None,
     context: Annotated[
         Path | None, typer.Option("--context", help="Write a new folder that builds without hpcbuild.")
     ] = None,
 ) -> None:
-    """Print a Dockerfile or a Singularity definition.
+    """Print a Dockerfile, a Singularity definition, or a file for `docker buildx bake`.
 
     Example: hpcbuild render hugectr-2.3 --sm 70,80 -o Dockerfile
     """
-    from hpcbuild.render.text import render as render_plan
-
     if output and context:
         raise BadInput("-o and --context both say where to write", "Give one of them.")
-    selection = o.Selection(image, o.only_one(sm), overrides, base, platform, userargs)
-    if selection.is_plain_recipe:
-        foreign = selection.recipe(stage).render(format)
-        warn(foreign.warnings)
-        rendering = foreign.rendering
+    selection = o.Selection(image, None, overrides, base, platform, userargs)
+    if format == Format.bake:
+        rendering, bake = _for_bake([replace(selection, sm=each) for each in sm or ()] or [selection], stage)
     else:
-        rendering = render_plan(selection.plan(o.find_project()), format, stage)
+        rendering, bake = _rendering(replace(selection, sm=o.only_one(sm)), format, stage), {}
     if context:
         from hpcbuild.builder.context import write_context
 
-        write_context(rendering, context, Path(image).resolve().parent if selection.is_plain_recipe else None)
+        write_context(rendering, context, Path(image).resolve().parent if selection.is_plain_recipe else None, bake)
         return
     if rendering.needs_context:
         say("warning:", "the text copies local files from a build context, which --context DIR writes")
-    if output:
-        write_text(output, rendering.text)
-    else:
-        sys.stdout.buffer.write(rendering.text.encode())
-        sys.stdout.flush()
+    deliver(next(iter(bake.values()), rendering.text), output)
+
+
+def _rendering(selection: o.Selection, format: str, stage: str) -> "Rendering":
+    from hpcbuild.render.text import render as render_plan
+
+    if not selection.is_plain_recipe:
+        return render_plan(selection.plan(o.find_project()), format, stage)
+    foreign = selection.recipe(stage).render(format)
+    warn(foreign.warnings)
+    return foreign.rendering
+
+
+def _for_bake(selections: list[o.Selection], stage: str) -> tuple["Rendering", dict[str, str]]:
+    """One of the renderings, since all take the same local sources; and the bake file, by its name."""
+    from hpcbuild.builder.job import Job
+    from hpcbuild.builder.tags import default_template, fill
+    from hpcbuild.render import bake
+    from hpcbuild.render.text import render as render_plan
+
+    project, images = o.find_project(), {}
+    registry = project.settings.registry
+    for plan in (selection.plan(project) for selection in selections):
+        tag = fill(default_template(registry), Job.of_plan(plan, "docker", stage), registry, project.root)
+        images[tag] = render_plan(plan, "docker", stage)
+    return images[tag], {bake.FILE_NAME: bake.bake_file(images, plan.table.platform)}

@@ -12,12 +12,16 @@ import typer
 
 from hpcbuild.cli.output import warn
 from hpcbuild.errors import BadInput, suggest
+from hpcbuild.files import shown
 
 if TYPE_CHECKING:
     from hpcbuild.engines.protocol import Engine
     from hpcbuild.foreign.recipe import PlainRecipe
     from hpcbuild.plan.model import Plan
+    from hpcbuild.spec import layers
     from hpcbuild.spec.project import Project
+
+_DEFAULT_IMAGE = "mpi-cuda"
 
 
 class FinalStage(StrEnum):
@@ -39,6 +43,12 @@ class Network(StrEnum):
 
 Image = Annotated[
     str, typer.Argument(metavar="IMAGE", help="A name from `hpcbuild list`, an image file, or a plain HPCCM recipe.")
+]
+ImageOrReference = Annotated[
+    str, typer.Argument(metavar="IMAGE|REF", help="A name, an image file, or a built NAME:TAG or SIF file.")
+]
+Images = Annotated[
+    list[str] | None, typer.Argument(metavar="[IMAGE]...", help="The project's default images, else mpi-cuda.")
 ]
 Sm = Annotated[
     list[str] | None,
@@ -62,6 +72,17 @@ Userarg = Annotated[
     list[str] | None,
     typer.Option("--userarg", metavar="KEY=VALUE", help="For a plain HPCCM recipe's USERARG. May be repeated."),
 ]
+Locked = Annotated[bool, typer.Option("--locked", help="A stale lock, or drifted OS packages, is an error.")]
+Secrets = Annotated[
+    list[str] | None,
+    typer.Option("--secret", metavar="id=NAME,src=FILE", help="For private sources; or id=NAME,env=VARIABLE."),
+]
+Ssh = Annotated[
+    list[str] | None, typer.Option("--ssh", metavar="default[=KEY]", help="The agent or a key, for git sources.")
+]
+Junit = Annotated[Path | None, typer.Option("--junit", metavar="FILE", help="Also write JUnit XML.")]
+Summary = Annotated[Path | None, typer.Option("--summary", metavar="FILE", help="Add a Markdown table to this file.")]
+Output = Annotated[Path | None, typer.Option("--output", "-o", metavar="FILE", help="Write to this file.")]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 
 
@@ -99,6 +120,12 @@ class Selection:
     def is_plain_recipe(self) -> bool:
         return self.image.lower().endswith(".py")
 
+    def names_a_built_image(self) -> bool:
+        is_built = self.image.endswith(".sif") or (":" in self.image and not Path(self.image).exists())
+        if is_built and (self.sm or self.overrides or self.base or self.platform):
+            raise BadInput(f"'{self.image}' names a built image, which flags cannot change", "Leave them out.")
+        return is_built
+
     def recipe(self, stage: str = "runtime") -> "PlainRecipe":
         from hpcbuild.cuda.parse import parse_sm_list
         from hpcbuild.cuda.sm import SmList
@@ -116,26 +143,51 @@ class Selection:
             Path(self.image), userargs, SmList() if self.sm is None else parse_sm_list(self.sm), platform
         )
 
-    def plan(self, project: "Project") -> "Plan":
+    def plan(self, project: "Project", *, locked: bool = False) -> "Plan":
+        from hpcbuild.plan.planner import with_its_lock
+
+        plan = with_its_lock(project, *self.unlocked(project), strictly=locked)
+        warn(plan.warnings)
+        return plan
+
+    def unlocked(self, project: "Project") -> tuple["layers.Image", "Plan"]:
         from hpcbuild.cuda.parse import parse_sm_list
         from hpcbuild.plan.planner import make_plan
         from hpcbuild.spec.layers import load_image
 
         if self.is_plain_recipe:
             raise BadInput(
-                f"{self.image} is a plain recipe, which has no components", "Use render, build or test on it."
+                f"{self.image} is a plain recipe, which has no components or sources",
+                "Use a plain render, build or test on it.",
             )
         if self.userargs:
             raise BadInput("--userarg is for plain HPCCM recipes", "An image file takes --set KEY=VALUE.")
         named = {"base.image": self.base, "platform": self.platform}
         overrides = [f"{key}={json.dumps(value)}" for key, value in named.items() if value is not None]
         image = load_image(project, self.image, [*(self.overrides or ()), *overrides])
-        plan = make_plan(project, image, None if self.sm is None else parse_sm_list(self.sm))
-        warn(plan.warnings)
-        return plan
+        return image, make_plan(project, image, None if self.sm is None else parse_sm_list(self.sm))
 
     def arguments(self) -> list[str]:
         """What to type to pick the same again."""
         flags = [("--sm", self.sm), ("--base", self.base), ("--platform", self.platform)]
         flags += [("--set", override) for override in self.overrides or ()]
         return [self.image, *(word for flag, value in flags if value for word in (flag, value))]
+
+
+def selections(
+    project: "Project",
+    images: Sequence[str] | None,
+    sm_lists: Sequence[str | None] | None,
+    overrides: Sequence[str] | None,
+    base: str | None,
+    platform: str | None,
+    userargs: Sequence[str] | None = None,
+) -> list[Selection]:
+    """Each image with each SM list."""
+    named = project.settings.default
+    defaults = [shown(project.root / name) if name.endswith((".toml", ".py")) else name for name in named]
+    return [
+        Selection(image, sm, overrides, base, platform, userargs)
+        for image in images or defaults or [_DEFAULT_IMAGE]
+        for sm in sm_lists or [None]
+    ]

@@ -4,19 +4,21 @@ import json
 import sys
 from collections.abc import Iterable, Sequence
 from functools import cache
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from hpcbuild.errors import HpcbuildError
+from hpcbuild.files import write_text
 
 if TYPE_CHECKING:
     from rich.console import Console
 
 STYLES = {
-    **dict.fromkeys(("passed", "done", "ok", "built", "native"), "green"),
+    **dict.fromkeys(("passed", "done", "ok", "built", "native", "tagged", "pushed", "wrote"), "green"),
     **dict.fromkeys(("skipped", "limited", "rehearsed", "rendered", "stopped", "warning", "partial"), "yellow"),
     **dict.fromkeys(("failed", "missing", "broken", "error", "none"), "bold red"),
     "running": "bold cyan",
-    **dict.fromkeys(("cached", "jit"), "blue"),
+    **dict.fromkeys(("cached", "jit", "reused"), "blue"),
     **dict.fromkeys(("waiting", "waived"), "dim"),
 }
 
@@ -53,12 +55,15 @@ def print_json(**result: object) -> None:
     print(json.dumps({"schema": 1, **result}, indent=2))
 
 
-def print_table(header: Sequence[str], rows: Iterable[Sequence[str]], folding: Sequence[int] = (-1,)) -> None:
+def print_table(
+    header: Sequence[str], rows: Iterable[Sequence[str]], folding: Sequence[int] = (-1,), *, stderr: bool = False
+) -> None:
     """Only the `folding` columns give way on a narrow terminal. A cell's first word decides its colour."""
-    if not sys.stdout.isatty():  # a pipe needs no colour and no folding, and rich is slow to import
+    stream = sys.stderr if stderr else sys.stdout
+    if not stream.isatty():  # a pipe needs no colour and no folding, and rich is slow to import
         lines = [header, *([cell.replace("\n", " ") for cell in row] for row in rows)]
         widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-        print(*("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines), sep="\n")
+        print(*("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines), sep="\n", file=stream)
         return
     from rich.table import Column, Table
     from rich.text import Text
@@ -69,6 +74,15 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[str]], folding: S
     table = Table(*columns, box=None, pad_edge=False)
     for row in rows:
         table.add_row(*(Text(cell, STYLES.get(cell.partition(" ")[0], "")) for cell in row))
-    with console().capture() as capture:
-        console().print(table)
-    print("\n".join(line.rstrip() for line in capture.get().splitlines()))
+    with console(stderr=stderr).capture() as capture:
+        console(stderr=stderr).print(table)
+    print("\n".join(line.rstrip() for line in capture.get().splitlines()), file=stream)
+
+
+def deliver(text: str, file: Path | None) -> None:
+    """A whole document, to a file or else to stdout."""
+    if file:
+        write_text(file, text)
+    else:
+        sys.stdout.buffer.write(text.encode())
+        sys.stdout.flush()

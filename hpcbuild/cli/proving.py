@@ -1,7 +1,6 @@
 """test and doctor, and what show says of a built image."""
 
 from dataclasses import asdict
-from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -9,7 +8,7 @@ import typer
 from hpcbuild.cli import options as o
 from hpcbuild.cli.output import print_json, print_table
 from hpcbuild.errors import BadInput, MachineLacks, ProofFailed
-from hpcbuild.files import write_text
+from hpcbuild.files import require_writable, write_text
 
 
 def test(
@@ -19,7 +18,8 @@ def test(
     ] = None,
     here: Annotated[bool, typer.Option("--here", help="From inside the image, with no engine.")] = False,
     require_gpu: o.RequireGpu = False,
-    junit_file: Annotated[Path | None, typer.Option("--junit", metavar="FILE", help="Also write JUnit XML.")] = None,
+    junit_file: o.Junit = None,
+    summary: o.Summary = None,
     engine: o.EngineOption = None,
     sm: Annotated[list[str] | None, typer.Option("--sm", metavar="LIST", help="As a plain recipe was built.")] = None,
     userargs: o.Userarg = None,
@@ -29,15 +29,17 @@ def test(
 
     Example: hpcbuild test mpi-cuda:cuda12.9-sm70-80 --require-gpu
     """
+    from hpcbuild.cli.folding import add_to_summary
     from hpcbuild.cli.views import print_check, tally
+    from hpcbuild.engines.client import Client
     from hpcbuild.smoke import checks
     from hpcbuild.smoke.junit import junit
     from hpcbuild.smoke.places import Container, Here, Place
 
     if bool(reference) == here:
         raise BadInput("test takes an image, or else --here", "Such as: hpcbuild test mpi-cuda:cuda12.9-sm70-80")
-    if junit_file and not junit_file.absolute().parent.is_dir():
-        raise BadInput(f"there is no folder for {junit_file}", "Make it first.")
+    for file in filter(None, [junit_file, summary]):
+        require_writable(file)
     selection = o.Selection(reference or "", o.only_one(sm), None, None, None, userargs)
     if selection.is_plain_recipe:
         reference = _image_of(selection, engine)
@@ -48,11 +50,18 @@ def test(
         checks.require_gpu(place)
     results = checks.run_checks(place, lambda result: print_check(result, stderr=as_json))
     if junit_file:
-        write_text(junit_file, junit(place, results))
+        write_text(junit_file, junit([(place.name, place, results)]))
+    rows = [[result.name, result.status, result.detail.partition("\n")[0]] for result in results]
+    add_to_summary(["CHECK", "RESULT", "DETAIL"], rows, summary)
     if as_json:
         gpus = [{"name": gpu.name, "sm": str(gpu.sm)} for gpu in place.gpus]
+        client = place.engine if isinstance(place, Container) else None
+        digests: list[str] = client.digests(place.name) if isinstance(client, Client) else []
         print_json(
             ok=checks.all_ok(results),
+            image=reference,
+            digests=sorted({entry.partition("@")[2] for entry in digests}),
+            require_gpu=require_gpu,
             checks=[*map(asdict, results)],
             gpus=gpus,
             attached_by=place.attached_by,
@@ -65,14 +74,15 @@ def test(
 
 def _image_of(selection: o.Selection, engine: o.EngineName | None) -> str:
     """What `build` makes of a plain recipe."""
+    from hpcbuild.builder.delivery import Wishes
     from hpcbuild.builder.job import Job
-    from hpcbuild.builder.tags import default_file, default_tag
+    from hpcbuild.builder.tags import default_file
 
     recipe = selection.recipe()
     job = Job.of_recipe(recipe, recipe.render("docker"))
     if engine == "apptainer" or (engine is None and default_file(job).is_file()):
         return str(default_file(job))
-    return default_tag(job, o.find_project().settings.registry)
+    return Wishes(o.find_project()).tags_of(job)[0]
 
 
 def show_built(reference: str, engine: o.EngineName | None, as_json: bool) -> None:

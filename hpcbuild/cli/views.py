@@ -2,15 +2,19 @@
 
 import sys
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Self
 
 from rich.live import Live
+from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
 from hpcbuild.audit.report import Report
+from hpcbuild.audit.table import size_of
 from hpcbuild.builder.progress import StageProgress
 from hpcbuild.cli.auditing import print_findings
+from hpcbuild.cli.folding import folded
 from hpcbuild.cli.output import STYLES, console, say
 from hpcbuild.smoke.checks import Result
 
@@ -31,39 +35,46 @@ def tally(results: Sequence[Result]) -> str:
 
 
 class BuildView:
-    def __init__(self) -> None:
+    def __init__(self, title: str = "") -> None:
+        """Builds that run side by side each have a title, and get plain lines."""
+        self._prefix = f"[{title}] " if title else ""
         self._stages: Sequence[StageProgress] = ()
+        self._downloads: dict[str, tuple[int, int | None]] = {}
         self._printed: set[tuple[str, str]] = set()
-        self._live: Live | None = None
+        self._is_live = not title and sys.stderr.isatty() and console(stderr=True).is_interactive
+        self._live = Live(console=console(stderr=True), get_renderable=self._table, redirect_stdout=False)
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self._stop()
+        self._live.stop()
 
     def note(self, message: str) -> None:
-        say("...", message)
+        say("...", self._prefix + message)
 
-    def stages(self, stages: Sequence[StageProgress]) -> None:
-        self._stages = stages
-        if not (sys.stderr.isatty() and console(stderr=True).is_interactive):
-            self._print_changes()
-        elif self._live is None:
-            self._live = Live(console=console(stderr=True), get_renderable=self._table, redirect_stdout=False)
+    def warn(self, message: str) -> None:
+        say("warning:", self._prefix + message)
+
+    def received(self, source: str, size: int, total: int | None) -> None:
+        self._downloads[source] = (size, total)
+        if self._is_live:
             self._live.start()
 
+    def stages(self, stages: Sequence[StageProgress]) -> None:
+        self._stages, self._downloads = stages, {}
+        if self._is_live:
+            self._live.start()
+        else:
+            self._print_changes()
+
     def audit(self, report: Report) -> None:
-        self._stop()
+        self._live.stop()
         print_findings(report, stderr=True)
-        say("passed " if report.ok else "failed ", f"audit: {report.tally}")
+        say("passed " if report.ok else "failed ", f"{self._prefix}audit: {report.tally}")
 
     def check(self, result: Result) -> None:
-        print_check(result, stderr=True)
-
-    def _stop(self) -> None:
-        if self._live:
-            self._live.stop()
+        print_check(replace(result, name=self._prefix + result.name), stderr=True)
 
     def _print_changes(self) -> None:
         for stage in self._stages:
@@ -71,11 +82,18 @@ class BuildView:
             is_news = stage.state != "waiting" and (stage.state != "running" or stage.is_working)
             if is_news and (stage.name, stage.state) not in self._printed:
                 self._printed.add((stage.name, stage.state))
-                time = f" in {duration(stage.seconds)}" if stage.state in ("done", "failed") else ""
-                say(f"{stage.state:7}", stage.name + time)
+                has_ended = stage.state in ("done", "failed")
+                line = self._prefix + stage.name + (f" in {duration(stage.seconds)}" if has_ended else "")
+                if has_ended and stage.log and (fold := folded(f"{stage.state:7} {line}", stage.log)):
+                    print(fold, end="", file=sys.stderr, flush=True)
+                else:
+                    say(f"{stage.state:7}", line)
 
     def _table(self) -> Table:
         table = Table.grid(padding=(0, 1))
+        for source, (size, total) in list(self._downloads.items()):
+            amount = size_of(size) + (f" of {size_of(total)}" if total and size < total else "")
+            table.add_row(ProgressBar(total, size, width=24), source, Text(amount, "dim"))
         for stage in self._stages:
             time = "" if stage.state == "cached" or not stage.seconds else duration(stage.seconds)
             table.add_row(Text(f"{stage.state:7}", STYLES[stage.state]), stage.name, Text(f"{time:>7}", "dim"))

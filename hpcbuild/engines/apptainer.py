@@ -21,7 +21,7 @@ from urllib.parse import quote
 
 from hpcbuild import process
 from hpcbuild.cuda.gpus import host_gpus
-from hpcbuild.engines.client import ARCHITECTURES
+from hpcbuild.engines.client import require_platform
 from hpcbuild.engines.events import BuildEnded, BuildRequest, Event, StepOutput, Steps, StepState, follow
 from hpcbuild.errors import MachineLacks, StepFailed
 from hpcbuild.files import drafting, pack
@@ -84,10 +84,7 @@ class Apptainer:
         return ["--mksquashfs-args=-comp gzip -Xcompression-level 4"] if is_known else []
 
     def require_builder(self, platform: str | None = None) -> None:
-        native = ARCHITECTURES.get(host.machine(), host.machine())
-        if platform not in (None, native):
-            hint = f"Pass --platform {native}, or build on a {platform} machine."
-            raise MachineLacks(f"this engine cannot build for {platform}", hint)
+        require_platform(platform, host.machine())
 
     def _file(self, reference: str) -> Path:
         return (
@@ -110,12 +107,23 @@ class Apptainer:
         with drafting(target) as draft:
             process.run([self.program, "--quiet", "build", "--force", "--notest", *self._packing, draft, source])
 
-    def pull(self, reference: str, platform: str) -> str | None:
+    def pull(self, reference: str, platform: str | None) -> str | None:
         self.store.mkdir(parents=True, exist_ok=True)
         try:
             self.convert(f"docker://{reference}", self._file(reference))
         except StepFailed as failure:
             return failure.message.splitlines()[-1]
+        return None
+
+    def load(self, archive: Path, reference: str) -> None:
+        self.store.mkdir(parents=True, exist_ok=True)
+        if archive.suffix == ".sif":
+            with drafting(self._file(reference)) as draft:
+                shutil.copyfile(archive, draft)
+        else:
+            self.convert(f"docker-archive:{archive}", self._file(reference))
+
+    def digest(self, reference: str) -> str | None:
         return None
 
     def import_root(self, archive: Path, reference: str, platform: str) -> None:

@@ -4,6 +4,7 @@ import base64
 import json
 import re
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from datetime import datetime
 from typing import Any
 
@@ -29,7 +30,9 @@ class BuildKitReader:
             StepOutput(log["vertex"], base64.b64decode(log.get("data") or "").decode(errors="replace"))
             for log in update.get("logs") or ()
         ]
-        return [*(step for vertex in started for step in self._steps(vertex)), *outputs]
+        steps = [step for vertex in started for step in self._steps(vertex)]
+        # A step's last lines may come with its end, and its first with its start.
+        return [*(replace(step, finished=False, error="") for step in steps if outputs), *outputs, *steps]
 
     def _steps(self, vertex: Mapping[str, Any]) -> Iterator[StepState]:
         started = datetime.fromisoformat(vertex["started"])

@@ -7,7 +7,7 @@ from hpcbuild.engines.apptainer import Apptainer
 from hpcbuild.engines.docker import Docker
 from hpcbuild.engines.podman import Podman
 from hpcbuild.engines.protocol import Engine
-from hpcbuild.errors import BadInput, MachineLacks
+from hpcbuild.errors import BadInput, MachineLacks, StepFailed
 
 NAMES = ("docker", "podman", "apptainer")
 
@@ -54,7 +54,10 @@ def engine_with(reference: str, name: str | None, cache: Path) -> Engine:
     for engine in _working((name,) if name else NAMES[:2], cache, to_build=False):
         if engine.image_id(reference):
             return engine
-        asked.append(engine.name)
-    raise BadInput(
-        f"there is no file '{reference}', and no such image in {' or '.join(asked)}", "Build it, or pull it."
-    )
+        asked.append(engine)
+    if "@sha256:" in reference:  # a digest can mean only one image, so pulling it is no guess
+        if reason := asked[0].pull(reference, None):
+            raise StepFailed(f"cannot pull {reference}: {reason}", "Check the name, and log in.")
+        return asked[0]
+    places = " or ".join(engine.name for engine in asked)
+    raise BadInput(f"there is no file '{reference}', and no such image in {places}", "Build it, or pull it.")

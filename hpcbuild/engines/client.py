@@ -2,10 +2,11 @@
 
 import json
 import os
+import re
 import secrets
 import sys
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,10 +15,18 @@ from typing import IO, Any, ClassVar
 
 from hpcbuild import process
 from hpcbuild.engines.events import BuildRequest, Event, ProgressReader, follow
-from hpcbuild.errors import StepFailed
+from hpcbuild.errors import BadInput, MachineLacks, StepFailed
+from hpcbuild.spec.values import repository_of
 
-ARCHITECTURES = {"x86_64": "linux/amd64", "aarch64": "linux/arm64"}
+_ARCHITECTURES = {"x86_64": "linux/amd64", "aarch64": "linux/arm64", "amd64": "linux/amd64", "arm64": "linux/arm64"}
 _PROXIES = ("HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "http_proxy", "https_proxy", "no_proxy")
+
+
+def require_platform(platform: str | None, machine: str, emulates: Callable[[str], bool] = lambda _: False) -> None:
+    native = _ARCHITECTURES.get(machine, machine)
+    if platform and platform != native and not emulates(platform):
+        hint = f"Pass --platform {native}, or build on a {platform} machine."
+        raise MachineLacks(f"this engine cannot build for {platform}", hint)
 
 
 @dataclass(frozen=True)
@@ -34,16 +43,37 @@ class Client:
     def config(self, reference: str) -> Mapping[str, Any]:
         return dict(json.loads(process.run([self.name, "image", "inspect", "--format={{json .Config}}", reference])))
 
-    def pull(self, reference: str, platform: str) -> str | None:
-        done = process.attempt([self.name, "pull", "--quiet", f"--platform={platform}", "--", reference])
+    def pull(self, reference: str, platform: str | None) -> str | None:
+        flags = [f"--platform={platform}"] if platform else []
+        done = process.attempt([self.name, "pull", "--quiet", *flags, "--", reference])
         return (done.stderr.strip() or "no reason given") if done.returncode else None
 
-    def push(self, reference: str) -> None:
-        done = process.attempt([self.name, "push", "--quiet", "--", reference])
+    def digests(self, reference: str) -> list[str]:
+        """As REPOSITORY@DIGEST."""
+        listed = process.attempt([self.name, "image", "inspect", "--format={{json .RepoDigests}}", "--", reference])
+        return list(json.loads(listed.stdout.strip() or "[]") or ())
+
+    def digest(self, reference: str) -> str | None:
+        known = (entry.partition("@") for entry in self.digests(reference))
+        return min((d for name, _, d in known if f"/{name}".endswith(f"/{repository_of(reference)}")), default=None)
+
+    def load(self, archive: Path, reference: str) -> None:
+        if archive.suffix == ".sif":
+            raise BadInput("the bundle's bases are SIF files", "Build with --engine apptainer, or fetch with Docker.")
+        said = process.run([self.name, "load", f"--input={archive}"])
+        self.tag(re.findall(r"Loaded image(?: ID|\(s\))?: (\S+)", said)[-1], reference)
+
+    def push(self, reference: str) -> str:
+        """As one manifest in Docker's format, which is all that SageMaker takes. Returns its digest."""
+        raise NotImplementedError
+
+    def _push(self, reference: str, *flags: str) -> str:
+        done = process.attempt([self.name, "push", *flags, "--", reference])
         if done.returncode:
             cause = (done.stderr.strip().splitlines() or ["no reason given"])[-1]
             hint = f"It is tagged here. Check the registry's name, and `{self.name} login`."
             raise StepFailed(f"cannot push {reference}: {cause}", hint)
+        return done.stdout
 
     def save(self, reference: str) -> AbstractContextManager[IO[bytes]]:
         """By its id, since a name without a tag would save every tag."""
@@ -65,7 +95,7 @@ class Client:
     def untag(self, reference: str) -> None:
         process.attempt([self.name, "image", "rm", "--no-prune", reference])
 
-    def _build(self, command: Sequence[str], request: BuildRequest, reader: ProgressReader) -> Iterator[Event]:
+    def build_by(self, command: Sequence[str], request: BuildRequest, reader: ProgressReader) -> Iterator[Event]:
         with tempfile.TemporaryDirectory(prefix="hpcbuild-") as name:
             folder = Path(name)
             (folder / "context").mkdir()
@@ -73,6 +103,8 @@ class Client:
             argv = [*command, f"--file={folder}/Dockerfile", f"--target={request.target}"]
             argv += [f"--platform={request.platform}"]
             argv += [f"--network={request.network}"] if request.network else []
+            argv += ["--no-cache"] if request.no_cache else []
+            argv += [f"--label={name}={value}" for name, value in request.labels.items()]
             argv += [f"--tag={request.tag}"] if request.tag else []
             argv += [self._output_flag(request.export_to)] if request.export_to else []
             argv += [f"--build-context={stage}={path}" for stage, path in request.contexts.items()]

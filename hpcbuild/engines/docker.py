@@ -8,11 +8,13 @@ from pathlib import Path
 
 from hpcbuild import process
 from hpcbuild.engines.buildkit import BuildKitReader
-from hpcbuild.engines.client import ARCHITECTURES, Client
+from hpcbuild.engines.client import Client, require_platform
 from hpcbuild.engines.events import BuildRequest, Event
 from hpcbuild.errors import MachineLacks
 
 _INSTALL = "Install Docker 23 or later with its buildx plug-in (on Debian 13: docker.io and docker-buildx)."
+# With provenance, even one platform is wrapped in an index.
+BUILD_FLAGS = ("--progress=rawjson", "--provenance=false")
 _ALL_GPUS = ("--env=NVIDIA_VISIBLE_DEVICES=all", "--env=NVIDIA_DRIVER_CAPABILITIES=compute,utility")
 
 
@@ -50,25 +52,34 @@ class Docker(Client):
         # Some builds of buildx report version 0.0.0, so ask it what it can do.
         if "rawjson" not in process.attempt(["docker", "buildx", "build", "--help"]).stdout:
             raise MachineLacks("docker has no buildx plug-in, or one older than 0.13", _INSTALL)
-        native = ARCHITECTURES.get(self.info["Architecture"], self.info["Architecture"])
-        if platform in (None, native):
-            return
-        if platform not in process.attempt(["docker", "buildx", "inspect", *self._builder()[1:]]).stdout:
-            raise MachineLacks(
-                f"this engine cannot build for {platform}",
-                f"Pass --platform {native}, or build on a {platform} machine.",
-            )
+        inspect = ["docker", "buildx", "inspect", self.own_builder]
+        require_platform(platform, self.info["Architecture"], lambda other: other in process.attempt(inspect).stdout)
 
-    def _builder(self) -> list[str]:
+    @property
+    def own_builder(self) -> str:
         """The daemon's own builder, whichever is selected: only it sees the daemon's images."""
-        return ["--builder", self.info.get("ClientInfo", {}).get("Context") or "default"]
+        return str(self.info.get("ClientInfo", {}).get("Context") or "default")
+
+    @property
+    def has_containerd_store(self) -> bool:
+        return "io.containerd.snapshotter" in str(self.info.get("DriverStatus"))
+
+    def push(self, reference: str) -> str:
+        return str(re.findall(r"digest: (sha256:\w+)", self._push(reference))[-1])
 
     def import_root(self, archive: Path, reference: str, platform: str) -> None:
         process.run(["docker", "import", f"--platform={platform}", '--change=CMD ["bash"]', archive, reference])
 
     def build(self, request: BuildRequest) -> Iterator[Event]:
-        command = ["docker", "buildx", "build", *self._builder(), "--progress=rawjson", "--provenance=false"]
-        return self._build(command, request, BuildKitReader())
+        command = ["docker", "buildx", "build", f"--builder={self.own_builder}", *BUILD_FLAGS]
+        command += ["--output=type=image,oci-mediatypes=false"] if request.tag and self.has_containerd_store else []
+        return self.build_by([*command, *self.flags_for(request)], request, BuildKitReader())
+
+    def flags_for(self, request: BuildRequest) -> Iterator[str]:
+        for cache in request.caches:
+            yield f"--cache-from=type=registry,ref={cache}"
+            # As an image's manifest, since ECR takes no other kind.
+            yield f"--cache-to=type=registry,ref={cache},mode=max,image-manifest=true,oci-mediatypes=true"
 
     def gpu_attachments(self) -> dict[str, Sequence[str]]:
         ways: dict[str, Sequence[str]] = {"--gpus": ["--gpus=all", *_ALL_GPUS]}

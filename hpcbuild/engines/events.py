@@ -18,6 +18,10 @@ class BuildRequest:
     context: Path | None = None  # the folder that the text copies files from
     contexts: Mapping[str, Path] = field(default_factory=dict)  # folders that stand in for stages
     secrets: Mapping[str, bytes] = field(default_factory=dict)
+    bases: Sequence[str] = ()  # the images that it starts from, all of which the engine has
+    labels: Mapping[str, str] = field(default_factory=dict)
+    caches: Sequence[str] = ()  # references in a registry, to read stages from and write them to
+    no_cache: bool = False
     tag: str | None = None
     export_to: Path | None = None  # a folder for the target's files, in place of an image
 

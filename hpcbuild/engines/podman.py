@@ -4,14 +4,16 @@ import hashlib
 import json
 import re
 import shutil
+import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from hpcbuild import process
-from hpcbuild.engines.client import Client
+from hpcbuild.engines.client import Client, require_platform
 from hpcbuild.engines.events import BuildRequest, Event, StepOutput, Steps, StepState
 from hpcbuild.errors import MachineLacks
+from hpcbuild.spec.values import repository_of
 
 _INSTALL = "Install Podman 5 or later."
 _STAGE = re.compile(r"(?m)^FROM (?:--\S+ )*(\S+) AS (\S+)\n")
@@ -42,12 +44,15 @@ class Podman(Client):
     def require_builder(self, platform: str | None = None) -> None:
         if int(self.version.partition(".")[0]) < 5:
             raise MachineLacks(f"Podman {self.version} is too old for here-documents in a Dockerfile", _INSTALL)
-        native = f"linux/{self.info['host']['arch']}"
-        if platform not in (None, native, *self.info["host"].get("emulatedArchitectures", ())):
-            hint = f"Pass --platform {native}, or build on a {platform} machine."
-            raise MachineLacks(f"this engine cannot build for {platform}", hint)
+        host = self.info["host"]
+        require_platform(platform, host["arch"], lambda other: other in host.get("emulatedArchitectures", ()))
 
-    def pull(self, reference: str, platform: str) -> str | None:
+    def push(self, reference: str) -> str:
+        with tempfile.NamedTemporaryFile() as file:
+            self._push(reference, "--quiet", "--format=v2s2", f"--digestfile={file.name}")
+            return Path(file.name).read_text().strip()
+
+    def pull(self, reference: str, platform: str | None) -> str | None:
         """A short name means Docker Hub, as it does to Docker, and not whatever registries.conf lists."""
         first, slash, _ = reference.partition("/")
         has_host = slash and (re.search("[.:]", first) or first == "localhost")
@@ -59,8 +64,10 @@ class Podman(Client):
 
     def build(self, request: BuildRequest) -> Iterator[Event]:
         command = ["podman", "build", "--layers", "--pull=never", "--force-rm", "--identity-label=false"]
+        for repository in {*map(repository_of, request.caches)}:  # it tags each step by its key
+            command += [f"--cache-from={repository}", f"--cache-to={repository}"]
         stages = [name for _, name in _STAGE.findall(request.text)]
-        return self._build(command, replace(request, text=_keyed_by_inputs(request)), _Reader(stages))
+        return self.build_by(command, replace(request, text=_keyed_by_inputs(request)), _Reader(stages))
 
     def _output_flag(self, folder: Path) -> str:
         return f"--output=type=local,dest={folder}"

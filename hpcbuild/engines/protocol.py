@@ -29,10 +29,16 @@ class Engine(Protocol):
 
     def image_id(self, reference: str, platform: str | None = None) -> str | None: ...
 
-    def pull(self, reference: str, platform: str) -> str | None:
+    def pull(self, reference: str, platform: str | None) -> str | None:
         """The reason, if it fails."""
 
     def import_root(self, archive: Path, reference: str, platform: str) -> None: ...
+
+    def load(self, archive: Path, reference: str) -> None:
+        """Take in what `save` gave, under this name."""
+
+    def digest(self, reference: str) -> str | None:
+        """The one that its registry gave the engine's copy, if the engine knows."""
 
     def build(self, request: BuildRequest) -> Iterator[Event]: ...
 

@@ -165,6 +165,7 @@ def _settle(
         recipe=recipe,
         recipe_file=file,
         choice=choice,
+        license=table.license or recipe.license,
         source=source,
         extra_sources=dict(settle(recipe.extra_sources, choice)),
         patches=tuple(table.patches),
@@ -185,6 +186,7 @@ def _settle(
         waivers=tuple(replace(w, path=posixpath.join(prefix, w.path)) for w in settle(recipe.waivers, choice)),
         runtime=settle(recipe.runtime, choice),
         trim=settle(recipe.trim, choice),
+        strip=settle(recipe.strip, choice),
         devel_only=tuple(settle(recipe.devel_only, choice)),
         loads=tuple(settle(recipe.loads, choice)),
     )

@@ -1,16 +1,18 @@
 """The plan: everything settled, and nothing yet written."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from hpcbuild.cuda.sm import SmList
 from hpcbuild.cuda.toolkits import TOOLKIT
 from hpcbuild.spec.distros import Distro
 from hpcbuild.spec.image import ImageTable
+from hpcbuild.spec.lock import Lock
 from hpcbuild.spec.manifest import Waiver
 from hpcbuild.spec.recipe import Check, Choice, Packages, Recipe
 from hpcbuild.spec.sources import FromBase, Source
+from hpcbuild.spec.values import repository_of
 
 
 @dataclass(frozen=True)
@@ -20,6 +22,25 @@ class Base:
     distro: Distro
     cuda: str | None  # the toolkit that it brings
     bootstrapped: bool
+    digests: Mapping[str, str] = field(default_factory=dict)  # by name, from a lock
+    copies: Mapping[str, str] = field(default_factory=dict)  # by name, what the engine calls a bundle's copy
+
+    @property
+    def pullable(self) -> list[str]:
+        """Those that a registry may have."""
+        return [
+            name for name in dict.fromkeys([self.image, self.runtime]) if name != self.image or not self.bootstrapped
+        ]
+
+    @property
+    def named_digests(self) -> dict[str, str]:
+        return {name: name.partition("@")[2] for name in self.pullable if "@" in name}
+
+    def exactly(self, name: str) -> str:
+        """The reference to build from. Singularity takes a tag or a digest, and not both."""
+        return self.copies.get(name) or (
+            f"{repository_of(name)}@{self.digests[name]}" if name in self.digests else name
+        )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,6 +49,7 @@ class Component:
     recipe: Recipe
     recipe_file: Path | None
     choice: Choice
+    license: str
     source: Source | None
     extra_sources: Mapping[str, Source]
     patches: tuple[Path, ...]
@@ -45,6 +67,7 @@ class Component:
     waivers: tuple[Waiver, ...]
     runtime: bool
     trim: bool
+    strip: bool
     devel_only: tuple[str, ...]
     loads: tuple[str, ...]
 
@@ -70,6 +93,12 @@ class Plan:
     checks: tuple[Check, ...]
     waivers: tuple[Waiver, ...]
     warnings: tuple[str, ...]
+    lock: Lock | None = None  # the one that it follows
+
+    @property
+    def at_run_time(self) -> list[Component]:
+        """Those that the runtime stage has something of."""
+        return [component for component in self.components.values() if component.runtime or component.name == TOOLKIT]
 
     @property
     def cuda(self) -> str | None:

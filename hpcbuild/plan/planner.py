@@ -1,21 +1,41 @@
 """Makes the plan for one image."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from graphlib import CycleError, TopologicalSorter
 
 from hpcbuild.cuda.parse import parse_sm_list
 from hpcbuild.cuda.sm import SmList
 from hpcbuild.cuda.toolkits import TOOLKIT
-from hpcbuild.errors import BadInput, suggest
+from hpcbuild.errors import BadInput, ProofFailed, suggest
+from hpcbuild.files import shown
+from hpcbuild.plan import pins
 from hpcbuild.plan.base import plan_base
 from hpcbuild.plan.components import Resolver, check_from
 from hpcbuild.plan.model import Component, Plan
 from hpcbuild.plan.origins import is_unpinned
 from hpcbuild.plan.rules import check_sm, check_versions
 from hpcbuild.spec.layers import Image
+from hpcbuild.spec.lock import find_lock, read_lock
 from hpcbuild.spec.manifest import Waiver
 from hpcbuild.spec.own import PIP
 from hpcbuild.spec.project import Project
+
+
+def with_its_lock(project: Project, image: Image, plan: Plan, *, strictly: bool = False) -> Plan:
+    """Follow the image's lock, or else that of one it extends, as far as it still holds."""
+    path, is_own = find_lock(project, image)
+    if strictly and not is_own:
+        raise ProofFailed(f"--locked was given, and {plan.name} has no lock", "Run `hpcbuild lock`.")
+    warnings = []
+    if path:
+        lock = read_lock(path)
+        if is_own and (reasons := "; ".join(pins.disagreements(plan, lock))):
+            if strictly:
+                raise ProofFailed(f"{shown(path)} is stale: {reasons}", "Run `hpcbuild lock`.")
+            warnings.append(f"{shown(path)} is stale, and only its other pins are followed: {reasons}")
+        plan = pins.follow(plan, lock)
+    return replace(plan, warnings=(*plan.warnings, *warnings, *_unverified(plan.components)))
 
 
 def make_plan(project: Project, image: Image, sm: SmList | None = None) -> Plan:
@@ -31,7 +51,7 @@ def make_plan(project: Project, image: Image, sm: SmList | None = None) -> Plan:
             if not path.exists():
                 raise BadInput(f"{path} does not exist", "Paths are relative to the image file.")
 
-    warnings = _unverified(components)
+    warnings = []
     if sm and TOOLKIT not in components:
         warnings.append("the image has no CUDA toolkit, so the SM list has no effect")
         sm = SmList()
@@ -93,4 +113,5 @@ def _unverified(components: Mapping[str, Component]) -> list[str]:
     for component in components.values():
         names += [str(component)] if is_unpinned(component.source) else []
         names += [f"{component.name}'s {key}" for key, source in component.extra_sources.items() if is_unpinned(source)]
-    return [f"no sha256 or commit is known for these, so they are not verified: {', '.join(names)}"] if names else []
+    warning = f"no sha256 or commit is known for these, so they are not verified: {', '.join(names)}"
+    return [f"{warning}. `hpcbuild lock` pins them"] if names else []

@@ -46,7 +46,7 @@ def add_component(layout: Layout, component: Component) -> None:
     copies = layout.copies(needs)
     borrows = [Mount(copy.stage, copy.source, copy.target) for copy in copies if not copy.merge]
     setup: list[Step] = [
-        *layout.install([*needs, component], build=True),
+        *layout.install([*needs, component]),
         *(copy for copy in copies if copy.merge),
         combine([*layout.environments(needs), from_table(component.env), job_size]),
     ]

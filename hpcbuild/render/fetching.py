@@ -10,7 +10,7 @@ from hpcbuild.errors import BadInput
 from hpcbuild.plan.model import Plan
 from hpcbuild.quoting import Shell, command, quote
 from hpcbuild.render.packages import install
-from hpcbuild.render.steps import SOURCE_DIR, Download, Env, Include, Run, Stage, Step, Write, script
+from hpcbuild.render.steps import PINS, SOURCE_DIR, Download, Env, Include, Run, Stage, Step, Write, script
 from hpcbuild.spec.build import WORK
 from hpcbuild.spec.distros import Distro, find_distro
 from hpcbuild.spec.sources import AptSource, Conda, Git, Inline, Local, Pypi, Source, Url, Wheels
@@ -18,7 +18,7 @@ from hpcbuild.spec.sources import AptSource, Conda, Git, Inline, Local, Pypi, So
 TOOLCHAIN = "base.toolchain"
 CONDA_SUBDIRS = {"linux/amd64": "linux-64", "linux/arm64": "linux-aarch64"}
 # The host's trust and index settings, which `hpcbuild build` lends to a client inside a stage.
-CLIENT_SECRETS = ("ca-bundle", "pip.conf")
+CLIENT_SECRETS = ("ca-bundle", "netrc", "pip.conf")
 
 _TAR = re.compile(r"\.(tar(\.(gz|bz2|xz))?|tgz|tbz2?|txz)$")
 _ZIP = re.compile(r"\.(zip|whl)$")
@@ -27,7 +27,9 @@ _TRUST = (
     "export PIP_CERT=/run/secrets/ca-bundle SSL_CERT_FILE=/run/secrets/ca-bundle; fi"
 )
 _PIP = Shell(f"python3 {WORK}/tools/pip")
-_PIP_SETTINGS = Env({"PIP_CONFIG_FILE": "/run/secrets/pip.conf", "PIP_NO_CACHE_DIR": "1"})
+_PIP_SETTINGS = Env(
+    {"NETRC": "/run/secrets/netrc", "PIP_CONFIG_FILE": "/run/secrets/pip.conf", "PIP_NO_CACHE_DIR": "1"}
+)
 _RATTLER_PYTHON = Version("3.10")
 
 
@@ -71,10 +73,11 @@ class SourceStages:
             case Git():
                 return self._client("git"), [Run(_clone(source), network=True)]
             case AptSource():
-                get = command("apt-get", "source", "--download-only", "--only-source", source.name)
+                get = command("apt-get", "source", "--download-only", "--only-source", source.wanted)
                 tarball = f"{SOURCE_DIR}/{source.tarball}"
                 commands = [f"mkdir {SOURCE_DIR}", f"cd {SOURCE_DIR}", get, f"ls {SOURCE_DIR}/{source.control_file}"]
-                run = Run([*commands, *_verify(source.sha256, tarball)], network=True)
+                pinned = [line for pin in source.pins for line in _verify(pin.sha256, f"{SOURCE_DIR}/{pin.file}")]
+                run = Run([*commands, *(pinned or _verify(source.sha256, tarball))], network=True)
                 return self._apt_client(source), [run]
             case Pypi():
                 kind = "--only-binary=:all:" if source.wheel else f"--no-binary={source.name}"
@@ -84,14 +87,11 @@ class SourceStages:
                 rename = f"mv {SOURCE_DIR}/* {path}"
                 return self._client("pip"), [_with_index(get, rename, *_verify(source.sha256, path))]
             case Wheels():
-                commands = [f"mkdir {SOURCE_DIR}", f"cp -a {WORK}/tools {SOURCE_DIR}/.tools"]
-                if source.requirements:
-                    commands.append(command(_PIP, "wheel", f"--wheel-dir={SOURCE_DIR}", *source.requirements))
-                return self._client("pip"), [_with_index(*commands)]
+                return self._client("pip"), _wheels(source)
             case Conda():
                 subdir = CONDA_SUBDIRS[self.plan.table.platform]
                 python = Shell(f"PYTHONPATH={WORK}/rattler python3")
-                get = command(python, f"{WORK}/conda.py", SOURCE_DIR, prefix, subdir, *source.specs)
+                get = command(python, f"{WORK}/conda.py", SOURCE_DIR, prefix, subdir, *source.wanted)
                 return self._client("conda"), [_with_index(get)]
         raise BadInput(f"{source!r} cannot be fetched", "Use one of the sources in hpcbuild.recipe.")
 
@@ -145,6 +145,23 @@ def _with_index(*commands: str) -> Run:
     return Run([_TRUST, *commands], secrets=CLIENT_SECRETS, network=True)
 
 
+def _wheels(source: Wheels) -> list[Step]:
+    """pip is one of the files, so that the pip which installs them is pinned too."""
+    listed, files = f"{SOURCE_DIR}/{PINS}", f"{WORK}/files"
+    pins = "".join(f"{pin.name}=={pin.version} --hash=sha256:{pin.sha256}\n" for pin in source.pins)
+    wanted = ("--no-deps", "--require-hashes", f"--requirement={listed}") if pins else ("pip", *source.requirements)
+    run = _with_index(
+        f"mkdir -p {SOURCE_DIR} {files}",
+        f"cd {files}",
+        command(_PIP, "download", *wanted),
+        f"sha256sum -- * >{listed}",
+        f"python3 -m zipfile -e pip-*.whl {SOURCE_DIR}/.tools",
+        f"{_PIP} wheel --no-deps --wheel-dir={SOURCE_DIR} ./*",
+        f"rm -r {files}",
+    )
+    return [Write(listed, pins), run] if pins else [run]
+
+
 def _verify(sha256: str | None, path: str) -> list[str]:
     return [f"sha256sum {path} >{SOURCE_DIR}.sum", f"grep ^{sha256} {SOURCE_DIR}.sum"] if sha256 else []
 
@@ -154,7 +171,7 @@ def _clone(source: Git) -> list[str]:
     return [
         f"git init -q {SOURCE_DIR}",
         command(git, "remote", "add", "origin", source.url),
-        command(git, "fetch", "--depth=1", "origin", source.ref),
+        command(git, "fetch", "--depth=1", "origin", source.wanted),
         command(git, "checkout", "-q", "FETCH_HEAD"),
         *([f'test "$({git} rev-parse HEAD)" = {source.commit}'] if source.commit else []),
         command(git, "submodule", "update", "--init", "--recursive"),
@@ -179,5 +196,6 @@ def unpack(source: Source, mounted: str, folder: str) -> list[str]:
             archive = quote(source.path.name)
         is_zip = bool(_ZIP.search(archive.rstrip("'")))
         if not is_zip and not _TAR.search(archive.rstrip("'")):
-            return [f"mkdir -p {folder}", f"cp -a {mounted}/. {folder}"]
+            tidy = [f"rm -f {folder}/{PINS}"] if isinstance(source, Git | Conda) else []
+            return [f"mkdir -p {folder}", f"cp -a {mounted}/. {folder}", *tidy]
     return [f"sh {WORK}/unpack.sh {'zip' if is_zip else 'tar'} {mounted}/{archive} {folder}"]

@@ -13,11 +13,10 @@ from hpcbuild.render.carrying import RUN_CHECKS, carry, listing_stage
 from hpcbuild.render.environment import BUILD_PATHS, combine, from_table
 from hpcbuild.render.fetching import TOOLCHAIN
 from hpcbuild.render.layout import Layout
-from hpcbuild.render.packages import compiler_runtimes
+from hpcbuild.render.packages import LIST_PACKAGES, install, packages_of, toolchain
 from hpcbuild.render.steps import Config, Copy, Env, Mount, Run, Stage, Step, Write, script
 from hpcbuild.spec.build import PYTHON_DIR, WORK
-from hpcbuild.spec.manifest import STUBS
-from hpcbuild.spec.recipe import Packages
+from hpcbuild.spec.manifest import BUILD_PACKAGES, CARRIED_LOCK, STUBS
 from hpcbuild.spec.sources import Local
 
 _FILES = "runtime.files"
@@ -33,14 +32,14 @@ def final_stages(layout: Layout, final: str) -> list[Stage]:
     if final == "devel":
         finished = replace(devel, steps=[*devel.steps, *stubs, *_finish(layout, everything, final)])
         return [listing_stage(layout.plan.base.image), finished]
-    present = [component for component in everything if component.runtime or component.name == TOOLKIT]
+    present = layout.plan.at_run_time
     kept = [component for component in layout.built if component.runtime]
-    runtimes = Packages(run=compiler_runtimes(layout.plan.base.distro) if kept else ())
     steps: list[Step] = [
-        *layout.install(present, _own_packages(layout.plan), runtimes, build=False),
+        *install(layout.plan.base.distro, packages_of(layout.plan, "runtime")),
         *_supply_libraries(layout.plan),
         *layout.copies(kept, _FILES),
         *([Copy(_FILES, STUBS, STUBS)] if stubs else []),
+        Copy(_FILES, BUILD_PACKAGES, BUILD_PACKAGES),
         _environment(layout, present, without=BUILD_PATHS),
         *_finish(layout, present, final),
     ]
@@ -53,8 +52,10 @@ def final_stages(layout: Layout, final: str) -> list[Stage]:
 
 
 def _devel(layout: Layout, everything: Sequence[Component]) -> Stage:
+    distro = layout.plan.base.distro
     steps: list[Step] = [
-        *layout.install(everything, _own_packages(layout.plan), build=True),
+        *install(distro, {*packages_of(layout.plan, "devel")} - {*toolchain(distro)}),
+        Run([f"mkdir -p {BUILD_PACKAGES}", f"{LIST_PACKAGES} >{BUILD_PACKAGES}/packages"]),
         *layout.copies(everything),
     ]
     lists = [f"{c.prefix}/share/hpcbuild/{c.name}.files" for c in layout.built if c.name in layout.sharing]
@@ -62,10 +63,6 @@ def _devel(layout: Layout, everything: Sequence[Component]) -> Stage:
         steps += [script("share.sh"), Run([command(Shell(f"sh {WORK}/share.sh compare"), *lists)])]
     steps.append(_environment(layout, everything))
     return Stage("devel", "Every component, with compilers and headers.", steps, parent=TOOLCHAIN)
-
-
-def _own_packages(plan: Plan) -> Packages:
-    return Packages(**plan.table.packages.model_dump())
 
 
 def _environment(layout: Layout, components: Sequence[Component], without: Sequence[str] = ()) -> Env:
@@ -77,6 +74,7 @@ def _slim(layout: Layout, kept: Sequence[Component]) -> Iterator[Step]:
     yield replace(script("runtime.sh"), path=_TOOL)
     yield from (Copy(c.name, layout.output(c), layout.output(c)) for c in kept if c.name in layout.sharing)
     commands = [command(Shell(f"sh {_TOOL} trim {layout.output(c)}"), *c.devel_only) for c in kept if c.trim]
+    commands += [f"sh {_TOOL} strip {layout.output(c)}" for c in kept if c.strip]
     if TOOLKIT in plan.components:
         # The toolkit, and libraries like it, come into the runtime stage only as far as they are used.
         suppliers = [c for c in plan.components.values() if not c.runtime and "LD_LIBRARY_PATH" in c.paths]
@@ -129,5 +127,7 @@ def _finish(layout: Layout, components: Sequence[Component], final: str) -> Iter
     if folders := [folder for folder in paths.get("PYTHONPATH", ()) if folder.endswith(PYTHON_DIR)]:
         yield _as_site_folders(folders)
     yield from carry(manifest.manifest(plan, final, layout.sharing))
+    if layout.resolved:
+        yield Write(CARRIED_LOCK, layout.resolved.text())
     settings = (table.user, table.workdir, table.entrypoint, table.cmd)
     yield Config(manifest.labels(plan, final), *settings, test=RUN_CHECKS, help=manifest.help_text(plan))

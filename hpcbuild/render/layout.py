@@ -9,15 +9,16 @@ from hpcbuild.render.fetching import SourceStages
 from hpcbuild.render.packages import install
 from hpcbuild.render.steps import SOURCE_DIR, Copy, Env, Mount, Run, Stage
 from hpcbuild.spec.build import WORK
-from hpcbuild.spec.recipe import Packages
+from hpcbuild.spec.lock import Lock
 from hpcbuild.spec.sources import Source
 
 _SYSTEM_PREFIXES = ("/opt", "/usr", "/usr/local")
 
 
 class Layout:
-    def __init__(self, plan: Plan, *, can_download: bool) -> None:
+    def __init__(self, plan: Plan, *, can_download: bool, resolved: Lock | None = None) -> None:
         self.plan = plan
+        self.resolved = resolved
         self.sources = SourceStages(plan, can_download)
         self.built = [component for component in plan.components.values() if component.is_built]
         self.sharing = _sharing_a_prefix(self.built)
@@ -45,9 +46,10 @@ class Layout:
             env for c in components for env in (Env(paths=c.paths), *self.exported.get(c.name, []), from_table(c.env))
         ]
 
-    def install(self, components: Iterable[Component], *more: Packages, build: bool) -> list[Run]:
-        lists = [*(component.packages for component in components), *more]
-        return install(self.plan.base.distro, [name for p in lists for name in (*p.run, *(p.build if build else ()))])
+    def install(self, components: Iterable[Component]) -> list[Run]:
+        return install(
+            self.plan.base.distro, [name for c in components for name in (*c.packages.build, *c.packages.run)]
+        )
 
 
 def _sharing_a_prefix(components: list[Component]) -> set[str]:

@@ -45,6 +45,8 @@ def help_text(plan: Plan) -> list[str]:
 def manifest(plan: Plan, stage: str, sharing: Collection[str]) -> str:
     components = [
         {"name": c.name, "version": c.version, "prefix": c.prefix}
+        | ({"license": c.license} if c.license else {})
+        | ({"needs": [*c.needs]} if c.needs else {})
         | ({"device_code": True, "ptx": c.ptx} if c.device_code else {})
         | ({} if c.is_built else {"in_base": True})
         | ({"shares_prefix": True} if c.name in sharing else {})

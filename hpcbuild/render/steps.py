@@ -10,6 +10,8 @@ from hpcbuild.spec.sources import Source
 
 # Where a source's stage leaves what it fetched.
 SOURCE_DIR = "/source"
+# In that folder, lines as sha256sum writes them, where the files do not show what they were resolved to.
+PINS = ".hpcbuild-pins"
 SCRIPTS = Path(__file__).with_name("scripts")
 
 
@@ -28,6 +30,7 @@ class Run:
     mounts: Sequence[Mount] = ()
     secrets: Sequence[str] = ()  # optional files under /run/secrets, outside the cache key
     network: bool = False
+    installs: Sequence[str] = ()  # the OS packages, where installing them is all that it does
 
 
 @dataclass(frozen=True)
@@ -130,6 +133,11 @@ def needed_for(target: str, stages: Sequence[Stage]) -> list[Stage]:
 def owner_of(stage: str) -> str:
     """`ucx.source` and `ucx.setup` belong to `ucx`."""
     return stage.partition(".")[0]
+
+
+def lock_name(stage: str) -> str:
+    """What a lock calls the source of `ucx.source` or `mpi4py.source.wheels`."""
+    return stage.replace(".source", "", 1)
 
 
 def script(name: str) -> Write:

@@ -9,8 +9,10 @@ from hpcbuild.render.docker import dockerfile
 from hpcbuild.render.finals import final_stages
 from hpcbuild.render.flatten import flatten
 from hpcbuild.render.layout import Layout
+from hpcbuild.render.packages import installing_offline, repository_stages
 from hpcbuild.render.singularity import definition, shell_script
-from hpcbuild.render.steps import SOURCE_DIR, Config, Copy, Stage, Workdir, needed_for, owner_of
+from hpcbuild.render.steps import SOURCE_DIR, Config, Copy, Env, Run, Stage, Workdir, needed_for, owner_of
+from hpcbuild.spec.lock import Lock
 from hpcbuild.spec.sources import Inline, Local
 
 FILE_NAMES = {"docker": "Dockerfile", "singularity": "Singularity.def"}
@@ -39,25 +41,41 @@ class Rendering:
     def config(self) -> Config | None:
         return next((step for stage in self.stages for step in stage.steps if isinstance(step, Config)), None)
 
+    @property
+    def online(self) -> list[str]:
+        """The components whose own steps reach the network."""
+        own = [stage for stage in self.needed if stage.name == owner_of(stage.name)]
+        return [s.name for s in own if any(isinstance(r, Run) and r.network and not r.installs for r in s.steps)]
+
     def shell_in(self, component: str) -> tuple[str, str]:
         """The folder that a component is built in, and its steps as a script."""
         own = [stage for stage in self.stages if owner_of(stage.name) == component and not stage.source]
         folder = next(step.path for stage in own for step in stage.steps if isinstance(step, Workdir))
         return folder, shell_script(next(stage.steps for stage in own if stage.name == component))
 
-    def fetching(self, source: Stage) -> "Rendering":
-        """Text that only fetches one source, by its own stage, for an engine to hand over its files."""
-        if self.format == "docker":
-            last = Stage("source.export", "Its files alone.", [Copy(source.name, SOURCE_DIR, "/", merge=True)])
-            return _written(self.format, [*needed_for(source.name, self.stages), last], source.comment, ())
-        stages = [*needed_for(source.name, self.stages)[:-1], replace(source, source=None)]
-        return _written(self.format, stages, source.comment, ())
+    def fetching(self, source: Stage, salt: str = "") -> "Rendering":
+        """Text that only fetches one source, for an engine to hand over its files. A salt defeats its cache."""
+        clients = needed_for(source.name, self.stages)[:-1]
+        own = replace(source, source=None, steps=[Env({"HPCBUILD_FETCH": salt} if salt else {}), *source.steps])
+        last = Stage("source.export", "Its files alone.", [Copy(source.name, SOURCE_DIR, "/", merge=True)])
+        return _written(self.format, [*clients, own, *([last] if self.format == "docker" else [])], source.comment, ())
 
 
 def render(
-    plan: Plan, format: str = "docker", stage: str = "runtime", stop_at: str | None = None, *, fetched: bool = False
+    plan: Plan,
+    format: str = "docker",
+    stage: str = "runtime",
+    stop_at: str | None = None,
+    *,
+    fetched: bool = False,
+    offline: bool = False,
+    resolved: Lock | None = None,
 ) -> Rendering:
-    """`stop_at` names a component's stage to end with. `fetched` is for a build that brings every source along."""
+    """`stop_at` names a component's stage to end with.
+
+    A build that brings every source along is `fetched`, and `offline` if it brings the OS packages too.
+    `resolved` is what those sources turned out to be, for the image to carry.
+    """
     facts = [
         plan.base.distro.name,
         plan.table.platform,
@@ -66,11 +84,14 @@ def render(
     ]
     header = f"{plan.name}: {', '.join(str(fact) for fact in facts if fact)}.\n"
     header += "Written by hpcbuild. Change the image file and render it again."
-    layout = Layout(plan, can_download=format == "docker")
+    layout = Layout(plan, can_download=format == "docker", resolved=resolved)
     for component in layout.built:
         add_component(layout, component)
     finals = final_stages(layout, stage)
     stages = [toolchain_stage(plan), *layout.sources.clients.values(), *layout.stages, *finals]
+    if offline:
+        stages = [*repository_stages(plan), *(installing_offline(each, plan.base.distro) for each in stages)]
+    stages = [replace(each, image=plan.base.exactly(each.image)) for each in stages]
     if stop_at:
         own = next(other for other in stages if other.name == owner_of(stop_at))
         stages.append(Stage(f"{own.name}.whole", f"{stop_at}, with all it needs.", own.borrows_as_copies, stop_at))

@@ -13,6 +13,12 @@ from hpcbuild.sources.host import apt_mirrors
 from hpcbuild.spec.distros import Distro
 from hpcbuild.spec.sources import AptSource
 
+# apt takes usrmerge, which brings 47 MB of Perl, though its work is done once the base is made.
+_WITHOUT_PERL = (
+    '--customize-hook=APT_CONFIG="$MMDEBSTRAP_APT_CONFIG" apt-get -qq -y -oDPkg::Chroot-Directory="$1" --purge install '
+    "usr-is-merged usrmerge- perl- perl-modules-5.36- libperl5.36- libnumber-compare-perl- libtext-glob-perl-"
+)
+
 
 def private_apt(folder: Path, kind: str, distro: Distro) -> list[str]:
     """An up-to-date apt-get for `deb` or `deb-src` that keeps all in `folder`, and so needs no rights."""
@@ -26,6 +32,8 @@ def private_apt(folder: Path, kind: str, distro: Distro) -> list[str]:
         "Dir::State::Lists": folder / "lists",
         "Dir::Cache": folder,
         "APT::Sandbox::User": "root",
+        "Acquire::Retries": 3,
+        "Acquire::http::Timeout": 30,
     }
     apt = ["apt-get", "-qq", *(f"-o{name}={value}" for name, value in options.items())]
     process.run([*apt, "update"])
@@ -35,7 +43,7 @@ def private_apt(folder: Path, kind: str, distro: Distro) -> list[str]:
 def fetch_source_package(source: AptSource, distro: Distro, target: Path) -> None:
     with tempfile.TemporaryDirectory(prefix="hpcbuild-") as folder:
         apt = private_apt(Path(folder), "deb-src", distro)
-        process.run([*apt, "source", "--download-only", "--only-source", source.name], cwd=target)
+        process.run([*apt, "source", "--download-only", "--only-source", source.wanted], cwd=target)
     tarball = next(target.glob(source.tarball), None)
     if not any(target.glob(source.control_file)) or (source.sha256 and not tarball):
         held = next(target.glob("*.dsc")).stem.replace("_", " ")
@@ -53,10 +61,14 @@ def bootstrap(distro: Distro, platform: str, mirrors: Sequence[str], archive: Pa
         [
             "mmdebstrap",
             "--variant=apt",
+            # As in Debian's own images. They shorten every step that installs packages.
+            "--dpkgopt=force-unsafe-io",
+            '--aptopt=Acquire::Languages "none"',
             f"--architectures={platform.removeprefix('linux/')}",
             f"--components={_areas(distro)}",
             *(["--include=ca-certificates"] if any(uri.startswith("https") for uri, _ in suites) else []),
             '--customize-hook=rm -f "$1/etc/hostname" "$1/etc/resolv.conf"',  # the host's own
+            *([_WITHOUT_PERL] if distro.name == "debian12" else []),
             distro.codename,
             archive,
             *(f"deb {uri} {suite} {_areas(distro)}" for uri, suite in suites),

@@ -3,13 +3,16 @@
 trees/DIGEST/source/...   what a source's stage would hold, so trees/DIGEST can stand in for that stage
 trees/DIGEST/stamp        sizes and times, by which damage is noticed without reading every byte
 requests/HASH             the digest that a request gave
+partial/HASH              the bytes so far of an interrupted download
 """
 
+import fcntl
 import hashlib
 import os
 import shutil
 import tempfile
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -62,9 +65,26 @@ class Cache:
         """The tree with this content, if it is here and undamaged."""
         tree = self.root / "trees" / digest
         if not (tree / "stamp").is_file() or (tree / "stamp").read_bytes() != _stamp(tree):
-            shutil.rmtree(tree, ignore_errors=True)
+            self.remove(tree)
             return None
+        with suppress(OSError):
+            os.utime(tree)  # when it was last used, for pruning
         return tree
+
+    def remove(self, tree: Path) -> None:
+        shutil.rmtree(tree, ignore_errors=True)
+
+    def partial(self, request: object) -> Path:
+        return self.folder("partial") / _hash(request)
+
+    def in_use(self, *, alone: bool = False) -> AbstractContextManager[None]:
+        """Any number of runs may use the cache, but it is pruned only while none does."""
+        return _locked(self.folder("trees"), fcntl.LOCK_EX | fcntl.LOCK_NB if alone else fcntl.LOCK_SH)
+
+    def turn_for(self, request: object) -> AbstractContextManager[None]:
+        """Wait for any other thread or process that is working on an equal request."""
+        (lock := self.folder("locks") / _hash(request)).touch()
+        return _locked(lock, fcntl.LOCK_EX)
 
     def add(self, fill: Callable[[Path], None]) -> Path:
         """Have `fill` write into an empty folder. If it fails, nothing stays."""
@@ -83,15 +103,37 @@ class Cache:
                     draft.rename(tree)
             return tree
 
-    def remember(self, request: object, fill: Callable[[Path], None]) -> Path:
+    def remember(self, request: object, fill: Callable[[Path], None], *, again: bool = False) -> Path:
         """The tree that an equal request gave before, or else a new one."""
-        record = self.folder("requests") / hashlib.sha256(repr(request).encode()).hexdigest()
-        digest = record.read_text(errors="replace") if record.is_file() else ""
-        if digest.isalnum() and (tree := self.tree(digest)):
-            return tree
-        tree = self.add(fill)
-        write_text(record, tree.name)
+        with self.turn_for(request):
+            record = self.folder("requests") / _hash(request)
+            digest = record.read_text(errors="replace") if record.is_file() and not again else ""
+            if digest.isalnum() and (tree := self.tree(digest)):
+                return tree
+            return self.record(request, self.add(fill))
+
+    def record(self, request: object, tree: Path) -> Path:
+        write_text(self.folder("requests") / _hash(request), tree.name)
         return tree
+
+
+def _hash(request: object) -> str:
+    return hashlib.sha256(repr(request).encode()).hexdigest()
+
+
+@contextmanager
+def _locked(path: Path, how: int) -> Iterator[None]:
+    descriptor = os.open(path, os.O_RDONLY if path.is_dir() else os.O_RDWR)
+    try:
+        try:
+            fcntl.flock(descriptor, how)
+        except BlockingIOError:
+            raise MachineLacks("another hpcbuild is using the cache", "Try again when it has ended.") from None
+        except OSError:
+            pass  # some cluster file systems have no locks; entries are still whole, and work may be done twice
+        yield
+    finally:
+        os.close(descriptor)
 
 
 def _stamp(tree: Path) -> bytes:

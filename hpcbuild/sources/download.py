@@ -1,24 +1,67 @@
 """Downloads one file, from the first address that gives the right bytes."""
 
-import hashlib
+import re
 import ssl
-from collections.abc import Mapping, Sequence
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
+from threading import Event
 
 import httpx2
 from unearth.fetchers import PyPIClient
 
 from hpcbuild.errors import StepFailed
-from hpcbuild.sources.host import PipSettings, ca_bundle
+from hpcbuild.sources.cache import sha256_of
+from hpcbuild.sources.credentials import Credentials
+from hpcbuild.sources.host import ca_bundle
 
-TIMEOUT = 30  # seconds of silence
+TIMEOUT = 30  # seconds of silence, or of a trickle
+PAUSES = (1, 2, 4)  # before each new round of tries that got no further
+_LEAST_RATE = 1000  # bytes a second
+_MOST_ROUNDS, _LONGEST_PAUSE = 50, 60
+_WORTH_RETRYING = (408, 429, 500, 502, 503, 504)
+_FINAL_ERRORS = re.compile(r"CERTIFICATE|not known|name resolution|nodename nor servname")
 
 
-def http_client() -> PyPIClient:
-    """With the host's proxies and certificates."""
-    verify = ssl.create_default_context(cafile=ca_bundle())
-    trusted = PipSettings.read().trusted_hosts
-    return PyPIClient(verify=verify, trusted_hosts=trusted, timeout=TIMEOUT, follow_redirects=True)
+class Interrupted(BaseException):
+    """The user has stopped the run, and this is one of its threads."""
+
+
+@dataclass(frozen=True)
+class Transfer:
+    """What the downloads of one source have in common."""
+
+    credentials: Credentials = field(default_factory=Credentials)
+    note: Callable[[str], None] = lambda message: None
+    meter: Callable[[int, int | None], None] = lambda received, total: None
+    stop: Event = field(default_factory=Event)
+    partial: Path | None = None  # where the bytes wait, so that a later run can go on from them
+
+    def client(self) -> PyPIClient:
+        """With the host's proxies and certificates. A redirect to another host loses the credentials."""
+        verify = ssl.create_default_context(cafile=ca_bundle())
+        if "ca-bundle" in self.credentials.secrets:
+            verify.load_verify_locations(cadata=re.sub(r"[^\0-\x7f]", "", self.credentials.secrets["ca-bundle"]))
+        trusted = self.credentials.pip.trusted_hosts
+        return PyPIClient(verify=verify, trusted_hosts=trusted, timeout=TIMEOUT, follow_redirects=True, auth=self._sign)
+
+    def _sign(self, request: httpx2.Request) -> httpx2.Request:
+        if header := self.credentials.authorization(str(request.url)):
+            request.headers["Authorization"] = header
+        return request
+
+    def pause(self, seconds: float, reason: str) -> None:
+        self.note(f"{self.credentials.redact(reason)}; trying again in {seconds:g} s")
+        if self.stop.wait(seconds):
+            raise Interrupted
+
+
+@dataclass
+class _Fault(Exception):
+    what: str
+    may_pass: bool = False
+    wait: float = 0
 
 
 def with_mirrors(url: str, mirrors: Mapping[str, Sequence[str]]) -> list[str]:
@@ -27,40 +70,87 @@ def with_mirrors(url: str, mirrors: Mapping[str, Sequence[str]]) -> list[str]:
     return [url, *copies]
 
 
-def download(urls: Sequence[str], sha256: str | None, path: Path) -> None:
-    faults = []
-    with http_client() as client:
-        for url in urls:
-            try:
-                received = _get(client, url, path)
-            except httpx2.HTTPStatusError as error:
-                fault = f"answered {error.response.status_code} {error.response.reason_phrase}"
-            except httpx2.TimeoutException:
-                fault = f"sent nothing for {TIMEOUT} seconds"
-            except (httpx2.HTTPError, httpx2.InvalidURL) as error:
-                fault = f"failed: {error}"
-            else:
-                if sha256 in (None, received):
-                    return
-                fault = f"gave other bytes: sha256 {received}, not {sha256}"
-            faults.append(f"{without_credentials(url)} {fault}")
-    raise StepFailed("\n".join(faults), "Add a mirror in hpcbuild.toml, or give the component another `source`.")
+def download(urls: Sequence[str], sha256: str | None, path: Path, transfer: Transfer | None = None) -> None:
+    """Every address gets one try before any gets a second."""
+    transfer = transfer or Transfer()
+    with transfer.client() as client:
+        attempt = _Download(client, transfer, sha256, (sha256 and transfer.partial) or path)
+        faults: dict[str, _Fault] = {}
+        pauses, furthest = iter(PAUSES), 0
+        for _ in range(_MOST_ROUNDS):
+            for url in urls:
+                try:
+                    if url not in faults or faults[url].may_pass:
+                        attempt.get(url)
+                        attempt.file.replace(path)
+                        return
+                except _Fault as fault:
+                    faults[url] = fault
+            url = next((url for url in urls if faults[url].may_pass), "")
+            pause = 0 if attempt.size > furthest else next(pauses, None)
+            if not url or pause is None:
+                break
+            furthest = max(furthest, attempt.size)
+            transfer.pause(max(pause, faults[url].wait), f"{url} {faults[url].what}")
+    attempt.file.unlink(missing_ok=True)
+    lines = "\n".join(f"{url} {fault.what}" for url, fault in faults.items())
+    private = "If it is private, pass --secret. " if re.search("answered 40[13]", lines) else ""
+    remedy = f"{private}Add a mirror in hpcbuild.toml, or give the component another `source`."
+    raise StepFailed(transfer.credentials.redact(lines), remedy)
 
 
-def _get(client: httpx2.Client, url: str, path: Path) -> str:
-    digest = hashlib.sha256()
-    # Some servers mark a .tar.gz as gzip-encoded; its hash is of the bytes as they are sent.
-    with (
-        client.stream("GET", url, headers={"Accept-Encoding": "identity"}) as response,
-        path.open("wb") as file,
-    ):
-        for chunk in response.raise_for_status().iter_raw():
-            digest.update(chunk)
-            file.write(chunk)
-    return digest.hexdigest()
+@dataclass
+class _Download:
+    client: httpx2.Client
+    transfer: Transfer
+    sha256: str | None
+    file: Path
+    version: tuple[str, str] = ("", "")  # the address and the ETag of the bytes so far
 
+    @property
+    def size(self) -> int:
+        return self.file.stat().st_size if self.file.exists() else 0
 
-def without_credentials(url: str) -> str:
-    scheme, _, rest = url.partition("://")
-    host, slash, path = rest.partition("/")
-    return f"{scheme}://{host.rpartition('@')[2]}{slash}{path}"
+    def get(self, url: str) -> None:
+        # With no hash to prove the whole, only the server's word that it is the same file will do.
+        offset = self.size if self.sha256 or (self.version[0] == url and self.version[1]) else 0
+        try:
+            self._receive(url, offset)
+        except httpx2.HTTPStatusError as error:
+            answer = error.response
+            if not (offset and answer.status_code == 416):
+                wait = answer.headers.get("Retry-After", "")
+                seconds = min(int(wait), _LONGEST_PAUSE) if wait.isdecimal() else 0
+                what = f"answered {answer.status_code} {answer.reason_phrase}"
+                raise _Fault(what, answer.status_code in _WORTH_RETRYING, seconds) from None
+        except httpx2.TimeoutException:
+            raise _Fault(f"sent nothing for {TIMEOUT} seconds", may_pass=True) from None
+        except (httpx2.HTTPError, httpx2.InvalidURL) as error:
+            may_pass = isinstance(error, httpx2.TransportError) and not _FINAL_ERRORS.search(str(error))
+            raise _Fault(f"failed: {error}", may_pass) from None
+        if self.sha256 and (received := sha256_of(self.file)) != self.sha256:
+            self.file.unlink()
+            if not offset:
+                raise _Fault(f"gave other bytes: sha256 {received}, not {self.sha256}")
+            self.get(url)  # the earlier part may be to blame
+
+    def _receive(self, url: str, offset: int) -> None:
+        # Some servers mark a .tar.gz as gzip-encoded; its hash is of the bytes as they are sent.
+        headers = {"Accept-Encoding": "identity"} | ({"Range": f"bytes={offset}-"} if offset else {})
+        headers |= {"If-Range": self.version[1]} if offset and not self.sha256 else {}
+        with self.client.stream("GET", url, headers=headers) as response:
+            received = offset if response.raise_for_status().status_code == 206 else 0
+            self.version = (url, response.headers.get("ETag", ""))
+            length = response.headers.get("Content-Length", "")
+            total = received + int(length) if length.isdecimal() else None
+            since, had = time.monotonic(), received
+            with self.file.open("ab" if received else "wb") as file:
+                for chunk in response.iter_raw():
+                    received += file.write(chunk)
+                    self.transfer.meter(received, total)
+                    if self.transfer.stop.is_set():
+                        raise Interrupted
+                    if (elapsed := time.monotonic() - since) > TIMEOUT:
+                        if received - had < _LEAST_RATE * elapsed:
+                            raise _Fault(f"sent less than {_LEAST_RATE} bytes a second")
+                        since, had = time.monotonic(), received

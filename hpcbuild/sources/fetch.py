@@ -3,22 +3,29 @@
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
+from typing import TypeVar
 
 from hpcbuild import process
-from hpcbuild.errors import HpcbuildError
+from hpcbuild.errors import HpcbuildError, StepFailed
+from hpcbuild.plan import pins
 from hpcbuild.plan.model import Plan
 from hpcbuild.render.fetching import CONDA_SUBDIRS, apt_distro, file_name
-from hpcbuild.render.steps import SCRIPTS, Stage, owner_of
+from hpcbuild.render.steps import SCRIPTS, Stage, lock_name, owner_of
 from hpcbuild.sources import apt, git, local
 from hpcbuild.sources.cache import Cache
-from hpcbuild.sources.download import download, with_mirrors
+from hpcbuild.sources.download import Transfer, download, with_mirrors
 from hpcbuild.sources.host import apt_mirrors
+from hpcbuild.sources.pins import resolved
 from hpcbuild.sources.pypi import fetch_release
 from hpcbuild.spec.distros import DISTROS
 from hpcbuild.spec.image import PLATFORMS
-from hpcbuild.spec.sources import AptSource, Conda, Git, Inline, Local, Pypi, Url
+from hpcbuild.spec.sources import AptSource, Conda, Git, Inline, Local, OsPackages, Pypi, Url, Wheels
+
+T = TypeVar("T")
+Meter = Callable[[str, int, int | None], None]  # a source's name, its bytes so far, and its size
 
 
 @dataclass(frozen=True)
@@ -28,55 +35,99 @@ class Fetcher:
     mirrors: Mapping[str, Sequence[str]]
     # Runs a source's own stage in the engine, for what the host has no fit client for.
     run_stage: Callable[[Stage, Path], None]
-    announce: Callable[[str], None]
+    transfer: Transfer = field(default_factory=Transfer)
+    meter: Meter = lambda name, received, total: None
+    base_id: Callable[[str], str] = str
+    fresh: bool = False  # resolve anew what is not pinned
+    offline: bool = False
 
     def fetch_all(self, stages: Sequence[Stage]) -> dict[str, Path]:
         """The folder that stands in for each stage with a source."""
         wanted = [stage for stage in stages if stage.source and not isinstance(stage.source, Inline)]
-        pool = ThreadPoolExecutor(max_workers=4)
-        try:
-            return dict(zip([stage.name for stage in wanted], pool.map(self._fetch, wanted), strict=True))
-        finally:
-            pool.shutdown(cancel_futures=True)
+        with ThreadPoolExecutor(max_workers=4) as pool:
+            try:
+                return dict(zip([stage.name for stage in wanted], pool.map(self._fetch, wanted), strict=True))
+            except (KeyboardInterrupt, SystemExit):
+                self.transfer.stop.set()
+                process.end_all()
+                raise
+            finally:
+                pool.shutdown(cancel_futures=True)
 
     def _fetch(self, stage: Stage) -> Path:
-        def fill(folder: Path) -> None:
-            self.announce(f"{owner_of(stage.name)}: fetching {stage.source}")
-            get(folder)
-
         try:
-            if isinstance(stage.source, Local):
-                return local.snapshot(stage.source, self.cache)
-            request, get = self._request(stage)
-            return self.cache.remember(request, fill)
+            return local.snapshot(stage.source, self.cache) if isinstance(stage.source, Local) else self._remote(stage)
         except HpcbuildError as error:
             message = f"{owner_of(stage.name)}: cannot fetch {stage.source}\n{error.message}"
-            raise type(error)(message, error.hint) from None
+            gone = "If a mirror has dropped the locked version, build from a bundle, or move the pin: lock --update"
+            hint = [error.hint, f"{gone} {lock_name(stage.name)}" if getattr(stage.source, "pins", ()) else ""]
+            raise type(error)(self.transfer.credentials.redact(message), "\n".join(filter(None, hint))) from None
 
-    def _request(self, stage: Stage) -> tuple[object, Callable[[Path], None]]:
-        """All that decides a source's bytes, and how to get them."""
+    def _remote(self, stage: Stage) -> Path:
+        name, source = lock_name(stage.name), stage.source
+        assert source
+        transfer = replace(
+            self.transfer, note=lambda text: self.transfer.note(f"{name}: {text}"), meter=partial(self.meter, name)
+        )
+        if isinstance(source, Git) and not source.commit:
+            if self.offline:
+                raise StepFailed("offline, a ref cannot be looked up", "Run `hpcbuild lock`, or build from a bundle.")
+            commit = self._at_any_address(source, lambda copy: git.resolve(copy, transfer))
+            stage = replace(stage, source=replace(source, commit=commit))
+        request = self._request(stage)
+
+        def fill(folder: Path) -> None:
+            if self.offline:
+                raise StepFailed("it is not in the cache", "Run `hpcbuild fetch` with a network, or pass --bundle.")
+            transfer.note(f"fetching {source}")
+            self._get(stage, folder, replace(transfer, partial=self.cache.partial(request)))
+            self._verify(stage, folder)
+
+        is_open = not pins.is_decided(source) and not isinstance(source, Git)
+        tree = self.cache.remember(request, fill, again=self.fresh and is_open)
+        if is_open and not isinstance(source, OsPackages):  # so that locking it fetches nothing again
+            self.cache.record(self._request(replace(stage, source=pins.pinned(source, resolved(source, tree)))), tree)
+        return tree
+
+    def _request(self, stage: Stage) -> object:
+        """All that decides a source's bytes."""
+        source, system = stage.source, (self.plan.base.distro.name, self.plan.table.platform)
+        match source:
+            case Url() | Pypi() if source.sha256:
+                return source.sha256, file_name(source)
+            case Git():
+                return source.commit
+            case Conda():
+                return stage.install_at, source.wanted, self.plan.table.platform
+            case Wheels() if source.pins:
+                return source.pins, system
+            case OsPackages():
+                return source, self.base_id(stage.image)
+        return source, system
+
+    def _get(self, stage: Stage, folder: Path, transfer: Transfer) -> None:
         source, distro, platform = stage.source, self.plan.base.distro, self.plan.table.platform
         match source:
             case Url():
-                name = file_name(source)
-                return (source.sha256 or source.url, name), lambda to: download(
-                    self._urls(source), source.sha256, to / name
-                )
+                download(self._urls(source), source.sha256, folder / file_name(source), transfer)
             case Git():
-                commit = git.resolve(source)
-                return commit, lambda to: git.check_out(source, commit, to)
+                self._at_any_address(source, lambda copy: git.check_out(copy, source.commit or "", folder, transfer))
             case Pypi():
-                machine, name = PLATFORMS[platform], file_name(source)
-                request = (source.sha256 or (source, distro.name, platform), name)
-                return request, lambda to: fetch_release(source, distro, machine, to / name)
+                fetch_release(source, distro, PLATFORMS[platform], folder / file_name(source), transfer)
             case Conda():
-                arguments = [stage.install_at, CONDA_SUBDIRS[platform], *source.specs]
-                return arguments, lambda to: self._install_conda(to, arguments)
-            case AptSource():
-                distro = apt_distro(source, distro)
-                if apt_mirrors(distro):
-                    return (source, distro.name), lambda to: apt.fetch_source_package(source, distro, to)
-        return (source, distro.name, platform), lambda to: self.run_stage(stage, to)
+                self._install_conda(folder, [stage.install_at, CONDA_SUBDIRS[platform], *source.wanted])
+            case AptSource() if apt_mirrors(apt_distro(source, distro)):
+                apt.fetch_source_package(source, apt_distro(source, distro), folder)
+            case _:
+                self.run_stage(stage, folder)
+
+    def _verify(self, stage: Stage, folder: Path) -> None:
+        """Other clients are given the hashes, and check them."""
+        if isinstance(stage.source, AptSource) and stage.source.pins:
+            found = {file.file: file.sha256 for file in resolved(stage.source, folder.parent).files}
+            for pin in stage.source.pins:
+                if found.get(pin.file) != pin.sha256:
+                    raise StepFailed(f"{pin.file} has sha256 {found.get(pin.file)}, not {pin.sha256}")
 
     def _urls(self, source: Url) -> list[str]:
         urls = with_mirrors(source.url, self.mirrors)
@@ -86,6 +137,24 @@ class Fetcher:
             urls += [f"{mirror.rstrip('/')}/{source.debian}" for mirror in (*self.mirrors.get("debian", ()), *hosts)]
         return list(dict.fromkeys(urls))
 
+    def _at_any_address(self, source: Git, use: Callable[[Git], T]) -> T:
+        return _first([partial(use, replace(source, url=url)) for url in with_mirrors(source.url, self.mirrors)])
+
     def _install_conda(self, folder: Path, arguments: Sequence[str]) -> None:
-        env = {"RATTLER_CACHE_DIR": str(self.cache.folder("conda"))}
-        process.run([sys.executable, SCRIPTS / "conda.py", folder, *arguments], env=env)
+        def install(channel: str) -> None:
+            env = {"RATTLER_CACHE_DIR": str(self.cache.folder("conda")), "HPCBUILD_CONDA_FORGE": channel}
+            done = process.attempt([sys.executable, SCRIPTS / "conda.py", folder, *arguments], env=env, timeout=3600)
+            if done.returncode:
+                raise StepFailed(done.stderr.strip()[-2000:], "Check the packages, or set the mirror `conda-forge`.")
+
+        _first([partial(install, channel) for channel in self.mirrors.get("conda-forge") or ["conda-forge"]])
+
+
+def _first(ways: Sequence[Callable[[], T]]) -> T:
+    failures = []
+    for way in ways:
+        try:
+            return way()
+        except StepFailed as failure:
+            failures.append(failure)
+    raise StepFailed("\n".join(failure.message for failure in failures), failures[0].hint)

@@ -1,49 +1,73 @@
 """Checks out one commit, with its submodules, through the host's git and its credentials."""
 
 import os
+import re
 import shutil
 import time
 from pathlib import Path
 
 from hpcbuild import process
 from hpcbuild.errors import StepFailed
+from hpcbuild.render.steps import PINS
+from hpcbuild.sources import download
 from hpcbuild.sources.cache import walk
+from hpcbuild.sources.download import Transfer
 from hpcbuild.spec.sources import Git
 
 # Fail where git would ask for a password, or wait on a silent server.
 _UNATTENDED = {"GIT_TERMINAL_PROMPT": "0", "GIT_HTTP_LOW_SPEED_LIMIT": "1", "GIT_HTTP_LOW_SPEED_TIME": "30"}
+_MAY_PASS = re.compile(r"error: (429|50[0234])|HTTP (429|50[0234])|early EOF|Connection reset|timed out|too slow")
+_REFUSED = re.compile(r"could not read Username|Authentication failed|Permission denied|error: 40[13]")
+_LIMIT = 3600  # seconds, for transports that have no limit of their own
 
 
-def resolve(source: Git) -> str:
+def _git(source: Git, transfer: Transfer, *arguments: str, cwd: Path | None = None, limit: float = _LIMIT) -> str:
+    env = _UNATTENDED | transfer.credentials.for_git(source.url)
+    pauses = iter(download.PAUSES)
+    while True:
+        done = process.attempt(["git", "-c", "core.autocrlf=false", *arguments], cwd=cwd, env=env, timeout=limit)
+        if not done.returncode:
+            return done.stdout
+        said = transfer.credentials.redact("\n".join(done.stderr.strip().splitlines()[-6:]))
+        if not _MAY_PASS.search(said) or (pause := next(pauses, None)) is None:
+            hint = (
+                "If it is private, pass --ssh or --secret." if _REFUSED.search(said) else "Check the address and ref."
+            )
+            raise StepFailed(f"git {arguments[0]} failed: {said}", hint)
+        transfer.pause(pause, said.splitlines()[-1])
+
+
+def resolve(source: Git, transfer: Transfer) -> str:
     """The commit that is pinned, or else the one that the ref points at now."""
     if source.commit:
         return source.commit
-    listed = process.run(["git", "ls-remote", "--", source.url, source.ref, f"{source.ref}^{{}}"], env=_UNATTENDED)
+    ref = source.ref
+    listed = _git(source, transfer, "ls-remote", "--", source.url, ref, f"{ref}^{{}}", limit=4 * download.TIMEOUT)
     commits = {name: commit for commit, name in map(str.split, listed.splitlines())}
-    for name in (
-        f"refs/tags/{source.ref}^{{}}",
-        f"refs/tags/{source.ref}",
-        f"refs/heads/{source.ref}",
-        source.ref,
-    ):
+    for name in (f"refs/tags/{ref}^{{}}", f"refs/tags/{ref}", f"refs/heads/{ref}", ref):
         if name in commits:
             return commits[name]
-    raise StepFailed(f"{source.url} has no ref '{source.ref}'", "Give a tag, a branch or a whole commit id.")
+    raise StepFailed(f"{source.url} has no ref '{ref}'", "Give a tag, a branch or a whole commit id.")
 
 
-def check_out(source: Git, commit: str, folder: Path) -> None:
+def check_out(source: Git, commit: str, folder: Path, transfer: Transfer) -> None:
     def git(*arguments: str) -> str:
-        return process.run(["git", "-c", "core.autocrlf=false", *arguments], cwd=folder, env=_UNATTENDED)
+        return _git(source, transfer, *arguments, cwd=folder)
 
+    for entry in folder.iterdir():  # what another address has left
+        shutil.rmtree(entry) if entry.is_dir() and not entry.is_symlink() else entry.unlink()
     git("init", "--quiet")
     git("remote", "add", "--", "origin", source.url)
-    git("fetch", "--quiet", "--depth=1", "--", "origin", source.ref)
+    git("fetch", "--quiet", "--depth=1", "--", "origin", source.wanted)
     git("checkout", "--quiet", "FETCH_HEAD")
     if (found := git("rev-parse", "HEAD").strip()) != commit:
         raise StepFailed(f"'{source.ref}' is now commit {found}, not {commit}", "If you trust it, pin that one.")
     git("submodule", "update", "--quiet", "--init", "--recursive")
+    submodules = git("submodule", "--quiet", "foreach", "--recursive", 'echo "$sha1  $displaypath"')
     for path in list(folder.rglob(".git")):
         shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
+    (folder / PINS).unlink(missing_ok=True)
+    (folder / PINS).write_text(f"{commit}  .\n{submodules}", encoding="utf-8")
     level_times(folder)
 
 

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from hpcbuild import process
+from hpcbuild.errors import BadInput
 from hpcbuild.spec.distros import Distro
 
 
@@ -21,7 +22,8 @@ class PipSettings:
     cert: str | None
 
     @classmethod
-    def read(cls) -> "PipSettings":
+    def read(cls, given: str | None = None) -> "PipSettings":
+        """`given` is the text of one more file, which wins over all else."""
         config = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
         files: list[str | Path] = [
             "/etc/xdg/pip/pip.conf",
@@ -30,11 +32,19 @@ class PipSettings:
             config / "pip/pip.conf",
         ]
         parser = configparser.RawConfigParser(strict=False)
-        parser.read([*files, os.environ.get("PIP_CONFIG_FILE", "")])
+        own = configparser.RawConfigParser(strict=False)
+        try:
+            parser.read([*files, os.environ.get("PIP_CONFIG_FILE", "")])
+            own.read_string(given or "")
+        except configparser.Error:  # its message would show the line, which may hold a password
+            raise BadInput(
+                "a pip.conf cannot be read", "Start it with [global], and give NAME = VALUE lines."
+            ) from None
 
         def setting(name: str) -> str:
             in_files = parser.get("global", name, fallback="") or parser.get("install", name, fallback="")
-            return os.environ.get(f"PIP_{name.upper().replace('-', '_')}") or in_files
+            in_env = os.environ.get(f"PIP_{name.upper().replace('-', '_')}")
+            return own.get("global", name, fallback="") or in_env or in_files
 
         # Indexes in the host's own folders cannot be reached from a container.
         indexes = [url for url in setting("extra-index-url").split() if url.startswith("http")]
@@ -56,14 +66,6 @@ def ca_bundle() -> str | None:
         ssl.get_default_verify_paths().cafile,
     )
     return next((path for path in candidates if path and Path(path).is_file()), None)
-
-
-def client_secrets() -> dict[str, bytes]:
-    """The same settings for a client in a stage. As secrets, they reach no layer."""
-    bundle = ca_bundle()
-    return {"pip.conf": PipSettings.read().as_file().encode()} | (
-        {"ca-bundle": Path(bundle).read_bytes()} if bundle else {}
-    )
 
 
 def apt_mirrors(distro: Distro) -> list[tuple[str, str]]:

@@ -8,18 +8,18 @@ from unearth import PackageFinder, TargetPython
 from unearth.fetchers import Fetcher
 
 from hpcbuild.errors import StepFailed
-from hpcbuild.sources.download import download, http_client
-from hpcbuild.sources.host import PipSettings
+from hpcbuild.sources.download import Transfer, download
 from hpcbuild.spec.distros import Distro
 from hpcbuild.spec.sources import Pypi
 
 
-def fetch_release(source: Pypi, distro: Distro, machine: str, path: Path) -> None:
-    settings = PipSettings.read()
+def fetch_release(source: Pypi, distro: Distro, machine: str, path: Path, transfer: Transfer | None = None) -> None:
+    transfer = transfer or Transfer()
+    settings = transfer.credentials.pip
     platforms = [f"manylinux_2_{minor}_{machine}" for minor in range(distro.glibc, 4, -1)]
     platforms += [f"manylinux{year}_{machine}" for year in ("2014", "2010", "1")]
     python = tuple(map(int, distro.python.split(".")))
-    with http_client() as client:
+    with transfer.client() as client:
         finder = PackageFinder(
             cast(Fetcher, client),  # unearth's own client, which its protocol is too narrow for
             index_urls=[settings.index] if settings.index else [],
@@ -41,7 +41,7 @@ def fetch_release(source: Pypi, distro: Distro, machine: str, path: Path) -> Non
         )
     links = [match.link for match in matches]
     link = next((link for link in links if source.sha256 and _sha256(link.hash_option) == source.sha256), links[0])
-    download([link.url_without_fragment], source.sha256 or _sha256(link.hash_option), path)
+    download([link.url_without_fragment], source.sha256 or _sha256(link.hash_option), path, transfer)
 
 
 def _sha256(hashes: dict[str, list[str]] | None) -> str | None:

@@ -71,6 +71,7 @@ class ComponentTable(Table):
     model_config = ConfigDict(extra="allow")
 
     version: v.Version | None = None
+    license: v.Line | None = None
     source: SourceOrName | None = None
     build: Annotated[str, v.one_of("build system", BUILD_SYSTEMS)] | None = None
     build_requires: list[v.PipRequirement] | None = None

@@ -27,6 +27,7 @@ class Image:
     name: str
     table: ImageTable
     documents: tuple[Document, ...]  # the most basic first
+    files: tuple[Path, ...]  # likewise
 
     def place(self, *key: str) -> str:
         """Where a key was last set."""
@@ -43,7 +44,7 @@ class Image:
 
 def load_image(project: Project, image: str, overrides: Sequence[str] = ()) -> Image:
     path = project.image_path(image, Path())
-    layers = _with_ancestors(project, path)
+    layers, files = _with_ancestors(project, path)
     merged: Data = {}
     for _, table in layers:
         merged = _merge({key: merged[key] for key in merged if key not in _NOT_INHERITED}, table)
@@ -54,7 +55,7 @@ def load_image(project: Project, image: str, overrides: Sequence[str] = ()) -> I
             raise BadInput("--set cannot change `extends`", "Write an image file that extends the other.")
         merged = _merge(merged, document.validate(ImageTable))
         documents.append(document)
-    return Image(name_of(path), ImageTable.model_validate(merged), tuple(documents))
+    return Image(name_of(path), ImageTable.model_validate(merged), tuple(documents), tuple(files))
 
 
 def name_of(path: Path) -> str:
@@ -62,7 +63,7 @@ def name_of(path: Path) -> str:
     return "-".join(re.findall(r"[a-z0-9]+(?:[._][a-z0-9]+)*", path.stem.lower())) or "image"
 
 
-def _with_ancestors(project: Project, path: Path) -> list[tuple[Document, ImageTable]]:
+def _with_ancestors(project: Project, path: Path) -> tuple[list[tuple[Document, ImageTable]], list[Path]]:
     layers: list[tuple[Document, ImageTable]] = []
     seen: list[Path] = []
     while True:
@@ -74,7 +75,7 @@ def _with_ancestors(project: Project, path: Path) -> list[tuple[Document, ImageT
         table = document.validate(ImageTable)
         layers.insert(0, (document, table))
         if table.extends is None:
-            return layers
+            return layers, seen[::-1]
         try:
             parent = project.image_path(table.extends, path.parent)
         except BadInput as error:

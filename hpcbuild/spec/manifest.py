@@ -10,8 +10,11 @@ SCHEMA = 1
 FOLDER = "/usr/local/share/hpcbuild"
 MANIFEST = f"{FOLDER}/image.json"
 STUBS = f"{FOLDER}/stubs"
+CARRIED_LOCK = f"{FOLDER}/image.lock"  # what its sources resolved to
+BUILD_PACKAGES = f"{FOLDER}/build"  # holds `packages`, the OS packages that it was built with
 BASE_LISTING = f"{FOLDER}/base"  # by which the audit knows what was inherited
 SM_LABEL = "hpcbuild.sm"
+PLAN_LABEL = "hpcbuild.plan"
 
 AUDIT_RULES = (
     "missing-sm",
@@ -42,6 +45,8 @@ class CarriedComponent:
     name: str
     version: str
     prefix: str
+    license: str = ""
+    needs: tuple[str, ...] = ()
     device_code: bool = False
     ptx: bool = False
     in_base: bool = False

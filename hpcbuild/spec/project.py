@@ -23,6 +23,7 @@ class Settings(Table):
     schema_: v.Schema = 1
     default: Annotated[list[v.Line], v.OneOrMany] = []
     registry: v.Registry | None = None
+    tag: v.Line | None = None
     mirrors: dict[str, Annotated[list[v.HttpUrl], v.OneOrMany]] = {}
 
 

@@ -122,6 +122,7 @@ class Recipe:
     version: str
     sources: PerChoice[Mapping[str, Source]]
     build: "Callable[[Build], Sequence[object]]"
+    license: str = ""
     versions: str = ""
     version_for_cuda: Mapping[str, str] = field(default_factory=dict)
     options: Mapping[str, Option] = field(default_factory=dict)
@@ -138,6 +139,7 @@ class Recipe:
     waivers: PerChoice[Sequence[Waiver]] = ()
     runtime: PerChoice[bool] = True
     trim: PerChoice[bool] = True
+    strip: PerChoice[bool] = False
     devel_only: PerChoice[Sequence[str]] = ()
     loads: PerChoice[Sequence[str]] = ()
     network: PerChoice[bool] = False

@@ -5,6 +5,16 @@ from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
 
 
+@dataclass(frozen=True, order=True)
+class Pin:
+    """One file that a lock holds a source to."""
+
+    name: str
+    version: str
+    file: str
+    sha256: str
+
+
 @dataclass(frozen=True)
 class Url:
     """One file. An archive is unpacked, less its top folder. `debian` is an identical copy's path on a mirror."""
@@ -25,6 +35,12 @@ class Git:
     url: str
     ref: str
     commit: str | None = None
+    _: KW_ONLY
+    by_commit: bool = False  # set from a lock: take the commit, wherever `ref` points by now
+
+    @property
+    def wanted(self) -> str:
+        return self.commit if self.commit and self.by_commit else self.ref
 
     def __str__(self) -> str:
         return f"{self.url} at {self.ref}"
@@ -76,6 +92,8 @@ class Wheels:
     """Wheels for pip requirements and all they depend on, chosen by the image's own Python."""
 
     requirements: tuple[str, ...]
+    _: KW_ONLY
+    pins: tuple[Pin, ...] = ()
 
     def __str__(self) -> str:
         return f"wheels for {', '.join(self.requirements)}"
@@ -91,9 +109,15 @@ class AptSource:
     _: KW_ONLY
     distro: str | None = None
     patched: bool = True
+    pins: tuple[Pin, ...] = ()
 
     def __str__(self) -> str:
         return f"the source package {self.name} {self.version}".rstrip()
+
+    @property
+    def wanted(self) -> str:
+        """As apt takes it. Every revision has the same tarball, so only the distro's patches tie it to one."""
+        return f"{self.name}={self.pins[0].version}" if self.pins and self.patched else self.name
 
     @property
     def control_file(self) -> str:
@@ -111,6 +135,12 @@ class Conda:
     """conda-forge packages and all they depend on, installed at the component's prefix."""
 
     specs: tuple[str, ...]
+    _: KW_ONLY
+    pins: tuple[Pin, ...] = ()
+
+    @property
+    def wanted(self) -> tuple[str, ...]:
+        return tuple(f"{pin.file}#{pin.sha256}" for pin in self.pins) or self.specs
 
     def __str__(self) -> str:
         more = f" and {len(self.specs) - 1} more" if len(self.specs) > 1 else ""
@@ -127,4 +157,14 @@ class FromBase:
         return "the base image"
 
 
-Source = Url | Git | Local | Inline | Pypi | Wheels | AptSource | Conda | FromBase
+@dataclass(frozen=True)
+class OsPackages:
+    """A repository of these packages, and of all that a base lacks for them."""
+
+    names: tuple[str, ...]
+
+    def __str__(self) -> str:
+        return "the OS packages"
+
+
+Source = Url | Git | Local | Inline | Pypi | Wheels | AptSource | Conda | FromBase | OsPackages

@@ -16,6 +16,11 @@ REPOSITORY = rf"([A-Za-z0-9.-]+(:[0-9]+)?/)?{_PATH_PART}(/{_PATH_PART})*"
 TAGGED = rf"{REPOSITORY}(:\w[\w.-]{{0,127}})?"
 
 
+def repository_of(reference: str) -> str:
+    """A reference less its tag and digest."""
+    return re.sub(r"(:[^:/@]*)?(@.*)?$", "", reference, count=1)
+
+
 def _shaped(pattern: str, what: str) -> AfterValidator:
     def check(text: str) -> str:
         if not re.fullmatch(pattern, text, re.ASCII):
@@ -85,6 +90,8 @@ Name = Annotated[str, _shaped(COMPONENT_NAME, "a name: use small letters and dig
 Variable = Annotated[str, _shaped(r"[A-Za-z_]\w*", "a name for an environment variable")]
 LabelKey = Annotated[str, _shaped(r"\w[\w./-]*", "a label's name, such as org.example.team")]
 Package = Annotated[str, _shaped(r"\w[\w.+:=~*-]*", "the name of an OS package")]
+PackageVersion = Annotated[str, _shaped(r"[\w.+:~!-]*", "a package's version")]
+FileName = Annotated[str, _shaped(r"([\w-]+/)?[\w.+~!=-]+", "a file's name")]
 PipRequirement = Annotated[Line, AfterValidator(_requirement)]
 Reference = Annotated[str, _shaped(rf"{TAGGED}(@sha256:[0-9a-f]{{64}})?", "an image reference, such as debian:12")]
 Registry = Annotated[str, _shaped(rf"[A-Za-z0-9.-]+(:[0-9]+)?(/{_PATH_PART})*", "a registry, as host/team")]
@@ -93,6 +100,7 @@ ImagePath = Annotated[str, _shaped(r"/[^\0\r\n]*", "an absolute path in the imag
 Subdir = Annotated[str, _shaped(r"(?!/|(.*/)?\.\.(/|$))[^\0\r\n]+", "a folder inside the source")]
 User = Annotated[Value, _shaped(r"\w[\w.-]*(:\w[\w.-]*)?", "a user, as name or uid:gid")]
 Sha256 = Annotated[str, _shaped(r"[0-9a-fA-F]{64}", "a sha256: 64 hex digits"), AfterValidator(str.lower)]
+Digest = Annotated[str, _shaped(r"sha256:[0-9a-f]{64}", "a digest: sha256: and 64 hex digits")]
 Commit = Annotated[str, _shaped(r"[0-9a-f]{40}", "a whole commit id: 40 hex digits")]
 HttpUrl = Annotated[
     str,

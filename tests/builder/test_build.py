@@ -4,7 +4,7 @@ import json
 import re
 import secrets
 
-from tests.support.samples import AWKWARD, CUDA_CMAKE, CUDA_MAKE, HELLO_C, MAKE, cubins_in, own, toml
+from tests.support.samples import AWKWARD, CUDA_CMAKE, CUDA_MAKE, HELLO_C, MAKE, cubins_in, installer, own, toml
 from tests.support.servers import sha256, tarball
 
 HELLO = '[{ run = "hello", expect = "hello 1" }]'
@@ -135,9 +135,6 @@ def test_components_share_a_prefix_but_not_a_file(project, docker):
 
 
 def test_a_context_builds_without_hpcbuild_from_every_kind_of_source(project, docker, web, git):
-    def installer(name):
-        return {"Makefile": f"all:\ninstall:\n\techo {name} >$(PREFIX)/origin\n"}
-
     archive = tarball(installer("url"))
     commit = git.commit("repo", installer("git"), tag="v1")
     project.recipe("debian", "[b.run('cp', 'debian/changelog', b.prefix)]", sources="{'apt': AptSource('hostname')}")

@@ -3,9 +3,8 @@ import subprocess
 import sys
 
 import pytest
-import typer
 
-from hpcbuild.cli.app import app
+from hpcbuild.cli.app import COMMANDS
 
 
 def test_list_says_how_far_each_image_is_proven(project):
@@ -61,7 +60,7 @@ def test_flags_are_judged_before_the_engine_is_needed(project, monkeypatch, argv
     assert message in project.refused("build", *argv)
 
 
-@pytest.mark.parametrize("command", typer.main.get_command(app).commands)
+@pytest.mark.parametrize("command", COMMANDS)
 def test_every_commands_help_has_an_example(project, command):
     assert f"Example: hpcbuild {command}" in project.run(command, "--help").out
 

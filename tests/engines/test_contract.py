@@ -58,17 +58,24 @@ def test_a_failed_step_fails_the_build_and_its_stage_can_be_opened(seat):
 
 def test_a_base_that_is_gone_is_found_first(seat):
     seat.image("")
-    assert "cannot get the base" in seat.build("--base", f"{seat.fleet.registry}/gone/debian:12", code=4).err
+    assert "cannot get the base" in seat.build("--base", f"{seat.fleet.registry.host}/gone/debian:12", code=4).err
 
 
 @pytest.mark.parametrize("engine", ["docker", "podman", "rootless podman"])
 def test_push(fleet, engine):
     seat = fleet.seat(engine)
     seat.image('labels = { by = "push" }')
-    tag = f"{fleet.registry}/{engine.replace(' ', '-')}:1"
+    tag = f"{fleet.registry.host}/{engine.replace(' ', '-')}:1"
     fleet.site.images.append(tag)
-    seat.run("build", "app", "--engine", seat.engine, "--tag", tag, "--push")
+    argv = ["build", "app", "--engine", seat.engine, "--tag", tag, "--push"]
+    pushed = seat.run(*argv).out
+    assert pushed == f"{tag}@{fleet.registry.digest(tag)}\n"
+    assert "vnd.docker.distribution.manifest.v2" in fleet.registry.manifest(tag)["Content-Type"]
     seat.command(seat.engine, "image", "rm", tag)
+    assert "reused" in seat.run(*argv, "--tag", f"{tag}-too").err
+    assert fleet.registry.digest(f"{tag}-too") == fleet.registry.digest(tag)
+    report = seat.run("test", pushed.strip(), "--engine", seat.engine, "--json").json
+    assert fleet.registry.digest(tag) in report["digests"]
     fleet.site("pull", tag)
     assert fleet.site("inspect", "--format={{.Config.Labels.by}}", tag) == "push\n"
     assert "--push needs a registry" in seat.run("build", "app", "--engine", seat.engine, "--push", code=2).err

@@ -126,7 +126,7 @@ def test_it_is_built_audited_and_tested(fleet, binaries, engine):
     seat, mark = fleet.seat(engine), f"hpcbuild-{secrets.token_hex(8)}"
     seat.write("recipe.py", THREE_STAGES)
     seat.write("kernels.so", (binaries / "gpu/lz4.so").read_bytes())
-    flags = ["--engine", engine, f"--userarg=base={fleet.base}", f"--userarg=mark={mark}"]
+    flags = ["--engine", engine, f"--userarg=base={fleet.registry.base}", f"--userarg=mark={mark}"]
     fleet.site.images.append("recipe:sm70-80")
     build = ["build", "recipe.py", "--network=host", *flags]
     [name] = seat.run(*build, "--sm", "70,80").out.split()

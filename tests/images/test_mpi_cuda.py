@@ -49,7 +49,6 @@ def test_each_check_fails_on_a_broken_image(project, docker, damage, failing):
     assert {check["name"] for check in checks if check["status"] == "failed"} == failing
 
 
-@pytest.mark.xfail(strict=True, reason="it is 45%, and NCCL's wheel is half of the runtime stage")
 def test_the_runtime_stage_is_at_most_40_percent_of_devel(project, docker):
     tags = [project.build(*SM, "--stage", stage, image="mpi-cuda").tag for stage in ("runtime", "devel")]
     runtime, devel = (project.run("show", tag, "--json").json["bytes"] for tag in tags)

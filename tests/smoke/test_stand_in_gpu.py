@@ -6,9 +6,9 @@ from xml.etree import ElementTree
 
 import pytest
 
+from tests.support.daemons import empty_daemon
 from tests.support.site import SUPPORT
 from tests.support.stand_ins.gpu.machine import StandInMachine
-from tools.testbed.engine import private_engine
 
 KERNEL, FIT = "probe: kernel on every GPU", "GPU against the image's SM list"
 IMAGE = """base = "debian:12"
@@ -27,8 +27,6 @@ def probe(site, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def second_engine(site, toolkit, probe, tmp_path_factory):
-    if os.geteuid() and not os.environ.get("CI"):
-        pytest.skip("a second daemon needs root")
     machine = StandInMachine(tmp_path_factory.mktemp("stand-in"))
     settings = machine.install()
     source = (SUPPORT / "stand_ins/gpu/runtime.c").read_text()
@@ -41,7 +39,7 @@ def second_engine(site, toolkit, probe, tmp_path_factory):
     site("save", probe, hasty, "-o", machine.folder / "images.tar")
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("PATH", f"{machine.folder}/bin:{os.environ['PATH']}")
-        with private_engine(machine.folder, settings) as env:
+        with empty_daemon(machine.folder, settings) as env:
             patch.undo()
             site("load", "-i", machine.folder / "images.tar", env=os.environ | env)
             machine.hasty = hasty

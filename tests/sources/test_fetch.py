@@ -1,32 +1,20 @@
 import os
-import time
 
 import pytest
 
 from hpcbuild.errors import StepFailed
+from hpcbuild.render.steps import PINS
 from hpcbuild.render.text import render
-from hpcbuild.sources import download
 from hpcbuild.sources.cache import Cache, walk
 from hpcbuild.sources.fetch import Fetcher
-from hpcbuild.spec.project import Project
+from tests.support.fetching import fetch
 from tests.support.servers import sha256
 
 GOOD = b"the release"
 
 
-def fetch(project, source):
-    project.image(f'[components.a]\nbuild = "make"\nsource = {source}')
-    plan = project.plan()
-    fetcher = Fetcher(plan, Cache.locate(), Project.find(project.root).settings.mirrors, None, lambda note: None)
-    return fetcher.fetch_all(render(plan).stages)["a.source"] / "source"
-
-
 def by_url(url):
     return f'{{ url = "{url}", sha256 = "{sha256(GOOD)}" }}'
-
-
-def cached_files():
-    return [path for path in Cache.locate().root.rglob("*") if path.is_file()]
 
 
 def test_a_download_is_fetched_once_whatever_its_address(project, web):
@@ -41,34 +29,13 @@ def test_a_damaged_copy_is_fetched_again(project, web):
     assert (fetch(project, source) / "a.tgz").read_bytes() == GOOD
 
 
-@pytest.mark.parametrize(
-    ("answer", "words"),
-    [
-        (403, "answered 403"),
-        (b"a login page", f"sha256 {sha256(b'a login page')}, not {sha256(GOOD)}"),
-        (lambda request: time.sleep(1), "sent nothing"),
-    ],
-)
-def test_a_bad_answer_is_named_stays_out_of_the_cache_and_yields_to_a_mirror(project, web, monkeypatch, answer, words):
-    monkeypatch.setattr(download, "TIMEOUT", 0.3)
-    url = web.serve("/up/a.tgz", answer)
-    with pytest.raises(StepFailed) as error:
-        fetch(project, by_url(url))
-    assert f"a: cannot fetch {url}" in str(error.value)
-    assert words in str(error.value)
-    assert cached_files() == []
-    web.serve("/mirror/a.tgz", GOOD)
-    project.write("hpcbuild.toml", f'[mirrors]\n"{web.url}/up/" = ["{web.url}/gone/", "{web.url}/mirror/"]')
-    assert (fetch(project, by_url(url)) / "a.tgz").read_bytes() == GOOD
-
-
 def test_debians_identical_copy_is_the_last_place_to_try(project, web):
     source = f"Url('{web.url}/gone.tgz', '{sha256(GOOD)}', debian='pool/a.orig.tar.gz')"
     project.recipe("a", sources=f"{{'release': {source}}}")
     project.image("components.a = {}")
     web.serve("/debian/pool/a.orig.tar.gz", GOOD)
     plan = project.plan()
-    fetcher = Fetcher(plan, Cache.locate(), {"debian": [f"{web.url}/debian/"]}, None, lambda note: None)
+    fetcher = Fetcher(plan, Cache.locate(), {"debian": [f"{web.url}/debian/"]}, None)
     assert (fetcher.fetch_all(render(plan).stages)["a.source"] / "source/gone.tgz").read_bytes() == GOOD
     assert web.requests == ["/gone.tgz", "/debian/pool/a.orig.tar.gz"]
 
@@ -78,7 +45,7 @@ def test_git_brings_submodules_and_no_history(project, git):
     git.commit("outer", {"main.c": "1"}, tag="v1", submodule="inner")
     git.commit("outer", {"main.c": "2"})
     tree = fetch(project, f'{{ git = "{git.url("outer")}", ref = "v1" }}')
-    assert [str(path) for path in walk(tree)] == [".gitmodules", "inner", "inner/inner.h", "main.c"]
+    assert [str(path) for path in walk(tree)] == [".gitmodules", PINS, "inner", "inner/inner.h", "main.c"]
     assert (tree / "main.c").read_text() == "1"
 
 

@@ -22,14 +22,14 @@ ENGINES = ("docker", "podman", "rootless podman", "apptainer")
 @dataclass
 class Fleet:
     site: object
-    registry: str
+    registry: object
     ordinary: Account
     own: Account
     folder: Path
 
     @classmethod
     @contextmanager
-    def start(cls, site, registry, scratch):
+    def start(cls, site, registry):
         try:
             ordinary = ordinary_account()
         except MachineLacks as lack:
@@ -39,30 +39,14 @@ class Fleet:
             Path(folder).chmod(0o755)
             fleet = cls(site, registry, ordinary, own_account(ordinary), Path(folder))
             for account in (fleet.ordinary, fleet.own):
-                insecure = f'[[registry]]\nlocation = "{registry}"\ninsecure = true\n'
+                insecure = f'[[registry]]\nlocation = "{registry.host}"\ninsecure = true\n'
                 (account.home / ".config/containers/registries.conf.d/tests.conf").write_text(insecure)
-            (scratch / "plain.toml").write_text('base = "debian:12"')
-            # With compilers, since Apptainer has no cache and would install them for each stage.
-            compilers = site.hpcbuild_image(scratch / "plain.toml", "--stage", "devel")
-            bare = site.derive(compilers, "RUN rm -r /usr/local/share/hpcbuild /usr/local/bin/hpcbuild", scratch)
-            for image, name in ((site.base, fleet.base), (bare, fleet.base_with_compilers)):
-                site("tag", image, name)
-                site("push", name)
-                site.images.append(name)
             try:
                 yield fleet
             finally:
                 shutil.rmtree(ordinary.home / ".cache/hpcbuild/sif", ignore_errors=True)
                 for account in (fleet.ordinary, fleet.own):
                     subprocess.run(account.argv("podman", "system", "reset", "--force"), cwd="/", capture_output=True)
-
-    @property
-    def base(self):
-        return f"{self.registry}/debian:12"
-
-    @property
-    def base_with_compilers(self):
-        return f"{self.registry}/compilers/debian:12"
 
     def seat(self, engine):
         account = self.ordinary if engine in ("rootless podman", "apptainer") else self.own
@@ -94,8 +78,9 @@ class Seat(Workspace):
         return self.command("hpcbuild", *argv, code=code, **keywords)
 
     def image(self, text, name="app", *, compilers=False):
-        base = self.fleet.base_with_compilers if compilers else self.fleet.base
-        return super().image(f'base = {{ image = "{base}", runtime = "{self.fleet.base}" }}\n{text}', name)
+        registry = self.fleet.registry
+        base = registry.base_with_compilers if compilers else registry.base
+        return super().image(f'base = {{ image = "{base}", runtime = "{registry.base}" }}\n{text}', name)
 
     def new_name(self):
         return f"{secrets.token_hex(4)}.sif" if self.engine == "apptainer" else self.fleet.site.new_tag()

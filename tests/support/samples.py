@@ -29,6 +29,10 @@ CUDA_CMAKE = {
 }
 
 
+def installer(text):
+    return {"Makefile": f"all:\ninstall:\n\techo {text} >$(PREFIX)/origin\n"}
+
+
 def toml(value):
     return json.dumps(value, ensure_ascii=False)
 

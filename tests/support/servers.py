@@ -1,8 +1,10 @@
 """Source servers on loopback."""
 
+import asyncio
 import hashlib
 import io
-import json
+import os
+import shlex
 import socket
 import subprocess
 import tarfile
@@ -11,7 +13,7 @@ import time
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from tools.testbed.programs import debian_programs
+import asyncssh
 
 
 def sha256(data):
@@ -41,6 +43,8 @@ class _Handler(BaseHTTPRequestHandler):
         self.end_headers()
         self.wfile.write(body)
 
+    do_POST = do_GET
+
     def log_message(self, *arguments):
         pass
 
@@ -55,6 +59,18 @@ class Web(ThreadingHTTPServer):
         """Bytes, a status, or a function of the request."""
         self.answers[path] = answer
         return self.url + path
+
+    def serve_privately(self, path, body, authorization):
+        def answer(request):
+            is_allowed = request.headers["Authorization"] == authorization
+            request.send_response(200 if is_allowed else 401)
+            request.end_headers()
+            request.wfile.write(body if is_allowed else b"")
+
+        return self.serve(path, answer)
+
+    def handle_error(self, request, address):
+        """A client that gives up is no fault of the server's."""
 
 
 @contextmanager
@@ -110,23 +126,63 @@ def git_server(root):
             daemon.terminate()
 
 
+def http_git(web, repositories, name, authorization):
+    """Git's own HTTP back end, behind a login."""
+
+    def answer(request):
+        if request.headers["Authorization"] != authorization:
+            request.send_response(401)
+            request.end_headers()
+            return
+        path, _, query = request.path.partition("?")
+        env = {
+            "GIT_PROJECT_ROOT": str(repositories.root),
+            "GIT_HTTP_EXPORT_ALL": "1",
+            "REQUEST_METHOD": request.command,
+            "CONTENT_TYPE": request.headers.get("Content-Type", ""),
+            "PATH_INFO": path,
+            "QUERY_STRING": query,
+        }
+        body = request.rfile.read(int(request.headers.get("Content-Length", 0)))
+        reply = subprocess.check_output(["git", "http-backend"], input=body, env=os.environ | env)
+        request.wfile.write(b"HTTP/1.0 200 OK\r\n" + reply)
+
+    web.serve(f"/{name}/info/refs?service=git-upload-pack", answer)
+    web.serve(f"/{name}/git-upload-pack", answer)
+    return f"{web.url}/{name}"
+
+
 @contextmanager
-def registry_server(folder):
-    """A real registry, without TLS."""
-    program = debian_programs("registry", "docker-registry") / "usr/bin/docker-registry"
+def ssh_server(folder):
+    """Serves git to one key. Yields its port, that key, and a client that trusts it and has no key of its own."""
+    host_key, key = (asyncssh.generate_private_key("ssh-ed25519") for _ in range(2))
+    key.write_private_key(folder / "key")
+    (folder / "key").chmod(0o600)
     port = free_port()
-    storage = {"filesystem": {"rootdirectory": str(folder)}}
-    (folder / "config.yml").write_text(
-        json.dumps({"version": 0.1, "storage": storage, "http": {"addr": f"127.0.0.1:{port}"}})
-    )
-    with subprocess.Popen(
-        [program, "serve", folder / "config.yml"], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
-    ) as server:
-        try:
-            _wait_for(port)
-            yield f"127.0.0.1:{port}"
-        finally:
-            server.terminate()
+    (folder / "known_hosts").write_bytes(f"[127.0.0.1]:{port} ".encode() + host_key.export_public_key())
+
+    async def upload(session):
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+        git = await asyncio.create_subprocess_exec("git", "upload-pack", shlex.split(session.command)[1], **pipes)
+        await session.redirect(stdin=git.stdin)
+        while data := await git.stdout.read(1 << 16):
+            session.stdout.write(data)
+        session.exit(await git.wait())
+
+    async def listen():
+        allowed = asyncssh.import_authorized_keys(key.export_public_key().decode())
+        settings = {"server_host_keys": [host_key], "authorized_client_keys": allowed, "encoding": None}
+        return await asyncssh.listen("127.0.0.1", port, process_factory=upload, **settings)
+
+    loop = asyncio.new_event_loop()
+    server = loop.run_until_complete(listen())
+    threading.Thread(target=loop.run_forever, daemon=True).start()
+    try:
+        options = f"-oUserKnownHostsFile={folder}/known_hosts -oBatchMode=yes -oIdentityAgent=none -oIdentityFile=none"
+        yield port, folder / "key", f"ssh -F /dev/null {options}"
+    finally:
+        loop.call_soon_threadsafe(server.close)
+        loop.call_soon_threadsafe(loop.stop)
 
 
 def _wait_for(port):

@@ -8,7 +8,7 @@ import sys
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from hpcbuild.sources.host import client_secrets
+from hpcbuild.sources.credentials import Credentials
 from tools.testbed import TOOLS
 from tools.testbed.site import build_flags, network_flags
 
@@ -84,7 +84,7 @@ class Site:
     def plain_build(self, folder, *flags):
         """With no hpcbuild. Clients in the stages are lent the host's certificates and index."""
         tag, lent = self.new_tag(), []
-        for name, content in client_secrets().items():
+        for name, content in Credentials().for_clients().items():
             (folder.parent / name).write_bytes(content)
             lent.append(f"--secret=id={name},src={folder.parent / name}")
         self("buildx", "build", "--progress=plain", "--tag", tag, *self.network, *lent, *flags, folder)

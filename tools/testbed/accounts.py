@@ -60,7 +60,7 @@ def own_account(ordinary: Account) -> Account:
 
 def _install(folder: Path) -> Path:
     python = f"python={sys.version_info.major}.{sys.version_info.minor}"
-    conda_programs("engines", "apptainer", "podman", "runc", python, folder=folder)
+    conda_programs("engines", "apptainer", "podman", "runc", "skopeo", python, folder=folder)
     requirements = tomllib.loads((_CHECKOUT / "pyproject.toml").read_text())["project"]["dependencies"]
     stamp = folder / "packages/.requirements"
     if not stamp.exists() or stamp.read_text() != str(requirements):
@@ -73,7 +73,7 @@ def _install(folder: Path) -> Path:
     programs = folder / "bin"
     shutil.rmtree(programs, ignore_errors=True)
     programs.mkdir()
-    for name in ("apptainer", "conmon", "podman", "runc"):
+    for name in ("apptainer", "conmon", "podman", "runc", "skopeo"):
         (programs / name).symlink_to(folder / "engines/bin" / name)
     if mmdebstrap := shutil.which("mmdebstrap"):
         shutil.copy(mmdebstrap, programs)

@@ -5,7 +5,7 @@ import os
 import subprocess
 import tempfile
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -39,8 +39,13 @@ def fit_engine() -> Iterator[None]:
 
 
 @contextmanager
-def private_engine(home: Path = TOOLS, settings: Mapping[str, object] | None = None) -> Iterator[dict[str, str]]:
-    """Run the daemon with its data under `home`, and yield the environment that points a client at it."""
+def private_engine(
+    home: Path = TOOLS, settings: Mapping[str, object] | None = None, under: Sequence[str] = ()
+) -> Iterator[dict[str, str]]:
+    """Run the daemon with its data under `home`, and yield the environment that points a client at it.
+
+    `under` is a command that starts it, such as `unshare --net`.
+    """
     if os.geteuid() != 0:
         raise MachineLacks(
             "there is no fit engine, and a private one needs root",
@@ -49,7 +54,7 @@ def private_engine(home: Path = TOOLS, settings: Mapping[str, object] | None = N
         )
     # Debian 12's own daemon is too old for named contexts and ADD --checksum.
     daemon = debian_programs("dockerd", "docker.io", "containerd", release="debian13")
-    client = conda_programs("docker", "docker-cli", "docker-buildx", "runc")
+    client = conda_programs("docker", "docker-cli", "docker-buildx", "docker-compose", "runc")
     path = [client / "bin", daemon / "usr/sbin", daemon / "usr/bin", os.environ["PATH"]]
     # A socket's path may have about 100 bytes, which a deep checkout would pass.
     with tempfile.TemporaryDirectory(prefix="hpcbuild-", ignore_cleanup_errors=True) as run:
@@ -60,6 +65,7 @@ def private_engine(home: Path = TOOLS, settings: Mapping[str, object] | None = N
         }
         (Path(run) / "daemon.json").write_text(json.dumps(settings or {}))
         command = [
+            *under,
             "dockerd",
             f"--host={env['DOCKER_HOST']}",
             f"--config-file={run}/daemon.json",
@@ -88,10 +94,11 @@ def private_engine(home: Path = TOOLS, settings: Mapping[str, object] | None = N
 
 def _client_config(client: Path) -> Path:
     config = TOOLS / "docker-config"
-    link = config / "cli-plugins/docker-buildx"
-    link.parent.mkdir(parents=True, exist_ok=True)
-    link.unlink(missing_ok=True)
-    link.symlink_to(client / "bin/docker-buildx")
+    (config / "cli-plugins").mkdir(parents=True, exist_ok=True)
+    for name in ("docker-buildx", "docker-compose"):
+        if not (config / "cli-plugins" / name).exists():
+            (config / "cli-plugins" / name).unlink(missing_ok=True)
+            (config / "cli-plugins" / name).symlink_to(client / "bin" / name)
     return config
 
 

@@ -24,9 +24,14 @@ def for_demo() -> None:
 
 def for_tests() -> None:
     for_demo()
-    for name in ("git", "shellcheck"):
+    for name, package in {
+        "actionlint": "actionlint",
+        "git": "git",
+        "shellcheck": "shellcheck",
+        "ssh": "openssh",
+    }.items():
         if not shutil.which(name):
-            _put_on_path(conda_programs(name, name) / "bin")
+            _put_on_path(conda_programs(name, package) / "bin")
 
 
 def _put_on_path(folder: Path) -> None:

@@ -11,6 +11,9 @@ case $1 in
     rm -rf include lib*/cmake lib*/pkgconfig share/aclocal share/doc share/man $*
     find . ! -type d -regextype posix-extended -regex '.*\.(a|la|h|hh|hpp|cuh|inl|c|cc|cpp|cu|pxd|pyx)' -delete
     ;;
+  strip) # FOLDER: remove debug information, and keep the symbols that backtraces name
+    find "$2" -type f \( -perm /111 -o -name '*.so*' \) -exec strip --strip-debug {} + 2>/dev/null || true
+    ;;
   gather) # SUPPLIERS GLOBS FOLDER...: the libraries in GLOBS, and those in SUPPLIERS that they or the folders link
     suppliers=$(for folder in $2; do readlink -f "$folder" || true; done)
     # shellcheck disable=SC2086 # the globs are expanded here

@@ -1,0 +1,67 @@
+"""Has an engine build one request, keeps the logs, and explains a failure."""
+
+import shutil
+import tempfile
+import time
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Protocol
+
+from hpcbuild.audit.report import Report
+from hpcbuild.builder.failure import explain
+from hpcbuild.builder.progress import StageProgress, is_cancelled
+from hpcbuild.engines.events import BuildEnded, Event, StepOutput, StepState
+from hpcbuild.render.text import Rendering
+from hpcbuild.smoke.checks import Result
+from hpcbuild.sources.cache import Cache
+
+
+class Observer(Protocol):
+    def note(self, message: str) -> None: ...
+
+    def warn(self, message: str) -> None: ...
+
+    def received(self, source: str, size: int, total: int | None) -> None: ...
+
+    def stages(self, stages: Sequence[StageProgress]) -> None: ...
+
+    def audit(self, report: Report) -> None: ...
+
+    def check(self, result: Result) -> None: ...
+
+
+def follow_build(
+    events: Iterator[Event],
+    rendering: Rendering,
+    cache: Cache,
+    jobs: int,
+    *,
+    watch: Callable[[StepState, str], None] = lambda step, output: None,
+    redact: Callable[[str], str] = str,
+) -> None:
+    """`watch` is given each change to a step, with what it has printed by the time that it ends."""
+    logs = Path(tempfile.mkdtemp(prefix=time.strftime("%Y%m%d-%H%M%S-"), dir=cache.folder("logs")))
+    (logs / rendering.file_name).write_text(rendering.text, encoding="utf-8")
+    steps: dict[str, StepState] = {}
+    printed: dict[str, list[str]] = {}
+    ended = BuildEnded(False, "")
+    for event in events:
+        match event:
+            case StepState():
+                steps[event.id] = event
+                watch(event, "".join(printed.get(event.id, ())) if event.finished else "")
+            case StepOutput() if event.id in steps:
+                printed.setdefault(event.id, []).append(redact(event.text))
+                with (logs / f"{steps[event.id].stage}.log").open("a", encoding="utf-8") as log:
+                    log.write(printed[event.id][-1])
+            case BuildEnded():
+                ended = event
+    if ended.ok:
+        if not printed:
+            shutil.rmtree(logs)
+        return
+    failed = next((step for step in steps.values() if step.error and not is_cancelled(step)), None)
+    path = logs / f"{failed.stage if failed else 'engine'}.log"
+    with path.open("a", encoding="utf-8") as log:
+        log.write(redact(ended.message))
+    raise explain(failed, "".join(printed.get(failed.id, [])) if failed else "", redact(ended.message), path, jobs)

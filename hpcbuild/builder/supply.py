@@ -1,0 +1,107 @@
+"""Gets a job's bases into the engine and its sources into the cache, from the network or from a bundle."""
+
+import secrets
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from hpcbuild.builder.job import Job
+from hpcbuild.builder.running import Observer, follow_build
+from hpcbuild.engines.events import BuildRequest
+from hpcbuild.engines.protocol import Engine
+from hpcbuild.errors import StepFailed
+from hpcbuild.render.steps import Stage, lock_name
+from hpcbuild.sources import apt
+from hpcbuild.sources.bundle import Bundle
+from hpcbuild.sources.cache import Cache, sha256_of
+from hpcbuild.sources.credentials import Credentials
+from hpcbuild.sources.download import Transfer
+from hpcbuild.sources.fetch import Fetcher
+from hpcbuild.spec.lock import asked_by, base_key
+from hpcbuild.spec.project import Settings
+
+
+@dataclass(frozen=True)
+class Supply:
+    engine: Engine
+    cache: Cache
+    settings: Settings
+    observer: Observer
+    network: str | None = None
+    credentials: Credentials = field(default_factory=Credentials)
+    offline: bool = False
+    bundle: Bundle | None = None
+
+    def bases(self, job: Job) -> list[str]:
+        """What the engine calls each. One that it has is used without asking a registry."""
+        self.engine.require_builder(job.platform)
+        for name in job.bases:
+            with self.cache.turn_for(("base", job.exactly(name))):
+                if not self.engine.image_id(job.exactly(name), job.platform):
+                    self._get_base(job, name)
+        return [*map(job.exactly, job.bases)]
+
+    def _get_base(self, job: Job, name: str) -> None:
+        base, reference = job.plan and job.plan.base, job.exactly(name)
+        if self.offline and not self.bundle:
+            hint = "Run `hpcbuild fetch` with a network, or pass --bundle."
+            raise StepFailed(f"offline, and {self.engine.name} lacks the base {reference}", hint)
+        with tempfile.TemporaryDirectory(dir=self.cache.folder("incoming")) as folder:
+            if self.bundle:
+                self.observer.note(f"loading {name} from the bundle")
+                packed = self.bundle.index.bases[base_key(name)]
+                archive = Path(folder, "base").with_suffix(Path(packed.file).suffix)
+                self.bundle.unpack_base(packed, archive)
+                self.engine.load(archive, reference)
+            elif base and base.bootstrapped and name == base.image:
+                self.observer.note(f"making {name} from the package mirror")
+                mirrors = self.settings.mirrors.get(base.distro.id, ())
+                apt.bootstrap(base.distro, job.platform, mirrors, Path(folder, "root.tar"))
+                self.engine.import_root(Path(folder, "root.tar"), name, job.platform)
+            else:
+                self.observer.note(f"pulling {reference}")
+                if reason := self.engine.pull(reference, job.platform):
+                    locked = " To move its pin: hpcbuild lock --update base" if reference != name else ""
+                    raise StepFailed(f"cannot get the base {reference}: {reason}", job.bases[name] + locked)
+
+    def base_id(self, reference: str) -> str:
+        """What stands for the bytes of a base that the engine has."""
+        found = self.engine.image_id(reference) or ""
+        return found if found.startswith("sha256:") else sha256_of(Path(found))
+
+    def sources(self, job: Job, stages: Sequence[Stage], *, fresh: bool = False) -> dict[str, Path]:
+        """The tree that stands in for each of these stages that has a source."""
+        if not job.plan:
+            return {}
+        packed = {}
+        for stage in stages:
+            if self.bundle and stage.source and asked_by(stage.source):
+                packed[stage.name] = self.bundle.tree(self.bundle.index.sources[lock_name(stage.name)].tree, self.cache)
+
+        def run_stage(stage: Stage, folder: Path) -> None:
+            self.bases(job)
+            rendering = job.fetching(stage, secrets.token_hex(8) if fresh else "")
+            request = BuildRequest(
+                text=rendering.text,
+                target=rendering.order[-1],
+                platform=job.platform,
+                network=self.network,
+                secrets=self.credentials.for_clients(),
+                export_to=folder,
+            )
+            events = self.engine.build(request)
+            follow_build(events, rendering, self.cache, self.engine.cores, redact=self.credentials.redact)
+
+        fetcher = Fetcher(
+            job.plan,
+            self.cache,
+            self.settings.mirrors,
+            run_stage,
+            Transfer(self.credentials, self.observer.note),
+            self.observer.received,
+            self.base_id,
+            fresh,
+            self.offline,
+        )
+        return packed | fetcher.fetch_all([stage for stage in stages if stage.name not in packed])

@@ -1,0 +1,87 @@
+"""What came of a build: as lines, as a table for a matrix, as JSON, and as an exit."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import Any
+
+from hpcbuild.builder.build import Built
+from hpcbuild.builder.tags import variant
+from hpcbuild.cli.auditing import report_json
+from hpcbuild.cli.output import say
+from hpcbuild.cli.views import duration, tally
+from hpcbuild.errors import HpcbuildError, ProofFailed
+
+HEADER = ("IMAGE", "VARIANT", "RESULT", "TIME", "DETAIL")
+
+
+def label(built: Built) -> str:
+    return f"{built.job.name}:{variant(built.job)}"
+
+
+def names(built: Built) -> list[str]:
+    tags = [f"{tag}@{built.digests[tag]}" if built.digests else tag for tag in built.tags]
+    return [*tags, *([str(built.file)] if built.file else [])]
+
+
+def status(built: Built) -> str:
+    if built.error or (built.unproven and built.audit):
+        return "failed"
+    if built.digests:
+        return "reused" if built.reused else "pushed"
+    return "tagged" if built.tags else "wrote" if built.file else "built"
+
+
+def proof(built: Built) -> str:
+    if built.reused:
+        return "the registry has this plan's image, proven when it was pushed; --rebuild builds it again"
+    drift = f"; {len(built.drift)} drifted from the lock" if built.drift else ""
+    return f"audit: {built.audit.tally if built.audit else 'not run'}; checks: {tally(built.checks)}{drift}"
+
+
+def announce(built: Built) -> None:
+    if names(built):
+        say(f"{status(built):7}", f"{', '.join(names(built))} ({proof(built)})")
+
+
+def row(built: Built) -> list[str]:
+    detail = built.error.message.partition("\n")[0].rstrip(":") if built.error else proof(built)
+    seconds = duration(sum(stage.seconds for stage in built.stages)) if built.stages else ""
+    return [built.job.name, variant(built.job), status(built), seconds, ", ".join(names(built)) or detail]
+
+
+def as_json(built: Built) -> dict[str, Any]:
+    return {
+        "name": built.job.name,
+        "sm": [*map(str, built.job.sm)],
+        "status": status(built),
+        "error": built.error and str(built.error),
+        "tags": built.tags,
+        "id": built.id,
+        "digest": next(iter(built.digests.values()), None),
+        "plan_hash": built.plan_hash,
+        "file": built.file and str(built.file),
+        "unproven": built.unproven,
+        "builder": built.builder,
+        "stages": [
+            {"name": stage.name, "cached": stage.state == "cached", "seconds": round(stage.seconds, 2)}
+            for stage in built.stages
+        ],
+        "audit": built.audit and report_json(built.audit),
+        "checks": [*map(asdict, built.checks)],
+        "drift": built.drift,
+    }
+
+
+def failure(results: Sequence[Built], outcome: str, *, locked: bool) -> HpcbuildError | None:
+    """The highest exit code wins."""
+    failed = [built for built in results if status(built) == "failed"]
+    errors = [built.error for built in failed if built.error]
+    kind = type(max([ProofFailed(""), *errors], key=lambda error: error.exit_code))
+    shown = label if len(results) > 1 else lambda built: built.job.name
+    lines = [f"{shown(b)} {outcome} ({row(b)[-1]})" for b in failed]
+    hints = [f"It stays as {built.unproven}, to look into." for built in failed if built.unproven]
+    if locked and any(built.drift for built in failed):
+        hints.append(
+            "To take the new OS packages: lock --update os-packages. If the engine's cache has older ones: --no-cache."
+        )
+    return kind("\n".join(lines), "\n".join(hints)) if failed else None

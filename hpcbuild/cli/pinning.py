@@ -1,0 +1,169 @@
+"""lock, fetch and cache."""
+
+from dataclasses import asdict
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from hpcbuild.audit.table import size_of
+from hpcbuild.builder import bundling, locking
+from hpcbuild.builder.job import Job
+from hpcbuild.builder.supply import Supply
+from hpcbuild.cli import options as o
+from hpcbuild.cli.jobs import engine_and_jobs
+from hpcbuild.cli.output import print_json, print_table, say, warn
+from hpcbuild.cli.views import BuildView
+from hpcbuild.errors import BadInput, ProofFailed
+from hpcbuild.files import require_writable, shown, write_text
+from hpcbuild.plan import pins
+from hpcbuild.plan.model import Plan
+from hpcbuild.render.steps import lock_name
+from hpcbuild.sources import upkeep
+from hpcbuild.sources.cache import Cache
+from hpcbuild.sources.credentials import Credentials
+from hpcbuild.spec.lock import Lock, base_key, find_lock, lock_paths, read_lock
+
+
+def lock(
+    image: o.Image,
+    check: Annotated[bool, typer.Option("--check", help="Change nothing, and exit 1 if it is stale.")] = False,
+    update: Annotated[
+        list[str] | None,
+        typer.Option("--update", metavar="NAME", help="Move this pin: a component's, `base` or `os-packages`."),
+    ] = None,
+    sm: o.Sm = None,
+    overrides: o.Set = None,
+    base: o.Base = None,
+    platform: o.Platform = None,
+    secrets: o.Secrets = None,
+    ssh: o.Ssh = None,
+    network: o.NetworkOption = None,
+    engine_name: o.EngineOption = None,
+    as_json: o.Json = False,
+) -> None:
+    """Pin all that an image is built from in NAME.lock, which `build` then follows.
+
+    Example: hpcbuild lock mpi-cuda --update cuda
+    """
+    if check and update:
+        raise BadInput("--check changes nothing, and --update would", "Give one of them.")
+    project, cache = o.find_project(), Cache.locate()
+    loaded, plan = o.Selection(image, o.only_one(sm), overrides, base, platform).unlocked(project)
+    path, is_own = find_lock(project, loaded)
+    old = read_lock(path) if path else None
+    target = lock_paths(project, loaded)[0]
+    if check:
+        _check(plan, old if is_own else None, path if path and is_own else target, as_json)
+        return
+    names = locking.to_update(plan, update or ())
+    credentials = Credentials.parse(secrets or (), ssh or ())
+    engine, _ = engine_and_jobs(engine_name, [lambda format: Job.of_plan(plan, format)])
+    with cache.in_use(), BuildView() as view:
+        new = locking.make_lock(plan, old, names, Supply(engine, cache, project.settings, view, network, credentials))
+    changed = _changes(old, new)
+    target.parent.mkdir(exist_ok=True)
+    write_text(target, new.text())
+    warn(f"not pinned: {line}" for line in new.unpinned)
+    if as_json:
+        print_json(ok=True, file=str(target), changed=changed, unpinned=new.unpinned)
+    else:
+        say("locked ", f"{shown(target)}: {', '.join(changed) or 'no pin has moved'}", stderr=False)
+
+
+def _check(plan: Plan, found: Lock | None, path: Path, as_json: bool) -> None:
+    stale = list(pins.disagreements(plan, found)) if found else ["it does not exist"]
+    unpinned = list(found.unpinned) if found else []
+    if found and not any(line.startswith("the base") for line in unpinned):
+        unpinned += [f"the base {key}" for key in map(base_key, plan.base.pullable) if key not in found.bases]
+    warn(f"not pinned: {line}" for line in unpinned)
+    if as_json:
+        print_json(ok=not stale, file=str(path), stale=stale, unpinned=unpinned)
+    if stale:
+        raise ProofFailed("\n  ".join([f"{shown(path)} is stale:", *stale]), "Run `hpcbuild lock` without --check.")
+    if not as_json:
+        say("passed ", f"{shown(path)} is up to date", stderr=False)
+
+
+def _changes(old: Lock | None, new: Lock) -> list[str]:
+    before, after = (
+        {locking.BASE: each.bases, **each.sources, locking.OS_PACKAGES: each.os_packages} if each else {}
+        for each in (old, new)
+    )
+    return [name for name in {**before, **after} if (before.get(name) or None) != (after.get(name) or None)]
+
+
+def fetch(
+    image: o.Image,
+    bundle: Annotated[
+        Path | None, typer.Option("--bundle", metavar="FILE", help="Also pack it all, for a machine with no network.")
+    ] = None,
+    sm: o.Sm = None,
+    overrides: o.Set = None,
+    base: o.Base = None,
+    platform: o.Platform = None,
+    locked: o.Locked = False,
+    secrets: o.Secrets = None,
+    ssh: o.Ssh = None,
+    network: o.NetworkOption = None,
+    engine_name: o.EngineOption = None,
+    as_json: o.Json = False,
+) -> None:
+    """Get an image's sources, bases and OS packages, so that `build --offline` needs no network.
+
+    Example: hpcbuild fetch mpi-cuda --bundle mpi-cuda.bundle
+    """
+    project, cache = o.find_project(), Cache.locate()
+    plan = o.Selection(image, o.only_one(sm), overrides, base, platform).plan(project, locked=locked)
+    credentials = Credentials.parse(secrets or (), ssh or ())
+    if bundle:
+        require_writable(bundle)
+    engine, [job] = engine_and_jobs(engine_name, [lambda format: Job.of_plan(plan, format, offline=True)])
+    warn(f"{name} downloads while it builds, so it cannot be built offline" for name in job.rendering.online)
+    with cache.in_use(), BuildView() as view:
+        supply = Supply(engine, cache, project.settings, view, network, credentials)
+        supply.bases(job)
+        trees = supply.sources(job, job.rendering.needed)
+        if drift := locking.drift(plan.lock, locking.versions_in(trees)):
+            message = f"OS packages have drifted from the lock: {', '.join(drift)}"
+            if locked:
+                raise ProofFailed(message, "To take the new ones: hpcbuild lock --update os-packages")
+            view.warn(message)
+        if bundle:
+            view.note(f"writing {bundle}")
+            bundling.pack(job, plan, trees, supply, bundle)
+    if as_json:
+        sources = [*map(lock_name, trees)]
+        print_json(ok=True, sources=sources, bases=[*job.bases], drift=drift, bundle=bundle and str(bundle))
+    else:
+        packed = f", packed in {bundle} ({size_of(bundle.stat().st_size)})" if bundle else ""
+        say("fetched", f"all that {plan.name} is built from{packed}", stderr=False)
+
+
+class Action(StrEnum):
+    show = "show"
+    prune = "prune"
+
+
+def cache(
+    action: Annotated[Action, typer.Argument(help="`prune` removes what has not been used lately.")] = Action.show,
+    days: Annotated[float, typer.Option("--older-than", metavar="DAYS", min=0, help="0 removes it all.")] = 30,
+    as_json: o.Json = False,
+) -> None:
+    """Show or prune the cache of sources and logs. An engine's own cache is left alone.
+
+    Example: hpcbuild cache prune --older-than 7
+    """
+    found = Cache.locate()
+    removed = sum(part.bytes for part in upkeep.prune(found, days)) if action == Action.prune else 0
+    parts = upkeep.usage(found)
+    if as_json:
+        print_json(folder=str(found.root), parts=[*map(asdict, parts)], removed_bytes=removed)
+        return
+    print(
+        f"{found.root}: {size_of(sum(part.bytes for part in parts))}"
+        + (f", {size_of(removed)} removed" * bool(removed))
+    )
+    if rows := [[part.holds, str(part.entries), size_of(part.bytes)] for part in parts if part.entries]:
+        print_table(["HOLDS", "ENTRIES", "SIZE"], rows)

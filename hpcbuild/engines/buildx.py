@@ -1,0 +1,68 @@
+"""A buildx builder other than the daemon's own: a container, a remote one, Kubernetes, or another daemon."""
+
+import json
+import re
+import shutil
+import tarfile
+import tempfile
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from hpcbuild import process
+from hpcbuild.engines.buildkit import BuildKitReader
+from hpcbuild.engines.docker import BUILD_FLAGS, Docker
+from hpcbuild.engines.events import BuildEnded, BuildRequest, Event
+from hpcbuild.errors import MachineLacks
+
+
+@dataclass(frozen=True)
+class OtherBuilder:
+    """It builds, and the image comes home to the local daemon, to be audited and checked."""
+
+    name: str
+    home: Docker
+    store: Path
+    daemon: tuple[str, ...]  # the flags that reach it, if it is another daemon's own builder
+
+    @classmethod
+    def connect(cls, name: str, home: Docker, store: Path) -> "OtherBuilder | None":
+        """None for the local daemon's own."""
+        if name in ("default", home.own_builder):
+            return None
+        done = process.attempt(["docker", "buildx", "inspect", "--bootstrap", "--", name], timeout=600)
+        fault = re.search(r"(?m)^Error: +(.*)", done.stdout)
+        if done.returncode or fault:
+            cause = fault[1] if fault else (done.stderr.strip().splitlines() or [""])[-1]
+            raise MachineLacks(f"the builder {name} does not answer: {cause}", "`docker buildx ls` lists them.")
+        is_a_daemon = re.search(r"(?m)^Driver: +docker$", done.stdout)
+        return cls(name, home, store, (f"--context={name}",) if is_a_daemon else ())
+
+    def build(self, request: BuildRequest) -> Iterator[Event]:
+        command = ["docker", *self.daemon, "buildx", "build", f"--builder={self.name}", *BUILD_FLAGS]
+        command += [f"--build-context={base}=oci-layout://{self._layout(base)}" for base in request.bases]
+        command += [] if self.daemon or request.export_to else ["--load"]
+        for event in self.home.build_by([*command, *self.home.flags_for(request)], request, BuildKitReader()):
+            if isinstance(event, BuildEnded) and event.ok and self.daemon and request.tag:
+                with process.stream(["docker", *self.daemon, "save", request.tag]) as image:
+                    process.run(["docker", "load"], stdin=image)
+                process.attempt(["docker", *self.daemon, "image", "rm", "--no-prune", request.tag])
+            yield event
+
+    def _layout(self, base: str) -> str:
+        """The local daemon's very base, which no registry need have. The builder takes only what it lacks."""
+        folder = self.store / str(self.home.image_id(base)).removeprefix("sha256:")
+        if not folder.exists():
+            self.store.mkdir(parents=True, exist_ok=True)
+            draft = Path(tempfile.mkdtemp(dir=self.store))
+            try:
+                with self.home.save(base) as saved, tarfile.open(fileobj=saved, mode="r|") as archive:
+                    archive.extractall(draft, filter="data")
+                if not (draft / "index.json").exists():
+                    raise MachineLacks(f"Docker {self.home.version} cannot hand its bases to a builder", "Take 25.")
+                if not folder.exists():
+                    draft.rename(folder)
+            finally:
+                shutil.rmtree(draft, ignore_errors=True)
+        folder.touch()
+        return f"{folder}@{json.loads((folder / 'index.json').read_text())['manifests'][0]['digest']}"

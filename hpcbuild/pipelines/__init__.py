@@ -1,0 +1,1 @@
+"""Writes CI pipelines. All run the same shell steps, and hold no secret."""

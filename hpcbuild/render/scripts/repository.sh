@@ -1,0 +1,32 @@
+# shellcheck shell=sh
+# Usage: repository.sh apt|dnf ARGUMENT... Makes /source a repository of these packages and all that the base lacks
+# for them. Its file `versions` has the base's packages, and then its own.
+set -eu
+kind=$1
+shift
+mkdir -p /source/partial
+cd /source
+if [ "$kind" = apt ]; then
+  dpkg-query -W -f '${Package} ${Version}\n' >versions
+  apt-get update -qq
+  apt-get install -y -qq --no-install-recommends --download-only -o Dir::Cache::archives=/source \
+    -o APT::Sandbox::User=root "$@"
+  : >Packages
+  for saved in *.deb; do
+    [ -e "$saved" ] || continue
+    file=$(echo "$saved" | tr % _)
+    [ "$file" = "$saved" ] || mv "$saved" "$file"
+    dpkg-deb -W --showformat '${Package} ${Version}\n' "$file" >>versions
+    dpkg-deb -f "$file" >>Packages
+    printf 'Filename: %s\nSize: %s\nSHA256: %.64s\n\n' "$file" "$(wc -c <"$file")" "$(sha256sum "$file")" >>Packages
+  done
+  echo 'deb [trusted=yes] file:/hpcbuild/in ./' >sources.list
+else
+  format='%{NAME} %{EVR}\n'
+  rpm -qa --qf "$format" >versions
+  [ $# = 0 ] || dnf install -y --setopt=install_weak_deps=False --downloadonly --downloaddir=/source "$@"
+  find . -name '*.rpm' -exec rpm -qp --qf "$format" {} + >>versions
+  dnf install -y createrepo_c
+  createrepo_c .
+fi
+rm -rf partial lock

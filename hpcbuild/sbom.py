@@ -1,0 +1,169 @@
+"""A CycloneDX bill of materials, from an image's manifest and lock, and from the packages that a built one has."""
+
+import json
+import re
+import tomllib
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from importlib.metadata import version
+from pathlib import Path
+
+from cyclonedx.contrib.license.factories import LicenseFactory
+from cyclonedx.model import HashAlgorithm, HashType, Property
+from cyclonedx.model.bom import Bom
+from cyclonedx.model.component import Component, ComponentType
+from cyclonedx.model.license import License
+from cyclonedx.output.json import JsonV1Dot6
+from packageurl import PackageURL
+from packaging.utils import canonicalize_name
+
+from hpcbuild.errors import StepFailed
+from hpcbuild.plan.model import Plan
+from hpcbuild.render.manifest import manifest
+from hpcbuild.render.packages import LIST_PACKAGES
+from hpcbuild.smoke.checks import read_manifest
+from hpcbuild.smoke.places import Place
+from hpcbuild.sources.pins import os_versions, resolution
+from hpcbuild.spec.documents import Document
+from hpcbuild.spec.lock import Lock, LockedFile, LockedSource, parse_lock
+from hpcbuild.spec.manifest import CARRIED_LOCK, CarriedComponent, Manifest, parse_manifest
+
+_UNKNOWN = "NOASSERTION"
+# With no Python, and past any virtual environment.
+_LIST_PYTHON = r"""find / -xdev \( -path '*.dist-info/METADATA' -o -path '*.egg-info/PKG-INFO' \) \
+  -exec sed -sn '1s/.*/=/p; 1,/^\r\?$/{/^\(Name\|Version\|License\|License-Expression\): /p}' {} + 2>/dev/null; true"""
+_OS_RELEASE = '. /etc/os-release && echo "$ID $VERSION_ID"'
+
+
+@dataclass(frozen=True)
+class Contents:
+    manifest: Manifest
+    lock: Lock | None
+    system: tuple[str, ...] = ()  # the distro and its version
+    os_packages: Mapping[str, str] = field(default_factory=dict)
+    python_packages: Sequence[Mapping[str, str]] = ()
+
+    @classmethod
+    def of_plan(cls, plan: Plan) -> "Contents":
+        return cls(parse_manifest(manifest(plan, "runtime", ()), plan.name), resolution(plan, {}))
+
+    @classmethod
+    def of_image(cls, place: Place) -> "Contents":
+        def output(script: str) -> str:
+            if (done := place.run(script, 600)).returncode:
+                raise StepFailed(f"cannot list the packages of {place.name}: {done.stderr.strip()}")
+            return done.stdout
+
+        carried, text = read_manifest(place), output(f"cat {CARRIED_LOCK} 2>/dev/null; true")
+        return cls(
+            carried,
+            parse_lock(Document(f"the lock in {place.name}", Path(), tomllib.loads(text))) if text else None,
+            tuple(output(_OS_RELEASE).split()),
+            os_versions(output(LIST_PACKAGES)),
+            [dict(re.findall(r"(?m)^([\w-]+): (.*\S)", part)) for part in re.split(r"(?m)^=$", output(_LIST_PYTHON))],
+        )
+
+
+def cyclonedx(contents: Contents) -> str:
+    facts = contents.manifest
+    properties = _properties(stage=facts.stage, cuda=facts.cuda, sm=",".join(facts.sm))
+    image = Component(name=facts.name, type=ComponentType.CONTAINER, bom_ref="image", properties=properties)
+    bom = Bom()
+    bom.metadata.component = image
+    bom.metadata.tools.components.add(
+        Component(name="hpcbuild", version=version("hpcbuild"), type=ComponentType.APPLICATION, bom_ref="hpcbuild")
+    )
+    own = {component.name: _component(component, contents) for component in facts.components}
+    everything = [*own.values(), *_bases(contents), *_os_packages(contents), *_python_packages(contents)]
+    bom.components.update(everything)
+    bom.register_dependency(image, everything)
+    for component in facts.components:
+        bom.register_dependency(own[component.name], [own[need] for need in component.needs])
+    return json.dumps(json.loads(JsonV1Dot6(bom).output_as_string()), indent=2, sort_keys=True) + "\n"
+
+
+def _properties(**values: str | None) -> list[Property]:
+    return [Property(name=f"hpcbuild:{name}", value=value) for name, value in values.items() if value]
+
+
+def _licenses(text: str | None) -> list[License]:
+    return [LicenseFactory().make_from_string(text or _UNKNOWN)]
+
+
+def _sha256(content: str) -> list[HashType]:
+    return [HashType(alg=HashAlgorithm.SHA_256, content=content)]
+
+
+def _component(component: CarriedComponent, contents: Contents) -> Component:
+    """The hash of a source of one file or one commit is its own. All other files are parts of it."""
+    sources = contents.lock.sources if contents.lock else {}
+    main = sources.get(component.name)
+    is_single = bool(main and (main.commit or len(main.files) == 1))
+    parts = [
+        part
+        for name, source in sources.items()
+        if name.partition(".")[0] == component.name
+        for part in _parts(name, source, with_own=not (is_single and source is main))
+    ]
+    origin = main.asks if main else "the base image" if component.in_base else "not pinned"
+    return Component(
+        name=component.name,
+        version=component.version or None,
+        bom_ref=f"component:{component.name}",
+        licenses=_licenses(component.license),
+        hashes=(_commit(main.commit) if main.commit else _sha256(main.files[0].sha256)) if main and is_single else [],
+        components=parts,
+        properties=_properties(
+            prefix=component.prefix, source=origin, sm=",".join(contents.manifest.sm) if component.device_code else None
+        ),
+    )
+
+
+def _commit(commit: str) -> list[HashType]:
+    return [HashType(alg=HashAlgorithm.SHA_1, content=commit)]
+
+
+def _parts(name: str, source: LockedSource, *, with_own: bool) -> Iterator[Component]:
+    commits = {f"{name}/{path}": commit for path, commit in source.submodules.items()}
+    for path, commit in (commits | ({name: source.commit} if with_own and source.commit else {})).items():
+        yield Component(name=path, bom_ref=f"source:{path}", hashes=_commit(commit))
+    for file in source.files if with_own else ():
+        is_named = file.name != "file"
+        yield Component(
+            name=file.name if is_named else file.file,
+            version=file.version or None,
+            bom_ref=f"source:{name}/{file.file}",
+            hashes=_sha256(file.sha256),
+            purl=_purl(source, file),
+            properties=_properties(file=file.file),
+        )
+
+
+def _purl(source: LockedSource, file: LockedFile) -> PackageURL | None:
+    if source.asks.startswith("conda-forge"):
+        return PackageURL("conda", None, file.name, file.version, {"channel": "conda-forge"})
+    return PackageURL("pypi", None, file.name, file.version) if source.asks.startswith(("PyPI", "wheels")) else None
+
+
+def _bases(contents: Contents) -> Iterator[Component]:
+    for name, digest in contents.lock.bases.items() if contents.lock else ():
+        hashes = _sha256(digest.removeprefix("sha256:"))
+        yield Component(name=name, type=ComponentType.CONTAINER, bom_ref=f"base:{name}", hashes=hashes)
+
+
+def _os_packages(contents: Contents) -> Iterator[Component]:
+    if contents.system:
+        distro, release = (*contents.system, "")[:2]
+        yield Component(name=distro, version=release or None, type=ComponentType.OPERATING_SYSTEM, bom_ref="os")
+        kind = "deb" if distro in ("debian", "ubuntu") else "rpm"
+        for name, number in contents.os_packages.items():
+            purl = PackageURL(kind, distro, name, number, {"distro": f"{distro}-{release}"})
+            yield Component(name=name, version=number, bom_ref=str(purl), purl=purl)
+
+
+def _python_packages(contents: Contents) -> Iterator[Component]:
+    named = (keys for keys in contents.python_packages if {"Name", "Version"} <= keys.keys())
+    for (name, number), keys in {(canonicalize_name(k["Name"]), k["Version"]): k for k in named}.items():
+        purl = PackageURL("pypi", None, name, number)
+        licenses = _licenses(keys.get("License-Expression") or keys.get("License", "")[:200])
+        yield Component(name=name, version=number, bom_ref=str(purl), purl=purl, licenses=licenses)

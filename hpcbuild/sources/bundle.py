@@ -1,0 +1,125 @@
+"""A bundle: all that one image is built from, as a plain tar archive. docs/air-gap.md has the format."""
+
+import io
+import json
+import tarfile
+import tomllib
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import IO
+
+from pydantic import TypeAdapter
+
+from hpcbuild.errors import BadInput
+from hpcbuild.files import drafting
+from hpcbuild.sources.cache import Cache, sha256_of
+from hpcbuild.spec.documents import Document
+from hpcbuild.spec.lock import Lock, parse_lock
+
+SCHEMA = 1
+_INDEX, _LOCK = "bundle.json", "image.lock"
+_AGAIN = "Copy it again, or make a new one with `hpcbuild fetch IMAGE --bundle FILE`."
+
+
+@dataclass(frozen=True)
+class PackedSource:
+    asks: str
+    tree: str  # its digest
+    install_at: str = ""
+
+
+@dataclass(frozen=True)
+class PackedBase:
+    file: str
+    sha256: str
+
+
+@dataclass(frozen=True)
+class Index:
+    image: str
+    sources: Mapping[str, PackedSource]  # by their names in the lock
+    bases: Mapping[str, PackedBase]  # likewise
+    schema: int = SCHEMA
+
+
+def write_bundle(path: Path, index: Index, lock: Lock, cache: Cache, bases: Path) -> None:
+    """`bases` is a folder with the files that the index names."""
+    with drafting(path) as draft, tarfile.open(draft, "w") as tar:
+        for name, text in ((_INDEX, json.dumps(asdict(index), indent=2, sort_keys=True)), (_LOCK, lock.text())):
+            member = tarfile.TarInfo(name)
+            member.size = len(text.encode())
+            tar.addfile(member, io.BytesIO(text.encode()))
+        for file in sorted({base.file for base in index.bases.values()}):
+            tar.add(bases / file, f"bases/{file}", filter=_anonymous)
+        for digest in sorted({source.tree for source in index.sources.values()}):
+            tar.inodes.clear()  # type: ignore[attr-defined]  # no hard link may lead into another tree
+            tar.add(cache.root / "trees" / digest / "source", f"trees/{digest}", filter=_anonymous)
+
+
+def _anonymous(member: tarfile.TarInfo) -> tarfile.TarInfo:
+    return member.replace(uid=0, gid=0, uname="", gname="", deep=False)
+
+
+@dataclass(frozen=True)
+class Bundle:
+    path: Path
+    index: Index
+    lock: Lock
+
+    @classmethod
+    def open(cls, path: Path) -> "Bundle":
+        if not path.is_file():
+            raise BadInput(f"there is no bundle {path}", "Make one with `hpcbuild fetch IMAGE --bundle FILE`.")
+        with _reading(path) as tar:
+            texts = {member.name: _content(tar, member).read() for member, _ in zip(tar, range(2), strict=False)}
+            if (schema := json.loads(texts[_INDEX])["schema"]) > SCHEMA:
+                raise BadInput(f"{path} was made by a newer hpcbuild (schema {schema})", "Upgrade hpcbuild.")
+            lock = parse_lock(Document(f"the lock in {path}", path.parent, tomllib.loads(texts[_LOCK].decode())))
+            return cls(path, TypeAdapter(Index).validate_json(texts[_INDEX]), lock)
+
+    def tree(self, digest: str, cache: Cache) -> Path:
+        """One source, in the cache."""
+
+        def unpack(folder: Path) -> None:
+            top = f"trees/{digest}/"
+            with _reading(self.path) as tar:
+                for member in (member for member in tar if member.name.startswith(top)):
+                    link = member.linkname.removeprefix(top) if member.islnk() else member.linkname
+                    inner = member.replace(name=member.name.removeprefix(top), linkname=link, deep=False)
+                    tar.extract(inner, folder, filter=_inside)
+
+        tree = (digest.isalnum() and cache.tree(digest)) or cache.add(unpack)
+        if tree.name != digest:
+            cache.remove(tree)
+            raise BadInput(f"{self.path} is damaged: a source in it has other bytes than it was packed with", _AGAIN)
+        return tree
+
+    def unpack_base(self, base: PackedBase, target: Path) -> None:
+        with _reading(self.path) as tar, target.open("wb") as file:
+            content = _content(tar, next(member for member in tar if member.name == f"bases/{base.file}"))
+            while chunk := content.read(1 << 20):
+                file.write(chunk)
+        if sha256_of(target) != base.sha256:
+            raise BadInput(f"{self.path} is damaged: its base has other bytes than it was packed with", _AGAIN)
+
+
+def _inside(member: tarfile.TarInfo, folder: str) -> tarfile.TarInfo:
+    """A source may hold a symbolic link to anywhere, but nothing is written through one."""
+    if not member.issym():
+        tarfile.data_filter(member, folder)
+    return tarfile.tar_filter(member, folder).replace(mode=member.mode & 0o777, deep=False)
+
+
+def _content(tar: tarfile.TarFile, member: tarfile.TarInfo) -> IO[bytes]:
+    return tar.extractfile(member) or io.BytesIO()
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[tarfile.TarFile]:
+    try:
+        with tarfile.open(path) as tar:
+            yield tar
+    except (tarfile.TarError, EOFError, KeyError, ValueError, TypeError, StopIteration):
+        raise BadInput(f"{path} is not a bundle, or is damaged", _AGAIN) from None

@@ -1,0 +1,90 @@
+"""Builds with no network at all, on an engine and a cache that start empty."""
+
+import json
+import os
+import subprocess
+import sys
+import tarfile
+
+import pytest
+
+from tests.support.daemons import NO_NETWORK, empty_daemon
+from tests.support.samples import CUDA_MAKE, MAKE, installer, own
+from tests.support.servers import tarball
+
+
+def build_in_an_air_gap(project, folder, *argv):
+    """The one image's JSON."""
+    with empty_daemon(folder / "daemon", under=NO_NETWORK) as env:
+        command = [*NO_NETWORK, sys.executable, "-m", "hpcbuild", "build", "--offline", "--json", *argv]
+        env = os.environ | env | {"HPCBUILD_CACHE": str(folder / "empty")}
+        done = subprocess.run(command, cwd=project.root, env=env, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout)["images"][0]
+
+
+def test_a_small_image_builds_from_a_bundle_for_another_sm_list(project, docker, web, git, tmp_path):
+    git.commit("repo", installer("git"))
+    project.image(
+        f"""sm = [70]
+pip = ["six"]
+packages = ["bc"]
+checks = [{{ run = "solver && bc -v && python3 -c 'import six' && cat /usr/local/*/origin", expect = "git\\nurl" }}]
+[components]
+url = {{ build = "make", source = {{ url = "{web.serve("/a.tar.bz2", tarball(installer("url")))}" }} }}
+git = {{ build = "make", source = {{ git = "{git.url("repo")}", ref = "main" }} }}
+{own(project, "solver", CUDA_MAKE, device_code="true")}"""
+    )
+    project.run("fetch", "app", "--bundle", "app.bundle", *docker.flags)
+    image = build_in_an_air_gap(project, tmp_path, "app", "--bundle", "app.bundle", "--sm", "80,90", *docker.base_flags)
+    assert [file["cubins"] for file in image["audit"]["files"]] == [["80", "90"]]
+    assert [check["status"] for check in image["checks"]] == ["passed"]
+
+    def refusal(*flags):
+        return project.refused("build", "app", "--bundle", "app.bundle", *docker.base_flags, *flags)
+
+    assert "it lacks the OS packages less" in refusal("--set", 'packages=["less"]')
+    assert "it lacks pip.wheels" in refusal("--set", 'pip=["idna"]')
+    assert "not debian:bookworm" in refusal("--base", "debian:bookworm")
+
+
+def test_offline_takes_what_fetch_has_left_in_the_cache(project, docker, web):
+    url = web.serve("/a.tar.bz2", tarball(installer(web.url)))
+    project.image(f'components.a = {{ build = "make", source = {{ url = "{url}" }} }}')
+    assert "Run `hpcbuild fetch`" in project.build("--offline", code=4).err
+    assert web.requests == []
+    project.run("fetch", "app", *docker.flags)
+    assert docker.sh(project.build("--offline").tag, "cat /usr/local/a/origin") == f"{web.url}\n"
+    assert web.requests == ["/a.tar.bz2"]
+
+
+def test_a_damaged_bundle_is_refused(project, docker, web, monkeypatch, tmp_path):
+    project.image(f'components.a = {{ build = "make", source = {{ url = "{web.serve("/a.txt", b"the release")}" }} }}')
+    project.run("fetch", "app", "--bundle", "good", *docker.flags)
+    monkeypatch.setenv("HPCBUILD_CACHE", str(tmp_path / "empty"))
+    with tarfile.open(project.root / "good") as tar:
+        place = next(member for member in tar if member.name.endswith("/a.txt")).offset_data
+    with (project.root / "good").open("r+b") as file:
+        file.seek(place)
+        file.write(b"THE")
+    assert "has other bytes than it was packed with" in project.build("--bundle", "good", code=2).err
+    os.truncate(project.root / "good", 600)
+    assert "is not a bundle, or is damaged" in project.build("--bundle", "good", code=2).err
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("engine", ["rootless podman", "apptainer"])
+def test_other_engines_make_and_take_bundles(fleet, engine):
+    seat = fleet.seat(engine)
+    seat.image(f'packages = ["bc"]\n{own(seat, "hello", MAKE)}', compilers=True)
+    seat.run("fetch", "app", "--bundle", "app.bundle", "--engine", seat.engine, "--network=host")
+    assert seat.start(seat.build("--bundle", "app.bundle").tag, "sh", "-c", "hello; echo 6*7 | bc") == "hello 1\n42\n"
+
+
+@pytest.mark.full
+def test_mpi_cuda_builds_from_a_bundle(project, docker, tmp_path):
+    project.run("fetch", "mpi-cuda", "--bundle", "mpi.bundle", *docker.flags)
+    image = build_in_an_air_gap(project, tmp_path, "--bundle", "mpi.bundle", "--sm", "75", *docker.base_flags)
+    assert {"name": "mpi4py: two ranks over UCX", "status": "passed"}.items() <= next(
+        check for check in image["checks"] if check["name"].startswith("mpi4py")
+    ).items()

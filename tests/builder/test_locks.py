@@ -1,0 +1,113 @@
+"""Locks, made from real sources and followed by real builds."""
+
+import re
+import tomllib
+
+from cyclonedx.schema import SchemaVersion
+from cyclonedx.validation.json import JsonStrictValidator
+
+from tests.support.samples import installer
+from tests.support.servers import sha256, tarball
+
+LOOK = (
+    "cd /usr/local; cat url/origin git/origin; cut -c 1-8 debian/changelog | head -n 1; "
+    "python3 -c 'import six, dateutil; print(six.__version__)'; ls conda/share/zoneinfo/UTC"
+)
+TOKEN = "s3cret-t0ken"
+
+
+def read(project):
+    return tomllib.loads((project.root / "images/app.lock").read_text())
+
+
+def test_a_lock_holds_every_kind_of_source_still(project, docker, registry, web, git, monkeypatch, tmp_path):
+    inner = git.commit("inner", {"inner.h": "1"})
+    commit = git.commit("repo", installer("git 1"), submodule="inner")
+    archive = tarball(installer("url 1"))
+    url = web.serve_privately("/a.tar.bz2", archive, f"Bearer {TOKEN}")
+    monkeypatch.setenv("TOKEN", TOKEN)
+    monkeypatch.setenv("HPCBUILD_CACHE", str(tmp_path / "first"))
+    flags = [*docker.network, "--secret", "id=HTTP_AUTH_TOKEN_127.0.0.1,env=TOKEN"]
+    base = f"{registry.host}/moving/debian:12"
+    docker("tag", registry.compilers, base)
+    docker("push", base)
+    project.recipe("debian", "[b.run('cp', 'debian/changelog', b.prefix)]", sources="{'apt': AptSource('hostname')}")
+    project.image(
+        f"""base = "{base}"
+pip = ["python-dateutil"]
+[components]
+debian = {{}}
+url = {{ build = "make", license = "MIT", version = "1.0", source = {{ url = "{url}" }} }}
+git = {{ build = "make", source = {{ git = "{git.url("repo")}", ref = "main" }} }}
+conda = {{ source = {{ conda = "tzdata" }} }}"""
+    )
+    assert "it does not exist" in project.run("lock", "app", "--check", code=1).err
+    project.run("lock", "app", *flags)
+    text, lock = (project.root / "images/app.lock").read_text(), read(project)
+    sources = lock["sources"]
+    assert lock["bases"] == {"debian:12": registry.digest(base)}
+    assert (sources["git"]["commit"], sources["git"]["submodules"]) == (commit, {"inner": inner})
+    assert sources["url"]["files"][0]["sha256"] == sha256(archive)
+    assert [file["name"] for file in sources["pip.wheels"]["files"]] == ["pip", "python-dateutil", "six"]
+    assert [file["name"] for file in sources["conda"]["files"]] == ["tzdata"]
+    assert {"gcc", "libc6", "python3-dev"} <= lock["os-packages"]["versions"].keys()
+    assert not re.search(rf"://|127\.0\.0\.1|{TOKEN}", text)
+    project.run("lock", "app", "--check")
+    assert project.run("lock", "app", *flags, "--json").json["changed"] == []
+    assert (project.root / "images/app.lock").read_text() == text
+
+    # The branch and the base move, and the lock gets an older six than the index would give.
+    moved = git.commit("repo", installer("git 2"))
+    docker("tag", docker.derive(registry.compilers, "RUN touch /moved", tmp_path / "project/recipes"), base)
+    docker("push", base)
+    docker("image", "rm", base)
+    old_six = (
+        '{ name = "six", version = "1.16.0", file = "six-1.16.0-py2.py3-none-any.whl", '
+        'sha256 = "8abb2f1d86890a2dfb989f9a77cfcfd3e47c2a354b01111771326f8aa26e0254" }'
+    )
+    project.write("images/app.lock", re.sub(r'\{ name = "six".*\}', old_six, text))
+    monkeypatch.setenv("HPCBUILD_CACHE", str(tmp_path / "second"))
+    tag = docker.new_tag()
+    built = project.run("build", "app", "--locked", "--tag", tag, *flags)
+    expected = "url 1\ngit 1\nhostname\n1.16.0\nconda/share/zoneinfo/UTC\n"
+    assert docker.sh(tag, f"{LOOK}; test ! -e /moved") == expected
+    docker("save", tag, "-o", tmp_path / "image.tar")
+    logs = [path.read_bytes() for path in (tmp_path / "second/logs").rglob("*.*")]
+    assert not any(
+        TOKEN.encode() in data for data in [built.err.encode(), (tmp_path / "image.tar").read_bytes(), *logs]
+    )
+
+    bill = project.run("sbom", tag)
+    assert JsonStrictValidator(SchemaVersion.V1_6).validate_str(bill.out) is None
+    listed = {component["name"]: component for component in bill.json["components"]}
+    assert listed["url"]["hashes"] == [{"alg": "SHA-256", "content": sha256(archive)}]
+    assert (listed["url"]["version"], listed["url"]["licenses"]) == ("1.0", [{"license": {"id": "MIT"}}])
+    assert listed["git"]["hashes"][0]["content"] == commit
+    assert listed["six"]["purl"] == "pkg:pypi/six@1.16.0"
+    assert listed["libc6"]["version"] == lock["os-packages"]["versions"]["libc6"]
+
+    web.serve_privately("/a.tar.bz2", tarball(installer("url 2")), f"Bearer {TOKEN}")
+    assert project.run("lock", "app", "--update", "git", *flags, "--json").json["changed"] == ["git"]
+    assert read(project)["sources"]["git"]["commit"] == moved
+    assert read(project)["bases"] == lock["bases"]
+    monkeypatch.setenv("HPCBUILD_CACHE", str(tmp_path / "third"))
+    assert f"not {sha256(archive)}" in project.run("build", "app", *flags, code=4).err
+
+
+def test_drift_is_reported_and_what_is_not_pinned_is_listed(project, docker):
+    project.recipe("online", "[b.run('true')]", network="True")
+    project.image('packages = { build = ["bc"] }\ncomponents.online = {}')
+    made = project.run("lock", "app", *docker.flags)
+    assert "not pinned: online: its build steps have a network" in made.err
+    assert "online: its build steps have a network" in read(project)["unpinned"]
+    assert project.build("--locked", "--json").json["images"][0]["drift"] == []
+
+    text, version = (project.root / "images/app.lock").read_text(), read(project)["os-packages"]["versions"]["bc"]
+    project.write("images/app.lock", text.replace(f'bc = "{version}"', 'bc = "0.1"'))
+    assert f"drifted from the lock: bc 0.1 -> {version}" in project.build().err
+    refused = project.build("--locked", code=1)
+    assert not docker.has(refused.tag)
+    assert "lock --update os-packages" in refused.err
+    assert "cannot be built offline" in project.refused("build", "app", "--offline")
+    project.run("lock", "app", "--update", "os-packages", *docker.flags)
+    assert (project.root / "images/app.lock").read_text() == text

@@ -1,0 +1,28 @@
+"""Fetches one source on the host, with no engine."""
+
+from pathlib import Path
+
+from hpcbuild.cli.options import Selection
+from hpcbuild.render.text import render
+from hpcbuild.sources.cache import Cache
+from hpcbuild.sources.credentials import Credentials
+from hpcbuild.sources.download import Transfer
+from hpcbuild.sources.fetch import Fetcher
+from hpcbuild.spec.project import Project
+
+
+def fetch_app(credentials=None, note=lambda message: None, meter=lambda *args: None):
+    project = Project.find(Path.cwd())
+    plan = Selection("app", None, None, None, None).plan(project)
+    transfer = Transfer(credentials or Credentials(), note)
+    fetcher = Fetcher(plan, Cache.locate(), project.settings.mirrors, None, transfer, meter)
+    return fetcher.fetch_all(render(plan).stages)["a.source"] / "source"
+
+
+def fetch(project, source, *args, **keywords):
+    project.image(f'[components.a]\nbuild = "make"\nsource = {source}')
+    return fetch_app(*args, **keywords)
+
+
+def cached_files():
+    return [path for path in Cache.locate().root.rglob("*") if path.is_file() and path.parent.name != "locks"]

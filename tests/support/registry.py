@@ -1,0 +1,75 @@
+"""A real registry on loopback, without TLS. pytest-docker starts it, from an image that is made here."""
+
+import json
+import shutil
+import urllib.error
+import urllib.request
+from dataclasses import dataclass
+
+from tests.support.servers import free_port
+from tools.testbed.programs import debian_programs
+
+_TYPES = (
+    "docker.distribution.manifest.v2",
+    "docker.distribution.manifest.list.v2",
+    "oci.image.manifest.v1",
+    "oci.image.index.v1",
+)
+
+
+@dataclass
+class Registry:
+    host: str
+    compose_file: str
+    compilers: str
+
+    @classmethod
+    def describe(cls, site, folder):
+        (folder / "plain.toml").write_text('base = "debian:12"')
+        compilers = site.hpcbuild_image(folder / "plain.toml", "--stage", "devel")
+        compilers = site.derive(compilers, "RUN rm -r /usr/local/share/hpcbuild /usr/local/bin/hpcbuild", folder)
+        host = f"127.0.0.1:{free_port()}"
+        settings = {"version": 0.1, "storage": {"filesystem": {"rootdirectory": "/data"}}, "http": {"addr": host}}
+        (folder / "config.yml").write_text(json.dumps(settings))
+        shutil.copy(debian_programs("registry", "docker-registry") / "usr/bin/docker-registry", folder)
+        service = {
+            "image": site.derive(site.base, "COPY docker-registry config.yml /", folder),
+            "command": ["/docker-registry", "serve", "/config.yml"],
+            "network_mode": "host",
+            "pull_policy": "never",
+            "stop_signal": "SIGKILL",
+        }
+        (folder / "compose.yml").write_text(json.dumps({"services": {"registry": service}}))
+        return cls(host, str(folder / "compose.yml"), compilers)
+
+    @property
+    def base(self):
+        return f"{self.host}/debian:12"
+
+    @property
+    def base_with_compilers(self):
+        """For engines that have no cache, and would install them for each stage."""
+        return f"{self.host}/compilers/debian:12"
+
+    def fill(self, site):
+        for image, name in ((site.base, self.base), (self.compilers, self.base_with_compilers)):
+            site("tag", image, name)
+            site("push", name)
+            site.images.append(name)
+
+    def get(self, path):
+        """The answer's headers, or None."""
+        accepted = {"Accept": ", ".join(f"application/vnd.{kind}+json" for kind in _TYPES)}
+        direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        try:
+            with direct.open(urllib.request.Request(f"http://{self.host}/v2/{path}", headers=accepted)) as answer:
+                return answer.headers
+        except OSError:
+            return None
+
+    def manifest(self, reference):
+        name, _, tag = reference.removeprefix(f"{self.host}/").partition(":")
+        return self.get(f"{name}/manifests/{tag}")
+
+    def digest(self, reference):
+        return (self.manifest(reference) or {}).get("Docker-Content-Digest")
