@@ -56,15 +56,13 @@ class Wishes:
     def tags_of(self, job: Job) -> list[str]:
         return [fill(template, job, self.project.settings.registry, self.project.root) for template in self._templates]
 
-    def for_jobs(self, jobs: Sequence[Job], engine: Engine, cache: Cache) -> list[Delivery]:
-        deliveries = [self._for_job(job, engine, cache) for job in jobs]
-        names = [str(name) for each in deliveries for name in {*each.tags, each.file} if name and HASH not in str(name)]
+    def require_distinct_names(self, jobs: Sequence[Job]) -> None:
+        names = [tag for job in jobs for tag in {*self.tags_of(job)} if HASH not in tag]
         if twice := next((name for name in names if names.count(name) > 1), None):
             hint = "Name each once, and put {name} and {variant} in the tag."
             raise BadInput(f"this would give several images one name, {twice}", hint)
-        return deliveries
 
-    def _for_job(self, job: Job, engine: Engine, cache: Cache) -> Delivery:
+    def for_job(self, job: Job, engine: Engine, cache: Cache) -> Delivery:
         is_for_enroot = self.file and self.file.suffix == ".sqsh"
         if not isinstance(engine, Client):
             if self.tags or self.push or is_for_enroot:

@@ -90,8 +90,9 @@ def build(
     strictness = Strictness(locked, offline or bool(bundle_file), Bundle.open(bundle_file) if bundle_file else None)
     wishes = Wishes(project, tag or (), output, push, rebuild)
     makers = [job_maker(each, project, stage, target, strictness) for each in selections]
-    engine, to_do = engine_and_jobs(engine_name or (o.EngineName.docker if builders else None), makers)
-    deliveries = wishes.for_jobs(to_do, engine, cache)
+    wanted = engine_name or (o.EngineName.docker if builders else None)
+    engine, to_do = engine_and_jobs(wanted, makers, wishes.require_distinct_names)
+    deliveries = [wishes.for_job(job, engine, cache) for job in to_do]
     workers = workers_for(engine, builders or (), registry_cache, network)
     is_matrix = len(to_do) > 1
 

@@ -75,10 +75,13 @@ def workers_for(
     return workers
 
 
-def engine_and_jobs(name: str | None, makers: Sequence[JobMaker]) -> tuple[Engine, list[Job]]:
+def engine_and_jobs(
+    name: str | None, makers: Sequence[JobMaker], judge: Callable[[Sequence[Job]], None] = lambda jobs: None
+) -> tuple[Engine, list[Job]]:
     """Jobs first, so that bad input is found on a machine with no engine too."""
     likely = "singularity" if name == "apptainer" else "docker"
     jobs = [make(likely) for make in makers]
+    judge(jobs)
     engine = engine_to_build(name, Cache.locate().root)
     if not name:
         say("...", f"building with {engine.name} {engine.version}")
