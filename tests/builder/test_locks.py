@@ -34,7 +34,7 @@ def test_a_lock_holds_every_kind_of_source_still(project, docker, registry, web,
     project.recipe("debian", "[b.run('cp', 'debian/changelog', b.prefix)]", sources="{'apt': AptSource('hostname')}")
     project.image(
         f"""base = "{base}"
-pip = ["python-dateutil"]
+pip = ["python-dateutil==2.8.2"]
 [components]
 debian = {{}}
 url = {{ build = "make", license = "MIT", version = "1.0", source = {{ url = "{url}" }} }}

@@ -68,3 +68,16 @@ def test_every_commands_help_has_an_example(project, command):
 def test_an_ascii_locale_is_no_crash():
     env = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
     assert b"? ucx" in subprocess.check_output([sys.executable, "-m", "hpcbuild", "show", "mpi-cuda"], env=env)
+
+
+@pytest.mark.parametrize(
+    ("tag", "message"),
+    [
+        ("{nmae}:1", "Did you mean 'name'?"),
+        ("{registry}/{name}", "Set `registry` in hpcbuild.toml"),
+        ("a:{name", "is not an image reference"),
+        ("a:{commit}", "is in no git commit"),
+    ],
+)
+def test_a_tag_template_is_judged_before_the_build(project, tag, message):
+    assert message in project.refused("build", "--tag", tag)
