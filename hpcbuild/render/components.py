@@ -77,6 +77,8 @@ def _unpacked_sources(
         mount = layout.mount(f"{name}.source", component.source, target)
         commands = [f"mkdir -p {component.prefix}", *unpack(component.source, mount.target, target)]
         yield Run([*dict.fromkeys(commands)], [mount])
+    else:
+        yield Run([f"mkdir -p {component.prefix}"])
     for key, source in component.extra_sources.items():
         mount = layout.mount(f"{name}.source.{key}", source, extra_folders[key])
         yield Run(unpack(source, mount.target, extra_folders[key]), [mount])
