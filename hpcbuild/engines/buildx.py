@@ -44,10 +44,17 @@ class OtherBuilder:
         command += [] if self.daemon or request.export_to else ["--load"]
         for event in self.home.build_by([*command, *self.home.flags_for(request)], request, BuildKitReader()):
             if isinstance(event, BuildEnded) and event.ok and self.daemon and request.tag:
-                with process.stream(["docker", *self.daemon, "save", request.tag]) as image:
-                    process.run(["docker", "load"], stdin=image)
-                process.attempt(["docker", *self.daemon, "image", "rm", "--no-prune", request.tag])
+                self._bring_home(request.tag)
             yield event
+
+    def _bring_home(self, tag: str) -> None:
+        self.store.mkdir(parents=True, exist_ok=True)
+        try:
+            with tempfile.TemporaryDirectory(dir=self.store) as folder:
+                process.run(["docker", *self.daemon, "save", f"--output={folder}/image.tar", tag])
+                self.home.load(Path(folder, "image.tar"), tag)
+        finally:
+            process.attempt(["docker", *self.daemon, "image", "rm", "--no-prune", tag])
 
     def _layout(self, base: str) -> str:
         """The local daemon's very base, which no registry need have. The builder takes only what it lacks."""

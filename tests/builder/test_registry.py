@@ -151,8 +151,9 @@ def test_bake_builds_the_same_plan(project, docker):
     project.image(f'env.A = "${{B}} %{{c}}"\n{own(project, "hello", MAKE)}', "baked")
     project.run("render", "baked", "--format", "bake", "--context", "small", *docker.base_flags)
     docker.images.append("baked:latest")
-    network = ["--allow=network.host", "--set=*.network=host"] if docker.network else []
-    docker("buildx", "bake", *network, cwd=project.root / "small")
+    if docker.network:
+        project.write("small/docker-bake.override.hcl", 'target "baked_latest" { network = "host" }')
+    docker("buildx", "bake", "--allow=network.host", cwd=project.root / "small")
     assert docker.sh("baked:latest", "hello; printenv A") == "hello 1\n${B} %{c}\n"
 
 
