@@ -24,7 +24,7 @@ from hpcbuild.spec.lock import LockedPackages, asked_by, base_key
 def pack(job: Job, plan: Plan, trees: Mapping[str, Path], supply: Supply, path: Path) -> None:
     sources = {
         lock_name(stage.name): PackedSource(asks, trees[stage.name].name, stage.install_at)
-        for stage in job.rendering.needed
+        for stage in job.rendering.stages
         if stage.source and (asks := asked_by(stage.source))
     }
     packages = LockedPackages(asks=pins.os_asks(plan), versions=versions_in(trees))

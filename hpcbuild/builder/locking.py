@@ -37,7 +37,7 @@ def make_lock(plan: Plan, old: Lock | None, update: Collection[str], supply: Sup
     kept = {name: entry for name, entry in old.sources.items() if name not in update}
     plan = pins.follow(plan, old.model_copy(update={"bases": bases, "sources": kept}))
     job = Job.of_plan(plan, supply.engine.format, offline=True)
-    stages = {lock_name(stage.name): stage for stage in job.rendering.needed if stage.source}
+    stages = {lock_name(stage.name): stage for stage in job.rendering.stages if stage.source}
 
     open_ones = sorted(pins.lockable(plan).keys() - resolution(plan, {}).sources.keys())
     trees = supply.sources(job, [stages[name] for name in open_ones if name not in update])
@@ -110,7 +110,7 @@ def drift_in(lock: Lock | None, image: Place) -> list[str]:
     """Among those that the image has, and those that it was built with."""
     if not (lock and lock.os_packages.versions):
         return []
-    done = image.run(f"cat {BUILD_PACKAGES}/packages && echo = && {LIST_PACKAGES}", 120)
+    done = image.run(f"cat {BUILD_PACKAGES}/packages 2>/dev/null; echo = && {LIST_PACKAGES}", 120)
     if done.returncode:
         raise StepFailed(f"cannot list the OS packages of the image: {done.stderr.strip()}")
     return sorted({line for listing in done.stdout.split("=\n") for line in drift(lock, os_versions(listing))})

@@ -124,7 +124,7 @@ def fetch(
     with cache.in_use(), BuildView() as view:
         supply = Supply(engine, cache, project.settings, view, network, credentials)
         supply.bases(job)
-        trees = supply.sources(job, job.rendering.needed)
+        trees = supply.sources(job, job.rendering.stages)
         if drift := locking.drift(plan.lock, locking.versions_in(trees)):
             message = f"OS packages have drifted from the lock: {', '.join(drift)}"
             if locked:

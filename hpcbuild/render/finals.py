@@ -39,7 +39,7 @@ def final_stages(layout: Layout, final: str) -> list[Stage]:
         *_supply_libraries(layout.plan),
         *layout.copies(kept, _FILES),
         *([Copy(_FILES, STUBS, STUBS)] if stubs else []),
-        Copy(_FILES, BUILD_PACKAGES, BUILD_PACKAGES),
+        *([Copy(_FILES, BUILD_PACKAGES, BUILD_PACKAGES)] if layout.built else []),
         _environment(layout, present, without=BUILD_PATHS),
         *_finish(layout, present, final),
     ]

@@ -132,3 +132,8 @@ def test_what_singularity_cannot_honour_is_an_error(project):
     project.image('user = "1000"')
     assert "USER 1000" in project.run("render", "app").out
     assert "cannot honour `user`" in project.refused("render", "app", "--format", "singularity")
+
+
+def test_an_image_that_builds_nothing_installs_no_compiler(project):
+    project.image('packages = ["less"]')
+    assert render(project.plan()).order == ["base.listing", "runtime"]
