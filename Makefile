@@ -9,7 +9,7 @@ demo: .venv/installed
 	$(TESTBED) demo
 
 test: lint
-	$(TESTBED) run pytest $(ARGS)
+	$(TESTBED) run pytest --numprocesses=2 --dist=loadgroup $(ARGS)
 
 test-full: .venv/installed
 	$(TESTBED) run pytest -m full $(ARGS)

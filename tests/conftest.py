@@ -108,7 +108,10 @@ def git(tmp_path):
         yield server
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
+        # One worker takes a whole file, for its fixtures; and one takes the fleet, whose engines cannot be shared.
+        item.add_marker(pytest.mark.xdist_group("fleet" if "fleet" in item.fixturenames else item.path.stem))
         if "site" in item.fixturenames:
             item.add_marker(pytest.mark.engine)

@@ -67,5 +67,6 @@ def debian_programs(name: str, *packages: str, release: str | None = None) -> Pa
         process.run([*private_apt(work, "deb", distro), "download", *packages], cwd=work)
         for package in work.glob("*.deb"):
             process.run(["dpkg", "-x", package, "root"], cwd=work)
-        (work / "root").rename(root)
+        if not root.exists():  # another worker may have been quicker
+            (work / "root").rename(root)
     return root
