@@ -18,7 +18,7 @@ from hpcbuild.render.text import render
 from hpcbuild.sources.bundle import Bundle, Index, PackedBase, PackedSource, write_bundle
 from hpcbuild.sources.cache import sha256_of
 from hpcbuild.sources.pins import resolution
-from hpcbuild.spec.lock import LockedPackages, asked_by, base_key
+from hpcbuild.spec.lock import LockedPackages, asked_by
 
 
 def pack(job: Job, plan: Plan, trees: Mapping[str, Path], supply: Supply, path: Path) -> None:
@@ -30,7 +30,7 @@ def pack(job: Job, plan: Plan, trees: Mapping[str, Path], supply: Supply, path: 
     packages = LockedPackages(asks=pins.os_asks(plan), versions=versions_in(trees))
     lock = resolution(plan, trees).model_copy(update={"os_packages": packages})
     with tempfile.TemporaryDirectory(dir=supply.cache.folder("incoming")) as folder:
-        bases = {base_key(name): _save(job.exactly(name), supply, Path(folder)) for name in job.bases}
+        bases = {plan.base.key(name): _save(job.exactly(name), supply, Path(folder)) for name in job.bases}
         write_bundle(path, Index(plan.name, sources, bases), lock, supply.cache, Path(folder))
 
 
@@ -55,7 +55,7 @@ def fit(plan: Plan, bundle: Bundle) -> Plan:
         )
     held = pins.follow(plan, bundle.lock)
     names = (plan.base.image, plan.base.runtime)
-    copies = {name: f"hpcbuild-bundled:{bundle.index.bases[base_key(name)].sha256[:32]}" for name in names}
+    copies = {name: f"hpcbuild-bundled:{bundle.index.bases[plan.base.key(name)].sha256[:32]}" for name in names}
     return replace(held, lock=plan.lock or bundle.lock, base=replace(held.base, copies=copies))
 
 
@@ -65,10 +65,10 @@ def _lacks(plan: Plan, bundle: Bundle) -> Iterator[str]:
         yield f"it is for {lock.distro} on {lock.platform}"
         return
     for name in dict.fromkeys([plan.base.image, plan.base.runtime]):
-        if base_key(name) not in index.bases:
-            yield f"it has the base {' and '.join(index.bases)}, not {base_key(name)}"
-        elif plan.base.digests.get(name) not in (None, lock.bases.get(base_key(name))):
-            yield f"its {base_key(name)} is not the locked one"
+        if plan.base.key(name) not in index.bases:
+            yield f"it has the base {' and '.join(index.bases)}, not {plan.base.key(name)}"
+        elif plan.base.digests.get(name) not in (None, lock.bases.get(plan.base.key(name))):
+            yield f"its {plan.base.key(name)} is not the locked one"
     prefixes = {lock_name(stage.name): stage.install_at for stage in render(plan).stages if stage.source}
     for name, source in pins.lockable(plan).items():
         entry = pins.pin_of(lock, name, source)

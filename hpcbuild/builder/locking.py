@@ -13,7 +13,7 @@ from hpcbuild.render.packages import LIST_PACKAGES, REPOSITORIES
 from hpcbuild.render.steps import SOURCE_DIR, lock_name, owner_of
 from hpcbuild.smoke.places import Place
 from hpcbuild.sources.pins import os_versions, resolution
-from hpcbuild.spec.lock import Lock, LockedPackages, base_key
+from hpcbuild.spec.lock import Lock, LockedPackages
 from hpcbuild.spec.manifest import BUILD_PACKAGES
 from hpcbuild.spec.sources import OsPackages, Wheels
 from hpcbuild.spec.values import repository_of
@@ -61,16 +61,16 @@ def _lock_bases(
     unpinned = ["the base: it is made from the package mirror"] if plan.base.bootstrapped else []
     for name in plan.base.pullable:
         try:
-            digest = plan.base.named_digests.get(name) or old.get(base_key(name)) or _look_up(name, supply, newest)
+            digest = plan.base.named_digests.get(name) or old.get(plan.base.key(name)) or _look_up(name, supply, newest)
         except (StepFailed, MachineLacks) as failure:
             if not supply.engine.image_id(name):
                 raise
             supply.observer.warn(failure.message)
             digest = None
         if digest:
-            digests[base_key(name)] = digest
+            digests[plan.base.key(name)] = digest
         else:
-            unpinned.append(f"the base {base_key(name)}: no registry gave a digest for it")
+            unpinned.append(f"the base {plan.base.key(name)}: no registry gave a digest for it")
     return digests, unpinned
 
 

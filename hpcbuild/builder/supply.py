@@ -18,7 +18,7 @@ from hpcbuild.sources.cache import Cache, sha256_of
 from hpcbuild.sources.credentials import Credentials
 from hpcbuild.sources.download import Transfer
 from hpcbuild.sources.fetch import Fetcher
-from hpcbuild.spec.lock import asked_by, base_key
+from hpcbuild.spec.lock import asked_by
 from hpcbuild.spec.project import Settings
 
 
@@ -48,9 +48,9 @@ class Supply:
             hint = "Run `hpcbuild fetch` with a network, or pass --bundle."
             raise StepFailed(f"offline, and {self.engine.name} lacks the base {reference}", hint)
         with tempfile.TemporaryDirectory(dir=self.cache.folder("incoming")) as folder:
-            if self.bundle:
+            if base and self.bundle:
                 self.observer.note(f"loading {name} from the bundle")
-                packed = self.bundle.index.bases[base_key(name)]
+                packed = self.bundle.index.bases[base.key(name)]
                 archive = Path(folder, "base").with_suffix(Path(packed.file).suffix)
                 self.bundle.unpack_base(packed, archive)
                 self.engine.load(archive, reference)

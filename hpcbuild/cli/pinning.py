@@ -23,7 +23,7 @@ from hpcbuild.render.steps import lock_name
 from hpcbuild.sources import upkeep
 from hpcbuild.sources.cache import Cache
 from hpcbuild.sources.credentials import Credentials
-from hpcbuild.spec.lock import Lock, base_key, find_lock, lock_paths, read_lock
+from hpcbuild.spec.lock import Lock, find_lock, lock_paths, read_lock
 
 
 def lock(
@@ -76,7 +76,7 @@ def _check(plan: Plan, found: Lock | None, path: Path, as_json: bool) -> None:
     stale = list(pins.disagreements(plan, found)) if found else ["it does not exist"]
     unpinned = list(found.unpinned) if found else []
     if found and not any(line.startswith("the base") for line in unpinned):
-        unpinned += [f"the base {key}" for key in map(base_key, plan.base.pullable) if key not in found.bases]
+        unpinned += [f"the base {key}" for key in map(plan.base.key, plan.base.pullable) if key not in found.bases]
     warn(f"not pinned: {line}" for line in unpinned)
     if as_json:
         print_json(ok=not stale, file=str(path), stale=stale, unpinned=unpinned)

@@ -36,6 +36,11 @@ class Base:
     def named_digests(self) -> dict[str, str]:
         return {name: name.partition("@")[2] for name in self.pullable if "@" in name}
 
+    def key(self, name: str) -> str:
+        """What a lock or a bundle calls it. A mirror changes all of a name but its last part."""
+        own, main = (each.partition("@")[0].rpartition("/")[2] for each in (name, self.image))
+        return f"{own} (runtime)" if own == main and name != self.image else own
+
     def exactly(self, name: str) -> str:
         """The reference to build from. Singularity takes a tag or a digest, and not both."""
         return self.copies.get(name) or (

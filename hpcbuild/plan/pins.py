@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from hpcbuild.plan.model import Component, Plan
-from hpcbuild.spec.lock import Lock, LockedSource, asked_by, base_key
+from hpcbuild.spec.lock import Lock, LockedSource, asked_by
 from hpcbuild.spec.sources import AptSource, Conda, Git, Pin, Pypi, Source, Url, Wheels
 
 
@@ -80,7 +80,7 @@ def follow(plan: Plan, lock: Lock) -> Plan:
         extras = {key: held(f"{c.name}.{key}", source) for key, source in c.extra_sources.items()}
         return replace(c, source=c.source and held(c.name, c.source), extra_sources=extras)
 
-    locked = {name: lock.bases[base_key(name)] for name in plan.base.pullable if base_key(name) in lock.bases}
+    locked = {name: lock.bases[plan.base.key(name)] for name in plan.base.pullable if plan.base.key(name) in lock.bases}
     return replace(
         plan,
         lock=lock,
@@ -99,7 +99,7 @@ def disagreements(plan: Plan, lock: Lock) -> Iterator[str]:
         if not pin_of(lock, name, source):
             yield f"{name} has changed" if name in lock.sources else f"{name} is new"
     yield from (f"{name} is no longer used" for name in sorted(lock.sources.keys() - sources.keys()))
-    wanted = {base_key(name): plan.base.named_digests.get(name) for name in (plan.base.image, plan.base.runtime)}
+    wanted = {plan.base.key(name): plan.base.named_digests.get(name) for name in (plan.base.image, plan.base.runtime)}
     if any(key not in wanted or wanted[key] not in (None, digest) for key, digest in lock.bases.items()):
         yield "the base has changed"
     if changed := sorted({*lock.os_packages.asks} ^ {*os_asks(plan)}):

@@ -11,7 +11,7 @@ from hpcbuild.plan.pins import can_be_pinned, empty_lock, lockable, pin_of
 from hpcbuild.render.fetching import file_name
 from hpcbuild.render.steps import PINS, lock_name
 from hpcbuild.sources.cache import sha256_of
-from hpcbuild.spec.lock import Lock, LockedFile, LockedSource, asked_by, base_key
+from hpcbuild.spec.lock import Lock, LockedFile, LockedSource, asked_by
 from hpcbuild.spec.sources import AptSource, Conda, Git, Pypi, Source, Url, Wheels
 
 _ARCHIVE = re.compile(r"\.(whl|zip|conda|tgz|tar(\.\w+)?)$")
@@ -28,7 +28,7 @@ def resolution(plan: Plan, trees: Mapping[str, Path]) -> Lock:
     }
     return empty_lock(plan).model_copy(
         update={
-            "bases": {base_key(name): digest for name, digest in plan.base.digests.items()},
+            "bases": {plan.base.key(name): digest for name, digest in plan.base.digests.items()},
             "sources": {name: entry for name, entry in entries.items() if entry},
         }
     )

@@ -110,11 +110,6 @@ def find_lock(project: Project, image: Image) -> tuple[Path | None, bool]:
     return found, bool(found and found.name == paths[0].name)
 
 
-def base_key(reference: str) -> str:
-    """A mirror changes all of a name but its last part."""
-    return reference.partition("@")[0].rpartition("/")[2]
-
-
 def asked_by(source: Source) -> str | None:
     """What a source asks for, less the address. A pin holds for as long as this stays the same."""
     match source:

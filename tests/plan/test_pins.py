@@ -104,3 +104,11 @@ def test_a_shipped_lock_is_current_and_gives_a_whole_sbom(project, image):
     assert listed["ucx"]["licenses"] == [{"license": {"id": "BSD-3-Clause"}}]
     sources = tomllib.loads(path.read_text())["sources"]
     assert all(file["sha256"] in bill.out for source in sources.values() for file in source["files"])
+
+
+def test_two_bases_whose_names_end_alike_have_a_pin_each(locked):
+    other = "sha256:" + "e" * 64
+    locked.write("images/app.lock", LOCK.replace("[sources]", f'bases."debian:12 (runtime)" = "{other}"\n[sources]'))
+    rendered = locked.run("render", "app", "--set", 'base.runtime="example.com/slim/debian:12"').out
+    assert f"/library/debian@{DIGEST} AS base.toolchain" in rendered
+    assert f"/slim/debian@{other} AS runtime" in rendered
