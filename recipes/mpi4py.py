@@ -6,6 +6,8 @@ SHA256 = {
     "4.1.1": "eb2c8489bdbc47fdc6b26ca7576e927a11b070b6de196a443132766b3d0a2a22",
 }
 ALLREDUCE = (
+    # By default it asks for MPI_THREAD_MULTIPLE, which rules out a UCX that is built without threads.
+    'import mpi4py; mpi4py.rc.thread_level = "funneled"; '
     "from mpi4py import MPI; world = MPI.COMM_WORLD; "
     "assert world.size == 2, world.size; "
     "assert world.allreduce(1 << world.rank) == 3; "
