@@ -9,7 +9,8 @@ int main(int argc, char **) try {
   std::cout << "RMM " << RMM_VERSION_MAJOR << '.' << RMM_VERSION_MINOR << ": 1000 aligns to "
             << rmm::align_up(1000, 256) << '\n';
   if (argc == 1) return 0;
-  rmm::cuda_stream stream;
+  rmm::cuda_stream owner;
+  auto const stream = owner.value();  // given the owner itself, 26.10 tries it as a memory resource
   int const sent = 42;
   rmm::device_scalar<int> number(sent, stream);
   if (number.value(stream) != sent) throw std::runtime_error("another number came back");

@@ -4,9 +4,9 @@
 #define RMM_VERSION_MINOR 10
 namespace rmm {
 int align_up(int, int);
-struct cuda_stream {};
+struct cuda_stream { void *value() { return nullptr; } };
 template <class T> struct device_scalar {
-  device_scalar(T, cuda_stream) {}
-  T value(cuda_stream) { return {}; }
+  device_scalar(T, void *) {}
+  T value(void *) { return {}; }
 };
 }
