@@ -76,7 +76,8 @@ def sources(c: Choice) -> dict[str, Source]:
 
 
 def python_requirements(c: Choice) -> tuple[str, ...]:
-    return (f"cudf-{c.cuda_tag}=={c.version}", *(["numpy<2"] if c.series == "25.12" else []))  # as TensorFlow 2.15's
+    # TensorFlow 2.15's NumPy, and a PyArrow of its time: later ones need NumPy 2, and do not tell pip.
+    return (f"cudf-{c.cuda_tag}=={c.version}", *(["numpy<2", "pyarrow<23"] if c.series == "25.12" else []))
 
 
 def extra_sources(c: Choice) -> dict[str, Source]:
@@ -188,6 +189,15 @@ def checks(c: Choice) -> list[Check]:
     ]
 
 
+def waivers(c: Choice) -> list[Waiver]:
+    optional = [*(f"cupy_backends/cuda/libs/{name}" for name in ("cudnn", "cutensor", "nccl")), "numba/*/tbbpool"]
+    reason = "an optional module of CuPy or Numba, which works once its library is added"
+    return [
+        *(Waiver(rule, "*/libnvcomp*", "nvCOMP comes ready-built") for rule in ("partial-sm", "stray-sm")),
+        *(Waiver("missing-library", f"{PYTHON_DIR}/{module}.*", reason) for module in optional if c.options["python"]),
+    ]
+
+
 recipe = Recipe(
     summary="GPU data frames",
     license="Apache-2.0",
@@ -206,7 +216,7 @@ recipe = Recipe(
     env=lambda c: {"CONDA_PREFIX": "{prefix}"} if is_legacy(c) else {},  # how projects of its time find it
     loads=loads,
     checks=checks,
-    waivers=[Waiver(rule, "*/libnvcomp*", "nvCOMP comes ready-built") for rule in ("partial-sm", "stray-sm")],
+    waivers=waivers,
     trim=lambda c: not c.options["python"],  # CuPy and Numba compile their own headers at run time
     devel_only=["lib/rapids", *(f"{PYTHON_DIR}/*/{part}" for part in ("include", "lib64/cmake", "lib64/rapids"))],
 )
