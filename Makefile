@@ -19,7 +19,7 @@ gpu-check:
 	@sh tools/gpu-check.sh
 
 bench: .venv/installed
-	$(BIN)/python -m tools.bench
+	$(TESTBED) bench $(ARGS)
 
 lint: .venv/installed
 	$(BIN)/ruff check

@@ -10,7 +10,7 @@ import weakref
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import IO, cast
+from typing import IO, Any, cast
 
 from hpcbuild.errors import MachineLacks, StepFailed
 
@@ -19,9 +19,8 @@ Env = Mapping[str, str | None]  # changes to this process's own; None removes a 
 
 TIMED_OUT = -1000  # no program can exit with this
 
-_started: weakref.WeakKeyDictionary[subprocess.Popen[str], bool] = (
-    weakref.WeakKeyDictionary()
-)  # whether it leads a group
+# Each with whether it leads a group.
+_started: weakref.WeakKeyDictionary[subprocess.Popen[Any], bool] = weakref.WeakKeyDictionary()
 
 
 def start(
@@ -61,6 +60,15 @@ def end_all() -> None:
                 (os.killpg if leads_a_group else os.kill)(started.pid, signal.SIGTERM)
 
 
+@contextmanager
+def ending_all_on_a_signal() -> Iterator[None]:
+    try:
+        yield
+    except (KeyboardInterrupt, SystemExit):
+        end_all()
+        raise
+
+
 def attempt(
     argv: Argv,
     *,
@@ -98,6 +106,7 @@ def stream(argv: Argv) -> Iterator[IO[bytes]]:
         tempfile.TemporaryFile() as errors,
         subprocess.Popen(argv, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=errors) as process,
     ):
+        _started[process] = False
         output = cast(IO[bytes], process.stdout)
         try:
             if output.peek(1):  # type: ignore[attr-defined]  # it is buffered

@@ -1,16 +1,16 @@
 """Builds an image under a temporary name, proves it, and only then tags it."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from hpcbuild.audit.inputs import read_image
-from hpcbuild.audit.report import Report, audit
 from hpcbuild.builder import outputs, publishing
 from hpcbuild.builder.delivery import Delivery
+from hpcbuild.builder.history import Forecast, History
 from hpcbuild.builder.job import Job
-from hpcbuild.builder.locking import drift_in
-from hpcbuild.builder.progress import Progress, StageProgress
+from hpcbuild.builder.progress import Progress, StageProgress, critical_path
+from hpcbuild.builder.proof import Proof, prove
 from hpcbuild.builder.running import follow_build
 from hpcbuild.builder.supply import Supply
 from hpcbuild.builder.tags import cache_references, stage_tag, unproven_tag
@@ -18,8 +18,8 @@ from hpcbuild.engines.buildx import OtherBuilder
 from hpcbuild.engines.client import Client
 from hpcbuild.engines.events import BuildRequest, StepState
 from hpcbuild.engines.registry import Registry
-from hpcbuild.errors import HpcbuildError, MachineLacks
-from hpcbuild.smoke.checks import Result, all_ok, require_gpu, run_checks
+from hpcbuild.errors import HpcbuildError, MachineLacks, StepFailed
+from hpcbuild.smoke.checks import require_gpu
 from hpcbuild.smoke.places import Container
 from hpcbuild.sources.cache import sha256_of
 from hpcbuild.sources.pins import resolution
@@ -32,10 +32,8 @@ class Built:
     id: str | None = None
     stages: Sequence[StageProgress] = ()
     unproven: str | None = None  # the name of an image that has not earned its tags
-    audit: Report | None = None
-    checks: Sequence[Result] = ()
-    place: Container | None = None  # where they ran
-    drift: Sequence[str] = ()
+    proof: Proof | None = None
+    place: Container | None = None  # where its checks ran
     tags: Sequence[str] = ()
     file: Path | None = None
     plan_hash: str | None = None
@@ -43,6 +41,10 @@ class Built:
     reused: bool = False  # the registry had it, and nothing was built
     builder: str | None = None
     error: HpcbuildError | None = None
+
+    @property
+    def critical_path(self) -> list[StageProgress]:
+        return critical_path(self.stages, self.job.rendering.uses)
 
 
 @dataclass(frozen=True)
@@ -65,16 +67,10 @@ class Builder:
                 return Built(job, tags=delivery.tags, plan_hash=hashed, digests=digests, reused=True)
         name = unproven_tag(job)
         built = self._build(name, trees, hashed, needs_gpu=needs_gpu)
-        report = audit(read_image(supply.engine, name, job.platform), job.sm)
-        supply.observer.audit(report)
-        uses_gpus, image = job.cuda or job.sm or report.files, built.id or name
-        place = Container.with_gpus(supply.engine, image) if uses_gpus else Container(supply.engine, image)
-        drift = drift_in(job.plan.lock if job.plan else None, place)
-        if drift:
-            supply.observer.warn(f"OS packages have drifted from the lock: {', '.join(drift)}")
-        checks = run_checks(place, supply.observer.check) if job.carries_checks else ()
-        built = replace(built, audit=report, checks=checks, place=place, drift=drift)
-        if not (report.ok and all_ok(checks)) or (locked and drift):
+        image = built.id or name
+        proof, place = prove(job, supply, image, name, afresh=needs_gpu or self.no_cache)
+        built = replace(built, proof=proof, place=place)
+        if not proof.ok or (locked and proof.drift):
             return built
         if needs_gpu:
             require_gpu(place)
@@ -109,12 +105,57 @@ class Builder:
         """The stage that the rendering stops at. Nothing proves it, so it gets no tag of the user's."""
         return self._build(stage_tag(self.job, stage), {}, None)
 
+    def forecast(self) -> list[Forecast]:
+        """Which stages would run, and why. Nothing is downloaded or built."""
+        job, supply = self.job, replace(self.supply, offline=True, bundle=None)
+        trees: dict[str, Path] = {}
+        for stage in job.rendering.needed:
+            with suppress(StepFailed):
+                trees |= supply.sources(job, [stage]) if stage.source else {}
+        ids = {base: supply.engine.image_id(base, job.platform) for base in map(job.exactly, job.bases)}
+        stages = self._history(trees, ids).forecast()
+        if self.no_cache or not isinstance(supply.engine, Client):
+            reason = "--no-cache was given" if self.no_cache else f"{supply.engine.name} has no cache"
+            return [Forecast(stage.name, False, [reason]) for stage in stages]
+        return stages
+
+    def _history(self, trees: Mapping[str, Path], base_ids: Mapping[str, str | None]) -> History:
+        builder = f"{self.supply.engine.identity} {self.other.name if self.other else ''}"
+        return History(self.job, self.supply.cache, builder, trees, base_ids)
+
     def _build(self, name: str, known: Mapping[str, Path], hashed: str | None, *, needs_gpu: bool = False) -> Built:
         job, supply, engine = self.job, self.supply, self.supply.engine
         bases = supply.bases(job)
         if needs_gpu and bases:
-            require_gpu(Container.with_gpus(engine, bases[0]))
+            require_gpu(Container.with_gpus(engine, next(iter(bases))))
         trees = {**known, **supply.sources(job, [stage for stage in job.rendering.needed if stage.name not in known])}
+        labels = {PLAN_LABEL: hashed} if hashed else {}
+        history = self._history(trees, bases) if job.plan and isinstance(engine, Client) else None
+        progress = Progress(job.rendering.order)
+        image = history.image(labels) if history and not (self.no_cache or self.registry_cache) else None
+        if not (image and self._still_has(image, name)):
+            self._run(name, trees, [*bases], labels, progress)
+            image = engine.image_id(name) or name
+            if history:
+                history.record(image, labels)
+        progress.finish()
+        stages = [*progress.stages.values()]
+        supply.observer.stages(stages)
+        unproven = name if isinstance(engine, Client) else image
+        return Built(job, image, stages, unproven, plan_hash=hashed, builder=self.other.name if self.other else None)
+
+    def _still_has(self, image: str, name: str) -> bool:
+        """If so, it now has that name too."""
+        with suppress(StepFailed):
+            if isinstance(self.supply.engine, Client):
+                self.supply.engine.tag(image, name)
+                return True
+        return False
+
+    def _run(
+        self, name: str, trees: Mapping[str, Path], bases: Sequence[str], labels: Mapping[str, str], progress: Progress
+    ) -> None:
+        job, supply = self.job, self.supply
         rendering = job.carrying(resolution(job.plan, trees)) if job.plan else job.rendering
         request = BuildRequest(
             text=rendering.text,
@@ -125,22 +166,15 @@ class Builder:
             contexts=trees,
             secrets={"jobs": str(self.jobs).encode()} if self.jobs else {},
             bases=bases,
-            labels={PLAN_LABEL: hashed} if hashed else {},
+            labels=labels,
             caches=cache_references(job, self.registry_cache) if self.registry_cache else (),
             no_cache=self.no_cache,
             tag=name,
         )
-        progress = Progress(rendering.order)
-        stages = [*progress.stages.values()]
 
         def watch(step: StepState, output: str) -> None:
             progress.record(step, output)
-            supply.observer.stages(stages)
+            supply.observer.stages([*progress.stages.values()])
 
-        events = (self.other or engine).build(request)
-        follow_build(events, rendering, supply.cache, self.jobs or engine.cores, watch=watch)
-        progress.finish()
-        supply.observer.stages(stages)
-        found = engine.image_id(name) or name
-        unproven = name if isinstance(engine, Client) else found
-        return Built(job, found, stages, unproven, plan_hash=hashed, builder=self.other.name if self.other else None)
+        events = (self.other or supply.engine).build(request)
+        follow_build(events, rendering, supply.cache, self.jobs or supply.engine.cores, watch=watch)

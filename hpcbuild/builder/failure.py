@@ -11,7 +11,10 @@ _ERROR = re.compile(
     r"(?i)\b(error|fatal)\b ?[:(]|CMake Error|undefined reference|^E: |FAILED|No such file|not found$|\bKilled\b"
 )
 _CONFIGURE_LOG = re.compile(r"^hpcbuild: the (end of|errors in) ", re.MULTILINE)
-_OUT_OF_MEMORY = re.compile(r"exit code: 137|Error 137|Killed signal|fatal error: Killed|^Killed$", re.MULTILINE)
+_OUT_OF_MEMORY = re.compile(
+    r"exit code: 137|Error 137|died due to signal 9|Killed signal|fatal error: Killed|^Killed$", re.MULTILINE
+)
+_JOB_COUNT = re.compile(r"hpcbuild: jobs: (\d+)")
 _NO_NETWORK = re.compile(r"Temporary failure (in name )?resol|Could not resolve|network bridge not found")
 
 
@@ -40,11 +43,14 @@ def explain(step: StepState | None, output: str, engine_said: str, log: Path, jo
     if step is None:
         said = engine_said.strip().splitlines()[-1:] or ["it gave no reason"]
         return BuildFailed(f"the engine failed: {said[0]}", f"The whole log is in {log}")
+    told, output = _JOB_COUNT.search(output), _JOB_COUNT.sub("", output)
     status = re.search(r"exit code: (\d+)$", step.error)
     lines = excerpt(output) if status else [step.error[-400:]]
     hints = [f"The whole log is in {log}"]
     if _OUT_OF_MEMORY.search(f"{output}\n{step.error[-20:]}"):
-        hints.insert(0, f"A process was killed, most likely for want of memory. Try --jobs {max(1, jobs // 2)}.")
+        jobs = int(told[1]) if told else jobs
+        remedy = f"Try --jobs {jobs // 2}." if jobs > 1 else "It ran one job, so give the builder more memory."
+        hints.insert(0, f"A process was killed, most likely for want of memory. {remedy}")
     elif _NO_NETWORK.search(output + step.error):
         offline = step.command.startswith("RUN --network=none")
         declare = "Build steps have no network. Make the download a source, or set `network = true`."

@@ -1,7 +1,7 @@
 """Folds an engine's steps into one state and one time for each component."""
 
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -71,3 +71,16 @@ class Progress:
     def finish(self) -> None:
         for stage in self.stages.values():
             stage.finish()
+
+
+def critical_path(stages: Sequence[StageProgress], uses: Mapping[str, Sequence[str]]) -> list[StageProgress]:
+    """The longest chain of stages that ran, each of which needs the one before. Only a gain there ends sooner."""
+
+    def length(path: Sequence[StageProgress]) -> float:
+        return sum(stage.seconds for stage in path)
+
+    paths: dict[str, list[StageProgress]] = {}
+    for stage in stages:
+        before = max((paths.get(name, []) for name in uses.get(stage.name, ())), key=length, default=[])
+        paths[stage.name] = [*before, stage] if stage.state == "done" else before
+    return max(paths.values(), key=length, default=[])

@@ -33,14 +33,16 @@ class Supply:
     offline: bool = False
     bundle: Bundle | None = None
 
-    def bases(self, job: Job) -> list[str]:
-        """What the engine calls each. One that it has is used without asking a registry."""
+    def bases(self, job: Job) -> dict[str, str | None]:
+        """The id of each, by what the engine calls it. One that it has is used without asking a registry."""
         self.engine.require_builder(job.platform)
-        for name in job.bases:
-            with self.cache.turn_for(("base", job.exactly(name))):
-                if not self.engine.image_id(job.exactly(name), job.platform):
+        ids = {}
+        for name, reference in zip(job.bases, map(job.exactly, job.bases), strict=True):
+            with self.cache.turn_for(("base", reference)):
+                if not (found := self.engine.image_id(reference, job.platform)):
                     self._get_base(job, name)
-        return [*map(job.exactly, job.bases)]
+            ids[reference] = found or self.engine.image_id(reference)
+        return ids
 
     def _get_base(self, job: Job, name: str) -> None:
         base, reference = job.plan and job.plan.base, job.exactly(name)

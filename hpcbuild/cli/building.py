@@ -51,6 +51,7 @@ def build(
         str | None, typer.Option("--cache", metavar="REF", help="Keep every stage in this repository.")
     ] = None,
     no_cache: Annotated[bool, typer.Option("--no-cache", help="Run every step again.")] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say which stages will run, and why.")] = False,
     stage: o.Stage = o.FinalStage.runtime,
     target: Annotated[
         str | None, typer.Option("--target", metavar="COMPONENT", help="Stop at this stage, with no checks.")
@@ -84,6 +85,8 @@ def build(
         raise BadInput("-o would give several images one name", "Build them one at a time.")
     if target and (tag or require_gpu or output or push):
         raise BadInput("--target stops before the checks", "Leave out --tag, -o, --push and --require-gpu.")
+    if dry_run and any(each.is_plain_recipe for each in selections):
+        raise BadInput("--dry-run goes by components, and a plain recipe has none", "Leave it out.")
     for file in filter(None, [junit_file, summary]):
         require_writable(file)
     credentials = Credentials.parse(secrets or (), ssh or ())
@@ -96,15 +99,24 @@ def build(
     workers = workers_for(engine, builders or (), registry_cache, network)
     is_matrix = len(to_do) > 1
 
+    def builder_of(job: Job, worker: OtherBuilder | None, view: BuildView) -> Builder:
+        supply = Supply(
+            engine, cache, project.settings, view, network, credentials, strictness.offline, strictness.bundle
+        )
+        return Builder(job, supply, worker, jobs, registry_cache, no_cache)
+
+    if dry_run:
+        forecasts = [(job, builder_of(job, workers[0], BuildView()).forecast()) for job in to_do]
+        outcomes.print_forecasts(forecasts, as_json=as_json)
+        return
+
     def build_one(selection: o.Selection, job: Job, delivery: Delivery, worker: OtherBuilder | None) -> Built:
         title = f"{job.name}:{variant(job)}"
         if is_matrix:
             say("...", f"building {title}" + (f" on {worker.name}" if worker else ""))
         try:
             with BuildView(title if len(workers) > 1 else "") as view:
-                settings, is_offline = project.settings, strictness.offline
-                supply = Supply(engine, cache, settings, view, network, credentials, is_offline, strictness.bundle)
-                builder = Builder(job, supply, worker, jobs, registry_cache, no_cache)
+                builder = builder_of(job, worker, view)
                 if target:
                     return builder.build_stage(target.lower())
                 built = builder.build(delivery, needs_gpu=require_gpu, locked=locked)
@@ -126,7 +138,8 @@ def build(
     rows = [*map(outcomes.row, results)]
     add_to_summary(outcomes.HEADER, rows, summary)
     if junit_file:
-        write_text(junit_file, junit([(outcomes.label(b), b.place, b.checks) for b in results if b.place]))
+        suites = [(outcomes.label(b), b.place, b.proof.checks) for b in results if b.place and b.proof]
+        write_text(junit_file, junit(suites))
     if is_matrix:
         print_table(outcomes.HEADER, rows, stderr=True)
     error = outcomes.failure(results, "is not tagged" if deliveries[0].tags else "is not written", locked=locked)

@@ -65,7 +65,7 @@ Base = Annotated[
 Platform = Annotated[str | None, typer.Option("--platform", help="linux/amd64 (the default) or linux/arm64.")]
 Stage = Annotated[FinalStage, typer.Option("--stage", help="devel keeps compilers and headers.")]
 NetworkOption = Annotated[Network | None, typer.Option("--network", help="For steps that install packages.")]
-Jobs = Annotated[int | None, typer.Option("--jobs", "-j", min=1, help="Compiler jobs in each stage.")]
+Jobs = Annotated[int | None, typer.Option("--jobs", "-j", min=1, help="Compilers at once, over all stages.")]
 RequireGpu = Annotated[bool, typer.Option("--require-gpu", help="Exit 3 where GPU checks would be skipped.")]
 EngineOption = Annotated[EngineName | None, typer.Option("--engine", help="By default, the first that works.")]
 Userarg = Annotated[

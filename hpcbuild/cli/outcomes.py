@@ -5,9 +5,11 @@ from dataclasses import asdict
 from typing import Any
 
 from hpcbuild.builder.build import Built
+from hpcbuild.builder.history import Forecast
+from hpcbuild.builder.job import Job
 from hpcbuild.builder.tags import variant
 from hpcbuild.cli.auditing import report_json
-from hpcbuild.cli.output import say
+from hpcbuild.cli.output import print_json, say
 from hpcbuild.cli.views import duration, tally
 from hpcbuild.errors import HpcbuildError, ProofFailed
 
@@ -24,7 +26,7 @@ def names(built: Built) -> list[str]:
 
 
 def status(built: Built) -> str:
-    if built.error or (built.unproven and built.audit):
+    if built.error or (built.unproven and built.proof):
         return "failed"
     if built.digests:
         return "reused" if built.reused else "pushed"
@@ -34,11 +36,16 @@ def status(built: Built) -> str:
 def proof(built: Built) -> str:
     if built.reused:
         return "the registry has this plan's image, proven when it was pushed; --rebuild builds it again"
-    drift = f"; {len(built.drift)} drifted from the lock" if built.drift else ""
-    return f"audit: {built.audit.tally if built.audit else 'not run'}; checks: {tally(built.checks)}{drift}"
+    if not (found := built.proof):
+        return "not audited or checked"
+    drift = f"; {len(found.drift)} drifted from the lock" if found.drift else ""
+    return f"audit: {found.audit.tally}; checks: {tally(found.checks)}{drift}" + "; remembered" * found.remembered
 
 
 def announce(built: Built) -> None:
+    if steps := [f"{stage.name} {duration(stage.seconds)}" for stage in built.critical_path]:
+        steps += [f"audit and checks {duration(built.proof.seconds)}"] if built.proof else []
+        say("...", f"critical path: {' > '.join(steps)}")
     if names(built):
         say(f"{status(built):7}", f"{', '.join(names(built))} ({proof(built)})")
 
@@ -50,6 +57,7 @@ def row(built: Built) -> list[str]:
 
 
 def as_json(built: Built) -> dict[str, Any]:
+    found = built.proof
     return {
         "name": built.job.name,
         "sm": [*map(str, built.job.sm)],
@@ -66,10 +74,25 @@ def as_json(built: Built) -> dict[str, Any]:
             {"name": stage.name, "cached": stage.state == "cached", "seconds": round(stage.seconds, 2)}
             for stage in built.stages
         ],
-        "audit": built.audit and report_json(built.audit),
-        "checks": [*map(asdict, built.checks)],
-        "drift": built.drift,
+        "critical_path": [stage.name for stage in built.critical_path],
+        "audit": found and report_json(found.audit),
+        "checks": [*map(asdict, found.checks)] if found else [],
+        "drift": found.drift if found else [],
+        "remembered": bool(found and found.remembered),
+        "proof_seconds": round(found.seconds, 2) if found else 0,
     }
+
+
+def print_forecasts(forecasts: Sequence[tuple[Job, Sequence[Forecast]]], *, as_json: bool) -> None:
+    if as_json:
+        images = [{"name": j.name, "sm": [*map(str, j.sm)], "stages": [*map(asdict, f)]} for j, f in forecasts]
+        print_json(ok=True, dry_run=True, images=images)
+        return
+    for job, stages in forecasts:
+        print(f"{job.name}:{variant(job)}")
+        for stage in stages:
+            text = stage.name if stage.cached else f"{stage.name}: {', '.join(stage.reasons)}"
+            say("cached " if stage.cached else "rebuild", text, stderr=False)
 
 
 def failure(results: Sequence[Built], outcome: str, *, locked: bool) -> HpcbuildError | None:
@@ -80,7 +103,7 @@ def failure(results: Sequence[Built], outcome: str, *, locked: bool) -> Hpcbuild
     shown = label if len(results) > 1 else lambda built: built.job.name
     lines = [f"{shown(b)} {outcome} ({row(b)[-1]})" for b in failed]
     hints = [f"It stays as {built.unproven}, to look into." for built in failed if built.unproven]
-    if locked and any(built.drift for built in failed):
+    if locked and any(built.proof and built.proof.drift for built in failed):
         hints.append(
             "To take the new OS packages: lock --update os-packages. If the engine's cache has older ones: --no-cache."
         )

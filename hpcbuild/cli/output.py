@@ -17,7 +17,7 @@ STYLES = {
     **dict.fromkeys(("passed", "done", "ok", "built", "native", "tagged", "pushed", "wrote"), "green"),
     **dict.fromkeys(("skipped", "limited", "rehearsed", "rendered", "stopped", "warning", "partial"), "yellow"),
     **dict.fromkeys(("failed", "missing", "broken", "error", "none"), "bold red"),
-    "running": "bold cyan",
+    **dict.fromkeys(("running", "rebuild"), "bold cyan"),
     **dict.fromkeys(("cached", "jit", "reused"), "blue"),
     **dict.fromkeys(("waiting", "waived"), "dim"),
 }

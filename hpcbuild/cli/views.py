@@ -74,6 +74,7 @@ class BuildView:
         say("passed " if report.ok else "failed ", f"{self._prefix}audit: {report.tally}")
 
     def check(self, result: Result) -> None:
+        self._live.stop()
         print_check(replace(result, name=self._prefix + result.name), stderr=True)
 
     def _print_changes(self) -> None:

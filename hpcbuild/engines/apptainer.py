@@ -74,6 +74,10 @@ class Apptainer:
         return cls(program, process.run([program, "version"]).strip(), cache / "sif")
 
     @property
+    def identity(self) -> str:
+        return str(self.store)
+
+    @property
     def cores(self) -> int:
         return len(os.sched_getaffinity(0))
 

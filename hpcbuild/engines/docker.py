@@ -4,6 +4,7 @@ import json
 import re
 import shutil
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from pathlib import Path
 
 from hpcbuild import process
@@ -39,6 +40,10 @@ class Docker(Client):
         return str(self.info["ServerVersion"])
 
     @property
+    def identity(self) -> str:
+        return str(self.info.get("ID"))
+
+    @property
     def cores(self) -> int:
         return int(self.info["NCPU"])
 
@@ -49,11 +54,15 @@ class Docker(Client):
     def require_builder(self, platform: str | None = None) -> None:
         if int(re.sub(r"\D.*", "", self.version) or 99) < 23:
             raise MachineLacks(f"Docker {self.version} is too old for named contexts and checksums", _INSTALL)
-        # Some builds of buildx report version 0.0.0, so ask it what it can do.
-        if "rawjson" not in process.attempt(["docker", "buildx", "build", "--help"]).stdout:
+        if not self._has_buildx:
             raise MachineLacks("docker has no buildx plug-in, or one older than 0.13", _INSTALL)
         inspect = ["docker", "buildx", "inspect", self.own_builder]
         require_platform(platform, self.info["Architecture"], lambda other: other in process.attempt(inspect).stdout)
+
+    @cached_property
+    def _has_buildx(self) -> bool:
+        """Some builds of it report version 0.0.0, so it is asked what it can do."""
+        return "rawjson" in process.attempt(["docker", "buildx", "build", "--help"]).stdout
 
     @property
     def own_builder(self) -> str:

@@ -38,6 +38,10 @@ class Podman(Client):
         return str(self.info["version"]["Version"])
 
     @property
+    def identity(self) -> str:
+        return str(self.info["store"]["graphRoot"])
+
+    @property
     def cores(self) -> int:
         return int(self.info["host"]["cpus"])
 

@@ -22,6 +22,10 @@ class Engine(Protocol):
     def version(self) -> str: ...
 
     @property
+    def identity(self) -> str:
+        """Tells its store of images from any other."""
+
+    @property
     def cores(self) -> int: ...
 
     def require_builder(self, platform: str | None = None) -> None:

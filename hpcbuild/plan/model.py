@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 from hpcbuild.cuda.sm import SmList
@@ -111,10 +112,13 @@ class Plan:
 
     def all_needs(self, component: Component) -> list[Component]:
         """What a component needs, directly or not, in build order."""
-        wanted = set(component.needs)
-        found = []
-        for other in reversed(list(self.components.values())):
-            if other.name in wanted:
-                wanted.update(other.needs)
-                found.append(other)
-        return found[::-1]
+        found, waiting = set(), [*component.needs]
+        while waiting:
+            if (name := waiting.pop()) not in found:
+                found.add(name)
+                waiting += self.components[name].needs
+        return [self.components[name] for name in sorted(found, key=self._positions.__getitem__)]
+
+    @cached_property
+    def _positions(self) -> dict[str, int]:
+        return {name: number for number, name in enumerate(self.components)}

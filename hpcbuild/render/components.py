@@ -23,7 +23,10 @@ def setup_stage(component: str) -> str:
 
 def toolchain_stage(plan: Plan) -> Stage:
     base = plan.base
-    steps: list[Step] = [*install(base.distro, toolchain(base.distro)), script("step.sh"), script("unpack.sh")]
+    steps: list[Step] = [
+        *install(base.distro, toolchain(base.distro)),
+        *map(script, ("step.sh", "launch.pl", "unpack.sh")),
+    ]
     if base.cuda:
         # The SM list was checked against this version, so it had better be the true one.
         version = f'"$({plan.components[TOOLKIT].prefix}/bin/nvcc --version)"'
@@ -51,7 +54,7 @@ def add_component(layout: Layout, component: Component) -> None:
         combine([*layout.environments(needs), from_table(component.env), job_size]),
     ]
     steps: list[Step] = [
-        replace(step, commands=[f". {WORK}/step.sh", *step.commands], secrets=["jobs"])
+        replace(step, commands=[f". {WORK}/step.sh", *step.commands], secrets=["jobs"], shares=True)
         if isinstance(step, Run)
         else step
         for step in lowered.steps

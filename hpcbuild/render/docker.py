@@ -11,6 +11,7 @@ from hpccm.primitives import comment, raw, shell
 
 from hpcbuild.render.blocks import hpccm_scope
 from hpcbuild.render.steps import Config, Copy, Download, Env, Include, Run, Stage, Step, Workdir, Write
+from hpcbuild.spec.build import WORK
 
 _IGNORED_RULES = {
     "DL3002": "packages are installed as root, and `user` in the image file sets the user to run as",
@@ -51,10 +52,11 @@ def _shell(step: Run) -> object:
     flags = [] if step.network else ["--network=none"]
     flags += [f"--mount=from={m.stage},source={m.source},target={m.target}" for m in step.mounts]
     flags += [f"--mount=type=secret,id={secret}" for secret in step.secrets]
+    flags += [f"--mount=type=cache,target={WORK}/shared"] if step.shares else []
     # HPCCM's own blocks break lines too. Indent every continued line one level below its command.
     commands = [re.sub(r" *\\\n\s*", " \\\\\n        ", line) for line in step.commands]
     one_line = len(flags) + len(commands) <= 2 and len(" ".join([*flags, *commands])) < 100
-    separator = " \\\n    " if len(step.mounts) > 1 else " "
+    separator = " \\\n    " if len(" ".join(flags)) > 110 else " "
     return shell(commands=commands, _arguments=separator.join(flags) + ("" if one_line or not flags else " \\\n   "))
 
 

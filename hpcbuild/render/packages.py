@@ -24,7 +24,9 @@ _MOUNTED = f"{WORK}/in"
 
 
 def toolchain(distro: Distro) -> list[str]:
-    apt = ("dpkg-dev", "g++", "libc6-dev", "pkg-config", "xz-utils")
+    apt: tuple[str, ...] = ("dpkg-dev", "g++", "libc6-dev", "pkg-config", "xz-utils")
+    # Older releases have a ccache without namespaces, and Red Hat's have none.
+    apt += ("ccache",) if distro.gcc >= 11 else ()
     return [*_TOOLS, *distro.pick(apt=apt, dnf=("diffutils", "gcc-c++", "pkgconf-pkg-config", "which", "xz"))]
 
 

@@ -30,6 +30,7 @@ class Run:
     mounts: Sequence[Mount] = ()
     secrets: Sequence[str] = ()  # optional files under /run/secrets, outside the cache key
     network: bool = False
+    shares: bool = False  # sees the builder's compiler cache and job slots, where the engine has cache mounts
     installs: Sequence[str] = ()  # the OS packages, where installing them is all that it does
 
 
@@ -142,4 +143,4 @@ def lock_name(stage: str) -> str:
 
 def script(name: str) -> Write:
     """The step that puts one of render/scripts in the work folder."""
-    return Write(f"{WORK}/{name}", (SCRIPTS / name).read_text(encoding="utf-8"))
+    return Write(f"{WORK}/{name}", (SCRIPTS / name).read_text(encoding="utf-8"), executable=name.endswith(".pl"))

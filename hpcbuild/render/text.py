@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from hpcbuild.plan.model import Plan
 from hpcbuild.render.components import add_component, toolchain_stage
@@ -29,9 +30,22 @@ class Rendering:
     def file_name(self) -> str:
         return FILE_NAMES[self.format]
 
-    @property
+    @cached_property
     def needed(self) -> list[Stage]:
         return needed_for(self.order[-1], self.stages)
+
+    @cached_property
+    def built(self) -> list[Stage]:
+        """Those that `hpcbuild build` needs, which brings the sources along and so runs no client."""
+        return needed_for(self.order[-1], [replace(s, parent=None) if s.source else s for s in self.stages])
+
+    @cached_property
+    def uses(self) -> dict[str, list[str]]:
+        """For each component, and base, devel and runtime, the others that it is made from."""
+        found: dict[str, set[str]] = {}
+        for stage in self.built:
+            found.setdefault(owner_of(stage.name), set()).update(map(owner_of, stage.uses))
+        return {owner: sorted(used - {owner}) for owner, used in found.items()}
 
     @property
     def needs_context(self) -> bool:

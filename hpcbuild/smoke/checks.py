@@ -35,13 +35,13 @@ def all_ok(results: Sequence[Result]) -> bool:
 def require_gpu(place: Place) -> None:
     if not place.gpus:
         hint = _TOOLKIT_HINT if _cannot_attach(place) else "Run this on a machine with a GPU."
-        raise MachineLacks(f"--require-gpu was given, and {_no_gpu(place)}", hint)
+        raise MachineLacks(f"--require-gpu was given, and {why_no_gpu(place)}", hint)
 
 
 def run_checks(place: Place, report: Callable[[Result], None]) -> list[Result]:
     manifest = read_manifest(place)
     results = []
-    obstacle = None if place.gpus else _no_gpu(place)
+    obstacle = None if place.gpus else why_no_gpu(place)
     if place.gpus and manifest.sm:
         results.append(_compare(place, manifest))
         report(results[-1])
@@ -68,7 +68,7 @@ def _cannot_attach(place: Place) -> bool:
     return not isinstance(place, Here) and bool(host_gpus())
 
 
-def _no_gpu(place: Place) -> str:
+def why_no_gpu(place: Place) -> str:
     return "the engine cannot attach this machine's GPU" if _cannot_attach(place) else "there is no GPU"
 
 

@@ -4,10 +4,12 @@ trees/DIGEST/source/...   what a source's stage would hold, so trees/DIGEST can 
 trees/DIGEST/stamp        sizes and times, by which damage is noticed without reading every byte
 requests/HASH             the digest that a request gave
 partial/HASH              the bytes so far of an interrupted download
+notes/HASH                what builds and proofs gave, as JSON; without one, the work is only done again
 """
 
 import fcntl
 import hashlib
+import json
 import os
 import shutil
 import tempfile
@@ -15,6 +17,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from hpcbuild.errors import MachineLacks
 from hpcbuild.files import write_text
@@ -115,6 +118,15 @@ class Cache:
     def record(self, request: object, tree: Path) -> Path:
         write_text(self.folder("requests") / _hash(request), tree.name)
         return tree
+
+    def note(self, request: object, value: object) -> None:
+        write_text(self.folder("notes") / _hash(request), json.dumps(value))
+
+    def recall(self, request: object) -> Any:
+        try:
+            return json.loads((self.root / "notes" / _hash(request)).read_bytes())
+        except (OSError, ValueError):
+            return None
 
 
 def _hash(request: object) -> str:

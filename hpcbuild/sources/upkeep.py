@@ -15,6 +15,7 @@ PARTS = {
     "conda": "conda packages",
     "sif": "Apptainer's bases, and unproven images",
     "bases": "bases for other builders",
+    "notes": "what was built and proven",
     "logs": "build logs",
     "partial": "interrupted downloads",
     "incoming": "left by killed runs",

@@ -17,6 +17,9 @@ WHEELS = "wheels"
 _FOR_LINKING = ("CMAKE_PREFIX_PATH", "LD_LIBRARY_PATH")
 
 JOBS = Shell('"$JOBS"')
+# It may record where it finds the compiler, so it sees the real one.
+_CONFIGURE = Shell("PATH=$PLAIN_PATH ./configure")
+_LIBTOOL = "LIBTOOL=via-libtool $(top_builddir)/libtool"
 
 
 @dataclass(frozen=True)
@@ -64,9 +67,9 @@ class Build(Choice):
         return self.shell(
             *_exports(env),
             "if [ ! -x configure ]; then if [ -x autogen.sh ]; then ./autogen.sh; else autoreconf -fi; fi; fi",
-            command("./configure", f"--prefix={self.prefix}", f"--libdir={self.prefix}/lib", *flags, *self.args),
-            command("make", "-j", JOBS),
-            command("make", "-j", JOBS, "install"),
+            command(_CONFIGURE, f"--prefix={self.prefix}", f"--libdir={self.prefix}/lib", *flags, *self.args),
+            self._compiling("make", "-j", JOBS, _LIBTOOL),
+            command("make", "-j", JOBS, _LIBTOOL, "install"),
             # Libtool archives would make dependents link every library that this one does.
             command("find", self.prefix, "-name", "*.la", "-newer", "config.status", "-delete"),
         )
@@ -92,7 +95,7 @@ class Build(Choice):
         settings = (f"PREFIX={self.prefix}", *variables, *self.args)
         jobs = Shell(f"-j{JOBS}")
         return self.shell(
-            command("make", *([target] if target else []), jobs, *settings),
+            self._compiling("make", *([target] if target else []), jobs, *settings),
             command("make", install, *settings),
         )
 
@@ -113,7 +116,7 @@ class Build(Choice):
         return self.shell(
             *lines,
             *_exports(env),
-            command(pip, "install", *flags, f"--target={target}", *arguments, *self.args),
+            self._compiling(pip, "install", *flags, f"--target={target}", *arguments, *self.args),
             f"if [ -d {target}/bin ]; then cp -a {target}/bin {self.prefix}/ && rm -r {target}/bin; fi",
         )
 
@@ -136,6 +139,10 @@ class Build(Choice):
             command("cmake", "--build", f"{folder}/build", "--parallel", JOBS, "--target", "install"),
         )
         return [Files(folder, project), build]
+
+    def _compiling(self, *argv: str) -> str:
+        """Only CMake lets each call of nvcc wait for its turn, so other builds of device code take all turns."""
+        return ("all-jobs " if self._sm is not None else "") + command(*argv)
 
 
 def _prepend(name: str, entries: Sequence[str]) -> str:

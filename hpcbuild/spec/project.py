@@ -5,6 +5,7 @@ import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Annotated
 
@@ -50,6 +51,10 @@ class Project:
         return self._files("images/*.toml")
 
     def recipes(self) -> dict[str, Path]:
+        return self._recipe_files
+
+    @cached_property
+    def _recipe_files(self) -> dict[str, Path]:
         return self._files("recipes/[!_]*.py")
 
     def _files(self, pattern: str) -> dict[str, Path]:

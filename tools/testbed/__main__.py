@@ -1,4 +1,4 @@
-"""Usage: python -m tools.testbed demo | run COMMAND..."""
+"""Usage: python -m tools.testbed demo | bench SCENARIO... | run COMMAND..."""
 
 import os
 import signal
@@ -35,6 +35,9 @@ def main(argv: Sequence[str]) -> int:
         match argv:
             case ["demo"]:
                 return demo()
+            case ["bench", *scenarios]:  # it starts engines of its own, which must be empty
+                for_demo()
+                os.execv(sys.executable, [sys.executable, "-m", "tools.bench", *scenarios])
             case ["run", *command] if command:
                 return run(command)
     except HpcbuildError as error:

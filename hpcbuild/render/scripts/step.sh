@@ -3,22 +3,51 @@
 NL='
 '
 
-# The job count stays out of the text, so that machines of any size share one cache.
-job_limit() {
-  cores=$(env -u OMP_NUM_THREADS -u OMP_THREAD_LIMIT nproc)
-  cd /sys/fs/cgroup 2>/dev/null || true
-  quota=$(cat cpu.max cpu/cpu.cfs_quota_us cpu/cpu.cfs_period_us 2>/dev/null | tr '\n' ' ')
-  bytes=$(cat memory.max memory/memory.limit_in_bytes 2>/dev/null || true)
-  awk -v jobs="$cores" -v quota="$quota" -v bytes="$bytes" -v each="${HPCBUILD_JOB_MIB:-512}" '
-    /^MemTotal/ { mib = $2 / 1024 }
-    END {
-      if (split(quota, q) == 2 && q[1] + 0 > 0 && q[1] / q[2] < jobs) jobs = q[1] / q[2]
-      if (bytes + 0 > 0 && bytes / 1048576 < mib) mib = bytes / 1048576
-      if (mib / each < jobs) jobs = mib / each
-      print jobs < 1 ? 1 : int(jobs)
-    }' /proc/meminfo
+# Prints each limit on this step's cgroup and those above it, of cgroups v1 and v2.
+cgroup_limits() {
+  while IFS=: read -r _ controller path; do
+    while cd "/sys/fs/cgroup/$controller${path%/}" 2>/dev/null || true; do
+      echo "quota $(cat cpu.max cpu.cfs_quota_us cpu.cfs_period_us 2>/dev/null | tr '\n' ' ')"
+      echo "bytes $(cat memory.max 2>/dev/null; sed -n 's/^hierarchical_memory_limit//p' memory.stat 2>/dev/null)"
+      [ -n "$path" ] || break
+      path=${path%/*}
+    done
+  done </proc/self/cgroup
 }
-JOBS=$(cat /run/secrets/jobs 2>/dev/null || job_limit)
+
+# The builder has a slot for each core that its memory can feed, and a large job takes several.
+# These numbers stay out of the text, so that machines of any size share one cache.
+count_slots() {
+  cgroup_limits | awk -v slots="$(env -u OMP_NUM_THREADS -u OMP_THREAD_LIMIT nproc)" -v job="${HPCBUILD_JOB_MIB:-512}" '
+    function least(a, b) { return a < b ? a : b < 1 ? 1 : b }
+    /^MemTotal/ { mib = $2 / 1024 }
+    /^quota [0-9]/ { slots = least(slots, $2 / $3) }
+    /^bytes +[0-9]/ { mib = least(mib, $2 / 1048576) }
+    END { slots = int(least(slots, mib / 512)); print slots, least(slots, int(job * slots / mib + 0.999)) }
+  ' /proc/meminfo -
+}
+if [ -s /run/secrets/jobs ]; then HPCBUILD_SLOTS="$(cat /run/secrets/jobs) 1"; else HPCBUILD_SLOTS=$(count_slots); fi
+JOBS=$((${HPCBUILD_SLOTS% *} / ${HPCBUILD_SLOTS#* }))
+
+# ccache notices a changed file, but not a new header that hides another, nor a new back end of a compiler.
+surroundings() {
+  cat /var/lib/dpkg/status
+  nvcc --version
+  find / -regextype posix-extended -regex '/(proc|sys|dev|run|hpcbuild/shared)' -prune -o \
+    -regex '.*(/include/.*|\.(h|hh|hpp|hxx|cuh|inl|inc|tcc|def|in))' -print | LC_ALL=C sort
+} 2>/dev/null
+if [ -d /hpcbuild/shared ] && ccache --show-config 2>/dev/null | grep -q namespace; then
+  CCACHE_NAMESPACE=$(surroundings | sha256sum | cut -c -32)
+  export CCACHE_NAMESPACE CCACHE_DIR=/hpcbuild/shared/ccache CCACHE_DEPEND=1 CCACHE_COMPILERCHECK=content
+  export CCACHE_PREFIX=/hpcbuild/launch/one-job
+fi
+export HPCBUILD_SLOTS HPCBUILD_POOL=/hpcbuild/shared/slots CMAKE_CUDA_COMPILER_LAUNCHER=/hpcbuild/launch/compile
+mkdir -p $HPCBUILD_POOL /hpcbuild/launch
+for name in one-job all-jobs compile via-libtool; do ln -sf ../launch.pl /hpcbuild/launch/$name; done
+for name in cc c++ gcc g++ gfortran "$(uname -m)-linux-gnu-gcc" "$(uname -m)-linux-gnu-g++"; do
+  if command -v "$name" >/dev/null; then ln -sf ../launch.pl "/hpcbuild/launch/$name"; fi
+done
+PLAIN_PATH=$PATH PATH=/hpcbuild/launch:$PATH
 
 # A failed step's files are thrown away, so the logs of a failed configure are shown now.
 show_logs() {
@@ -33,4 +62,4 @@ show_logs() {
       fi
     done
 }
-trap '[ $? = 0 ] || show_logs >&2' EXIT
+trap '[ $? = 0 ] || { show_logs; echo "hpcbuild: jobs: $JOBS"; } >&2' EXIT

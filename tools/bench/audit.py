@@ -1,4 +1,4 @@
-"""Usage: python -m tools.bench. Times the audit beside cuobjdump, as whole processes, and prints a table."""
+"""Times the audit beside cuobjdump, as whole processes, and prints a table."""
 
 import os
 import statistics
@@ -33,7 +33,7 @@ def report(name: str, runs: Sequence[tuple[float, float]]) -> float:
     return seconds
 
 
-def main() -> None:
+def compare_audit() -> None:
     cudf, peer = library("libcudf.so"), cuobjdump()
     # In turns, so that both meet the same machine. The first round only fills the page cache.
     rounds = [(measure([peer, "-lelf", cudf]), measure([*AUDIT, cudf, "--sm", "70,80"])) for _ in range(RUNS + 1)][1:]
@@ -47,6 +47,3 @@ def main() -> None:
                     archive.add(cudf, f"libcudf{number}.so")
             report(f"`hpcbuild audit` on a tar with {copies} of it", [measure([*AUDIT, Path(folder, "files.tar")])])
     print(f"\nThe audit is {theirs / ours:.1f} times as fast, on {os.cpu_count()} cores.")
-
-
-main()

@@ -1,0 +1,92 @@
+"""What an engine has built before: which stages will run and why, and the image that an unchanged build would give."""
+
+import hashlib
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from hpcbuild.builder.job import Job
+from hpcbuild.plan.model import Component
+from hpcbuild.render.steps import Stage, owner_of
+from hpcbuild.sources.cache import Cache
+
+
+@dataclass(frozen=True)
+class Forecast:
+    name: str
+    cached: bool
+    reasons: list[str]
+
+
+@dataclass(frozen=True)
+class History:
+    job: Job
+    cache: Cache
+    builder: str  # which one, among all that use this cache
+    trees: Mapping[str, Path]
+    base_ids: Mapping[str, str | None]
+
+    def image(self, labels: Mapping[str, str]) -> str | None:
+        found = self.cache.recall(("image", self.builder, self._keys[self.job.rendering.order[-1]], labels))
+        return found if isinstance(found, str) else None
+
+    def record(self, image: str, labels: Mapping[str, str]) -> None:
+        for stages in self._owners.values():
+            self.cache.note(("stage", self.builder, [self._keys[stage.name] for stage in stages]), True)
+        self.cache.note(("last", self.builder, self.job.name), {owner: self._facts(owner) for owner in self._owners})
+        self.cache.note(("image", self.builder, self._keys[self.job.rendering.order[-1]], labels), image)
+
+    def forecast(self) -> list[Forecast]:
+        last = self.cache.recall(("last", self.builder, self.job.name)) or {}
+        runs: dict[str, list[str]] = {}
+        for owner, stages in self._owners.items():
+            if not self.cache.recall(("stage", self.builder, [self._keys[stage.name] for stage in stages])):
+                runs[owner] = [*_changes(last[owner], self._facts(owner))] if owner in last else ["not built before"]
+        for owner, reasons in runs.items():
+            if not reasons:
+                followed = [other for other in self.job.rendering.uses[owner] if other in runs]
+                reasons.append(f"follows {', '.join(followed)}" if followed else "its steps changed")
+        return [Forecast(owner, owner not in runs, runs.get(owner, [])) for owner in self._owners]
+
+    @cached_property
+    def _keys(self) -> dict[str, str]:
+        """Each stage's steps and all that they start from, as the engine's own cache sees them."""
+        keys: dict[str, str] = {}
+        for stage in self.job.rendering.needed:
+            inputs = [keys[name] for name in sorted(stage.uses)]
+            made_of = (self.job.platform, stage.image, self.base_ids.get(stage.image), stage.borrows, stage.steps)
+            text = self.trees[stage.name].name if stage.name in self.trees else repr((made_of, inputs))
+            keys[stage.name] = hashlib.sha256(text.encode()).hexdigest()
+        return keys
+
+    @cached_property
+    def _owners(self) -> dict[str, list[Stage]]:
+        owners: dict[str, list[Stage]] = {}
+        for stage in self.job.rendering.built:
+            owners.setdefault(owner_of(stage.name), []).append(stage)
+        return owners
+
+    def _facts(self, owner: str) -> dict[str, str]:
+        """What a user may have changed, by the words for it."""
+        stages, plan = self._owners[owner], self.job.plan
+        facts = {"the base": str([self.base_ids.get(stage.image) for stage in stages])}
+        for stage in stages:
+            if stage.source:
+                kind, _, which = stage.name.partition(".")[2].partition(".")
+                facts[f"{kind} {which}".strip()] = self._keys[stage.name]
+        if plan and owner in plan.components:
+            facts |= _settings(plan.components[owner])
+            facts |= {"the SM list": str(plan.sm)} if plan.components[owner].device_code else {}
+        return facts
+
+
+def _settings(component: Component) -> dict[str, str]:
+    names = ("version", "args", "env", "packages", "prefix", "subdir")
+    options = {f"option {name}": value for name, value in component.choice.options.items()}
+    values = {**options, **{name: getattr(component, name) for name in names}, "needs": [*component.needs]}
+    return {name: repr(value) for name, value in values.items()}
+
+
+def _changes(old: Mapping[str, str], new: Mapping[str, str]) -> Iterator[str]:
+    return (f"{name} changed" for name in {**new, **old} if old.get(name) != new.get(name))

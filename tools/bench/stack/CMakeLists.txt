@@ -1,0 +1,10 @@
+# HugeCTR builds gpu_cache as a part of itself. This makes it a project of its own.
+cmake_minimum_required(VERSION 3.20)
+project(gpu_cache CXX CUDA)
+set(CMAKE_CUDA_STANDARD 17)
+set(CMAKE_CUDA_RUNTIME_LIBRARY Shared)
+find_package(OpenMP REQUIRED COMPONENTS CXX)
+include_directories(include)
+add_subdirectory(src)
+install(TARGETS gpu_cache)
+install(DIRECTORY include/ TYPE INCLUDE)
