@@ -75,6 +75,8 @@ def build(b: Build) -> list[object]:
         f"--with-hwloc={b.prefix_of('hwloc') if b.options['hwloc'] else 'internal'}",
         f"--with-ucx={b.prefix_of('ucx')}",
         "--with-slurm",
+        # The default names the builder's host, in a header that every file includes, which defeats any compiler cache.
+        f"--with-package-string=Open MPI {b.version}",
     ]
     if b.source == "debian":
         flags += ["--with-libevent=external", f"--with-pmix=/usr/lib/{b.machine}-linux-gnu/pmix2"]

@@ -35,8 +35,8 @@ def prove(job: Job, supply: Supply, image: str, name: str, *, afresh: bool) -> t
     """Also gives where the checks ran. It looks for GPUs each time, so that a skipped check runs once it can."""
     started, engine, observer = time.monotonic(), supply.engine, supply.observer
     lock = job.plan.lock if job.plan else None
-    # A plain recipe's text may not show that it has CUDA.
-    place = Container.with_gpus(engine, image) if job.cuda or job.sm or not job.plan else Container(engine, image)
+    needs_no_gpu = job.plan and not (job.cuda or afresh or any(check.gpu for check in job.plan.checks))
+    place = Container(engine, image) if needs_no_gpu else Container.with_gpus(engine, image)
     surroundings = (engine.name, place.gpus or why_no_gpu(place), _own_code())
     key = ("proof", image, str(job.sm), lock and lock.os_packages.versions, surroundings)
     proof = None if afresh else _recall(supply, key)

@@ -3,8 +3,6 @@
 import re
 from collections.abc import Mapping
 
-from packaging.requirements import Requirement
-
 from hpcbuild.errors import BadInput, suggest
 from hpcbuild.spec.image import SOURCE_KINDS, SourceTable
 from hpcbuild.spec.sources import AptSource, Conda, Git, Local, Pypi, Source, Url
@@ -54,6 +52,8 @@ def spelled_out(table: SourceTable, version: str) -> Source | None:
             raise BadInput(f"{table.path} does not exist", "Paths are relative to the image file.")
         return Local(table.path)
     if table.pypi:
+        from packaging.requirements import Requirement  # slow to import, and seldom needed
+
         requirement = Requirement(table.pypi)
         pinned = [spec.version for spec in requirement.specifier if spec.operator == "=="]
         if not pinned and (requirement.specifier or not version):

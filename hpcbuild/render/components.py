@@ -7,6 +7,7 @@ from hpcbuild.cuda.toolkits import TOOLKIT
 from hpcbuild.plan.model import Component, Plan
 from hpcbuild.quoting import command, quote
 from hpcbuild.render.blocks import lower
+from hpcbuild.render.cutting import TOOL
 from hpcbuild.render.environment import combine, from_table
 from hpcbuild.render.fetching import TOOLCHAIN, unpack
 from hpcbuild.render.layout import Layout
@@ -26,6 +27,7 @@ def toolchain_stage(plan: Plan) -> Stage:
     steps: list[Step] = [
         *install(base.distro, toolchain(base.distro)),
         *map(script, ("step.sh", "launch.pl", "unpack.sh")),
+        replace(script("runtime.sh"), path=TOOL),
     ]
     if base.cuda:
         # The SM list was checked against this version, so it had better be the true one.

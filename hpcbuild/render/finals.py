@@ -2,94 +2,67 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from pathlib import PurePosixPath
 
 from hpcbuild.cuda.toolkits import TOOLKIT
 from hpcbuild.errors import BadInput
 from hpcbuild.plan.model import Component, Plan
-from hpcbuild.quoting import Shell, command
+from hpcbuild.quoting import command
 from hpcbuild.render import manifest
 from hpcbuild.render.carrying import RUN_CHECKS, carry, listing_stage
+from hpcbuild.render.cutting import FILES, cut_apart, cut_together, supply_libraries
 from hpcbuild.render.environment import BUILD_PATHS, combine, from_table
 from hpcbuild.render.fetching import TOOLCHAIN
 from hpcbuild.render.layout import Layout
 from hpcbuild.render.packages import LIST_PACKAGES, install, packages_of, toolchain
-from hpcbuild.render.steps import Config, Copy, Env, Mount, Run, Stage, Step, Write, script
-from hpcbuild.spec.build import PYTHON_DIR, WORK
+from hpcbuild.render.steps import Config, Copy, Env, Run, Stage, Step, Write
+from hpcbuild.spec.build import PYTHON_DIR
 from hpcbuild.spec.manifest import BUILD_PACKAGES, CARRIED_LOCK, STUBS
 from hpcbuild.spec.sources import Local
 
-_FILES = "runtime.files"
-_FOLDER = f"{WORK}/runtime"
-_TOOL = f"{_FOLDER}/runtime.sh"
+_SETUP = "devel.setup"
 
 
 def final_stages(layout: Layout, final: str) -> list[Stage]:
     """Only the last one gets the image's files, checks and labels, so that nothing is said twice."""
-    everything = list(layout.plan.components.values())
-    devel = _devel(layout, everything)
-    stubs = _keep_stubs(layout.plan, final)
+    plan, everything = layout.plan, list(layout.plan.components.values())
+    setup = Stage(_SETUP, "The OS packages and environment of every component.", _setup(layout), parent=TOOLCHAIN)
+    gathering = [*layout.copies(_stable_first(everything)), *layout.refusing_clashes()]
+    devel = Stage("devel", "Every component, with compilers and headers.", gathering, parent=_SETUP)
+    stubs = _keep_stubs(plan, final)
     if final == "devel":
         finished = replace(devel, steps=[*devel.steps, *stubs, *_finish(layout, everything, final)])
-        return [listing_stage(layout.plan.base.image), finished]
-    present = layout.plan.at_run_time
-    kept = [component for component in layout.built if component.runtime]
+        return [listing_stage(plan.base.image), setup, finished]
+    kept = _stable_first([component for component in layout.built if component.runtime])
+    cutting, copies = cut_apart(layout, kept, _SETUP, stubs) if layout.has_cache else cut_together(layout, kept, stubs)
     steps: list[Step] = [
-        *install(layout.plan.base.distro, packages_of(layout.plan, "runtime")),
-        *_supply_libraries(layout.plan),
-        *layout.copies(kept, _FILES),
-        *([Copy(_FILES, STUBS, STUBS)] if stubs else []),
-        *([Copy(_FILES, BUILD_PACKAGES, BUILD_PACKAGES)] if layout.built else []),
-        _environment(layout, present, without=BUILD_PATHS),
-        *_finish(layout, present, final),
+        *install(plan.base.distro, packages_of(plan, "runtime")),
+        *supply_libraries(plan),
+        *([Copy(FILES, STUBS, STUBS)] if stubs else []),
+        *([Copy(FILES, BUILD_PACKAGES, BUILD_PACKAGES)] if layout.built else []),
+        *copies,
+        _environment(layout, plan.at_run_time, without=BUILD_PATHS),
+        *_finish(layout, plan.at_run_time, final),
     ]
-    return [
-        listing_stage(layout.plan.base.runtime),
-        devel,
-        Stage(_FILES, "The same, less all that only a build needs.", [*_slim(layout, kept), *stubs], parent="devel"),
-        Stage("runtime", "The image to run.", steps, image=layout.plan.base.runtime),
-    ]
+    runtime = Stage("runtime", "The image to run.", steps, image=plan.base.runtime)
+    return [listing_stage(plan.base.runtime), setup, devel, *cutting, runtime]
 
 
-def _devel(layout: Layout, everything: Sequence[Component]) -> Stage:
+def _stable_first(components: Sequence[Component]) -> list[Component]:
+    """An engine unpacks every layer after one that has changed."""
+    return sorted(components, key=lambda c: (isinstance(c.source, Local), c.device_code))
+
+
+def _setup(layout: Layout) -> list[Step]:
     distro = layout.plan.base.distro
-    steps: list[Step] = [
+    return [
         *install(distro, {*packages_of(layout.plan, "devel")} - {*toolchain(distro)}),
         Run([f"mkdir -p {BUILD_PACKAGES}", f"{LIST_PACKAGES} >{BUILD_PACKAGES}/packages"]),
-        *layout.copies(everything),
+        _environment(layout, list(layout.plan.components.values())),
     ]
-    lists = [f"{c.prefix}/share/hpcbuild/{c.name}.files" for c in layout.built if c.name in layout.sharing]
-    if len(lists) > 1:
-        steps += [script("share.sh"), Run([command(Shell(f"sh {WORK}/share.sh compare"), *lists)])]
-    steps.append(_environment(layout, everything))
-    return Stage("devel", "Every component, with compilers and headers.", steps, parent=TOOLCHAIN)
 
 
 def _environment(layout: Layout, components: Sequence[Component], without: Sequence[str] = ()) -> Env:
     return combine([combine(layout.environments(components), without), from_table(layout.plan.table.env)])
-
-
-def _slim(layout: Layout, kept: Sequence[Component]) -> Iterator[Step]:
-    plan = layout.plan
-    yield replace(script("runtime.sh"), path=_TOOL)
-    yield from (Copy(c.name, layout.output(c), layout.output(c)) for c in kept if c.name in layout.sharing)
-    commands = [command(Shell(f"sh {_TOOL} trim {layout.output(c)}"), *c.devel_only) for c in kept if c.trim]
-    commands += [f"sh {_TOOL} strip {layout.output(c)}" for c in kept if c.strip]
-    if TOOLKIT in plan.components:
-        # The toolkit, and libraries like it, come into the runtime stage only as far as they are used.
-        suppliers = [c for c in plan.components.values() if not c.runtime and "LD_LIBRARY_PATH" in c.paths]
-        folders = dict.fromkeys(folder for c in suppliers for folder in c.paths["LD_LIBRARY_PATH"])
-        loaded = dict.fromkeys(glob for c in plan.components.values() for glob in c.loads)
-        globs = dict.fromkeys(str(PurePosixPath(folder, glob)) for glob in loaded for folder in folders)
-        gather = Shell(f"sh {_TOOL} gather")
-        commands.append(command(gather, " ".join(folders), " ".join(globs), *map(layout.output, kept)))
-    if commands:
-        yield Run(commands)
-
-
-def _supply_libraries(plan: Plan) -> Iterator[Step]:
-    if TOOLKIT in plan.components:
-        yield Run([f"sh {_TOOL} supply {plan.components[TOOLKIT].prefix}/lib64"], [Mount(_FILES, _FOLDER, _FOLDER)])
 
 
 def _keep_stubs(plan: Plan, final: str) -> list[Step]:

@@ -4,10 +4,11 @@ from collections.abc import Iterable
 from pathlib import PurePosixPath
 
 from hpcbuild.plan.model import Component, Plan
+from hpcbuild.quoting import Shell, command
 from hpcbuild.render.environment import from_table
 from hpcbuild.render.fetching import SourceStages
 from hpcbuild.render.packages import install
-from hpcbuild.render.steps import SOURCE_DIR, Copy, Env, Mount, Run, Stage
+from hpcbuild.render.steps import SOURCE_DIR, Copy, Env, Mount, Run, Stage, Step, script
 from hpcbuild.spec.build import WORK
 from hpcbuild.spec.lock import Lock
 from hpcbuild.spec.sources import Source
@@ -16,10 +17,11 @@ _SYSTEM_PREFIXES = ("/opt", "/usr", "/usr/local")
 
 
 class Layout:
-    def __init__(self, plan: Plan, *, can_download: bool, resolved: Lock | None = None) -> None:
+    def __init__(self, plan: Plan, format: str, *, resolved: Lock | None = None) -> None:
         self.plan = plan
         self.resolved = resolved
-        self.sources = SourceStages(plan, can_download)
+        self.has_cache = format == "docker"
+        self.sources = SourceStages(plan, can_download=format == "docker")
         self.built = [component for component in plan.components.values() if component.is_built]
         self.sharing = _sharing_a_prefix(self.built)
         self.exported: dict[str, list[Env]] = {}  # what each recipe's own blocks put in the environment
@@ -40,6 +42,12 @@ class Layout:
             for component in components
             if component.is_built
         ]
+
+    def refusing_clashes(self) -> list[Step]:
+        """For a stage that has all the components that share a prefix."""
+        lists = [f"{c.prefix}/share/hpcbuild/{c.name}.files" for c in self.built if c.name in self.sharing]
+        compare = Run([command(Shell(f"sh {WORK}/share.sh compare"), *lists)])
+        return [script("share.sh"), compare] if len(lists) > 1 else []
 
     def environments(self, components: Iterable[Component]) -> list[Env]:
         return [

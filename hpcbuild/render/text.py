@@ -98,7 +98,7 @@ def render(
     ]
     header = f"{plan.name}: {', '.join(str(fact) for fact in facts if fact)}.\n"
     header += "Written by hpcbuild. Change the image file and render it again."
-    layout = Layout(plan, can_download=format == "docker", resolved=resolved)
+    layout = Layout(plan, format, resolved=resolved)
     for component in layout.built:
         add_component(layout, component)
     finals = final_stages(layout, stage)

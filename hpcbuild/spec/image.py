@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any
 
-from pydantic import ConfigDict
+from pydantic import ConfigDict, Field
 
 from hpcbuild.spec import values as v
 from hpcbuild.spec.documents import Table
@@ -80,7 +80,7 @@ class ComponentTable(Table):
     device_code: bool | None = None
     network: bool | None = None
     prefix: v.Prefix | None = None
-    packages: PackageLists = PackagesTable()
+    packages: PackageLists = Field(default_factory=PackagesTable)
     patches: list[v.LocalPath] = []
     subdir: v.Subdir | None = None
     env: dict[v.Variable, v.Value] = {}
@@ -112,9 +112,11 @@ class ImageTable(Table):
     status: Annotated[str, v.one_of("status", STATUSES)] | None = None
     sm: Annotated[str, v.before(_sm_text)] | None = None
     platform: Annotated[str, v.one_of("platform", PLATFORMS)] = "linux/amd64"
-    base: Annotated[BaseTable, v.before(lambda x: {"image": x} if isinstance(x, str) else x)] = BaseTable()
+    base: Annotated[BaseTable, v.before(lambda x: {"image": x} if isinstance(x, str) else x)] = Field(
+        default_factory=BaseTable
+    )
     components: dict[v.Name, Annotated[ComponentTable | None, v.before(_component)]] = {}  # None: removed
-    packages: PackageLists = PackagesTable()
+    packages: PackageLists = Field(default_factory=PackagesTable)
     pip: list[v.PipRequirement] = []
     files: dict[v.ImagePath, v.LocalPath] = {}
     env: dict[v.Variable, v.Value] = {}

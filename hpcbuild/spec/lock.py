@@ -6,6 +6,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from pydantic import Field
+
 from hpcbuild.errors import BadInput
 from hpcbuild.spec import values as v
 from hpcbuild.spec.documents import Document, Table, read_document
@@ -40,7 +42,7 @@ class Lock(Table):
     unpinned: list[str] = []
     bases: dict[str, v.Digest] = {}
     sources: dict[str, LockedSource] = {}
-    os_packages: LockedPackages = LockedPackages()
+    os_packages: LockedPackages = Field(default_factory=LockedPackages)
 
     def text(self) -> str:
         """Sorted, with one fact a line, so that a change is easy to review."""

@@ -5,7 +5,6 @@ from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Annotated, Any
 
-from packaging.requirements import InvalidRequirement, Requirement
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo
 
 from hpcbuild.errors import suggest
@@ -57,6 +56,8 @@ def _local_path(value: Any, info: ValidationInfo) -> Any:
 
 
 def _requirement(text: str) -> str:
+    from packaging.requirements import InvalidRequirement, Requirement  # slow to import, and seldom needed
+
     try:
         Requirement(text)
     except InvalidRequirement:

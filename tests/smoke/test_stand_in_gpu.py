@@ -111,3 +111,11 @@ def test_a_hang_ends_at_the_time_limit_and_leaves_no_container(project, docker, 
     machine.set(fault="hang")
     assert results(project, machine.hasty, code=1)[1][KERNEL][1].startswith("no result in 5 seconds")
     assert docker("ps", "--all", "--quiet") == ""
+
+
+def test_a_skipped_check_is_not_remembered_once_there_is_a_gpu(project, machine, probe):
+    project.image(f'base = {{ image = "{probe}", distro = "debian12" }}\nchecks = [{{ run = "false", gpu = true }}]')
+    machine.set("none")
+    assert [project.run("build", "app", "--json").json["images"][0]["remembered"] for _ in range(2)] == [False, True]
+    machine.set()
+    assert project.run("build", "app", "--json", code=1).json["images"][0]["checks"][0]["status"] == "failed"

@@ -1,5 +1,6 @@
 """Usage: python -m tools.bench [SCENARIO...]. With none, all of them. Prints Markdown tables."""
 
+import compileall
 import os
 import signal
 import sys
@@ -37,6 +38,7 @@ def main(wanted: Sequence[str]) -> None:
     if unknown := {*wanted} - {*known}:
         sys.exit(f"unknown scenario {min(unknown)}. Choose from: {', '.join(known)}")
     wanted = wanted or known
+    compileall.compile_dir(TOOLS.parent / "hpcbuild", quiet=1)  # as pip does for the peer
     builds = [name for name in BUILDS if name in wanted]
     rig = lay_out(TOOLS / "bench", with_sources=bool(builds))
     rows: list[Row] = []

@@ -1,0 +1,172 @@
+"""What is kept between builds: compiled objects, job slots, proofs and history. None may give a stale result."""
+
+import secrets
+
+import pytest
+
+from tests.support.samples import MAKE, cubins_in, own
+
+# With the counts of ccache, so that a test can tell a hit from a compile.
+CMAKE = """cmake_minimum_required(VERSION 3.20)
+project(tell C CUDA)
+add_executable(tell host.c device.cu)
+target_include_directories(tell PRIVATE first second)
+install(TARGETS tell)
+install(FILES /hpcbuild/results DESTINATION .)
+"""
+TELL = {
+    "CMakeLists.txt": CMAKE,
+    "first/README": "",
+    "second/word.h": '#define WORD "one"\n',
+    "second/host_side.h": "#define SIDE 1\n",
+    "host.c": '#include <stdio.h>\n#include "word.h"\n#include <base.h>\nint side(void);\n'
+    'int main(void) { printf("%s %d %d %d", WORD, FLAG, BASE, side()); }\n',
+    # nvcc -E shows only the device's side of a file.
+    "device.cu": '__global__ void kernel() {}\n#ifndef __CUDA_ARCH__\n#include "host_side.h"\n'
+    'extern "C" int side() { return SIDE; }\n#endif\n',
+}
+
+
+def library(number):
+    header = "$(PREFIX)/include/base.h"
+    return {"Makefile": f"all:\ninstall:\n\tmkdir $(dir {header})\n\techo '#define BASE {number}' >{header}\n"}
+
+
+def test_the_compiler_cache_spares_what_is_unchanged_and_nothing_else(project, docker):
+    env = '{ CCACHE_STATSLOG = "/hpcbuild/results" }'
+    fresh = {**TELL, f"second/{secrets.token_hex(8)}.h": ""}  # so that no earlier run has filled the cache
+    tell = own(project, "tell", fresh, "cmake", device_code="true", needs='["dependency"]', env=env)
+    project.image(f"sm = [70]\n{own(project, 'dependency', library(1))}{tell}")
+
+    def build(flag=1, sm="70"):
+        args = f'components.tell.args=["-DCMAKE_C_FLAGS=-DFLAG={flag}"]'
+        tag = project.build("--stage=devel", f"--sm={sm}", "--set", args).tag
+        results = docker.sh(tag, "cat /usr/local/tell/results").split("# ")[1:]
+        missed = {entry.split()[0].rpartition("/")[2] for entry in results if "direct_cache_hit" not in entry}
+        assert cubins_in(docker, tag, "/usr/local/tell/bin/tell") == {*sm.split(",")}
+        return docker.sh(tag, "tell"), missed
+
+    assert build() == ("one 1 1 1", {"host.c", "device.cu"})
+    project.write("src/tell/second/word.h", '#define WORD "two"\n')
+    assert build() == ("two 1 1 1", {"host.c"})
+    project.write("src/tell/second/host_side.h", "#define SIDE 2\n")
+    assert build(flag=2) == ("two 2 1 2", {"host.c", "device.cu"})
+    own(project, "dependency", library(2))
+    assert build(flag=2) == ("two 2 2 2", {"host.c"})
+    assert build(flag=2, sm="70,80") == ("two 2 2 2", {"device.cu"})
+    project.write("src/tell/first/word.h", '#define WORD "hidden"\n')
+    assert build(flag=2, sm="70,80")[0] == "hidden 2 2 2"
+
+
+def test_libtool_libraries_work(project, docker):
+    source = {
+        "configure.ac": "AC_INIT([a],[1])\nAM_INIT_AUTOMAKE([foreign subdir-objects])\nLT_INIT\nAC_PROG_CC\n"
+        "AC_CONFIG_FILES([Makefile])\nAC_OUTPUT\n",
+        "Makefile.am": "lib_LTLIBRARIES = liba.la\nliba_la_SOURCES = in/a.c\n"
+        "bin_PROGRAMS = main\nmain_LDADD = liba.la\n",
+        "in/a.c": "int count = 41;\nint next(void) { return ++count; }\n",
+        "main.c": '#include <stdio.h>\nint next(void);\nint main(void) { printf("%d", next()); }\n',
+    }
+    shared = own(project, "shared", source, "autotools", args='["--disable-static"]')
+    project.image(shared + own(project, "both", source, "autotools"))
+    look = "cd /usr/local; shared/bin/main; both/bin/main; ls */lib/liba.a"
+    assert docker.sh(project.build("--stage=devel").tag, look) == "4242both/lib/liba.a\n"
+
+
+# A compiler's helper, which counts the others that are running, in the folder that all stages see.
+COUNTER = """#!/bin/sh
+running=/hpcbuild/shared/$RUN; mkdir -p $running; mine=$(mktemp -p $running)
+sleep 0.5; ls $running | wc -l >>$PREFIX/at-once; sleep 0.5; rm $mine
+exec "$@"
+"""
+BUSY = "all: 1.s 2.s 3.s 4.s\n%.s:\n\tgcc -wrapper sh,count -S -x c /dev/null -o $@\ninstall:\n"
+
+
+def test_the_job_count_holds_across_stages(project, docker):
+    run = f'["RUN={secrets.token_hex(8)}"]'
+    project.image("".join(own(project, name, {"Makefile": BUSY, "count": COUNTER}, args=run) for name in "abc"))
+    counts = docker.sh(project.build("--jobs=3", "--stage=devel").tag, "cat /usr/local/?/at-once").split()
+    assert len(counts) == 12
+    assert max(map(int, counts)) <= 3  # nine, if each stage had its own three
+
+
+@pytest.mark.parametrize(
+    ("cores", "mib", "quota", "limit", "job", "expected"),
+    [
+        (64, 32768, "max 100000", "max", 4096, "8"),
+        (64, 32768, "max 100000", "max", 512, "64"),
+        (64, 32768, "400000 100000", "max", 512, "4"),
+        (64, 512000, "max 100000", 6 << 30, 2048, "3"),
+        (8, 1024, "50000 100000", "max", 4096, "1"),
+    ],
+)
+def test_the_default_job_count(project, docker, toolkit, cores, mib, quota, limit, job, expected):
+    """The real script, shown a stand-in machine whose limits are on a parent of its cgroup."""
+    fake = f"""mkdir -p /m/sys/fs/cgroup/job/step /m/proc/self && cd /m
+echo 0::/job/step >proc/self/cgroup; echo 'MemTotal: {mib * 1024} kB' >proc/meminfo
+echo {quota} >sys/fs/cgroup/job/cpu.max; echo {limit} >sys/fs/cgroup/job/memory.max
+echo 'echo {cores}' >/usr/local/bin/nproc; chmod +x /usr/local/bin/nproc
+sed 's|/sys/fs|/m&|; s|/proc/|/m&|' /hpcbuild/step.sh >step.sh
+HPCBUILD_JOB_MIB={job}; . ./step.sh; echo $JOBS"""
+    assert docker.sh(toolkit, fake) == f"{expected}\n"
+
+
+@pytest.mark.parametrize("limit", ["--memory=600m", "--cpus=1"])
+def test_a_real_cgroup_limit_is_seen(docker, toolkit, limit):
+    assert docker.sh(toolkit, ". /hpcbuild/step.sh; echo $JOBS", limit) == "1\n"
+
+
+def test_a_killed_compiler_is_explained_by_the_jobs_that_ran(project, docker):
+    project.image(
+        own(project, "tool", {"Makefile": "all:\n\tgcc -wrapper sh,die -c a.c\n", "a.c": "", "die": "kill -9 $$"})
+    )
+    assert "want of memory. Try --jobs 3." in project.build("--jobs=6", code=4).err
+
+
+def test_an_unchanged_image_is_remembered_while_the_engine_has_it(project, docker, monkeypatch):
+    checks = '[{ run = "hello", expect = "hello 1" }, { run = "true", gpu = true }]'
+    project.image(own(project, "hello", {**MAKE, "salt": secrets.token_hex(8)}, checks=checks))
+
+    def build(*flags):
+        outcome = project.build("--json", *flags)
+        image = outcome.json["images"][0]
+        assert docker("inspect", "--format={{.Id}}", outcome.tag).strip() == image["id"]
+        assert [check["status"] for check in image["checks"]] == ["passed", "skipped"]
+        return image
+
+    first = build()
+    assert (first["remembered"], "hello" in first["critical_path"]) == (False, True)
+    with monkeypatch.context() as patch:
+        patch.delattr("hpcbuild.engines.docker.Docker.build")
+        patch.delattr("hpcbuild.engines.client.Client.save")
+        second = build()
+    assert (second["remembered"], second["id"], second["audit"]) == (True, first["id"], first["audit"])
+    docker("image", "rm", "--force", "--no-prune", first["id"])
+    build()
+    assert not build("--set", "env.A=1")["remembered"]
+
+
+def test_a_failed_proof_is_not_remembered(project, docker):
+    project.image('checks = [{ run = "false" }]')
+    assert [project.build("--json", code=1).json["images"][0]["remembered"] for _ in range(2)] == [False, False]
+
+
+def test_a_dry_run_says_what_will_rebuild_and_why(project, docker):
+    name = f"app-{secrets.token_hex(4)}"
+    project.recipe("net", f"[b.run('echo', '{name}', str(b.options['verbs']))]", options="{'verbs': Option(True, '')}")
+    tables = own(project, "mpi", MAKE, needs='["net"]') + own(project, "other", {**MAKE, "salt": name})
+    project.image(f"components.net = {{}}\n{tables}", name)
+
+    def forecast(*flags):
+        said = project.run("build", name, "--dry-run", *docker.flags, *flags).out
+        return [line.removeprefix("rebuild ") for line in said.splitlines() if line.startswith("rebuild")]
+
+    assert "net: not built before" in forecast()
+    project.build(image=name)
+    assert forecast() == forecast("--jobs=1") == []
+    change = ("--set", "components.net.verbs=false")
+    assert forecast(*change) == ["net: option verbs changed", "mpi: follows net", "runtime: follows mpi, net"]
+    project.build(*change, image=name)
+    assert forecast() == []
+    project.write("src/other/hello.c", "changed")
+    assert forecast(*change) == ["other: source changed", "runtime: follows other"]
