@@ -16,8 +16,8 @@ from hpcbuild.sources import apt
 from hpcbuild.sources.bundle import Bundle
 from hpcbuild.sources.cache import Cache, sha256_of
 from hpcbuild.sources.credentials import Credentials
-from hpcbuild.sources.download import Transfer
 from hpcbuild.sources.fetch import Fetcher
+from hpcbuild.sources.transfer import Transfer
 from hpcbuild.spec.lock import asked_by
 from hpcbuild.spec.project import Settings
 

@@ -3,58 +3,38 @@
 import re
 import ssl
 import time
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from threading import Event
 
 import httpx2
 from unearth.fetchers import PyPIClient
 
 from hpcbuild.errors import StepFailed
 from hpcbuild.sources.cache import sha256_of
-from hpcbuild.sources.credentials import Credentials
 from hpcbuild.sources.host import ca_bundle
+from hpcbuild.sources.transfer import Interrupted, Transfer
 
-TIMEOUT = 30  # seconds of silence, or of a trickle
-PAUSES = (1, 2, 4)  # before each new round of tries that got no further
 _LEAST_RATE = 1000  # bytes a second
 _MOST_ROUNDS, _LONGEST_PAUSE = 50, 60
 _WORTH_RETRYING = (408, 429, 500, 502, 503, 504)
 _FINAL_ERRORS = re.compile(r"CERTIFICATE|not known|name resolution|nodename nor servname")
 
 
-class Interrupted(BaseException):
-    """The user has stopped the run, and this is one of its threads."""
+def client_for(transfer: Transfer) -> PyPIClient:
+    """With the host's proxies and certificates. A redirect to another host loses the credentials."""
+    credentials = transfer.credentials
 
-
-@dataclass(frozen=True)
-class Transfer:
-    """What the downloads of one source have in common."""
-
-    credentials: Credentials = field(default_factory=Credentials)
-    note: Callable[[str], None] = lambda message: None
-    meter: Callable[[int, int | None], None] = lambda received, total: None
-    stop: Event = field(default_factory=Event)
-    partial: Path | None = None  # where the bytes wait, so that a later run can go on from them
-
-    def client(self) -> PyPIClient:
-        """With the host's proxies and certificates. A redirect to another host loses the credentials."""
-        verify = ssl.create_default_context(cafile=ca_bundle())
-        if "ca-bundle" in self.credentials.secrets:
-            verify.load_verify_locations(cadata=re.sub(r"[^\0-\x7f]", "", self.credentials.secrets["ca-bundle"]))
-        trusted = self.credentials.pip.trusted_hosts
-        return PyPIClient(verify=verify, trusted_hosts=trusted, timeout=TIMEOUT, follow_redirects=True, auth=self._sign)
-
-    def _sign(self, request: httpx2.Request) -> httpx2.Request:
-        if header := self.credentials.authorization(str(request.url)):
+    def sign(request: httpx2.Request) -> httpx2.Request:
+        if header := credentials.authorization(str(request.url)):
             request.headers["Authorization"] = header
         return request
 
-    def pause(self, seconds: float, reason: str) -> None:
-        self.note(f"{self.credentials.redact(reason)}; trying again in {seconds:g} s")
-        if self.stop.wait(seconds):
-            raise Interrupted
+    verify = ssl.create_default_context(cafile=ca_bundle())
+    if "ca-bundle" in credentials.secrets:
+        verify.load_verify_locations(cadata=re.sub(r"[^\0-\x7f]", "", credentials.secrets["ca-bundle"]))
+    trusted = credentials.pip.trusted_hosts
+    return PyPIClient(verify=verify, trusted_hosts=trusted, timeout=Transfer.TIMEOUT, follow_redirects=True, auth=sign)
 
 
 @dataclass
@@ -64,19 +44,13 @@ class _Fault(Exception):
     wait: float = 0
 
 
-def with_mirrors(url: str, mirrors: Mapping[str, Sequence[str]]) -> list[str]:
-    """The address itself, then each mirror of a prefix of it."""
-    copies = [m + url.removeprefix(prefix) for prefix in mirrors if url.startswith(prefix) for m in mirrors[prefix]]
-    return [url, *copies]
-
-
 def download(urls: Sequence[str], sha256: str | None, path: Path, transfer: Transfer | None = None) -> None:
     """Every address gets one try before any gets a second."""
     transfer = transfer or Transfer()
-    with transfer.client() as client:
+    with client_for(transfer) as client:
         attempt = _Download(client, transfer, sha256, (sha256 and transfer.partial) or path)
         faults: dict[str, _Fault] = {}
-        pauses, furthest = iter(PAUSES), 0
+        pauses, furthest = iter(Transfer.PAUSES), 0
         for _ in range(_MOST_ROUNDS):
             for url in urls:
                 try:
@@ -124,7 +98,7 @@ class _Download:
                 what = f"answered {answer.status_code} {answer.reason_phrase}"
                 raise _Fault(what, answer.status_code in _WORTH_RETRYING, seconds) from None
         except httpx2.TimeoutException:
-            raise _Fault(f"sent nothing for {TIMEOUT} seconds", may_pass=True) from None
+            raise _Fault(f"sent nothing for {Transfer.TIMEOUT} seconds", may_pass=True) from None
         except (httpx2.HTTPError, httpx2.InvalidURL) as error:
             may_pass = isinstance(error, httpx2.TransportError) and not _FINAL_ERRORS.search(str(error))
             raise _Fault(f"failed: {error}", may_pass) from None
@@ -150,7 +124,7 @@ class _Download:
                     self.transfer.meter(received, total)
                     if self.transfer.stop.is_set():
                         raise Interrupted
-                    if (elapsed := time.monotonic() - since) > TIMEOUT:
+                    if (elapsed := time.monotonic() - since) > Transfer.TIMEOUT:
                         if received - had < _LEAST_RATE * elapsed:
                             raise _Fault(f"sent less than {_LEAST_RATE} bytes a second")
                         since, had = time.monotonic(), received

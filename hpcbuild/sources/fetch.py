@@ -16,10 +16,9 @@ from hpcbuild.render.fetching import CONDA_SUBDIRS, apt_distro, file_name
 from hpcbuild.render.steps import SCRIPTS, Stage, lock_name, owner_of
 from hpcbuild.sources import apt, git, local
 from hpcbuild.sources.cache import Cache
-from hpcbuild.sources.download import Transfer, download, with_mirrors
 from hpcbuild.sources.host import apt_mirrors
 from hpcbuild.sources.pins import resolved
-from hpcbuild.sources.pypi import fetch_release
+from hpcbuild.sources.transfer import Transfer, with_mirrors
 from hpcbuild.spec.distros import DISTROS
 from hpcbuild.spec.image import PLATFORMS
 from hpcbuild.spec.sources import AptSource, Conda, Git, Inline, Local, OsPackages, Pypi, Url, Wheels
@@ -106,6 +105,9 @@ class Fetcher:
         return source, system
 
     def _get(self, stage: Stage, folder: Path, transfer: Transfer) -> None:
+        from hpcbuild.sources.download import download  # slow to import, and a full cache does without them
+        from hpcbuild.sources.pypi import fetch_release
+
         source, distro, platform = stage.source, self.plan.base.distro, self.plan.table.platform
         match source:
             case Url():

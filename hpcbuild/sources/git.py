@@ -9,9 +9,8 @@ from pathlib import Path
 from hpcbuild import process
 from hpcbuild.errors import StepFailed
 from hpcbuild.render.steps import PINS
-from hpcbuild.sources import download
 from hpcbuild.sources.cache import walk
-from hpcbuild.sources.download import Transfer
+from hpcbuild.sources.transfer import Transfer
 from hpcbuild.spec.sources import Git
 
 # Fail where git would ask for a password, or wait on a silent server.
@@ -23,7 +22,7 @@ _LIMIT = 3600  # seconds, for transports that have no limit of their own
 
 def _git(source: Git, transfer: Transfer, *arguments: str, cwd: Path | None = None, limit: float = _LIMIT) -> str:
     env = _UNATTENDED | transfer.credentials.for_git(source.url)
-    pauses = iter(download.PAUSES)
+    pauses = iter(Transfer.PAUSES)
     while True:
         done = process.attempt(["git", "-c", "core.autocrlf=false", *arguments], cwd=cwd, env=env, timeout=limit)
         if not done.returncode:
@@ -42,7 +41,7 @@ def resolve(source: Git, transfer: Transfer) -> str:
     if source.commit:
         return source.commit
     ref = source.ref
-    listed = _git(source, transfer, "ls-remote", "--", source.url, ref, f"{ref}^{{}}", limit=4 * download.TIMEOUT)
+    listed = _git(source, transfer, "ls-remote", "--", source.url, ref, f"{ref}^{{}}", limit=4 * Transfer.TIMEOUT)
     commits = {name: commit for commit, name in map(str.split, listed.splitlines())}
     for name in (f"refs/tags/{ref}^{{}}", f"refs/tags/{ref}", f"refs/heads/{ref}", ref):
         if name in commits:

@@ -8,7 +8,8 @@ from unearth import PackageFinder, TargetPython
 from unearth.fetchers import Fetcher
 
 from hpcbuild.errors import StepFailed
-from hpcbuild.sources.download import Transfer, download
+from hpcbuild.sources.download import client_for, download
+from hpcbuild.sources.transfer import Transfer
 from hpcbuild.spec.distros import Distro
 from hpcbuild.spec.sources import Pypi
 
@@ -19,7 +20,7 @@ def fetch_release(source: Pypi, distro: Distro, machine: str, path: Path, transf
     platforms = [f"manylinux_2_{minor}_{machine}" for minor in range(distro.glibc, 4, -1)]
     platforms += [f"manylinux{year}_{machine}" for year in ("2014", "2010", "1")]
     python = tuple(map(int, distro.python.split(".")))
-    with transfer.client() as client:
+    with client_for(transfer) as client:
         finder = PackageFinder(
             cast(Fetcher, client),  # unearth's own client, which its protocol is too narrow for
             index_urls=[settings.index] if settings.index else [],

@@ -9,9 +9,9 @@ from base64 import b64encode
 import pytest
 
 from hpcbuild.errors import StepFailed
-from hpcbuild.sources import download
 from hpcbuild.sources.cache import Cache
 from hpcbuild.sources.credentials import Credentials
+from hpcbuild.sources.transfer import Transfer
 from tests.support.fetching import cached_files, fetch
 from tests.support.servers import http_git, sha256, ssh_server
 
@@ -21,8 +21,8 @@ TOKEN = "s3cret-t0ken"
 
 @pytest.fixture(autouse=True)
 def impatient(monkeypatch):
-    monkeypatch.setattr(download, "TIMEOUT", 0.4)
-    monkeypatch.setattr(download, "PAUSES", (0, 0))
+    monkeypatch.setattr(Transfer, "TIMEOUT", 0.4)
+    monkeypatch.setattr(Transfer, "PAUSES", (0, 0))
 
 
 def by_url(url):

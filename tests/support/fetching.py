@@ -6,8 +6,8 @@ from hpcbuild.cli.options import Selection
 from hpcbuild.render.text import render
 from hpcbuild.sources.cache import Cache
 from hpcbuild.sources.credentials import Credentials
-from hpcbuild.sources.download import Transfer
 from hpcbuild.sources.fetch import Fetcher
+from hpcbuild.sources.transfer import Transfer
 from hpcbuild.spec.project import Project
 
 

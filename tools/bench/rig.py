@@ -15,8 +15,8 @@ from typing import Any
 
 from hpcbuild.cuda.parse import parse_sm_list
 from hpcbuild.sources.apt import fetch_source_package
-from hpcbuild.sources.download import Transfer
 from hpcbuild.sources.pypi import fetch_release
+from hpcbuild.sources.transfer import Transfer
 from hpcbuild.spec.distros import DISTROS
 from hpcbuild.spec.sources import AptSource, Pypi
 from tools.testbed import say

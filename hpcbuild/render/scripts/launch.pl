@@ -38,7 +38,7 @@ sub with_slots {
 sub compile {
   my $line = " @_ ";
   $ENV{PATH} = join ':', grep { $_ ne '/hpcbuild/launch' } split /:/, $ENV{PATH};
-  become(@_) if $line =~ /conftest|CMakeScratch|CMakeTmp|CompilerId|tmpxft_/;  # small, and never the same twice
+  become(@_) if $line =~ /conftest|cmTC_|CompilerId|tmpxft_/;  # small, and never the same twice
   my @sources = grep { /\.(c|cc|cpp|cxx|cu)$/ && -f } @_;
   # ccache goes by the files that the compiler lists, so it must list them all. It never lists an .incbin.
   with_slots($weight, @_)
