@@ -110,7 +110,7 @@ recipe = Recipe(
     versions=">=1.8",
     options={
         "cuda": Option(True, "CUDA memory and transports"),
-        "verbs": Option(True, "InfiniBand and RoCE"),
+        "verbs": Option(True, "InfiniBand and RoCE", for_fabric="infiniband"),
         "gdrcopy": Option(False, "Small copies through gdrcopy"),
         "threads": Option(True, "Support for MPI_THREAD_MULTIPLE"),
         "backtraces": Option(False, "Detailed backtraces, through binutils"),
@@ -122,6 +122,7 @@ recipe = Recipe(
     device_code=has_device_code,
     build=build,
     checks=checks,
+    fabrics=lambda c: ["infiniband"] if c.options["verbs"] else [],
     strip=lambda c: not c.options["backtraces"],
     devel_only=["share/ucx"],
 )

@@ -23,9 +23,7 @@ def audit(
         str, typer.Argument(metavar="REF|PATH", help="An image, its archive or SIF file, a folder, a wheel or a file.")
     ],
     sm: o.Sm = None,
-    driver: Annotated[
-        str | None, typer.Option("--driver", metavar="VERSION", help="The host's driver, such as 535.")
-    ] = None,
+    driver: o.Driver = None,
     strict: Annotated[bool, typer.Option("--strict", help="Warnings are errors too.")] = False,
     html: Annotated[Path | None, typer.Option("--html", metavar="FILE", help="Also write a web page.")] = None,
     platform: o.Platform = None,
@@ -38,9 +36,8 @@ def audit(
     """
     from hpcbuild.audit.report import audit as run_audit
     from hpcbuild.cuda.drivers import parse_driver
-    from hpcbuild.cuda.parse import parse_sm_list
 
-    gpus = parse_sm_list(",".join(sm)) if sm else None
+    gpus = o.sm_list(",".join(sm)) if sm else None
     branch = None if driver is None else parse_driver(driver)
     report = run_audit(_open(target, platform or "linux/amd64", engine), gpus, branch, strict=strict)
     if html:

@@ -56,6 +56,7 @@ def build(
     target: Annotated[
         str | None, typer.Option("--target", metavar="COMPONENT", help="Stop at this stage, with no checks.")
     ] = None,
+    on: o.On = None,
     overrides: o.Set = None,
     base: o.Base = None,
     platform: o.Platform = None,
@@ -79,6 +80,7 @@ def build(
     Example: hpcbuild build --sm 70,80
     """
     project, cache = o.find_project(), Cache.locate()
+    overrides = o.with_machines(overrides, on)
     selections = o.selections(project, images, sm, overrides, base, platform, userargs)
     # All input is judged before the first build starts.
     if output and len(selections) > 1:
@@ -165,6 +167,7 @@ def shell(
     image: o.Image,
     at: Annotated[str, typer.Option("--at", metavar="COMPONENT", help="Whose build environment to open.")],
     sm: o.Sm = None,
+    on: o.On = None,
     overrides: o.Set = None,
     base: o.Base = None,
     platform: o.Platform = None,
@@ -179,6 +182,7 @@ def shell(
     Example: hpcbuild shell mpi-cuda --at ucx
     """
     project, cache = o.find_project(), Cache.locate()
+    overrides = o.with_machines(overrides, on)
     plan = o.Selection(image, o.only_one(sm), overrides, base, platform).plan(project)
     component = built_component(plan, at)
     stage = setup_stage(component)

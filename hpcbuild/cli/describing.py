@@ -67,6 +67,7 @@ def _recipe_row(project: "Project", name: str) -> dict[str, Any]:
 def show(
     image: o.ImageOrReference,
     sm: o.Sm = None,
+    on: o.On = None,
     overrides: o.Set = None,
     base: o.Base = None,
     platform: o.Platform = None,
@@ -77,6 +78,7 @@ def show(
 
     Example: hpcbuild show mpi-cuda --sm V100,A100
     """
+    overrides = o.with_machines(overrides, on)
     selection = o.Selection(image, o.only_one(sm), overrides, base, platform)
     if selection.names_a_built_image():
         show_built(image, engine, as_json)
@@ -130,6 +132,7 @@ def render(
     format: Annotated[Format, typer.Option("--format", help="What to write.")] = Format.docker,
     sm: o.Sm = None,
     stage: o.Stage = o.FinalStage.runtime,
+    on: o.On = None,
     overrides: o.Set = None,
     base: o.Base = None,
     platform: o.Platform = None,
@@ -145,6 +148,7 @@ def render(
     """
     if output and context:
         raise BadInput("-o and --context both say where to write", "Give one of them.")
+    overrides = o.with_machines(overrides, on)
     selection = o.Selection(image, None, overrides, base, platform, userargs)
     if format == Format.bake:
         rendering, bake = _for_bake([replace(selection, sm=each) for each in sm or ()] or [selection], stage)

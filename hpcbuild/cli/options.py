@@ -1,8 +1,10 @@
 """The options that several commands share, and the plan that they add up to."""
 
 import json
+import os
+import re
 import shlex
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
@@ -11,12 +13,14 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from hpcbuild.cli.output import warn
-from hpcbuild.errors import BadInput, suggest
+from hpcbuild.errors import BadInput, HpcbuildError, suggest
 from hpcbuild.files import shown
 
 if TYPE_CHECKING:
+    from hpcbuild.cuda.sm import SmList
     from hpcbuild.engines.protocol import Engine
     from hpcbuild.foreign.recipe import PlainRecipe
+    from hpcbuild.launch.targets import Target
     from hpcbuild.plan.model import Plan
     from hpcbuild.spec import layers
     from hpcbuild.spec.project import Project
@@ -41,19 +45,74 @@ class Network(StrEnum):
     none = "none"
 
 
+def image_names(incomplete: str) -> list[str]:
+    return _completing(incomplete, lambda project: project.images())
+
+
+def machine_names(incomplete: str) -> list[str]:
+    return _completing(incomplete, lambda project: [machine.name for machine in project.hardware.machines.values()])
+
+
+def _completing(incomplete: str, names: Callable[["Project"], Iterable[str]]) -> list[str]:
+    """The last word of a list, after any count of nodes."""
+    head = re.findall(r"^(?:.*,)?(?:[0-9]+x)?", incomplete)[0]
+    try:
+        return [head + name for name in names(find_project()) if (head + name).startswith(incomplete)]
+    except HpcbuildError:
+        return []
+
+
 Image = Annotated[
-    str, typer.Argument(metavar="IMAGE", help="A name from `hpcbuild list`, an image file, or a plain HPCCM recipe.")
+    str,
+    typer.Argument(
+        metavar="IMAGE",
+        help="A name from `hpcbuild list`, an image file, or a plain HPCCM recipe.",
+        autocompletion=image_names,
+    ),
 ]
 ImageOrReference = Annotated[
-    str, typer.Argument(metavar="IMAGE|REF", help="A name, an image file, or a built NAME:TAG or SIF file.")
+    str,
+    typer.Argument(
+        metavar="IMAGE|REF", help="A name, an image file, or a built NAME:TAG or SIF file.", autocompletion=image_names
+    ),
 ]
 Images = Annotated[
-    list[str] | None, typer.Argument(metavar="[IMAGE]...", help="The project's default images, else mpi-cuda.")
+    list[str] | None,
+    typer.Argument(
+        metavar="[IMAGE]...", help="The project's default images, else mpi-cuda.", autocompletion=image_names
+    ),
 ]
 Sm = Annotated[
     list[str] | None,
-    typer.Option("--sm", metavar="LIST", help="SMs, GPUs or machines: 70,80 or V100,A100 or dgx2 or native."),
+    typer.Option(
+        "--sm",
+        metavar="LIST",
+        help="SMs, GPUs or machines: 70,80 or V100,A100 or dgx2 or native.",
+        autocompletion=machine_names,
+    ),
 ]
+On = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--on",
+        metavar="MACHINES",
+        help="Take their SMs, and add what their fabric needs.",
+        autocompletion=machine_names,
+    ),
+]
+Targets = Annotated[
+    list[str],
+    typer.Option(
+        "--on", metavar="TARGETS", help="dgx2, 2xml.p4d.24xlarge, or a run config.", autocompletion=machine_names
+    ),
+]
+MachineOption = Annotated[
+    str | None, typer.Option("--machine", help="What a run config's nodes are.", autocompletion=machine_names)
+]
+Env = Annotated[
+    list[str] | None, typer.Option("--env", metavar="NAME=VALUE", help="For the run config to read, and for the job.")
+]
+Driver = Annotated[str | None, typer.Option("--driver", metavar="VERSION", help="The host's driver, such as 535.")]
 Set = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="KEY=VALUE", help="Override a key of the image file. May be repeated."),
@@ -99,6 +158,28 @@ def engine_with(reference: str, name: EngineName | None) -> "Engine":
     return choose.engine_with(reference, name, Cache.locate().root)
 
 
+def sm_list(text: str) -> "SmList":
+    from hpcbuild.cuda.parse import parse_sm_list
+
+    return parse_sm_list(text, lambda: find_project().hardware)
+
+
+def targets(
+    project: "Project", texts: Sequence[str], machine: str | None = None, environment: Mapping[str, str] = os.environ
+) -> list["Target"]:
+    from hpcbuild.launch.targets import find_targets
+
+    found = find_targets(texts, project.hardware, machine, environment)
+    warn(warning for target in found if target.config for warning in target.config.warnings)
+    return found
+
+
+def with_machines(overrides: Sequence[str] | None, on: Sequence[str] | None) -> list[str]:
+    """--on sets the image file's `on`."""
+    names = sorted({target.machine.name for target in targets(find_project(), on)}) if on else []
+    return [*(overrides or ()), *([f"on={json.dumps(names)}"] if names else [])]
+
+
 def only_one(sm: Sequence[str] | None) -> str | None:
     if sm and len(sm) > 1:
         raise BadInput("this command takes one --sm", f"Join them: --sm {shlex.quote(','.join(sm))}")
@@ -127,21 +208,20 @@ class Selection:
         return is_built
 
     def recipe(self, stage: str = "runtime") -> "PlainRecipe":
-        from hpcbuild.cuda.parse import parse_sm_list
         from hpcbuild.cuda.sm import SmList
         from hpcbuild.foreign.recipe import PlainRecipe
         from hpcbuild.spec.image import PLATFORMS
 
         if self.overrides or self.base or stage != "runtime":
-            raise BadInput("--set, --base and --stage are for image files", "A plain recipe takes --userarg KEY=VALUE.")
+            raise BadInput(
+                "--set, --on, --base and --stage are for image files", "A plain recipe takes --userarg KEY=VALUE."
+            )
         if (platform := self.platform or "linux/amd64") not in PLATFORMS:
             raise BadInput(f"unknown platform '{platform}'", suggest(platform, PLATFORMS))
         if wrong := [text for text in self.userargs or () if "=" not in text[1:]]:
             raise BadInput(f"--userarg {wrong[0]}: not KEY=VALUE", "Such as --userarg cuda=12.9")
         userargs = {key: value for key, _, value in (text.partition("=") for text in self.userargs or ())}
-        return PlainRecipe(
-            Path(self.image), userargs, SmList() if self.sm is None else parse_sm_list(self.sm), platform
-        )
+        return PlainRecipe(Path(self.image), userargs, SmList() if self.sm is None else sm_list(self.sm), platform)
 
     def plan(self, project: "Project", *, locked: bool = False) -> "Plan":
         from hpcbuild.plan.planner import with_its_lock
@@ -151,7 +231,6 @@ class Selection:
         return plan
 
     def unlocked(self, project: "Project") -> tuple["layers.Image", "Plan"]:
-        from hpcbuild.cuda.parse import parse_sm_list
         from hpcbuild.plan.planner import make_plan
         from hpcbuild.spec.layers import load_image
 
@@ -165,7 +244,7 @@ class Selection:
         named = {"base.image": self.base, "platform": self.platform}
         overrides = [f"{key}={json.dumps(value)}" for key, value in named.items() if value is not None]
         image = load_image(project, self.image, [*(self.overrides or ()), *overrides])
-        return image, make_plan(project, image, None if self.sm is None else parse_sm_list(self.sm))
+        return image, make_plan(project, image, None if self.sm is None else sm_list(self.sm))
 
     def arguments(self) -> list[str]:
         """What to type to pick the same again."""

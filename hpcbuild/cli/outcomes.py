@@ -9,8 +9,8 @@ from hpcbuild.builder.history import Forecast
 from hpcbuild.builder.job import Job
 from hpcbuild.builder.tags import variant
 from hpcbuild.cli.auditing import report_json
-from hpcbuild.cli.output import print_json, say
-from hpcbuild.cli.views import duration, tally
+from hpcbuild.cli.output import duration, print_json, say
+from hpcbuild.cli.views import tally
 from hpcbuild.errors import HpcbuildError, ProofFailed
 
 HEADER = ("IMAGE", "VARIANT", "RESULT", "TIME", "DETAIL")

@@ -15,8 +15,9 @@ if TYPE_CHECKING:
 
 STYLES = {
     **dict.fromkeys(("passed", "done", "ok", "built", "native", "tagged", "pushed", "wrote"), "green"),
+    **dict.fromkeys(("fits", "completed"), "green"),
     **dict.fromkeys(("skipped", "limited", "rehearsed", "rendered", "stopped", "warning", "partial"), "yellow"),
-    **dict.fromkeys(("failed", "missing", "broken", "error", "none"), "bold red"),
+    **dict.fromkeys(("failed", "missing", "broken", "error", "none", "unfit", "refused"), "bold red"),
     **dict.fromkeys(("running", "rebuild"), "bold cyan"),
     **dict.fromkeys(("cached", "jit", "reused"), "blue"),
     **dict.fromkeys(("waiting", "waived"), "dim"),
@@ -40,6 +41,10 @@ def say(word: str, text: str, *, stderr: bool = True) -> None:
     from rich.text import Text
 
     console(stderr=stderr).print(Text.assemble((word, STYLES.get(word.strip(" :"), "")), " ", text), soft_wrap=True)
+
+
+def duration(seconds: float) -> str:
+    return f"{seconds:.1f}s" if seconds < 60 else f"{int(seconds) // 60}m{int(seconds) % 60:02}s"
 
 
 def warn(warnings: Iterable[str]) -> None:

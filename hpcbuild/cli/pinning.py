@@ -34,6 +34,7 @@ def lock(
         typer.Option("--update", metavar="NAME", help="Move this pin: a component's, `base` or `os-packages`."),
     ] = None,
     sm: o.Sm = None,
+    on: o.On = None,
     overrides: o.Set = None,
     base: o.Base = None,
     platform: o.Platform = None,
@@ -50,6 +51,7 @@ def lock(
     if check and update:
         raise BadInput("--check changes nothing, and --update would", "Give one of them.")
     project, cache = o.find_project(), Cache.locate()
+    overrides = o.with_machines(overrides, on)
     loaded, plan = o.Selection(image, o.only_one(sm), overrides, base, platform).unlocked(project)
     path, is_own = find_lock(project, loaded)
     old = read_lock(path) if path else None
@@ -100,6 +102,7 @@ def fetch(
         Path | None, typer.Option("--bundle", metavar="FILE", help="Also pack it all, for a machine with no network.")
     ] = None,
     sm: o.Sm = None,
+    on: o.On = None,
     overrides: o.Set = None,
     base: o.Base = None,
     platform: o.Platform = None,
@@ -115,6 +118,7 @@ def fetch(
     Example: hpcbuild fetch mpi-cuda --bundle mpi-cuda.bundle
     """
     project, cache = o.find_project(), Cache.locate()
+    overrides = o.with_machines(overrides, on)
     plan = o.Selection(image, o.only_one(sm), overrides, base, platform).plan(project, locked=locked)
     credentials = Credentials.parse(secrets or (), ssh or ())
     if bundle:

@@ -1,6 +1,7 @@
 """test and doctor, and what show says of a built image."""
 
 from dataclasses import asdict
+from functools import partial
 from typing import Annotated
 
 import typer
@@ -17,6 +18,7 @@ def test(
         typer.Argument(metavar="[REF]", help="An image or SIF file that hpcbuild built, or its plain recipe."),
     ] = None,
     here: Annotated[bool, typer.Option("--here", help="From inside the image, with no engine.")] = False,
+    sagemaker: Annotated[bool, typer.Option("--sagemaker", help="Also rehearse it as a training job.")] = False,
     require_gpu: o.RequireGpu = False,
     junit_file: o.Junit = None,
     summary: o.Summary = None,
@@ -35,6 +37,7 @@ def test(
     from hpcbuild.smoke import checks
     from hpcbuild.smoke.junit import junit
     from hpcbuild.smoke.places import Container, Here, Place
+    from hpcbuild.smoke.sagemaker import rehearse
 
     if bool(reference) == here:
         raise BadInput("test takes an image, or else --here", "Such as: hpcbuild test mpi-cuda:cuda12.9-sm70-80")
@@ -48,14 +51,19 @@ def test(
     place: Place = Container.with_gpus(o.engine_with(reference, engine), reference) if reference else Here()
     if require_gpu:
         checks.require_gpu(place)
-    results = checks.run_checks(place, lambda result: print_check(result, stderr=as_json))
+    client = place.engine if isinstance(place, Container) else None
+    if sagemaker and not isinstance(client, Client):
+        raise BadInput("--sagemaker starts containers as the service does", "Name an image of Docker's or Podman's.")
+    report = partial(print_check, stderr=as_json)
+    results = checks.run_checks(place, report)
+    if sagemaker and isinstance(client, Client):
+        results += rehearse(client, place.name, report)
     if junit_file:
         write_text(junit_file, junit([(place.name, place, results)]))
     rows = [[result.name, result.status, result.detail.partition("\n")[0]] for result in results]
     add_to_summary(["CHECK", "RESULT", "DETAIL"], rows, summary)
     if as_json:
         gpus = [{"name": gpu.name, "sm": str(gpu.sm)} for gpu in place.gpus]
-        client = place.engine if isinstance(place, Container) else None
         digests: list[str] = client.digests(place.name) if isinstance(client, Client) else []
         print_json(
             ok=checks.all_ok(results),

@@ -38,6 +38,7 @@ def init(folder: Annotated[Path, typer.Argument(help="Made if it is not there.")
 def sbom(
     image: o.ImageOrReference,
     sm: o.Sm = None,
+    on: o.On = None,
     overrides: o.Set = None,
     base: o.Base = None,
     platform: o.Platform = None,
@@ -53,6 +54,7 @@ def sbom(
     from hpcbuild.sbom import Contents, cyclonedx
     from hpcbuild.smoke.places import Container
 
+    overrides = o.with_machines(overrides, on)
     selection = o.Selection(image, o.only_one(sm), overrides, base, platform)
     if selection.names_a_built_image():
         contents = Contents.of_image(Container(o.engine_with(image, engine), image))
@@ -74,6 +76,7 @@ def ci(
     service: Annotated[Service, typer.Argument(help="Who runs it.")],
     images: o.Images = None,
     sm: o.Sm = None,
+    on: o.On = None,
     overrides: o.Set = None,
     base: o.Base = None,
     platform: o.Platform = None,
@@ -95,6 +98,7 @@ def ci(
 
     if install and re.search(r"https?://[^/]*@", install):
         raise BadInput("--install has credentials, and a pipeline holds none", "Set the CI variable HPCBUILD_INSTALL.")
+    overrides = o.with_machines(overrides, on)
     project, variants = o.find_project(), {}
     for selection in o.selections(project, images, sm, overrides, base, platform):
         job = job_maker(selection, project, "runtime", None, Strictness(False, False, None))("docker")

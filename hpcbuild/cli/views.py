@@ -15,12 +15,8 @@ from hpcbuild.audit.table import size_of
 from hpcbuild.builder.progress import StageProgress
 from hpcbuild.cli.auditing import print_findings
 from hpcbuild.cli.folding import folded
-from hpcbuild.cli.output import STYLES, console, say
+from hpcbuild.cli.output import STYLES, console, duration, say
 from hpcbuild.smoke.checks import Result
-
-
-def duration(seconds: float) -> str:
-    return f"{seconds:.1f}s" if seconds < 60 else f"{int(seconds) // 60}m{int(seconds) % 60:02}s"
 
 
 def print_check(result: Result, *, stderr: bool) -> None:

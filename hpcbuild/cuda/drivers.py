@@ -40,6 +40,12 @@ def origin_of_ptx(isa: tuple[int, int]) -> tuple[int, int]:
     return max((origin for version, origin in _PTX_HISTORY.items() if version <= isa), default=(0, 0))
 
 
+def driver_for_ptx_of(toolkit: str) -> int:
+    major, minor = map(int, toolkit.split(".")[:2])
+    # PTX counts along with its toolkit, but that 12.6 brought no new one.
+    return origin_of_ptx((6, 5) if major < 11 else (major - 4, minor - (major == 12 and minor > 5)))[1]
+
+
 def parse_driver(text: str) -> int:
     match = re.fullmatch(r"[rR]?([0-9]{3})(\.[0-9]+){0,2}", text.strip())
     if not match:

@@ -1,6 +1,16 @@
-"""The SM of each GPU and machine that can be named in an SM list."""
+"""GPUs, and the machines that hold them."""
 
 import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from difflib import get_close_matches
+from functools import cache
+from math import ceil
+from pathlib import Path
+from typing import Any
+
+from hpcbuild.cuda.drivers import parse_driver
+from hpcbuild.errors import BadInput
 
 _GPUS_BY_SM = {
     60: "P100",
@@ -18,38 +28,83 @@ _GPUS_BY_SM = {
 }
 GPUS = {name: sm for sm, names in _GPUS_BY_SM.items() for name in names.split()}
 
-_G_SIZES = "xlarge 2xlarge 4xlarge 8xlarge 12xlarge 16xlarge"
-_AWS = (
-    ("p3", "V100", "2xlarge 8xlarge 16xlarge"),
-    ("p3dn", "V100", "24xlarge"),
-    ("p4d", "A100", "24xlarge"),
-    ("p4de", "A100", "24xlarge"),
-    ("p5", "H100", "4xlarge 48xlarge"),
-    ("p5e", "H200", "48xlarge"),
-    ("p5en", "H200", "48xlarge"),
-    ("p6-b200", "B200", "48xlarge"),
-    ("g4dn", "T4", f"{_G_SIZES} metal"),
-    ("g5", "A10G", f"{_G_SIZES} 24xlarge 48xlarge"),
-    ("g6", "L4", f"{_G_SIZES} 24xlarge 48xlarge"),
-    ("g6e", "L40S", f"{_G_SIZES} 24xlarge 48xlarge"),
-)
-MACHINES = {
-    "dgx1": "V100",
-    "dgx2": "V100",
-    "dgx-a100": "A100",
-    "dgx-h100": "H100",
-    "dgx-b200": "B200",
-    **{f"ml.{family}.{size}": gpu for family, gpu, sizes in _AWS for size in sizes.split()},
-}
+_UNITS = {"mib": 2**20, "gib": 2**30, "mb": 10**6, "gb": 10**9, "m": 2**20, "g": 2**30}
+
+
+@dataclass(frozen=True)
+class Machine:
+    name: str
+    gpu: str
+    sm: int
+    gpus: int = 1
+    memory_mib: int | None = None  # of each GPU
+    fabric: str | None = None
+    driver: int | None = None
+
+
+@dataclass(frozen=True)
+class Hardware:
+    """The shipped machines and fabrics, and a project's own."""
+
+    machines: Mapping[str, Machine]
+    fabrics: Mapping[str, Sequence[str]]  # the components that each needs
+
+    def extended(self, machines: Mapping[str, Mapping[str, Any]], fabrics: Mapping[str, Sequence[str]]) -> "Hardware":
+        added = {_key(name): _machine(name, table) for name, table in machines.items()}
+        return Hardware({**self.machines, **added}, {**self.fabrics, **fabrics})
+
+    def get(self, name: str) -> Machine | None:
+        """A GPU's name stands for a machine with one of it, of which nothing else is known."""
+        gpu = _gpu_named(name)
+        return self.machines.get(_key(name)) or (Machine(gpu, gpu, GPUS[gpu]) if gpu else None)
+
+    def find(self, name: str) -> Machine:
+        if machine := self.get(name):
+            return machine
+        nearest = "".join(f"Did you mean '{word}'? " for word in self.nearest(name))
+        raise BadInput(
+            f"unknown machine '{name}'", f"{nearest}`hpcbuild target` lists them, and hpcbuild.toml may add more."
+        )
+
+    def nearest(self, name: str) -> list[str]:
+        names = {_key(each): each for each in (*GPUS, *(machine.name for machine in self.machines.values()))}
+        return [names[key] for key in get_close_matches(_key(name), names, n=1)]
+
+
+@cache
+def shipped_hardware() -> Hardware:
+    import tomllib  # an audit for SM numbers does without it
+
+    return Hardware({}, {}).extended(**tomllib.loads(Path(__file__).with_name("machines.toml").read_text()))
+
+
+def parse_mib(text: str) -> int:
+    match = re.fullmatch(r"([0-9]{1,9}(?:\.[0-9]+)?) *([a-z]+)", text.strip().lower())
+    if not match or match[2] not in _UNITS:
+        raise BadInput(f"'{text}' is not an amount of memory", "Give it with its unit, as 20GiB or 22888MiB.")
+    return ceil(float(match[1]) * _UNITS[match[2]] / 2**20)
+
+
+def gib(mib: int) -> str:
+    return f"{round(mib / 1024, 2):g} GiB"
+
+
+def _machine(name: str, table: Mapping[str, Any]) -> Machine:
+    gpu = _gpu_named(table["gpu"])
+    if not (sm := table.get("sm") or (gpu and GPUS[gpu])):
+        raise BadInput(f"the SM of the GPU '{table['gpu']}' is not known", "Give it too, as sm = 80.")
+    memory = parse_mib(table["memory"]) if table.get("memory") else None
+    driver = parse_driver(table["driver"]) if table.get("driver") else None
+    return Machine(name, gpu or table["gpu"], int(sm), table["gpus"], memory, table.get("fabric"), driver)
+
+
+def _gpu_named(name: str) -> str | None:
+    return _GPUS_BY_KEY.get(_key(name))
 
 
 def _key(name: str) -> str:
     """DGX-2 is dgx2, and EC2's p4d.24xlarge is SageMaker's ml.p4d.24xlarge."""
-    return re.sub(r"^ml\.|[-_]", "", name.lower())
+    return re.sub(r"^ml\.|[-_ ]", "", name.lower())
 
 
-_SM_BY_KEY = {_key(name): GPUS[MACHINES.get(name, name)] for name in (*GPUS, *MACHINES)}
-
-
-def sm_of(name: str) -> int | None:
-    return _SM_BY_KEY.get(_key(name))
+_GPUS_BY_KEY = {_key(gpu): gpu for gpu in GPUS}

@@ -1,10 +1,10 @@
 """Reads an SM list in any of the spellings that people bring from other tools."""
 
 import re
-from difflib import get_close_matches
+from collections.abc import Callable
 
 from hpcbuild.cuda.gpus import host_gpus
-from hpcbuild.cuda.hardware import GPUS, MACHINES, sm_of
+from hpcbuild.cuda.hardware import Hardware, shipped_hardware
 from hpcbuild.cuda.sm import Sm, SmList
 from hpcbuild.cuda.toolkits import KNOWN_SMS
 from hpcbuild.errors import BadInput, MachineLacks
@@ -13,25 +13,29 @@ _NUMBER = re.compile(r"(?:sm_?|compute_)?([0-9]{1,2})\.?([0-9])([af]?)(?:-real|-
 _EXAMPLES = "Give SMs (70,80), GPUs (V100,A100), machines (dgx2) or native."
 
 
-def parse_sm_list(text: str) -> SmList:
+def split_names(text: str) -> list[str]:
     joined = re.sub(r"(?i)\b(dgx|rtx)\s+", r"\1-", text)  # "DGX A100" is one name
-    words = [word for word in re.split(r"[,;\s]+", joined) if word]
-    if not words:
+    return [word for word in re.split(r"[,;\s]+", joined) if word]
+
+
+def parse_sm_list(text: str, hardware: Callable[[], Hardware] = shipped_hardware) -> SmList:
+    """The hardware is asked for only if there is a name to look up."""
+    if not (words := split_names(text)):
         raise BadInput("the SM list is empty", _EXAMPLES)
-    return SmList(sm for word in words for sm in _resolve(word))
+    return SmList(sm for word in words for sm in _resolve(word, hardware))
 
 
-def _resolve(word: str) -> list[Sm]:
+def _resolve(word: str, hardware: Callable[[], Hardware]) -> list[Sm]:
     if word.lower() == "native":
         return _native()
-    if number := sm_of(word):
-        return [Sm(number)]
     if match := _NUMBER.fullmatch(word.lower()):
         sm = Sm(int(match[1] + match[2]), match[3])
         if sm not in KNOWN_SMS:
             raise BadInput(f"no CUDA toolkit has SM {sm}", f"Known SMs: {SmList(KNOWN_SMS)}.")
         return [sm]
-    raise BadInput(f"'{word}' is not an SM, a GPU or a machine", _hint(word))
+    if machine := hardware().get(word):
+        return [Sm(machine.sm)]
+    raise BadInput(f"'{word}' is not an SM, a GPU or a machine", _hint(word, hardware()))
 
 
 def _native() -> list[Sm]:
@@ -43,10 +47,8 @@ def _native() -> list[Sm]:
     )
 
 
-def _hint(word: str) -> str:
+def _hint(word: str, hardware: Hardware) -> str:
     digits = word.lower().replace("o", "0").replace("l", "1")
     if _NUMBER.fullmatch(digits):
         return f"It has a letter in place of a digit. Did you mean {digits}?"
-    names = {name.lower(): name for name in (*GPUS, *MACHINES)}
-    nearest = get_close_matches(word.lower(), names, n=1)
-    return f"Did you mean {names[nearest[0]]}? {_EXAMPLES}" if nearest else _EXAMPLES
+    return "".join(f"Did you mean {name}? " for name in hardware.nearest(word)) + _EXAMPLES

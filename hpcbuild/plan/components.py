@@ -2,6 +2,7 @@
 
 import posixpath
 import re
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -28,6 +29,7 @@ class Resolver:
     project: Project
     image: Image
     base: Base
+    fabrics: Collection[str]  # of the machines that it is for
 
     def component(self, name: str) -> Component:
         table = self._table(name)
@@ -120,6 +122,7 @@ class Resolver:
                     words = [*options, *keys_of(ComponentTable)]
                     raise BadInput(f"{name} has no option '{key}'", suggest(key, words))
                 options[known] = _option_value(recipe.options[known], value)
+        options |= {key: True for key, option in recipe.options.items() if option.for_fabric in self.fabrics}
         return options
 
 
@@ -189,6 +192,7 @@ def _settle(
         strip=settle(recipe.strip, choice),
         devel_only=tuple(settle(recipe.devel_only, choice)),
         loads=tuple(settle(recipe.loads, choice)),
+        fabrics=tuple(settle(recipe.fabrics, choice)),
     )
 
 

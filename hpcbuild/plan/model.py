@@ -76,6 +76,7 @@ class Component:
     strip: bool
     devel_only: tuple[str, ...]
     loads: tuple[str, ...]
+    fabrics: tuple[str, ...]
 
     @property
     def version(self) -> str:
@@ -109,6 +110,14 @@ class Plan:
     @property
     def cuda(self) -> str | None:
         return self.components[TOOLKIT].choice.cuda if TOOLKIT in self.components else None
+
+    @property
+    def fabrics(self) -> list[str]:
+        return sorted({fabric for component in self.components.values() for fabric in component.fabrics})
+
+    @property
+    def has_ptx(self) -> bool:
+        return all(component.ptx for component in self.components.values() if component.device_code)
 
     def all_needs(self, component: Component) -> list[Component]:
         """What a component needs, directly or not, in build order."""

@@ -5,7 +5,7 @@ from dataclasses import replace
 from graphlib import CycleError, TopologicalSorter
 
 from hpcbuild.cuda.parse import parse_sm_list
-from hpcbuild.cuda.sm import SmList
+from hpcbuild.cuda.sm import Sm, SmList
 from hpcbuild.cuda.toolkits import TOOLKIT
 from hpcbuild.errors import BadInput, ProofFailed, suggest
 from hpcbuild.files import shown
@@ -40,11 +40,15 @@ def with_its_lock(project: Project, image: Image, plan: Plan, *, strictly: bool 
 
 def make_plan(project: Project, image: Image, sm: SmList | None = None) -> Plan:
     base = plan_base(image)
-    components = _in_order(_with_needs(Resolver(project, image, base)))
+    with image.at("on"):
+        machines = [*map(project.hardware.find, image.table.on)]
+    fabrics = sorted({machine.fabric for machine in machines if machine.fabric})
+    components = _in_order(_with_needs(Resolver(project, image, base, fabrics)))
     check_versions(image, components)
     if sm is None:
         with image.at("sm"):
-            sm = SmList() if image.table.sm is None else parse_sm_list(image.table.sm)
+            sm = SmList() if image.table.sm is None else parse_sm_list(image.table.sm, lambda: project.hardware)
+    sm = SmList([*sm, *(Sm(machine.sm) for machine in machines if machine.sm not in {each.number for each in sm})])
     check_sm(sm, base, components)
     for destination, path in image.table.files.items():
         with image.at("files", destination):
@@ -75,8 +79,10 @@ def _with_needs(resolver: Resolver) -> dict[str, Component]:
     waiting = [name for name, table in tables.items() if table]
     waiting += [TOOLKIT] if resolver.base.cuda else []
     waiting += [PIP] if image.table.pip else []
+    for_fabrics = [name for fabric in resolver.fabrics for name in resolver.project.hardware.fabrics[fabric]]
+    waiting += [name for name in for_fabrics if name not in tables]
     known = {*waiting, *resolver.project.recipes()}
-    for name in tables.keys() - known:
+    for name in tables.keys() - known - {*for_fabrics}:
         with image.at("components", name):
             if sum(name in document.data.get("components", {}) for document in image.documents) == 1:
                 raise BadInput(f"there is no '{name}' to remove", suggest(name, known))

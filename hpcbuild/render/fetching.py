@@ -73,9 +73,9 @@ class SourceStages:
             case Git():
                 return self._client("git"), [Run(_clone(source), network=True)]
             case AptSource():
-                get = command("apt-get", "source", "--download-only", "--only-source", source.wanted)
+                get = command("apt-get", "source", "--download-only", "--only-source", *source.wanted)
                 tarball = f"{SOURCE_DIR}/{source.tarball}"
-                commands = [f"mkdir {SOURCE_DIR}", f"cd {SOURCE_DIR}", get, f"ls {SOURCE_DIR}/{source.control_file}"]
+                commands = [f"mkdir {SOURCE_DIR}", f"cd {SOURCE_DIR}", get, f"ls {SOURCE_DIR}/{source.of_this_version}"]
                 pinned = [line for pin in source.pins for line in _verify(pin.sha256, f"{SOURCE_DIR}/{pin.file}")]
                 run = Run([*commands, *(pinned or _verify(source.sha256, tarball))], network=True)
                 return self._apt_client(source), [run]

@@ -53,9 +53,10 @@ def manifest(plan: Plan, stage: str, sharing: Collection[str]) -> str:
         for c in plan.components.values()
     ]
     return manifest_text(
-        {"name": plan.name, "stage": stage, "cuda": plan.cuda} | ({"workdir": w} if (w := plan.table.workdir) else {}),
+        {"name": plan.name, "stage": stage, "cuda": plan.cuda, "fabrics": plan.fabrics}
+        | ({"workdir": w} if (w := plan.table.workdir) else {}),
         plan.sm,
-        has_ptx=all(component.ptx for component in plan.components.values() if component.device_code),
+        has_ptx=plan.has_ptx,
         components=components,
         checks=checks_of(plan, stage),
         waivers=plan.waivers,

@@ -75,10 +75,9 @@ def why_no_gpu(place: Place) -> str:
 def _compare(place: Place, manifest: Manifest) -> Result:
     """Before any kernel is launched, so that a wrong GPU gets a sentence and not a CUDA error."""
     sms = SmList(map(Sm.of, manifest.sm))
-    has_ptx = all(component.ptx for component in manifest.components if component.device_code)
     notes = []
     for gpu in dict.fromkeys(place.gpus):
-        verdict = fit(sms, [sms.ptx] if has_ptx else [], gpu.sm)
+        verdict = fit(sms, [sms.ptx] if manifest.has_ptx else [], gpu.sm)
         if verdict == "none":
             remedy = f"Build it with --sm {SmList([*sms, Sm(gpu.sm)])}"
             return Result(_GPU_FIT, "failed", f"{gpu.name} is SM {gpu.sm}, and the image is for {sms}. {remedy}")

@@ -1,6 +1,7 @@
 """Source packages through the host's apt, and base images through mmdebstrap."""
 
 import os
+import re
 import shutil
 import tempfile
 from collections.abc import Sequence
@@ -43,10 +44,10 @@ def private_apt(folder: Path, kind: str, distro: Distro) -> list[str]:
 def fetch_source_package(source: AptSource, distro: Distro, target: Path) -> None:
     with tempfile.TemporaryDirectory(prefix="hpcbuild-") as folder:
         apt = private_apt(Path(folder), "deb-src", distro)
-        process.run([*apt, "source", "--download-only", "--only-source", source.wanted], cwd=target)
+        process.run([*apt, "source", "--download-only", "--only-source", *source.wanted], cwd=target)
     tarball = next(target.glob(source.tarball), None)
-    if not any(target.glob(source.control_file)) or (source.sha256 and not tarball):
-        held = next(target.glob("*.dsc")).stem.replace("_", " ")
+    if not any(target.glob(source.of_this_version)) or (source.sha256 and not tarball):
+        held = re.sub(r"\.(dsc|debian|orig|tar).*", "", max(target.iterdir()).name).replace("_", " ")
         raise StepFailed(f"{distro.name} has {held}", "Set the component's version to that, or take another source.")
     if tarball and source.sha256 not in (None, found := sha256_of(tarball)):
         raise StepFailed(f"{tarball.name} has sha256 {found}, not {source.sha256}", "Take another source.")

@@ -82,7 +82,7 @@ def _package(file: str, sha256: str, is_conda: bool) -> LockedFile:
 
 
 def _source_package(source: AptSource, folder: Path) -> Iterator[LockedFile]:
-    control = next(folder.glob("*.dsc")).read_text(errors="replace")
+    control = "".join(path.read_text(errors="replace") for path in folder.glob("*.dsc"))
     version = re.findall(r"(?m)^Version: (\S+)", control)[0] if source.patched else source.version
     for path in sorted(folder.glob("*" if source.patched else source.tarball)):
         yield LockedFile(name=source.name, version=version, file=path.name, sha256=sha256_of(path))

@@ -111,6 +111,7 @@ class ImageTable(Table):
     description: v.Line = ""
     status: Annotated[str, v.one_of("status", STATUSES)] | None = None
     sm: Annotated[str, v.before(_sm_text)] | None = None
+    on: Annotated[list[v.Line], v.OneOrMany] = []
     platform: Annotated[str, v.one_of("platform", PLATFORMS)] = "linux/amd64"
     base: Annotated[BaseTable, v.before(lambda x: {"image": x} if isinstance(x, str) else x)] = Field(
         default_factory=BaseTable

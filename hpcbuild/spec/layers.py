@@ -102,6 +102,8 @@ def _merge(old: Data, layer: ImageTable) -> Data:
     for name, component in new.get("components", {}).items():
         if component and components.get(name):
             components[name] = _less_stale_source(components[name], component)
+    if layer.on:  # machines bring their own SM list
+        old = {**old, "sm": None}
     return _overlay({**old, "base": base, "components": components}, new)
 
 

@@ -13,6 +13,7 @@ STUBS = f"{FOLDER}/stubs"
 CARRIED_LOCK = f"{FOLDER}/image.lock"  # what its sources resolved to
 BUILD_PACKAGES = f"{FOLDER}/build"  # holds `packages`, the OS packages that it was built with
 BASE_LISTING = f"{FOLDER}/base"  # by which the audit knows what was inherited
+WORLD_CHECK = "mpi-allreduce-check"  # an MPI may bring this program, which fails unless its world has the given size
 SM_LABEL = "hpcbuild.sm"
 PLAN_LABEL = "hpcbuild.plan"
 
@@ -79,6 +80,11 @@ class Manifest:
     checks: tuple[CarriedCheck, ...]
     waivers: tuple[Waiver, ...] = ()
     workdir: str | None = None
+    fabrics: tuple[str, ...] = ()
+
+    @property
+    def has_ptx(self) -> bool:
+        return all(component.ptx for component in self.components if component.device_code)
 
     def __post_init__(self) -> None:
         if not all(re.fullmatch(r"[0-9]+[af]?", sm) for sm in self.sm) or not re.match(r"[0-9]+\.", self.cuda or "0."):

@@ -9,15 +9,25 @@ from functools import cached_property
 from pathlib import Path
 from typing import Annotated
 
+from hpcbuild.cuda.hardware import Hardware, shipped_hardware
 from hpcbuild.errors import BadInput, suggest
 from hpcbuild.files import read_text, shown
 from hpcbuild.spec import values as v
-from hpcbuild.spec.documents import Table, read_document
+from hpcbuild.spec.documents import Document, Table, read_document
 from hpcbuild.spec.recipe import Recipe
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 # A wheel has recipes/ and images/ inside the package; a checkout has them beside it.
 SHIPPED = _PACKAGE / "shipped" if (_PACKAGE / "shipped").is_dir() else _PACKAGE.parent
+
+
+class MachineTable(Table):
+    gpu: v.Line
+    gpus: v.Positive
+    memory: v.Line | None = None  # of each GPU
+    sm: v.SmNumber | None = None
+    fabric: v.Name | None = None
+    driver: v.Value | None = None
 
 
 class Settings(Table):
@@ -26,12 +36,15 @@ class Settings(Table):
     registry: v.Registry | None = None
     tag: v.Line | None = None
     mirrors: dict[str, Annotated[list[v.HttpUrl], v.OneOrMany]] = {}
+    machines: dict[v.MachineName, MachineTable] = {}
+    fabrics: dict[v.Name, list[v.Name]] = {}
 
 
 @dataclass(frozen=True)
 class Project:
     root: Path
     settings: Settings
+    hardware: Hardware = field(default_factory=shipped_hardware)
     _loaded: dict[str, Recipe] = field(default_factory=dict, compare=False)
 
     @classmethod
@@ -39,13 +52,26 @@ class Project:
         """The nearest folder, going up, that has settings; else `start` itself."""
         for folder in (start, *start.parents):
             if (folder / "hpcbuild.toml").is_file():
-                return cls(folder, read_document(folder / "hpcbuild.toml").validate(Settings))
+                return cls._of(folder, read_document(folder / "hpcbuild.toml"))
             pyproject = folder / "pyproject.toml"
             if pyproject.is_file() and "tool.hpcbuild" in read_text(pyproject):
                 document = read_document(pyproject)
                 if "hpcbuild" in document.data.get("tool", {}):
-                    return cls(folder, document.validate(Settings, under=("tool", "hpcbuild")))
+                    return cls._of(folder, document, under=("tool", "hpcbuild"))
         return cls(start, Settings())
+
+    @classmethod
+    def _of(cls, root: Path, document: Document, under: tuple[str, ...] = ()) -> "Project":
+        settings = document.validate(Settings, under)
+        hardware = shipped_hardware().extended({}, settings.fabrics)
+        for name, table in settings.machines.items():
+            try:
+                if table.fabric and table.fabric not in hardware.fabrics:
+                    raise BadInput(f"unknown fabric '{table.fabric}'", suggest(table.fabric, hardware.fabrics))
+                hardware = hardware.extended({name: table.model_dump()}, {})
+            except BadInput as error:
+                raise BadInput(f"{document.place([*under, 'machines', name])}: {error.message}", error.hint) from None
+        return cls(root, settings, hardware)
 
     def images(self) -> dict[str, Path]:
         return self._files("images/*.toml")

@@ -68,6 +68,8 @@ class Option:
     default: OptionValue
     help: str
     choices: Sequence[str] = ()
+    _: KW_ONLY
+    for_fabric: str | None = None  # turned on for machines with this fabric
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -142,5 +144,6 @@ class Recipe:
     strip: PerChoice[bool] = False
     devel_only: PerChoice[Sequence[str]] = ()
     loads: PerChoice[Sequence[str]] = ()
+    fabrics: PerChoice[Sequence[str]] = ()
     network: PerChoice[bool] = False
     job_memory: int = 512

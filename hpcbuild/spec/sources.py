@@ -115,14 +115,16 @@ class AptSource:
         return f"the source package {self.name} {self.version}".rstrip()
 
     @property
-    def wanted(self) -> str:
+    def wanted(self) -> tuple[str, ...]:
         """As apt takes it. Every revision has the same tarball, so only the distro's patches tie it to one."""
-        return f"{self.name}={self.pins[0].version}" if self.pins and self.patched else self.name
+        if not self.patched:
+            return "--tar-only", self.name
+        return (f"{self.name}={self.pins[0].version}" if self.pins else self.name,)
 
     @property
-    def control_file(self) -> str:
-        """A glob for the .dsc file of this version."""
-        return f"{self.name}_{self.version}*.dsc"
+    def of_this_version(self) -> str:
+        """A glob for a file that only this version has."""
+        return f"{self.name}_{self.version}*.dsc" if self.patched else self.tarball
 
     @property
     def tarball(self) -> str:

@@ -1,22 +1,22 @@
-/* Sums over all ranks. Each adds a bit of its own, so ranks that share a number cannot pass. */
+/* Sums over all ranks. A rank that was started in a world of its own cannot pass. */
 #include <mpi.h>
 #include <stdio.h>
 #include <stdlib.h>
 
 int main(int argc, char **argv) {
-  int rank, size, bit, sum;
+  int rank, size;
   MPI_Init(&argc, &argv);
   MPI_Comm_rank(MPI_COMM_WORLD, &rank);
   MPI_Comm_size(MPI_COMM_WORLD, &size);
   int expected = argc > 1 ? atoi(argv[1]) : 2;
-  if (size != expected || size > 30) {
+  if (size != expected) {
     fprintf(stderr, "error: world size is %d, not %d. Does the launcher speak this MPI's PMI?\n", size, expected);
     MPI_Abort(MPI_COMM_WORLD, 1);
   }
-  bit = 1 << rank;
-  MPI_Allreduce(&bit, &sum, 1, MPI_INT, MPI_SUM, MPI_COMM_WORLD);
-  if (sum != (1 << size) - 1) {
-    fprintf(stderr, "error: rank %d got the sum %d\n", rank, sum);
+  long own = rank + 1, sum;
+  MPI_Allreduce(&own, &sum, 1, MPI_LONG, MPI_SUM, MPI_COMM_WORLD);
+  if (sum != size * (size + 1L) / 2) {
+    fprintf(stderr, "error: rank %d got the sum %ld\n", rank, sum);
     MPI_Abort(MPI_COMM_WORLD, 1);
   }
   printf("rank %d of %d: allreduce ok\n", rank, size);

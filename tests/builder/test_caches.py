@@ -79,7 +79,7 @@ running=/hpcbuild/shared/$RUN; mkdir -p $running; mine=$(mktemp -p $running)
 sleep 0.5; ls $running | wc -l >>$PREFIX/at-once; sleep 0.5; rm $mine
 exec "$@"
 """
-BUSY = ".PHONY: all\nall: 1.s 2.s 3.s 4.s\n%.s:\n\tgcc -wrapper sh,count -S -x c /dev/null -o $@\ninstall:\n"
+BUSY = ".PHONY: all install\nall: 1.s 2.s 3.s 4.s\n%.s:\n\tgcc -wrapper sh,count -S -x c /dev/null -o $@\ninstall:\n"
 
 
 def test_the_job_count_holds_across_stages(project, docker):

@@ -1,0 +1,73 @@
+"""The command that starts a job on this one machine."""
+
+import os
+import re
+import resource
+import shlex
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from hpcbuild.errors import BadInput
+from hpcbuild.launch.job import DEVICES, FOLDERS, Launch
+
+INFINIBAND = Path("/dev/infiniband")
+_STACK = 64 << 20
+_CAP_SYS_RESOURCE = 1 << 24
+
+
+def docker_run(launch: Launch, warn: Callable[[str], None], *, with_mpirun: bool) -> str:
+    if launch.is_a_file:
+        raise BadInput(f"Docker cannot start the file {launch.image}", "Name the image's tag.")
+    if launch.nodes > 1:
+        warn(f"{launch.target.name} has {launch.nodes} nodes, and this starts just one")
+    folders = {
+        inside: launch.env.get(name) or launch.target.setting(name) or os.environ.get(name)
+        for name, inside in FOLDERS.items()
+    }
+    taken = {mount.split(":")[1] for mount in launch.mounts}
+    mounts = [
+        *launch.mounts,
+        *(f"{Path(host).absolute()}:{to}" for to, host in folders.items() if host and to not in taken),
+    ]
+    mpirun = ["mpirun", "--allow-run-as-root", "--bind-to", "none", "-n", str(launch.ranks)] if with_mpirun else []
+    lines = [
+        ["docker", "run", "--rm", "--init", *["--gpus=all"] * launch.uses_gpus],
+        ["--network=host", "--ipc=host", "--uts=host", "--security-opt=seccomp=unconfined"],
+        [*_limits(warn)],
+        *([f"--device={device}"] for device in _devices(launch, warn)),
+        *([f"--volume={mount}"] for mount in mounts),
+        *([f"--env={name}={value}"] for name, value in launch.env.items()),
+        [launch.image, *mpirun, *launch.command],
+    ]
+    return " \\\n  ".join(map(shlex.join, lines)) + "\n"
+
+
+def _limits(warn: Callable[[str], None]) -> Iterator[str]:
+    """A container that asks for more than its daemon may grant does not start."""
+    for name, kind, wanted in (("stack", resource.RLIMIT_STACK, _STACK), ("memlock", resource.RLIMIT_MEMLOCK, -1)):
+        hard = resource.getrlimit(kind)[1]
+        if hard == resource.RLIM_INFINITY or 0 <= wanted <= hard or _daemon_may_raise_limits():
+            yield f"--ulimit={name}={wanted}"
+        else:
+            warn(f"this host holds {name} to {hard} bytes, which may be too little for RDMA")
+            yield f"--ulimit={name}={hard}"
+
+
+def _daemon_may_raise_limits() -> bool:
+    is_rootless = "/run/user/" in os.environ.get("DOCKER_HOST", "")
+    with suppress(OSError, IndexError):
+        bounding_set = re.findall(r"CapBnd:\s*(\w+)", Path("/proc/self/status").read_text())[0]
+        return bool(int(bounding_set, 16) & _CAP_SYS_RESOURCE) and not is_rootless
+    return False
+
+
+def _devices(launch: Launch, warn: Callable[[str], None]) -> list[Path]:
+    """Those of the config that exist, or else all that carry data. The ucm ones are gone from current kernels."""
+    names = re.findall(r"--device[= ]/dev/infiniband/([\w-]+)", launch.target.setting(DEVICES))
+    if not names:
+        return sorted([*INFINIBAND.glob("rdma_cm"), *INFINIBAND.glob("uverbs*")])
+    present = [INFINIBAND / name for name in names if (INFINIBAND / name).exists()]
+    if absent := len(names) - len(present):
+        warn(f"{absent} of the {len(names)} devices in {DEVICES} are not on this host, and are left out")
+    return present

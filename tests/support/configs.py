@@ -1,0 +1,37 @@
+"""Run configs in MLPerf's two styles."""
+
+DEVICES = " ".join(f"--device=/dev/infiniband/{name}" for name in ("rdma_cm", "ucm1", "uverbs1", "uverbs2", "umad1"))
+OLD_NAME = "config_DGX2_multi_32x16x65.sh"
+# Only what libraries read is exported.
+OLD = f"""#!/bin/bash
+LR="2.5"
+BATCHSIZE=65
+DALI_CACHE_SIZE=1024
+export HOROVOD_CYCLE_TIME=0.5
+export MXNET_HOROVOD_NUM_GROUPS=4
+DGXSYSTEM=$(basename $(readlink -f ${{BASH_SOURCE[0]}}) | sed 's/^config_//' | sed 's/\\.sh$//')
+DGXNNODES=32
+DGXNGPU=16\t# on each node
+WALLTIME=08:00:00
+DGXIBDEVICES='{DEVICES}'
+"""
+# Its shape is exported, and what it keeps back is its own business.
+NEW = """export DGXNNODES=2 DGXNGPU=8 LR=0.1
+NCCL_SOCKET_IFNAME=mlx5_0
+WALLTIME=$((${NEXP:-1} * 20 + 5))
+"""
+AWKWARD = [
+    "a b",
+    "it's",
+    '"q"',
+    "$HOME",
+    "$(touch ran)",
+    "`touch ran`",
+    "a,b=c",
+    "two\nlines",
+    "\\",
+    "*",
+    "é",
+    "",
+    "#!",
+]
