@@ -1,1 +1,1 @@
-"""Builds GPU cluster images. Recipes import `hpcbuild.recipe`; every other module is private."""
+"""Builds GPU cluster images. `hpcbuild.api` and `hpcbuild.recipe` are public; every other module is private."""

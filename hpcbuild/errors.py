@@ -1,6 +1,8 @@
 """The errors that reach a user. Each kind has an exit code, and each error says what to do."""
 
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
 
 
@@ -31,6 +33,33 @@ class StepFailed(HpcbuildError):
     """A fetch or a build failed."""
 
     exit_code = 4
+
+
+class Faults:
+    """Gathers bad input, so that all of it is reported at once."""
+
+    def __init__(self, found: Iterable[BadInput] = ()) -> None:
+        self._found = {str(error): error for error in found}
+
+    @contextmanager
+    def gathering(self) -> Iterator[None]:
+        try:
+            yield
+        except BadInput as error:
+            self._found[str(error)] = error
+
+    def raise_any(self) -> None:
+        match [*self._found.values()]:
+            case [only]:
+                raise only
+            case [_, *_] as errors:
+                lines = "\n".join(f"{e.message}. {e.hint}" if e.hint else e.message for e in errors).splitlines()
+                raise BadInput("\n".join(sorted(lines, key=_file_and_line)))
+
+
+def _file_and_line(text: str) -> tuple[str, int]:
+    place = re.match(r"(.+?):([0-9]+): ", text)
+    return (place[1], int(place[2])) if place else ("~", 0)
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:

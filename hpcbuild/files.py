@@ -1,18 +1,23 @@
 """Reading what users saved, and writing so that nothing is ever half there."""
 
 import codecs
+import errno
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from hpcbuild.errors import BadInput
+from hpcbuild.errors import BadInput, MachineLacks
+from hpcbuild.limits import FILE_BYTES
 
 
 def read_text(path: Path) -> str:
     """The text of a file as editors save it: UTF-8 or UTF-16, with any line ending."""
     try:
-        data = path.read_bytes()
+        with path.open("rb") as file:
+            data = file.read(FILE_BYTES + 1)
+        if len(data) > FILE_BYTES:
+            raise BadInput(f"{path} is larger than {FILE_BYTES >> 20} MiB", "Is it the right file?")
         utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
         return data.decode("utf-16" if utf16 else "utf-8-sig").replace("\r\n", "\n").replace("\r", "\n")
     except OSError as error:
@@ -58,6 +63,8 @@ def write_text(path: Path, text: str) -> None:
         with drafting(path) as draft:
             draft.write_text(text, encoding="utf-8", newline="\n")
     except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            raise MachineLacks(f"cannot write {path}: {error.strerror}", "Make room on its disk.") from None
         raise BadInput(f"cannot write {path}: {error.strerror}", "Name a file in a writable folder.") from None
 
 

@@ -14,6 +14,7 @@ import zstandard
 from hpcbuild.audit.examine import examine, link
 from hpcbuild.audit.tree import PLAIN, Tree, absolute
 from hpcbuild.audit.window import Damaged
+from hpcbuild.limits import Unpacking
 
 _CHUNK = 1 << 20
 _LARGEST_HEADER = 16 << 20
@@ -83,15 +84,18 @@ def members(stream: Onward) -> Iterator[tuple[tarfile.TarInfo, IO[bytes] | None]
     first = stream.peek(tarfile.BLOCKSIZE)
     if first[257:262] != b"ustar" and (first.strip(b"\0") or len(first) < tarfile.BLOCKSIZE):
         raise NotAnArchive("it is not a tar archive")
+    unpacking = Unpacking()
     with tarfile.TarFile(fileobj=cast(IO[bytes], stream)) as archive:
         while member := archive.next():
+            unpacking.admit(member.size)
             archive.members.clear()  # type: ignore[attr-defined]  # or it would keep every entry
             yield member, archive.extractfile(member) if member.isfile() else None
         # tarfile takes a corrupt or partial header for the end.
         if stream.tell() % tarfile.BLOCKSIZE:
             raise Damaged("it is cut short")
+    end = stream.tell()
     while rest := stream.read():
-        if rest.strip(b"\0"):
+        if rest.strip(b"\0") or stream.tell() > end + _LARGEST_HEADER:
             raise Damaged("an entry has a corrupt header")
 
 

@@ -3,6 +3,7 @@
 import os
 import re
 import stat
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -12,13 +13,25 @@ from hpcbuild.audit.squashfs import config_in, is_squashed, read_squashed
 from hpcbuild.audit.subject import Subject
 from hpcbuild.audit.tree import PLAIN, File, Tree, absolute
 from hpcbuild.audit.window import Damaged
-from hpcbuild.errors import BadInput
+from hpcbuild.errors import BadInput, MachineLacks
+from hpcbuild.limits import Unpacking
 
 if TYPE_CHECKING:
     from hpcbuild.engines.protocol import Engine
 
 _KINDS = "audit takes an image, a Docker or OCI archive, a SIF file, a folder, a wheel, or an ELF library or program."
 _NOT_FILES = ("/dev", "/proc", "/sys")
+
+
+def read_named(target: str, platform: str, engine_with: Callable[[str], "Engine"]) -> Subject:
+    if target and Path(target).exists():
+        return read_path(Path(target), platform)
+    if not target or target.startswith(("/", ".", "~")) or target.endswith((".so", ".tar", ".gz", ".whl", ".sqsh")):
+        raise BadInput(f"there is no file or folder '{target}'", "Check the path.")
+    try:
+        return read_image(engine_with(target), target, platform)
+    except MachineLacks as lack:
+        raise MachineLacks(f"'{target}' is no file, and {lack.message}", lack.hint) from None
 
 
 def read_image(engine: "Engine", reference: str, platform: str) -> Subject:
@@ -119,10 +132,11 @@ def _read_wheel(path: Path) -> Subject:
 
     from hpcbuild.audit.archives import as_damage
 
-    tree, damage = Tree(), {}
+    tree, damage, unpacking = Tree(), {}, Unpacking()
     try:
         with as_damage(), zipfile.ZipFile(path) as wheel:
             for entry in wheel.infolist():
+                unpacking.admit(entry.file_size)
                 if entry.header_offset < 0:
                     raise Damaged("an entry lies outside it")
                 if not entry.is_dir():

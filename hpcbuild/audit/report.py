@@ -2,8 +2,9 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from fnmatch import fnmatchcase
+from typing import Any
 
 from hpcbuild.audit.coverage import Verdict
 from hpcbuild.audit.rules import RULES
@@ -48,6 +49,9 @@ class Report:
     @property
     def ok(self) -> bool:
         return all(finding.level != "error" for finding in self.findings)
+
+    def as_json(self) -> dict[str, Any]:
+        return {"ok": self.ok, **asdict(self)}
 
     @property
     def tally(self) -> str:

@@ -11,6 +11,7 @@ from hpcbuild import process
 from hpcbuild.audit.subject import Config, Subject
 from hpcbuild.audit.tree import Tree
 from hpcbuild.audit.window import Damaged, Window
+from hpcbuild.limits import Unpacking
 
 MAGIC = b"hsqs"
 _SIF_MAGIC_AT, _SIF_MAGIC = 32, b"SIF_MAGIC"
@@ -34,9 +35,14 @@ def read_squashed(path: Path, read_folder: Callable[[Path], Tree]) -> Subject:
             offset = _offset(Window(file, path.stat().st_size))
     except Damaged as damage:
         return Subject(name, Tree(), damage={name: str(damage)})
+    unsquashfs, unpacking = [process.squashfs_tool("unsquashfs"), "-offset", str(offset)], Unpacking()
+    for size in re.findall(
+        r"(?m)^-\S+ +\S+ +([0-9]+) ", process.attempt([*unsquashfs, "-lln", path.absolute()]).stdout
+    ):
+        unpacking.admit(int(size))
     with tempfile.TemporaryDirectory(prefix="hpcbuild-") as folder:
-        flags = ["-no-progress", "-no-xattrs", "-no-exit-code", "-offset", str(offset), "-dest", f"{folder}/root"]
-        done = process.attempt([process.squashfs_tool("unsquashfs"), *flags, path.absolute()])
+        flags = ["-no-progress", "-no-xattrs", "-no-exit-code", "-dest", f"{folder}/root"]
+        done = process.attempt([*unsquashfs, *flags, path.absolute()])
         if done.returncode:
             cause = " ".join(done.stderr.strip().splitlines()[-1:])
             if "No space left" in done.stderr:

@@ -43,7 +43,7 @@ class Built:
     error: HpcbuildError | None = None
 
     @property
-    def critical_path(self) -> list[StageProgress]:
+    def critical_path(self) -> dict[str, float]:
         return critical_path(self.stages, self.job.rendering.uses)
 
 
@@ -66,9 +66,13 @@ class Builder:
                 digests = dict.fromkeys(delivery.tags, digest)
                 return Built(job, tags=delivery.tags, plan_hash=hashed, digests=digests, reused=True)
         name = unproven_tag(job)
-        built = self._build(name, trees, hashed, needs_gpu=needs_gpu)
-        image = built.id or name
-        proof, place = prove(job, supply, image, name, afresh=needs_gpu or self.no_cache)
+        try:
+            built = self._build(name, trees, hashed, needs_gpu=needs_gpu)
+            image = built.id or name
+            proof, place = prove(job, supply, image, name, afresh=needs_gpu or self.no_cache)
+        except (KeyboardInterrupt, SystemExit):
+            supply.engine.untag(name)  # nobody has been told of this name
+            raise
         built = replace(built, proof=proof, place=place)
         if not proof.ok or (locked and proof.drift):
             return built

@@ -40,13 +40,15 @@ class BuildFailed(StepFailed):
 
 
 def explain(step: StepState | None, output: str, engine_said: str, log: Path, jobs: int) -> BuildFailed:
+    hints = [f"The whole log is in {log}"]
+    if "no space left on device" in f"{output}{engine_said}{step and step.error}".lower():
+        hints.insert(0, "The engine's disk is full. Make room, and run this again: finished stages are kept.")
     if step is None:
         said = engine_said.strip().splitlines()[-1:] or ["it gave no reason"]
-        return BuildFailed(f"the engine failed: {said[0]}", f"The whole log is in {log}")
+        return BuildFailed(f"the engine failed: {said[0]}", "\n".join(hints))
     told, output = _JOB_COUNT.search(output), _JOB_COUNT.sub("", output)
     status = re.search(r"exit code: (\d+)$", step.error)
     lines = excerpt(output) if status else [step.error[-400:]]
-    hints = [f"The whole log is in {log}"]
     if _OUT_OF_MEMORY.search(f"{output}\n{step.error[-20:]}"):
         jobs = int(told[1]) if told else jobs
         remedy = f"Try --jobs {jobs // 2}." if jobs > 1 else "It ran one job, so give the builder more memory."

@@ -38,10 +38,11 @@ class History:
         self.cache.note(("image", self.builder, self._keys[self.job.rendering.order[-1]], labels), image)
 
     def forecast(self) -> list[Forecast]:
-        last = self.cache.recall(("last", self.builder, self.job.name)) or {}
+        last = self.cache.recall(("last", self.builder, self.job.name))
+        last = last if isinstance(last, dict) else {}
         runs: dict[str, list[str]] = {}
         for owner, stages in self._owners.items():
-            if not self.cache.recall(("stage", self.builder, [self._keys[stage.name] for stage in stages])):
+            if self.cache.recall(("stage", self.builder, [self._keys[stage.name] for stage in stages])) is not True:
                 runs[owner] = [*_changes(last[owner], self._facts(owner))] if owner in last else ["not built before"]
         for owner, reasons in runs.items():
             if not reasons:

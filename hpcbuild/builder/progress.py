@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from operator import itemgetter
 from typing import Literal
 
 from hpcbuild.engines.events import StepState
@@ -16,6 +17,7 @@ State = Literal["waiting", "running", "cached", "done", "failed", "stopped"]
 class StageProgress:
     name: str
     state: State = "waiting"
+    ended: float = 0.0  # by time.monotonic
     _steps: dict[str, StepState] = field(default_factory=dict)
     _since: float = 0.0
     _printed: dict[str, str] = field(default_factory=dict)
@@ -41,7 +43,7 @@ class StageProgress:
         if step.command.startswith("FROM ") or (earlier and earlier.cached):
             return
         self._steps[step.id] = step
-        self._since = time.monotonic()
+        self._since = self.ended = time.monotonic()
         if step.error:
             self.state = "stopped" if is_cancelled(step) else "failed"
         elif self.state in ("waiting", "running"):
@@ -73,14 +75,15 @@ class Progress:
             stage.finish()
 
 
-def critical_path(stages: Sequence[StageProgress], uses: Mapping[str, Sequence[str]]) -> list[StageProgress]:
-    """The longest chain of stages that ran, each of which needs the one before. Only a gain there ends sooner."""
-
-    def length(path: Sequence[StageProgress]) -> float:
-        return sum(stage.seconds for stage in path)
-
-    paths: dict[str, list[StageProgress]] = {}
+def critical_path(stages: Sequence[StageProgress], uses: Mapping[str, Sequence[str]]) -> dict[str, float]:
+    """The chain of stages that the build waited for, with the seconds that each added."""
+    paths: dict[str, tuple[float, dict[str, float]]] = {}  # each with when it ended
     for stage in stages:
-        before = max((paths.get(name, []) for name in uses.get(stage.name, ())), key=length, default=[])
-        paths[stage.name] = [*before, stage] if stage.state == "done" else before
-    return max(paths.values(), key=length, default=[])
+        needed = (paths[name] for name in uses.get(stage.name, ()) if name in paths)
+        ended, before = paths[stage.name] = max(needed, key=itemgetter(0), default=(0.0, {}))
+        if stage.state == "done":  # its OS packages may have been installed while it waited
+            paths[stage.name] = (
+                max(stage.ended, ended),
+                {**before, stage.name: min(stage.seconds, max(stage.ended - ended, 0))},
+            )
+    return max(reversed(paths.values()), key=itemgetter(0), default=(0.0, {}))[1]

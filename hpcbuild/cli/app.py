@@ -33,6 +33,7 @@ COMMANDS = {
     "sbom": "shipping.sbom",
     "ci": "shipping.ci",
     "promote": "shipping.promote",
+    "schema": "describing.schema",
     "doctor": "proving.doctor",
 }
 
@@ -64,7 +65,9 @@ def _root(
 
 def main() -> None:
     # As Ctrl-C does, so that containers and drafts are cleaned up.
-    signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
+    for ending in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(ending) != signal.SIG_IGN:  # as under nohup
+            signal.signal(ending, lambda number, frame: sys.exit(128 + number))
     # Imports make many objects and no garbage, and collecting them is a good part of a short command.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)

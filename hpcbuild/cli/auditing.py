@@ -1,19 +1,17 @@
 """audit, and its report on a terminal."""
 
-from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from hpcbuild.cli import options as o
 from hpcbuild.cli.output import print_json, print_table, say
-from hpcbuild.errors import BadInput, MachineLacks, ProofFailed
+from hpcbuild.errors import ProofFailed
 from hpcbuild.files import write_text
 
 if TYPE_CHECKING:
     from hpcbuild.audit.report import Report
-    from hpcbuild.audit.subject import Subject
 
 _MOST_SHOWN = 20  # for each rule; --json and --html have them all
 
@@ -34,39 +32,24 @@ def audit(
 
     Example: hpcbuild audit mpi-cuda:cuda12.9-sm70-80 --sm ml.p4d.24xlarge --driver 535
     """
+    from hpcbuild.audit.inputs import read_named
     from hpcbuild.audit.report import audit as run_audit
     from hpcbuild.cuda.drivers import parse_driver
 
     gpus = o.sm_list(",".join(sm)) if sm else None
     branch = None if driver is None else parse_driver(driver)
-    report = run_audit(_open(target, platform or "linux/amd64", engine), gpus, branch, strict=strict)
+    subject = read_named(target, platform or "linux/amd64", lambda reference: o.engine_with(reference, engine))
+    report = run_audit(subject, gpus, branch, strict=strict)
     if html:
         from hpcbuild.audit.page import page
 
         write_text(html, page(report))
     if as_json:
-        print_json(**report_json(report))
+        print_json(**report.as_json())
     else:
         _print_report(report)
     if not report.ok:
         raise typer.Exit(ProofFailed.exit_code)
-
-
-def _open(target: str, platform: str, engine: o.EngineName | None) -> "Subject":
-    from hpcbuild.audit import inputs
-
-    if target and Path(target).exists():
-        return inputs.read_path(Path(target), platform)
-    if not target or target.startswith(("/", ".", "~")) or target.endswith((".so", ".tar", ".gz", ".whl", ".sqsh")):
-        raise BadInput(f"there is no file or folder '{target}'", "Check the path.")
-    try:
-        return inputs.read_image(o.engine_with(target, engine), target, platform)
-    except MachineLacks as lack:
-        raise MachineLacks(f"'{target}' is no file, and {lack.message}", lack.hint) from None
-
-
-def report_json(report: "Report") -> dict[str, Any]:
-    return {"ok": report.ok, **asdict(report)}
 
 
 def _print_report(report: "Report") -> None:

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from hpcbuild.builder import matrix
+from hpcbuild.builder import matrix, outcomes
 from hpcbuild.builder.build import Builder, Built
 from hpcbuild.builder.delivery import Delivery, Wishes
 from hpcbuild.builder.failure import BuildFailed
@@ -16,7 +16,7 @@ from hpcbuild.builder.job import Job
 from hpcbuild.builder.supply import Supply
 from hpcbuild.builder.tags import variant
 from hpcbuild.cli import options as o
-from hpcbuild.cli import outcomes
+from hpcbuild.cli import reports
 from hpcbuild.cli.folding import add_to_summary
 from hpcbuild.cli.jobs import Strictness, built_component, engine_and_jobs, job_maker, workers_for
 from hpcbuild.cli.output import print_error, print_json, print_table, say
@@ -109,7 +109,7 @@ def build(
 
     if dry_run:
         forecasts = [(job, builder_of(job, workers[0], BuildView()).forecast()) for job in to_do]
-        outcomes.print_forecasts(forecasts, as_json=as_json)
+        reports.print_forecasts(forecasts, as_json=as_json)
         return
 
     def build_one(selection: o.Selection, job: Job, delivery: Delivery, worker: OtherBuilder | None) -> Built:
@@ -128,7 +128,7 @@ def build(
                 raise error from None
             print_error(error)
             return Built(job, builder=worker.name if worker else None, error=error)
-        outcomes.announce(built)
+        reports.announce(built)
         return built
 
     tasks: list[Callable[[OtherBuilder | None], Built]] = [
@@ -137,14 +137,14 @@ def build(
     with cache.in_use():
         results = matrix.share(tasks, workers)
 
-    rows = [*map(outcomes.row, results)]
-    add_to_summary(outcomes.HEADER, rows, summary)
+    rows = [*map(reports.row, results)]
+    add_to_summary(reports.HEADER, rows, summary)
     if junit_file:
         suites = [(outcomes.label(b), b.place, b.proof.checks) for b in results if b.place and b.proof]
         write_text(junit_file, junit(suites))
     if is_matrix:
-        print_table(outcomes.HEADER, rows, stderr=True)
-    error = outcomes.failure(results, "is not tagged" if deliveries[0].tags else "is not written", locked=locked)
+        print_table(reports.HEADER, rows, stderr=True)
+    error = outcomes.failure(results, for_tags=bool(deliveries[0].tags), locked=locked)
     if as_json:
         print_json(ok=not error, engine=engine.name, images=[*map(outcomes.as_json, results)])
     else:

@@ -1,4 +1,4 @@
-"""list, show and render: they need no engine and no network, but to show a built image."""
+"""list, show, schema and render: they need no engine and no network, but to show a built image."""
 
 from dataclasses import replace
 from enum import StrEnum
@@ -10,7 +10,7 @@ import typer
 from hpcbuild.cli import options as o
 from hpcbuild.cli.output import deliver, print_json, print_table, say, warn
 from hpcbuild.cli.proving import show_built
-from hpcbuild.errors import BadInput, HpcbuildError
+from hpcbuild.errors import BadInput, Faults, HpcbuildError
 
 if TYPE_CHECKING:
     from hpcbuild.plan.model import Component, Plan
@@ -49,10 +49,11 @@ def _image_row(project: "Project", name: str) -> dict[str, Any]:
     from hpcbuild.spec.layers import load_image
 
     try:
-        table = load_image(project, name).table
+        image = load_image(project, name)
+        Faults(image.faults).raise_any()
     except HpcbuildError as error:
         return {"name": name, "status": "broken", "description": error.message}
-    return {"name": name, "status": table.status, "description": table.description}
+    return {"name": name, "status": image.table.status, "description": image.table.description}
 
 
 def _recipe_row(project: "Project", name: str) -> dict[str, Any]:
@@ -127,6 +128,21 @@ def _component_lines(plan: "Plan", component: "Component") -> list[str]:
     return [line for line in lines if line]
 
 
+class Kind(StrEnum):
+    image = "image"
+    settings = "settings"
+
+
+def schema(kind: Annotated[Kind, typer.Argument(help="Of which file.")] = Kind.image, output: o.Output = None) -> None:
+    """Print the JSON Schema of image files or of settings, by which an editor completes and checks them.
+
+    Example: hpcbuild schema -o image.schema.json
+    """
+    from hpcbuild.spec.schemas import json_schema
+
+    deliver(json_schema(o.find_project(), kind), output)
+
+
 def render(
     image: o.Image,
     format: Annotated[Format, typer.Option("--format", help="What to write.")] = Format.docker,
@@ -176,14 +192,16 @@ def _rendering(selection: o.Selection, format: str, stage: str) -> "Rendering":
 
 def _for_bake(selections: list[o.Selection], stage: str) -> tuple["Rendering", dict[str, str]]:
     """One of the renderings, since all take the same local sources; and the bake file, by its name."""
+    from hpcbuild.builder.delivery import Wishes
     from hpcbuild.builder.job import Job
-    from hpcbuild.builder.tags import default_template, fill
+    from hpcbuild.builder.tags import HASH
     from hpcbuild.render import bake
     from hpcbuild.render.text import render as render_plan
 
     project, images = o.find_project(), {}
-    registry = project.settings.registry
     for plan in (selection.plan(project) for selection in selections):
-        tag = fill(default_template(registry), Job.of_plan(plan, "docker", stage), registry, project.root)
+        [tag] = Wishes(project).tags_of(Job.of_plan(plan, "docker", stage))
+        if HASH in tag:
+            raise BadInput(f"the tag has {HASH}, which only `hpcbuild build` knows", "Take it out of the settings.")
         images[tag] = render_plan(plan, "docker", stage)
     return images[tag], {bake.FILE_NAME: bake.bake_file(images, plan.table.platform)}

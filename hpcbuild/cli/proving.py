@@ -32,7 +32,7 @@ def test(
     Example: hpcbuild test mpi-cuda:cuda12.9-sm70-80 --require-gpu
     """
     from hpcbuild.cli.folding import add_to_summary
-    from hpcbuild.cli.views import print_check, tally
+    from hpcbuild.cli.views import print_check
     from hpcbuild.engines.client import Client
     from hpcbuild.smoke import checks
     from hpcbuild.smoke.junit import junit
@@ -75,7 +75,7 @@ def test(
             attached_by=place.attached_by,
         )
     else:
-        print(tally(results))
+        print(checks.tally(results))
     if not checks.all_ok(results):
         raise typer.Exit(ProofFailed.exit_code)
 

@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import shutil
 from enum import StrEnum
 from importlib import import_module, metadata
 from pathlib import Path
@@ -14,6 +13,7 @@ import typer
 from hpcbuild.cli import options as o
 from hpcbuild.cli.output import deliver, print_json, say, warn
 from hpcbuild.errors import BadInput, StepFailed
+from hpcbuild.files import read_text, write_text
 
 _STARTER = Path(__file__).parents[1] / "starter"
 
@@ -23,14 +23,18 @@ def init(folder: Annotated[Path, typer.Argument(help="Made if it is not there.")
 
     Example: hpcbuild init solver
     """
-    files = sorted(path.relative_to(_STARTER) for path in _STARTER.rglob("*") if path.is_file())
+    from hpcbuild.spec.project import Project, Settings
+    from hpcbuild.spec.schemas import json_schema
+
+    files = {path.relative_to(_STARTER): read_text(path) for path in sorted(_STARTER.rglob("*")) if path.is_file()}
+    files[Path("images/schema.json")] = json_schema(Project(folder, Settings()), "image")
     for file in files:
         in_the_way = [path for path in (folder / file).parents if path.exists() and not path.is_dir()]
         if taken := next(iter(in_the_way), os.path.lexists(folder / file) and folder / file):
             raise BadInput(f"{taken} is already there", "Name a new folder: hpcbuild init FOLDER")
-    for file in files:
+    for file, text in files.items():
         (folder / file).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copyfile(_STARTER / file, folder / file)
+        write_text(folder / file, text)
         print(folder / file)
     say("...", f"next, in {folder.resolve().name}: hpcbuild build")
 

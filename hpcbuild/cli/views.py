@@ -25,11 +25,6 @@ def print_check(result: Result, *, stderr: bool) -> None:
     say(f"{result.status:7}", result.name + (separator + detail if detail else ""), stderr=stderr)
 
 
-def tally(results: Sequence[Result]) -> str:
-    counts = {status: sum(r.status == status for r in results) for status in ("passed", "failed", "skipped")}
-    return ", ".join(f"{count} {status}" for status, count in counts.items() if count) or "no checks"
-
-
 class BuildView:
     def __init__(self, title: str = "") -> None:
         """Builds that run side by side each have a title, and get plain lines."""

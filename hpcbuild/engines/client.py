@@ -19,6 +19,7 @@ from hpcbuild.errors import BadInput, MachineLacks, StepFailed
 from hpcbuild.spec.values import repository_of
 
 _ARCHITECTURES = {"x86_64": "linux/amd64", "aarch64": "linux/arm64", "amd64": "linux/amd64", "arm64": "linux/arm64"}
+_GONE = re.compile(r"(?i)(error waiting for container|(cannot|failed to) connect to the docker).*")
 _PROXIES = ("HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "http_proxy", "https_proxy", "no_proxy")
 
 
@@ -93,7 +94,8 @@ class Client:
         process.run([self.name, "tag", image, reference])
 
     def untag(self, reference: str) -> None:
-        process.attempt([self.name, "image", "rm", "--no-prune", reference])
+        """By force, since the container of a check may still be on its way out."""
+        process.attempt([self.name, "image", "rm", "--force", "--no-prune", reference])
 
     def build_by(self, command: Sequence[str], request: BuildRequest, reader: ProgressReader) -> Iterator[Event]:
         with tempfile.TemporaryDirectory(prefix="hpcbuild-") as name:
@@ -125,6 +127,8 @@ class Client:
         try:
             argv = [self.name, "run", *flags, "--entrypoint=/bin/sh", image, "-c", script]
             done = process.attempt(argv, timeout=timeout)
+            if done.returncode and (gone := _GONE.search(done.stderr)):  # which is no fault of the image's
+                raise MachineLacks(f"{self.name} has stopped answering: {gone[0]}", "Start it, and run this again.")
             return done
         finally:
             if done is None or done.returncode == process.TIMED_OUT:

@@ -9,10 +9,10 @@ from pathlib import Path
 from packaging.version import InvalidVersion, Version
 
 from hpcbuild.cuda.toolkits import TOOLKIT, find_toolkit
-from hpcbuild.errors import BadInput, suggest
+from hpcbuild.errors import BadInput, Faults, suggest
 from hpcbuild.plan.model import Base, Component
 from hpcbuild.plan.origins import BASE, choose_source, spelled_out
-from hpcbuild.spec.documents import keys_of
+from hpcbuild.spec.documents import folded, keys_of
 from hpcbuild.spec.image import PLATFORMS, CheckTable, ComponentTable, SourceTable
 from hpcbuild.spec.layers import Image
 from hpcbuild.spec.own import PIP, own_recipe, pip_recipe
@@ -30,6 +30,7 @@ class Resolver:
     image: Image
     base: Base
     fabrics: Collection[str]  # of the machines that it is for
+    faults: Faults
 
     def component(self, name: str) -> Component:
         table = self._table(name)
@@ -115,13 +116,14 @@ class Resolver:
 
     def _options(self, name: str, table: ComponentTable, recipe: Recipe) -> dict[str, OptionValue]:
         options = {key: option.default for key, option in recipe.options.items()}
-        for key, value in (table.model_extra or {}).items():
-            with self.image.at("components", name, key):
-                known = key.lower().replace("_", "-")
-                if known not in options:
+        spellings = {folded(key): key for key in options}
+        for given, value in (table.model_extra or {}).items():
+            key = spellings.get(given, given)
+            with self.faults.gathering(), self.image.at("components", name, key):
+                if key not in options:
                     words = [*options, *keys_of(ComponentTable)]
                     raise BadInput(f"{name} has no option '{key}'", suggest(key, words))
-                options[known] = _option_value(recipe.options[known], value)
+                options[key] = _option_value(recipe.options[key], value)
         options |= {key: True for key, option in recipe.options.items() if option.for_fabric in self.fabrics}
         return options
 

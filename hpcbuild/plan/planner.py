@@ -7,8 +7,9 @@ from graphlib import CycleError, TopologicalSorter
 from hpcbuild.cuda.parse import parse_sm_list
 from hpcbuild.cuda.sm import Sm, SmList
 from hpcbuild.cuda.toolkits import TOOLKIT
-from hpcbuild.errors import BadInput, ProofFailed, suggest
+from hpcbuild.errors import BadInput, Faults, ProofFailed, suggest
 from hpcbuild.files import shown
+from hpcbuild.limits import COMPONENTS
 from hpcbuild.plan import pins
 from hpcbuild.plan.base import plan_base
 from hpcbuild.plan.components import Resolver, check_from
@@ -39,22 +40,29 @@ def with_its_lock(project: Project, image: Image, plan: Plan, *, strictly: bool 
 
 
 def make_plan(project: Project, image: Image, sm: SmList | None = None) -> Plan:
-    base = plan_base(image)
-    with image.at("on"):
-        machines = [*map(project.hardware.find, image.table.on)]
-    fabrics = sorted({machine.fabric for machine in machines if machine.fabric})
-    components = _in_order(_with_needs(Resolver(project, image, base, fabrics)))
-    check_versions(image, components)
-    if sm is None:
-        with image.at("sm"):
-            sm = SmList() if image.table.sm is None else parse_sm_list(image.table.sm, lambda: project.hardware)
-    sm = SmList([*sm, *(Sm(machine.sm) for machine in machines if machine.sm not in {each.number for each in sm})])
-    check_sm(sm, base, components)
+    faults = Faults(image.faults)
+    machines = []
+    for name in image.table.on:
+        with faults.gathering(), image.at("on"):
+            machines.append(project.hardware.find(name))
+    with faults.gathering(), image.at("sm"):
+        if sm is None and image.table.sm is not None:
+            sm = parse_sm_list(image.table.sm, lambda: project.hardware)
     for destination, path in image.table.files.items():
-        with image.at("files", destination):
+        with faults.gathering(), image.at("files", destination):
             if not path.exists():
                 raise BadInput(f"{path} does not exist", "Paths are relative to the image file.")
+    with faults.gathering():
+        base = plan_base(image)
+        fabrics = sorted({machine.fabric for machine in machines if machine.fabric})
+        components = _with_needs(Resolver(project, image, base, fabrics, faults))
+    faults.raise_any()
 
+    components = _in_order(components)
+    check_versions(image, components)
+    named = sm or SmList()
+    sm = SmList([*named, *(Sm(m.sm) for m in machines if m.sm not in {each.number for each in named})])
+    check_sm(sm, base, components)
     warnings = []
     if sm and TOOLKIT not in components:
         warnings.append("the image has no CUDA toolkit, so the SM list has no effect")
@@ -74,33 +82,38 @@ def make_plan(project: Project, image: Image, sm: SmList | None = None) -> Plan:
 
 
 def _with_needs(resolver: Resolver) -> dict[str, Component]:
-    image = resolver.image
+    image, faults = resolver.image, resolver.faults
     tables = image.table.components
+    if len(tables) > COMPONENTS:
+        raise BadInput(f"{image.name} has more than {COMPONENTS} components", "Split it into several images.")
     waiting = [name for name, table in tables.items() if table]
     waiting += [TOOLKIT] if resolver.base.cuda else []
     waiting += [PIP] if image.table.pip else []
     for_fabrics = [name for fabric in resolver.fabrics for name in resolver.project.hardware.fabrics[fabric]]
     waiting += [name for name in for_fabrics if name not in tables]
-    known = {*waiting, *resolver.project.recipes()}
+    known = {*waiting, *resolver.project.recipes(), *map(str, image.unsound)}
     for name in tables.keys() - known - {*for_fabrics}:
-        with image.at("components", name):
-            if sum(name in document.data.get("components", {}) for document in image.documents) == 1:
+        with faults.gathering(), image.at("components", name):
+            if image.mentions("components", name) == 1:
                 raise BadInput(f"there is no '{name}' to remove", suggest(name, known))
 
     components: dict[str, Component] = {}
+    seen = image.unsound
     while waiting:
-        name = waiting.pop()
-        if name in components:
+        if (name := waiting.pop()) in seen:
             continue
-        components[name] = resolver.component(name)
-        for need in components[name].needs:
-            if need in tables and not tables[need]:
-                with image.at("components", need):
-                    raise BadInput(f"{need} is removed, but {name} needs it", f"Keep it, or remove {name} too.")
-            if need not in known:
-                with image.at("components", name, "needs"):
-                    raise BadInput(f"{name} needs '{need}', which is unknown", suggest(need, known))
-            waiting.append(need)
+        seen.add(name)
+        with faults.gathering():
+            components[name] = resolver.component(name)
+        for need in components[name].needs if name in components else ():
+            with faults.gathering():
+                if need in tables and not tables[need]:
+                    with image.at("components", need):
+                        raise BadInput(f"{need} is removed, but {name} needs it", f"Keep it, or remove {name} too.")
+                if need not in known:
+                    with image.at("components", name, "needs"):
+                        raise BadInput(f"{name} needs '{need}', which is unknown", suggest(need, known))
+                waiting.append(need)
     return components
 
 

@@ -24,6 +24,7 @@ _MOUNTED = f"{WORK}/in"
 
 
 def toolchain(distro: Distro) -> list[str]:
+    """Users' bundles hold just these, so a package that is added here must be one that a build can do without."""
     apt: tuple[str, ...] = ("dpkg-dev", "g++", "libc6-dev", "pkg-config", "xz-utils")
     # Older releases have a ccache without namespaces, and Red Hat's have none.
     apt += ("ccache",) if distro.gcc >= 11 else ()

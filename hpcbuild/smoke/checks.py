@@ -32,6 +32,11 @@ def all_ok(results: Sequence[Result]) -> bool:
     return all(result.status != "failed" for result in results)
 
 
+def tally(results: Sequence[Result]) -> str:
+    counts = {status: sum(r.status == status for r in results) for status in ("passed", "failed", "skipped")}
+    return ", ".join(f"{count} {status}" for status, count in counts.items() if count) or "no checks"
+
+
 def require_gpu(place: Place) -> None:
     if not place.gpus:
         hint = _TOOLKIT_HINT if _cannot_attach(place) else "Run this on a machine with a GPU."

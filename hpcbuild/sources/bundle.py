@@ -7,6 +7,7 @@ import tomllib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
+from itertools import islice
 from pathlib import Path
 from typing import IO
 
@@ -14,6 +15,7 @@ from pydantic import TypeAdapter
 
 from hpcbuild.errors import BadInput
 from hpcbuild.files import drafting
+from hpcbuild.limits import FILE_BYTES, Unpacking
 from hpcbuild.sources.cache import Cache, sha256_of
 from hpcbuild.spec.documents import Document
 from hpcbuild.spec.lock import Lock, parse_lock
@@ -73,7 +75,7 @@ class Bundle:
         if not path.is_file():
             raise BadInput(f"there is no bundle {path}", "Make one with `hpcbuild fetch IMAGE --bundle FILE`.")
         with _reading(path) as tar:
-            texts = {member.name: _content(tar, member).read() for member, _ in zip(tar, range(2), strict=False)}
+            texts = {member.name: _content(tar, member).read(FILE_BYTES) for member in islice(_members(tar), 2)}
             if (schema := json.loads(texts[_INDEX])["schema"]) > SCHEMA:
                 raise BadInput(f"{path} was made by a newer hpcbuild (schema {schema})", "Upgrade hpcbuild.")
             lock = parse_lock(Document(f"the lock in {path}", path.parent, tomllib.loads(texts[_LOCK].decode())))
@@ -85,7 +87,7 @@ class Bundle:
         def unpack(folder: Path) -> None:
             top = f"trees/{digest}/"
             with _reading(self.path) as tar:
-                for member in (member for member in tar if member.name.startswith(top)):
+                for member in (member for member in _members(tar) if member.name.startswith(top)):
                     link = member.linkname.removeprefix(top) if member.islnk() else member.linkname
                     inner = member.replace(name=member.name.removeprefix(top), linkname=link, deep=False)
                     tar.extract(inner, folder, filter=_inside)
@@ -98,11 +100,18 @@ class Bundle:
 
     def unpack_base(self, base: PackedBase, target: Path) -> None:
         with _reading(self.path) as tar, target.open("wb") as file:
-            content = _content(tar, next(member for member in tar if member.name == f"bases/{base.file}"))
+            content = _content(tar, next(member for member in _members(tar) if member.name == f"bases/{base.file}"))
             while chunk := content.read(1 << 20):
                 file.write(chunk)
         if sha256_of(target) != base.sha256:
             raise BadInput(f"{self.path} is damaged: its base has other bytes than it was packed with", _AGAIN)
+
+
+def _members(tar: tarfile.TarFile) -> Iterator[tarfile.TarInfo]:
+    unpacking = Unpacking()
+    for member in tar:
+        unpacking.admit(member.size)
+        yield member
 
 
 def _inside(member: tarfile.TarInfo, folder: str) -> tarfile.TarInfo:

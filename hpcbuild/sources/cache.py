@@ -7,6 +7,7 @@ partial/HASH              the bytes so far of an interrupted download
 notes/HASH                what builds and proofs gave, as JSON; without one, the work is only done again
 """
 
+import errno
 import fcntl
 import hashlib
 import json
@@ -19,7 +20,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from hpcbuild.errors import MachineLacks
+from hpcbuild.errors import HpcbuildError, MachineLacks
 from hpcbuild.files import write_text
 
 
@@ -59,6 +60,8 @@ class Cache:
     def folder(self, name: str) -> Path:
         try:
             (self.root / name).mkdir(parents=True, exist_ok=True)
+            if not os.access(self.root / name, os.W_OK):
+                raise OSError(errno.EROFS, "it is read-only")
         except OSError as error:
             hint = "Point HPCBUILD_CACHE at a folder that you can write to."
             raise MachineLacks(f"cannot use the cache {self.root}: {error.strerror}", hint) from None
@@ -120,7 +123,8 @@ class Cache:
         return tree
 
     def note(self, request: object, value: object) -> None:
-        write_text(self.folder("notes") / _hash(request), json.dumps(value))
+        with suppress(HpcbuildError):
+            write_text(self.folder("notes") / _hash(request), json.dumps(value))
 
     def recall(self, request: object) -> Any:
         try:

@@ -2,12 +2,13 @@
 
 import re
 import tomllib
-from collections.abc import Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar, get_args
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
 from hpcbuild.errors import BadInput, suggest
 from hpcbuild.files import read_text, shown
@@ -25,6 +26,31 @@ class Table(BaseModel):
         alias_generator=lambda name: name.rstrip("_").replace("_", "-"),
     )
 
+    @model_validator(mode="before")
+    @classmethod
+    def _in_any_case(cls, data: Any) -> Any:
+        return rekeyed(data, folded)
+
+
+class Invalid(BadInput):
+    def __init__(self, message: str, keys: Sequence[Key]) -> None:
+        super().__init__(message)
+        self.keys = keys
+
+
+def folded(key: str) -> str:
+    return key.lower().replace("_", "-")
+
+
+def rekeyed(data: Any, change: Callable[[str], str]) -> Any:
+    if not isinstance(data, dict):
+        return data
+    spellings: dict[str, str] = {}
+    for key in data:
+        if (first := spellings.setdefault(change(key), key)) != key:
+            raise ValueError(f"'{first}' and '{key}' are one key. Remove one of them")
+    return {new: data[old] for new, old in spellings.items()}
+
 
 @dataclass(frozen=True)
 class Document:
@@ -37,7 +63,7 @@ class Document:
 
     def place(self, key: Key) -> str:
         """Such as `images/a.toml:7: components.ucx.verbs`."""
-        names = tuple(part for part in key if isinstance(part, str))
+        names = tuple(folded(part) if isinstance(part, str) else part for part in key)
         lines = dict(reversed(list(_keys_with_lines(self.text))))
         line = next((lines[names[:n]] for n in range(len(names), 0, -1) if names[:n] in lines), None)
         dotted = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in key)[1:]
@@ -55,7 +81,7 @@ class Document:
                 + _explain(fault, model)
                 for fault in error.errors()
             ]
-            raise BadInput("\n".join(faults)) from None
+            raise Invalid("\n".join(faults), [fault["loc"] for fault in error.errors()]) from None
 
 
 def read_document(path: Path) -> Document:
@@ -72,15 +98,22 @@ def split_key(dotted: str) -> tuple[str, ...]:
     return tuple(a or b or c for a, b, c in re.findall(r"""\s*(?:"([^"]*)"|'([^']*)'|([^.\s]+))""", dotted))
 
 
-def _keys_with_lines(text: str) -> Iterator[tuple[tuple[str, ...], int]]:
-    # tomllib keeps no positions. A key inside an inline table is given the line of that table.
-    table: tuple[str, ...] = ()
+def _keys_with_lines(text: str) -> Iterator[tuple[Key, int]]:
+    # tomllib keeps no positions. A key inside an inline table is given the line on which that table starts.
+    table: Key = ()
+    last: Key = ()
+    items: Counter[Key] = Counter()
     for number, line in enumerate(text.split("\n"), 1):
-        if header := re.match(r"\s*\[\[?([^\[\]=,]+)\]", line):
-            table = split_key(header[1])
-            yield table, number
-        elif pair := re.match(r"\s*([^#={\[]+)=", line):
-            yield table + split_key(pair[1]), number
+        header = re.match(r"\s*\[(\[?)([^\[\]=,]+)\]", line)
+        if name := header or re.match(r"\s*()([^#={\[]+)=", line):
+            last = (*(() if header else table), *split_key(folded(name[2])))
+            table = last if header else table
+            yield last, number
+        if (header and header[1]) or line.lstrip().startswith("{"):  # an item of a list
+            item = (*last, items[last])
+            items[last] += 1
+            table = item if header else table
+            yield item, number
 
 
 _EXPECTED = {

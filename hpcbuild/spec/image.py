@@ -1,11 +1,12 @@
 """The keys of an image file. All are optional, since `extends` and `--set` each give only some."""
 
+from functools import partial
 from typing import Annotated, Any
 
-from pydantic import ConfigDict, Field
+from pydantic import BeforeValidator, ConfigDict, Field
 
 from hpcbuild.spec import values as v
-from hpcbuild.spec.documents import Table
+from hpcbuild.spec.documents import Table, rekeyed
 from hpcbuild.spec.manifest import AUDIT_RULES
 
 PLATFORMS = {"linux/amd64": "x86_64", "linux/arm64": "aarch64"}
@@ -56,13 +57,17 @@ class CheckTable(Table):
 
 
 class WaiverTable(Table):
-    rule: Annotated[str, v.one_of("audit rule", AUDIT_RULES)]
+    rule: Annotated[str, v.OneOf("audit rule", AUDIT_RULES)]
     path: v.Line = "*"
     reason: v.Reason
 
 
-PackageLists = Annotated[PackagesTable, v.before(lambda x: {"run": x} if isinstance(x, list) else x)]
-SourceOrName = Annotated[SourceTable, v.before(lambda x: {"name": x} if isinstance(x, str) else x)]
+def _text_for(key: str) -> v.ShortForms:
+    return v.ShortForms(lambda value: {key: value} if isinstance(value, str) else value, ("string",))
+
+
+PackageLists = Annotated[PackagesTable, v.ShortForms(lambda x: {"run": x} if isinstance(x, list) else x, ("array",))]
+SourceOrName = Annotated[SourceTable, _text_for("name")]
 
 
 class ComponentTable(Table):
@@ -73,7 +78,7 @@ class ComponentTable(Table):
     version: v.Version | None = None
     license: v.Line | None = None
     source: SourceOrName | None = None
-    build: Annotated[str, v.one_of("build system", BUILD_SYSTEMS)] | None = None
+    build: Annotated[str, v.OneOf("build system", BUILD_SYSTEMS)] | None = None
     build_requires: list[v.PipRequirement] | None = None
     args: list[v.Argument] = []
     needs: list[v.Name] = []
@@ -93,6 +98,9 @@ def _component(value: Any) -> Any:
     return {"version": value} if isinstance(value, str | int | float) else value
 
 
+ComponentOrNone = Annotated[ComponentTable | None, v.ShortForms(_component, ("string", "boolean"))]  # None: removed
+
+
 def _sm_text(value: Any) -> Any:
     items = value if isinstance(value, list) else [value]
     return ",".join(map(str, items)) if all(type(item) in (str, int, float) for item in items) else value
@@ -109,14 +117,12 @@ class ImageTable(Table):
     schema_: v.Schema = 1
     extends: v.Line | None = None
     description: v.Line = ""
-    status: Annotated[str, v.one_of("status", STATUSES)] | None = None
-    sm: Annotated[str, v.before(_sm_text)] | None = None
+    status: Annotated[str, v.OneOf("status", STATUSES)] | None = None
+    sm: Annotated[str, v.ShortForms(_sm_text, ("array", "number"))] | None = None
     on: Annotated[list[v.Line], v.OneOrMany] = []
-    platform: Annotated[str, v.one_of("platform", PLATFORMS)] = "linux/amd64"
-    base: Annotated[BaseTable, v.before(lambda x: {"image": x} if isinstance(x, str) else x)] = Field(
-        default_factory=BaseTable
-    )
-    components: dict[v.Name, Annotated[ComponentTable | None, v.before(_component)]] = {}  # None: removed
+    platform: Annotated[str, v.OneOf("platform", PLATFORMS)] = "linux/amd64"
+    base: Annotated[BaseTable, _text_for("image")] = Field(default_factory=BaseTable)
+    components: Annotated[dict[v.Name, ComponentOrNone], BeforeValidator(partial(rekeyed, change=str.lower))] = {}
     packages: PackageLists = Field(default_factory=PackagesTable)
     pip: list[v.PipRequirement] = []
     files: dict[v.ImagePath, v.LocalPath] = {}

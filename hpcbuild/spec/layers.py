@@ -3,15 +3,16 @@
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from hpcbuild.cuda.toolkits import TOOLKIT
 from hpcbuild.errors import BadInput, HpcbuildError
 from hpcbuild.files import shown
+from hpcbuild.limits import NESTED_FILES
 from hpcbuild.spec.distros import cuda_in, distro_in
-from hpcbuild.spec.documents import Document, read_document
+from hpcbuild.spec.documents import Document, Invalid, folded, read_document
 from hpcbuild.spec.image import BOOTSTRAP, SOURCE_KINDS, ImageTable
 from hpcbuild.spec.overrides import overrides_document
 from hpcbuild.spec.project import SHIPPED, Project
@@ -20,6 +21,8 @@ Data = dict[str, Any]
 
 # These describe one file, and say nothing true of an image that extends it.
 _NOT_INHERITED = ("extends", "description", "status")
+# With a fault in one of these, nothing can be said of the other keys.
+_FOUNDATIONS = {(), ("base",), ("extends",), ("platform",), ("schema",)}
 
 
 @dataclass(frozen=True)
@@ -28,6 +31,15 @@ class Image:
     table: ImageTable
     documents: tuple[Document, ...]  # the most basic first
     files: tuple[Path, ...]  # likewise
+    faults: tuple[Invalid, ...]  # the table lacks what they are in, and the planner reports them with its own
+
+    @property
+    def unsound(self) -> set[str | int]:
+        """The components that have a fault."""
+        return {key[1] for fault in self.faults for key in fault.keys if key[1:] and key[0] == "components"}
+
+    def mentions(self, *key: str) -> int:
+        return sum(_depth(document.data, key) == len(key) for document in self.documents)
 
     def place(self, *key: str) -> str:
         """Where a key was last set."""
@@ -44,7 +56,8 @@ class Image:
 
 def load_image(project: Project, image: str, overrides: Sequence[str] = ()) -> Image:
     path = project.image_path(image, Path())
-    layers, files = _with_ancestors(project, path)
+    faults: list[Invalid] = []
+    layers, files = _with_ancestors(project, path, faults)
     merged: Data = {}
     for _, table in layers:
         merged = _merge({key: merged[key] for key in merged if key not in _NOT_INHERITED}, table)
@@ -53,9 +66,9 @@ def load_image(project: Project, image: str, overrides: Sequence[str] = ()) -> I
         document = overrides_document(overrides)
         if "extends" in document.data:
             raise BadInput("--set cannot change `extends`", "Write an image file that extends the other.")
-        merged = _merge(merged, document.validate(ImageTable))
+        merged = _merge(merged, _sound_part(document, faults))
         documents.append(document)
-    return Image(name_of(path), ImageTable.model_validate(merged), tuple(documents), tuple(files))
+    return Image(name_of(path), ImageTable.model_validate(merged), tuple(documents), tuple(files), tuple(faults))
 
 
 def name_of(path: Path) -> str:
@@ -63,16 +76,35 @@ def name_of(path: Path) -> str:
     return "-".join(re.findall(r"[a-z0-9]+(?:[._][a-z0-9]+)*", path.stem.lower())) or "image"
 
 
-def _with_ancestors(project: Project, path: Path) -> tuple[list[tuple[Document, ImageTable]], list[Path]]:
+def _sound_part(document: Document, faults: list[Invalid]) -> ImageTable:
+    """Less each key or component that has a fault, so that the rest can be judged too."""
+    try:
+        return document.validate(ImageTable)
+    except Invalid as error:
+        faulty = {tuple(key[: 2 if key[:1] == ("components",) else 1]) for key in error.keys}
+        if faulty & _FOUNDATIONS:
+            raise
+        faults.append(error)
+    data = {folded(key): value for key, value in document.data.items() if (folded(key),) not in faulty}
+    tables = data.get("components", {})
+    data["components"] = {name: tables[name] for name in tables if ("components", name.lower()) not in faulty}
+    return replace(document, data=data).validate(ImageTable)
+
+
+def _with_ancestors(
+    project: Project, path: Path, faults: list[Invalid]
+) -> tuple[list[tuple[Document, ImageTable]], list[Path]]:
     layers: list[tuple[Document, ImageTable]] = []
     seen: list[Path] = []
     while True:
         if path.resolve() in seen:
             circle = " -> ".join(map(shown, [*seen, path.resolve()]))
             raise BadInput(f"`extends` goes round in a circle: {circle}", "Remove one of them.")
+        if len(seen) == NESTED_FILES:
+            raise BadInput(f"{shown(seen[0])}: `extends` goes more than {NESTED_FILES} deep", "Join some of the files.")
         seen.append(path.resolve())
         document = read_document(path)
-        table = document.validate(ImageTable)
+        table = _sound_part(document, faults)
         layers.insert(0, (document, table))
         if table.extends is None:
             return layers, seen[::-1]
@@ -128,4 +160,5 @@ def _overlay(old: Data, new: Data) -> Data:
 
 def _depth(data: Any, key: Sequence[str]) -> int:
     """How many parts of the key the data has."""
-    return 1 + _depth(data[key[0]], key[1:]) if key and isinstance(data, dict) and key[0] in data else 0
+    names = [name for name in data if folded(name) == folded(key[0])] if key and isinstance(data, dict) else []
+    return 1 + _depth(data[names[0]], key[1:]) if names else 0

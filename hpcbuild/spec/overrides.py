@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from hpcbuild.errors import BadInput
-from hpcbuild.spec.documents import Document, split_key
+from hpcbuild.spec.documents import Document, folded, split_key
 
 # The key that a table's short form stands for, as in ucx = "1.19.1".
 _SHORT_FORMS = {("base",): "image", ("components", "*"): "version"}
@@ -19,9 +19,10 @@ def overrides_document(assignments: Sequence[str]) -> Document:
         key = split_key(dotted)
         if not equals or not key:
             raise BadInput(f"--set {assignment}: not KEY=VALUE", "Such as --set components.ucx.version=1.18.1")
+        key = (folded(key[0]), *key[1:])
         if key[0] in ("labels", "files") and len(key) > 2:  # their names have dots of their own
             key = (key[0], ".".join(key[1:]))
-        always_text = len(key) > 1 and key[-2] in ("env", "labels")
+        always_text = len(key) > 1 and key[-2].lower() in ("env", "labels")
         _assign(data, key, text if always_text else _value(assignment, text))
     return Document("command line", Path.cwd(), data)
 

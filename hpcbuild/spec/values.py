@@ -2,10 +2,11 @@
 
 import re
 from collections.abc import Callable, Collection
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo
+from pydantic import AfterValidator, BeforeValidator, Field, GetCoreSchemaHandler, GetJsonSchemaHandler, ValidationInfo
 
 from hpcbuild.errors import suggest
 
@@ -29,13 +30,21 @@ def _shaped(pattern: str, what: str) -> AfterValidator:
     return AfterValidator(check)
 
 
-def one_of(what: str, choices: Collection[str]) -> AfterValidator:
-    def check(text: str) -> str:
-        if text.lower() not in choices:
-            raise ValueError(f"unknown {what} '{text}'. {suggest(text, choices)}")
+@dataclass(frozen=True, eq=False)
+class OneOf:
+    what: str
+    choices: Collection[str]
+
+    def _check(self, text: str) -> str:
+        if text.lower() not in self.choices:
+            raise ValueError(f"unknown {self.what} '{text}'. {suggest(text, self.choices)}")
         return text.lower()
 
-    return AfterValidator(check)
+    def __get_pydantic_core_schema__(self, source: Any, handler: GetCoreSchemaHandler) -> Any:
+        return AfterValidator(self._check).__get_pydantic_core_schema__(source, handler)
+
+    def __get_pydantic_json_schema__(self, core: Any, handler: GetJsonSchemaHandler) -> dict[str, Any]:
+        return {"enum": [*self.choices]}
 
 
 def _version(value: Any) -> Any:
@@ -75,19 +84,30 @@ def _listed(value: Any) -> Any:
     return [value] if isinstance(value, str) else value
 
 
-def before(function: Callable[[Any], Any]) -> BeforeValidator:
-    return BeforeValidator(function)
+@dataclass(frozen=True)
+class ShortForms:
+    """Values of these JSON types are taken too, and `lengthen` turns them into the annotated one."""
+
+    lengthen: Callable[[Any], Any]
+    types: tuple[str, ...]
+
+    def __get_pydantic_core_schema__(self, source: Any, handler: GetCoreSchemaHandler) -> Any:
+        return BeforeValidator(self.lengthen).__get_pydantic_core_schema__(source, handler)
+
+    def __get_pydantic_json_schema__(self, core: Any, handler: GetJsonSchemaHandler) -> dict[str, Any]:
+        return {"anyOf": [handler(core), *({"type": kind} for kind in self.types)]}
 
 
-OneOrMany = before(_listed)
+OneOrMany = ShortForms(_listed, ("string",))
 
 Schema = Annotated[int, AfterValidator(_schema)]
 Line = Annotated[str, _shaped(r"[^\0\r\n]*", "one line of text, which is all that a Dockerfile can hold here")]
 Reason = Annotated[Line, _shaped(r".*\S.*", "a reason: say why the finding is harmless")]
-Value = Annotated[Line, before(_number_as_text)]
+Value = Annotated[Line, ShortForms(_number_as_text, ("integer",))]
 Argument = Annotated[str, _shaped(r"[^\0\r]*", "text without NUL and carriage returns")]
-Version = Annotated[str, before(_version), _shaped(r"\w[\w.+-]*", "a version")]
-Name = Annotated[str, _shaped(COMPONENT_NAME, "a name: use small letters and digits, joined by - or _")]
+Version = Annotated[str, BeforeValidator(_version), _shaped(r"\w[\w.+-]*", "a version")]
+_NAME = _shaped(COMPONENT_NAME, "a name: use letters and digits, joined by - or _")
+Name = Annotated[str, AfterValidator(str.lower), _NAME]
 MachineName = Annotated[str, _shaped(r"[A-Za-z][\w.-]*", "a machine's name: start it with a letter, and use no spaces")]
 SmNumber = Annotated[Value, _shaped(r"[0-9]{2,3}", "an SM, such as 80")]
 Variable = Annotated[str, _shaped(r"[A-Za-z_]\w*", "a name for an environment variable")]

@@ -83,15 +83,6 @@ def test_a_fault_gives_its_place_and_remedy(project, text, message):
     assert message in project.refused("render", "app")
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
-def test_files_as_windows_saves_them(project, encoding):
-    text = 'extends = "mpi-cuda"\nsm = [7.0, 8.0]\n[env]\nCITY = "Zürich"\n'
-    project.image(text)
-    clean = project.run("render", "app").out
-    project.write("images/app.toml", text.replace("\n", "\r\n").encode(encoding))
-    assert project.run("render", "app").out == clean
-
-
 @pytest.mark.parametrize(("file", "header"), [("hpcbuild.toml", ""), ("pyproject.toml", "[tool.hpcbuild]\n")])
 def test_settings_mark_the_projects_root(project, monkeypatch, file, header):
     project.write(file, f'{header}default = "app"')

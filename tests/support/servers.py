@@ -6,11 +6,12 @@ import io
 import os
 import shlex
 import socket
+import socketserver
 import subprocess
 import tarfile
 import threading
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import asyncssh
@@ -78,6 +79,31 @@ def web_server():
     with Web() as server:
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         yield server
+        server.shutdown()
+
+
+@contextmanager
+def relay(host, watch):
+    """Passes connections on to another server of the tests'. `watch` sees what clients send, and may hold it up."""
+
+    def copy(source, target, see):
+        with suppress(OSError):
+            while data := source.recv(1 << 16):
+                see(data)
+                target.sendall(data)
+            target.shutdown(socket.SHUT_WR)
+
+    class Handler(socketserver.BaseRequestHandler):
+        def handle(self):
+            with socket.create_connection(host.split(":")) as other:
+                (back := threading.Thread(target=copy, args=(other, self.request, len), daemon=True)).start()
+                copy(self.request, other, watch)
+                back.join()
+
+    with socketserver.ThreadingTCPServer(("127.0.0.1", 0), Handler) as server:
+        server.daemon_threads = True
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        yield f"127.0.0.1:{server.server_address[1]}"
         server.shutdown()
 
 

@@ -1,0 +1,51 @@
+"""A real Slurm of one node. It has a network and a /usr of its own, so the machine gets no server and no package."""
+
+import subprocess
+
+from tools.testbed.programs import debian_programs
+
+PACKAGES = """slurmctld slurmd slurm-client slurm-wlm-basic-plugins munge libmunge2 libpmix2 libpmix-dev libhwloc15
+libevent-core-2.1-7 libevent-pthreads-2.1-7 libnuma1 libdbus-1-3 iproute2 libbpf1 libmnl0 libelf1"""
+
+SETTINGS = """ClusterName=test
+SlurmctldHost=localhost
+SlurmUser=root
+AuthInfo=socket=/run/munge.socket
+StateSaveLocation=/run/state
+SlurmdSpoolDir=/run/spool
+ProctrackType=proctrack/linuxproc
+TaskPlugin=task/affinity
+SlurmdParameters=config_overrides
+NodeName=node7 NodeHostname=localhost CPUs=2 RealMemory=1000
+PartitionName=all Nodes=ALL Default=YES
+"""
+
+_START = """set -eu
+mount -t overlay overlay -o "lowerdir=/usr:$1/usr" /usr
+shift
+ip link set lo up
+# The resolver gives no address where there is only loopback's own.
+ip address add 127.0.0.2/32 dev lo
+hostname localhost
+mount -t tmpfs -o mode=755 tmpfs /run
+mkdir /run/state /run/spool
+printf %s "$SETTINGS" >"$SLURM_CONF"
+(umask 077; head -c 128 /dev/urandom >/run/munge.key)
+munged --key-file=/run/munge.key --socket=/run/munge.socket --pid-file=/run/munge.pid --log-file=/run/munge.log \
+  --seed-file=/run/munge.seed
+slurmctld -D >&2 &
+slurmd -D -N node7 >&2 &
+timeout 60 sh -c 'until sinfo -h -t idle -o %n | grep -q .; do sleep 0.5; done'
+"$@"
+"""
+
+
+def sbatch(seat, *argv):
+    """Submit as the seat's user, and wait. All of the cluster ends with this call."""
+    root = debian_programs("slurm", *PACKAGES.split())
+    seat.account.own(seat.root)
+    submit = seat.account.argv("SLURM_CONF=/run/slurm.conf", "APPTAINER_UNSQUASH=1", "sbatch", "--wait", *argv)
+    apart = ["unshare", "--net", "--uts", "--pid", "--fork", "--kill-child", "--mount-proc"]
+    env = {"SLURM_CONF": "/run/slurm.conf", "SETTINGS": SETTINGS, "PATH": "/usr/sbin:/usr/bin"}
+    command = [*apart, "sh", "-c", _START, "sh", root, *submit]
+    return subprocess.run(command, env=env, cwd=seat.root, timeout=600).returncode
