@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 TESTBED := $(BIN)/python -m tools.testbed
 
-.PHONY: demo test test-full lint gpu-check bench
+.PHONY: demo test test-full lint gpu-check bench docs pictures
 
 demo: .venv/installed
 	$(TESTBED) demo
@@ -20,6 +20,12 @@ gpu-check:
 
 bench: .venv/installed
 	$(TESTBED) bench $(ARGS)
+
+docs: .venv/installed
+	$(BIN)/python -m tools.docs.reference
+
+pictures: .venv/installed
+	$(TESTBED) run python -m tools.docs.pictures
 
 lint: .venv/installed
 	$(BIN)/ruff check

@@ -38,7 +38,7 @@ COMMANDS = {
 }
 
 
-def _app(asked_for: str) -> typer.Typer:
+def application(asked_for: str = "") -> typer.Typer:
     app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
     app.callback()(_root)
     for name in [asked_for] if asked_for in COMMANDS else COMMANDS:
@@ -74,7 +74,7 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # a login node may have an ASCII locale
         sys.stdout.reconfigure(errors="replace")
     try:
-        _app("".join(sys.argv[1:2]))(prog_name="hpcbuild")
+        application("".join(sys.argv[1:2]))(prog_name="hpcbuild")
     except HpcbuildError as error:
         print_error(error)
         sys.exit(error.exit_code)

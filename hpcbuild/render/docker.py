@@ -20,6 +20,7 @@ _IGNORED_RULES = {
     "DL3041": "likewise for dnf",
     "DL3009": "a stage that fetches source packages needs apt's lists, and is in no image",
     "DL3013": "pip is taken at the newest version that the base's Python can run",
+    "DL3059": "steps stay apart where each should fail by itself",
     "SC2016": "a $ in an image file's text is quoted so that it stays text",
 }
 

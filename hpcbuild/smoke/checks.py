@@ -17,6 +17,7 @@ from hpcbuild.spec.manifest import MANIFEST, STUBS, CarriedCheck, Manifest, pars
 _GPU_FIT = "GPU against the image's SM list"
 # MPI needs a temporary folder, even on a read-only root.
 _WRITABLE = 'rmdir "$(mktemp -d 2>/dev/null)" 2>/dev/null || export TMPDIR=/dev/shm'
+_ENGINE_FAILED = 125  # of `run`, in Docker and Podman
 _TOOLKIT_HINT = "Install the NVIDIA Container Toolkit, and restart the engine."
 
 
@@ -61,6 +62,9 @@ def run_checks(place: Place, report: Callable[[Result], None]) -> list[Result]:
 
 def read_manifest(place: Place) -> Manifest:
     done = place.run(f"cat {MANIFEST}", 60)
+    if done.returncode == _ENGINE_FAILED:
+        said = done.stderr.strip().partition("\n")[0]
+        raise MachineLacks(f"the engine cannot start a container: {said}", "Mend the engine, and run this again.")
     if done.returncode:
         raise BadInput(
             f"{place.name} carries no checks: {done.stderr.strip()}",

@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from tools.references import WHEELS, cuobjdump, library
+from tools.nvidia_files import WHEELS, cuobjdump, library
 
 pytestmark = pytest.mark.full
 

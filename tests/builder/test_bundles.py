@@ -8,6 +8,10 @@ import tarfile
 
 import pytest
 
+from hpcbuild.errors import BadInput
+from hpcbuild.sources.bundle import Bundle
+from hpcbuild.sources.cache import Cache
+from tests.support.archives import Link, tar
 from tests.support.daemons import NO_NETWORK, empty_daemon
 from tests.support.samples import CUDA_MAKE, MAKE, installer, own
 from tests.support.servers import tarball
@@ -56,6 +60,20 @@ def test_offline_takes_what_fetch_has_left_in_the_cache(project, docker, web):
     project.run("fetch", "app", *docker.flags)
     assert docker.sh(project.build("--offline").tag, "cat /usr/local/a/origin") == f"{web.url}\n"
     assert web.requests == ["/a.tar.bz2"]
+
+
+@pytest.mark.parametrize("way", ["dots", "symbolic link", "hard link"])
+def test_a_bundle_writes_nothing_outside_its_folder(tmp_path, way):
+    (mine := tmp_path / "mine").write_text("mine")
+    entries = {
+        "dots": {f"trees/a/{'../' * 30}{mine}": b"theirs"},
+        "symbolic link": {"trees/a/out": Link(str(tmp_path)), "trees/a/out/mine": b"theirs"},
+        "hard link": {"trees/a/out": Link(str(mine), tarfile.LNKTYPE), "trees/a/./out": b"theirs"},
+    }
+    (tmp_path / "bundle").write_bytes(tar(entries[way]))
+    with pytest.raises(BadInput, match="damaged"):
+        Bundle(tmp_path / "bundle", None, None).tree("a", Cache(tmp_path / "cache"))
+    assert mine.read_text() == "mine"
 
 
 def test_a_damaged_bundle_is_refused(project, docker, web, monkeypatch, tmp_path):

@@ -65,6 +65,25 @@ def test_every_commands_help_has_an_example(project, command):
     assert f"Example: hpcbuild {command}" in project.run(command, "--help").out
 
 
+@pytest.mark.parametrize(
+    ("line", "offered"),
+    [
+        ("build ap", ["app"]),
+        ("render hugectr-2", ["hugectr-2.3", "hugectr-25.03"]),
+        ("fit app --on dgx2,2xml.p4d", ["dgx2,2xml.p4d.24xlarge", "dgx2,2xml.p4de.24xlarge"]),
+        ("la", ["launch"]),
+    ],
+)
+def test_the_shell_completes_images_and_machines(project, line, offered):
+    project.image("")
+    asked = {
+        "_HPCBUILD_COMPLETE": "complete_bash",
+        "COMP_WORDS": f"hpcbuild {line}",
+        "COMP_CWORD": str(len(line.split())),
+    }
+    assert subprocess.check_output([sys.executable, "-m", "hpcbuild"], env=asked, text=True).split() == offered
+
+
 def test_an_ascii_locale_is_no_crash():
     env = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
     assert b"? ucx" in subprocess.check_output([sys.executable, "-m", "hpcbuild", "show", "mpi-cuda"], env=env)

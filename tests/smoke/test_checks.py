@@ -1,6 +1,7 @@
 """Judging, with checks run by this machine's own shell."""
 
 import json
+import shutil
 
 import pytest
 
@@ -43,3 +44,11 @@ def test_with_no_gpu_its_checks_are_skipped_and_never_passed(project, carry):
 def test_an_image_from_a_later_release_says_so(project, carry):
     carry(schema=2)
     assert "Upgrade hpcbuild" in project.refused("test", "--here")
+
+
+def test_an_engine_that_cannot_start_containers_is_not_the_image_s_fault(project, docker):
+    failing = '[ "$1" = run ] && { echo "runc create failed" >&2; exit 125; }'
+    project.image("")
+    tag = project.build().tag
+    project.program("docker", f'{failing}\nexec {shutil.which("docker")} "$@"')
+    assert "cannot start a container: runc create failed" in project.run("test", tag, code=3).err

@@ -1,10 +1,13 @@
 """Files as a release wrote them. Every later one must open them, so they are never rewritten."""
 
+import json
 import shutil
 from pathlib import Path
 
 from hpcbuild.sources.bundle import Bundle
 from hpcbuild.sources.cache import Cache
+from hpcbuild.spec.manifest import MANIFEST, parse_manifest
+from tests.support.archives import docker_archive, tar
 
 HERE = Path(__file__).parent
 
@@ -23,3 +26,33 @@ def test_a_bundle_of_version_1_opens(tmp_path):
     assert (tree / "source/a.txt").read_text() == "a release\n"
     assert (tmp_path / "base").read_text() == "a stand-in for a base\n"
     assert bundle.lock.sources["git"].submodules == {"inner": "8" * 40}
+
+
+def test_settings_an_image_file_and_a_recipe_of_version_1_keep_their_meaning(project):
+    shutil.copytree(HERE / "version-1/project", project.root, dirs_exist_ok=True)
+    shown = project.run("show", "whole", "--json").json
+    components = {component["name"]: component for component in shown["components"]}
+    assert (shown["sm"], "dlpack" in components, "rdma-core" in components) == (["70", "80", "86"], False, True)
+    assert components["library"]["options"] == {"precision": "single", "ours": True}
+    text = project.run("render", "whole").out
+    for meant in ("-DPRECISION=single", "70-real;80-real;86", "USER 1234", "WORKDIR /work", "/etc/motto", "Lund"):
+        assert meant in text
+    assert "team/whole:12.9-70-80-86-amd64-runtime" in project.run("render", "whole", "--format=bake").out
+    assert project.run("target", "lab", "--json").json["machine"]["driver"] == 535
+
+
+def test_the_labels_and_manifest_of_version_1_are_read(project):
+    labels, carried = json.loads((HERE / "version-1/labels.json").read_text()), HERE / "version-1/image.json"
+    project.write("image.tar", docker_archive(tar({MANIFEST[1:]: carried}), Labels=labels))
+    assert project.run("audit", "image.tar", "--json", code=(0, 1)).json["sm"] == ["70", "80", "86"]
+    manifest = parse_manifest(carried.read_text(), "whole")
+    assert (manifest.cuda, manifest.workdir, manifest.has_ptx, "ours" in manifest.fabrics) == (
+        "12.9",
+        "/work",
+        True,
+        True,
+    )
+    [check] = [check for check in manifest.checks if check.name == "one step"]
+    assert (check.expect, check.reject, check.gpu, check.timeout) == (("done",), ("nan",), True, 300)
+    assert {waiver.rule for waiver in manifest.waivers} == {"partial-sm", "stray-sm"}
+    assert [each.name for each in manifest.components if each.device_code] == ["library", "solver"]

@@ -10,7 +10,7 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from tools.references import cuobjdump, library
+from tools.nvidia_files import cuobjdump, library
 
 RUNS = 5
 AUDIT = [sys.executable, "-m", "hpcbuild", "audit"]

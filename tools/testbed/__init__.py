@@ -3,7 +3,7 @@
 import sys
 from pathlib import Path
 
-TOOLS = Path(__file__).resolve().parents[2] / ".tools"
+TOOLS = (Path(__file__).resolve().parents[2] / ".tools").resolve()  # runc takes no path with a link in it
 
 
 def say(message: str) -> None:

@@ -1,4 +1,5 @@
-# After aws/aws-ofi-nccl's configure.ac and src/Makefile.am at 02d5160a3af6. Like its archives, it has no configure.
+# After aws/aws-ofi-nccl's configure.ac at d6bde377361e, and its src/Makefile.am at 02d5160a3af6.
+# Like its archives, it has no configure.
 AC_INIT([aws-ofi-nccl], [stand-in])
 AM_INIT_AUTOMAKE([foreign])
 AC_PROG_CC
