@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from hpcbuild.errors import BadInput
-from hpcbuild.launch.job import DEVICES, FOLDERS, Launch
+from hpcbuild.launch.job import DEVICES, FOLDERS, QUOTED_IS_TEXT, Launch
 
 INFINIBAND = Path("/dev/infiniband")
 _STACK = 64 << 20
@@ -40,7 +40,9 @@ def docker_run(launch: Launch, warn: Callable[[str], None], *, with_mpirun: bool
         *([f"--env={name}={value}"] for name, value in launch.env.items()),
         [launch.image, *mpirun, *launch.command],
     ]
-    return " \\\n  ".join(map(shlex.join, lines)) + "\n"
+    commands = [*map(shlex.join, lines)]
+    looks_like_code = re.search(r"[\\$`~\u2018-\u201f]", "".join(commands))
+    return (f"{QUOTED_IS_TEXT}\n" if looks_like_code else "") + " \\\n  ".join(commands) + "\n"
 
 
 def _limits(warn: Callable[[str], None]) -> Iterator[str]:

@@ -8,6 +8,7 @@ from pathlib import Path
 from hpcbuild.errors import BadInput
 from hpcbuild.launch.targets import Target
 
+QUOTED_IS_TEXT = "# shellcheck disable=SC1003,SC1111,SC1112,SC2016,SC2088,SC2089,SC2090 # what is quoted is text"
 DEVICES = "DGXIBDEVICES"  # flags for Docker, of no use to the job
 # MLPerf's names for the folders that its images expect.
 FOLDERS = {"DATADIR": "/data", "LOGDIR": "/results"}

@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Iterator, Sequence
 
 from hpcbuild.errors import BadInput
-from hpcbuild.launch.job import FOLDERS, Launch
+from hpcbuild.launch.job import FOLDERS, QUOTED_IS_TEXT, Launch
 from hpcbuild.spec.manifest import WORLD_CHECK
 
 # For a PMIx in the image that is not the host's: its shared-memory store may differ, and it has no munge.
@@ -60,7 +60,7 @@ def _header(launch: Launch) -> Iterator[str]:
     yield "#!/bin/bash"
     yield from (f"#SBATCH {option}" for option in options)
     yield "# Written by hpcbuild. Give sbatch your site's own options, such as --partition and --gpus-per-node."
-    yield "# shellcheck disable=SC1003,SC1111,SC1112,SC2016,SC2088,SC2089,SC2090 # what is quoted is text"
+    yield QUOTED_IS_TEXT
 
 
 def _plain(text: str) -> str:

@@ -53,7 +53,7 @@ def private_engine(
             "and join the docker group.",
         )
     # Debian 12's own daemon is too old for named contexts and ADD --checksum.
-    daemon = debian_programs("dockerd", "docker.io", "containerd", release="debian13")
+    daemon = debian_programs("dockerd", "docker.io", "containerd", "tini", release="debian13")
     client = conda_programs("docker", "docker-cli", "docker-buildx", "docker-compose", "runc")
     path = [client / "bin", daemon / "usr/sbin", daemon / "usr/bin", os.environ["PATH"]]
     # A socket's path may have about 100 bytes, which a deep checkout would pass.
