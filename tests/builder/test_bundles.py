@@ -27,6 +27,7 @@ def build_in_an_air_gap(project, folder, *argv):
     return json.loads(done.stdout)["images"][0]
 
 
+@pytest.mark.full
 def test_a_small_image_builds_from_a_bundle_for_another_sm_list(project, docker, web, git, tmp_path):
     git.commit("repo", installer("git"))
     project.image(

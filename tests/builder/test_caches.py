@@ -4,7 +4,7 @@ import secrets
 
 import pytest
 
-from tests.support.samples import MAKE, cubins_in, own
+from tests.support.samples import MAKE, own
 
 # With the counts of ccache, so that a test can tell a hit from a compile.
 CMAKE = """cmake_minimum_required(VERSION 3.20)
@@ -40,11 +40,11 @@ def test_the_compiler_cache_spares_what_is_unchanged_and_nothing_else(project, d
 
     def build(flag=1, sm="70"):
         args = f'components.tell.args=["-DCMAKE_C_FLAGS=-DFLAG={flag}"]'
-        tag = project.build("--stage=devel", f"--sm={sm}", "--set", args).tag
-        results = docker.sh(tag, "cat /usr/local/tell/results").split("# ")[1:]
+        built = project.build(f"--sm={sm}", "--set", args, "--json")
+        results = docker.sh(built.tag, "cat /usr/local/tell/results").split("# ")[1:]
         missed = {entry.split()[0].rpartition("/")[2] for entry in results if "direct_cache_hit" not in entry}
-        assert cubins_in(docker, tag, "/usr/local/tell/bin/tell") == {*sm.split(",")}
-        return docker.sh(tag, "tell"), missed
+        assert [file["cubins"] for file in built.json["images"][0]["audit"]["files"]] == [sm.split(",")]
+        return docker.sh(built.tag, "tell"), missed
 
     assert build() == ("one 1 1 1", {"host.c", "device.cu"})
     project.write("src/tell/second/word.h", '#define WORD "two"\n')

@@ -78,6 +78,7 @@ def test_an_image_is_pushed_once_proven_and_not_built_again(project, docker, reg
     assert len(hashes) == 6
 
 
+@pytest.mark.full
 def test_an_empty_engine_builds_from_the_registry_cache(project, docker, registry, team, second, monkeypatch, tmp_path):
     hello(project, registry)
     argv = ["build", "app", "--cache", f"{team}/cache", "--set", 'pip=["six"]', "--json", *docker.network]
