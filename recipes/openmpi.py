@@ -110,7 +110,8 @@ def checks(c: Choice) -> list[Check]:
     found = [Check("two ranks over UCX", "mpirun-pair mpi-allreduce-check 2", expect=ranks)]
     if c.options["cuda"]:
         key = "mpi_built_with_cuda_support:value"
-        found.insert(0, Check("CUDA support", f"ompi_info --parsable --all | grep {key}", expect=f"{key}:true"))
+        run = f'info=$(ompi_info --parsable --all) && echo "$info" | grep {key}'  # a pipe would hide a crash
+        found.insert(0, Check("CUDA support", run, expect=f"{key}:true"))
     return found
 
 

@@ -76,7 +76,10 @@ def build(b: Build) -> list[object]:
 
 def checks(c: Choice) -> list[Check]:
     modules = '"$(dirname "$(command -v ucx_info)")"/../lib/ucx'
-    found = [Check("version", "ucx_info -v", expect=c.version)]
+    found = [
+        Check("version", "ucx_info -v", expect=c.version),
+        Check("loads its modules", "LD_DEBUG=libs ucx_info -d 2>&1 | grep 'calling init'", expect="/ucx/libuct_"),
+    ]
     if c.options["cuda"]:
         found += [
             Check(

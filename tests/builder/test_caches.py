@@ -61,10 +61,13 @@ def test_the_compiler_cache_spares_what_is_unchanged_and_nothing_else(project, d
 def test_libtool_libraries_work(project, docker):
     source = {
         "configure.ac": "AC_INIT([a],[1])\nAM_INIT_AUTOMAKE([foreign subdir-objects])\nLT_INIT\nAC_PROG_CC\n"
+        'AC_PROG_CXX\nlt_prog_compiler_pic="$lt_prog_compiler_pic -DSTART=40"\n'  # as UCX does
+        'lt_prog_compiler_pic_CXX="$lt_prog_compiler_pic_CXX -DSTEP=2"\n'
         "AC_CONFIG_FILES([Makefile])\nAC_OUTPUT\n",
-        "Makefile.am": "lib_LTLIBRARIES = liba.la\nliba_la_SOURCES = in/a.c\n"
+        "Makefile.am": "lib_LTLIBRARIES = liba.la\nliba_la_SOURCES = in/a.c b.cc\n"
         "bin_PROGRAMS = main\nmain_LDADD = liba.la\n",
-        "in/a.c": "int count = 41;\nint next(void) { return ++count; }\n",
+        "in/a.c": "#ifdef PIC\nint count = START;\n#endif\n",
+        "b.cc": '#ifdef PIC\nextern int count;\nextern "C" int next() { return count += STEP; }\n#endif\n',
         "main.c": '#include <stdio.h>\nint next(void);\nint main(void) { printf("%d", next()); }\n',
     }
     shared = own(project, "shared", source, "autotools", args='["--disable-static"]')

@@ -27,6 +27,8 @@ def test_it_builds_for_just_the_sm_list(project, docker):
 LONELY_RANKS = """printf '#!/bin/sh\\n"$@"; "$@"\\n' >/usr/local/openmpi/bin/mpirun-pair"""
 NOT_CUDA_AWARE = """printf '#!/bin/sh\\necho mca:mpi:base:param:mpi_built_with_cuda_support:value:false\\n' \
     >/usr/local/openmpi/bin/ompi_info"""
+CRASHES_AT_EXIT = NOT_CUDA_AWARE.replace("false", "true; exit 139")
+NO_MODULE_LOADS = "true\nENV UCX_MODULES=none"
 
 
 @pytest.mark.parametrize(
@@ -34,7 +36,12 @@ NOT_CUDA_AWARE = """printf '#!/bin/sh\\necho mca:mpi:base:param:mpi_built_with_c
     [
         ("rm /usr/local/ucx/lib/ucx/libuct_cuda*", {"ucx: CUDA modules"}),
         ("rm /usr/local/ucx/lib/ucx/libuct_ib*", {"ucx: verbs modules"}),
-        ("rm /usr/local/ucx/bin/ucx_info", {"ucx: version", "ucx: CUDA modules", "ucx: verbs modules"}),
+        (NO_MODULE_LOADS, {"ucx: loads its modules"}),
+        (
+            "rm /usr/local/ucx/bin/ucx_info",
+            {"ucx: version", "ucx: loads its modules", "ucx: CUDA modules", "ucx: verbs modules"},
+        ),
+        (CRASHES_AT_EXIT, {"openmpi: CUDA support"}),
         (NOT_CUDA_AWARE, {"openmpi: CUDA support"}),
         (LONELY_RANKS, {"openmpi: two ranks over UCX", "mpi4py: two ranks over UCX"}),
         ("rm /usr/local/openmpi/lib/*/mca_pml_ucx.so", {"openmpi: two ranks over UCX", "mpi4py: two ranks over UCX"}),
