@@ -43,9 +43,12 @@ timeout 60 sh -c 'until sinfo -h -t idle -o %n | grep -q .; do sleep 0.5; done'
 def sbatch(seat, *argv):
     """Submit as the seat's user, and wait. All of the cluster ends with this call."""
     root = debian_programs("slurm", *PACKAGES.split())
+    for daemon in root.glob("usr/sbin/*-wlm"):  # the links that installing the packages would make
+        if not (link := daemon.with_name(daemon.name.removesuffix("-wlm"))).exists():
+            link.symlink_to(daemon.name)
     seat.account.own(seat.root)
     submit = seat.account.argv("SLURM_CONF=/run/slurm.conf", "APPTAINER_UNSQUASH=1", "sbatch", "--wait", *argv)
     apart = ["unshare", "--net", "--uts", "--pid", "--fork", "--kill-child", "--mount-proc"]
-    env = {"SLURM_CONF": "/run/slurm.conf", "SETTINGS": SETTINGS, "PATH": "/usr/sbin:/usr/bin"}
+    env = {"SLURM_CONF": "/run/slurm.conf", "SETTINGS": SETTINGS, "PATH": f"/usr/sbin:/usr/bin:{root}/bin"}
     command = [*apart, "sh", "-c", _START, "sh", root, *submit]
     return subprocess.run(command, env=env, cwd=seat.root, timeout=600).returncode
