@@ -43,6 +43,8 @@ recipe = Recipe(
     # fi_info lists only the providers that find a device, but each one that was built in has settings.
     checks=lambda c: [
         Check("version", "fi_info --version", expect=f"libfabric: {c.version}"),
-        Check("EFA provider", "fi_info --env | grep -a FI_EFA_", expect="FI_EFA_USE_DEVICE_RDMA"),
+        Check(
+            "EFA provider", 'said=$(fi_info --env) && echo "$said" | grep -a FI_EFA_', expect="FI_EFA_USE_DEVICE_RDMA"
+        ),
     ],
 )

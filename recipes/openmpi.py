@@ -110,7 +110,7 @@ def checks(c: Choice) -> list[Check]:
     found = [Check("two ranks over UCX", "mpirun-pair mpi-allreduce-check 2", expect=ranks)]
     if c.options["cuda"]:
         key = "mpi_built_with_cuda_support:value"
-        run = f'info=$(ompi_info --parsable --all) && echo "$info" | grep {key}'  # a pipe would hide a crash
+        run = f'said=$(ompi_info --parsable --all) && echo "$said" | grep {key}'
         found.insert(0, Check("CUDA support", run, expect=f"{key}:true"))
     return found
 

@@ -100,8 +100,8 @@ def paths(c: Choice) -> dict[str, list[str]] | None:
 
 def checks(c: Choice) -> list[Check]:
     if is_legacy(c):
-        run = "echo '#include <rmm/logger.hpp>' | c++ -std=c++14 -x c++ -E - | grep -m1 'namespace spdlog'"
-        return [Check("headers", run, expect="spdlog", devel=True)]
+        run = "echo '#include <rmm/logger.hpp>' | c++ -std=c++14 -x c++ -E -"
+        return [Check("headers", run, expect="namespace spdlog", devel=True)]
     imports = "cd / && python3 -c 'import rmm; print(rmm.__version__)'"
     return [
         Check("a program links it", "rmm-check", expect=f"RMM {c.series}: 1000 aligns to 1024"),

@@ -76,15 +76,17 @@ def build(b: Build) -> list[object]:
 
 def checks(c: Choice) -> list[Check]:
     modules = '"$(dirname "$(command -v ucx_info)")"/../lib/ucx'
+    loaded = """said=$(LD_DEBUG=libs ucx_info -d 2>&1) && echo "$said" | grep 'calling init'"""
+    built = 'said=$(ucx_info -b) && echo "$said" | grep uct_MODULES'
     found = [
         Check("version", "ucx_info -v", expect=c.version),
-        Check("loads its modules", "LD_DEBUG=libs ucx_info -d 2>&1 | grep 'calling init'", expect="/ucx/libuct_"),
+        Check("loads its modules", loaded, expect="/ucx/libuct_"),
     ]
     if c.options["cuda"]:
         found += [
             Check(
                 "CUDA modules",
-                f"ucx_info -b | grep uct_MODULES && ldd {modules}/libuct_cuda.so.0 {modules}/libucm_cuda.so.0",
+                f"{built} && ldd {modules}/libuct_cuda.so.0 {modules}/libucm_cuda.so.0",
                 expect=[":cuda", "libcuda.so.1 => /"],
                 reject="not found",
                 driver_stub=True,

@@ -7,6 +7,7 @@ import pytest
 from hpcbuild.render.environment import combine
 from hpcbuild.render.steps import Env
 from hpcbuild.render.text import render
+from tests.support.workspace import CHECKOUT
 
 
 def words_of(plan, component):
@@ -53,3 +54,10 @@ def test_open_mpi_has_flags_by_version(project):
     four, five = (words_of(project.plan("mpi-cuda", f"components.openmpi={v}"), "openmpi") for v in ("4.1.8", "5.0.8"))
     assert {"--enable-orterun-prefix-by-default", "--without-verbs"} <= set(four) - set(five)
     assert "--with-cuda-libdir=/usr/local/cuda/lib64/stubs" in set(five) - set(four)
+
+
+@pytest.mark.parametrize("image", sorted(path.stem for path in (CHECKOUT / "images").glob("*.toml")))
+def test_no_check_hides_a_crash_behind_a_pipe(project, image):
+    commands = [part for check in project.plan(image).checks for part in check.run.split("&&")]
+    feeders = {feeder.split()[0] for command in commands for feeder in command.split(" | ")[:-1]}
+    assert feeders <= {"echo"}
