@@ -181,4 +181,5 @@ class Builder:
             supply.observer.stages([*progress.stages.values()])
 
         events = (self.other or supply.engine).build(request)
-        follow_build(events, rendering, supply.cache, self.jobs or supply.engine.cores, watch=watch)
+        jobs = self.jobs or supply.engine.cores
+        follow_build(events, rendering, supply.cache, jobs, supply.observer.warn, watch=watch)

@@ -10,7 +10,7 @@ from typing import Protocol
 from hpcbuild.audit.report import Report
 from hpcbuild.builder.failure import explain
 from hpcbuild.builder.progress import StageProgress, is_cancelled
-from hpcbuild.engines.events import BuildEnded, Event, StepOutput, StepState
+from hpcbuild.engines.events import BuildEnded, CacheNotSaved, Event, StepOutput, StepState
 from hpcbuild.render.text import Rendering
 from hpcbuild.smoke.checks import Result
 from hpcbuild.sources.cache import Cache
@@ -35,6 +35,7 @@ def follow_build(
     rendering: Rendering,
     cache: Cache,
     jobs: int,
+    warn: Callable[[str], None],
     *,
     watch: Callable[[StepState, str], None] = lambda step, output: None,
     redact: Callable[[str], str] = str,
@@ -44,7 +45,7 @@ def follow_build(
     (logs / rendering.file_name).write_text(rendering.text, encoding="utf-8")
     steps: dict[str, StepState] = {}
     printed: dict[str, list[str]] = {}
-    ended = BuildEnded(False, "")
+    ended, unsaved = BuildEnded(False, ""), None
     for event in events:
         match event:
             case StepState():
@@ -54,9 +55,13 @@ def follow_build(
                 printed.setdefault(event.id, []).append(redact(event.text))
                 with (logs / f"{steps[event.id].stage}.log").open("a", encoding="utf-8") as log:
                     log.write(printed[event.id][-1])
+            case CacheNotSaved():
+                unsaved = event.cause
             case BuildEnded():
                 ended = event
     if ended.ok:
+        if unsaved:
+            warn(f"the registry did not take the cache, so other machines will build these stages again: {unsaved}")
         if not printed:
             shutil.rmtree(logs)
         return

@@ -93,7 +93,8 @@ class Supply:
                 export_to=folder,
             )
             events = self.engine.build(request)
-            follow_build(events, rendering, self.cache, self.engine.cores, redact=self.credentials.redact)
+            redact = self.credentials.redact
+            follow_build(events, rendering, self.cache, self.engine.cores, self.observer.warn, redact=redact)
 
         fetcher = Fetcher(
             job.plan,

@@ -8,16 +8,17 @@ from dataclasses import replace
 from datetime import datetime
 from typing import Any
 
-from hpcbuild.engines.events import StepOutput, StepState
+from hpcbuild.engines.events import CacheNotSaved, StepOutput, StepState, Update
 
 _STEP_NAME = re.compile(r"\[(?:\S+/\S+ )?(\S+) +(\d+)/(\d+)\] (.*)", re.DOTALL)
+_CACHE_EXPORT = "exporting cache to registry"
 
 
 class BuildKitReader:
     def __init__(self) -> None:
         self._began: datetime | None = None  # by the engine's own clock
 
-    def read(self, line: str) -> list[StepState | StepOutput] | None:
+    def read(self, line: str) -> list[Update] | None:
         """The events in one line, or None for the plain lines that buildx mixes in."""
         try:
             update = json.loads(line)
@@ -31,8 +32,9 @@ class BuildKitReader:
             for log in update.get("logs") or ()
         ]
         steps = [step for vertex in started for step in self._steps(vertex)]
+        unsaved = [CacheNotSaved(v["error"]) for v in started if v.get("name") == _CACHE_EXPORT and "error" in v]
         # A step's last lines may come with its end, and its first with its start.
-        return [*(replace(step, finished=False, error="") for step in steps if outputs), *outputs, *steps]
+        return [*(replace(step, finished=False, error="") for step in steps if outputs), *outputs, *steps, *unsaved]
 
     def _steps(self, vertex: Mapping[str, Any]) -> Iterator[StepState]:
         started = datetime.fromisoformat(vertex["started"])

@@ -16,6 +16,8 @@ from hpcbuild.errors import MachineLacks
 _INSTALL = "Install Docker 23 or later with its buildx plug-in (on Debian 13: docker.io and docker-buildx)."
 # With provenance, even one platform is wrapped in an index.
 BUILD_FLAGS = ("--progress=rawjson", "--provenance=false")
+# As an image's manifest, since ECR takes no other kind. A good image is not lost for the sake of its cache.
+_CACHE_OPTIONS = "mode=max,image-manifest=true,oci-mediatypes=true,ignore-error=true"
 _ALL_GPUS = ("--env=NVIDIA_VISIBLE_DEVICES=all", "--env=NVIDIA_DRIVER_CAPABILITIES=compute,utility")
 
 
@@ -87,8 +89,7 @@ class Docker(Client):
     def flags_for(self, request: BuildRequest) -> Iterator[str]:
         for cache in request.caches:
             yield f"--cache-from=type=registry,ref={cache}"
-            # As an image's manifest, since ECR takes no other kind.
-            yield f"--cache-to=type=registry,ref={cache},mode=max,image-manifest=true,oci-mediatypes=true"
+            yield f"--cache-to=type=registry,ref={cache},{_CACHE_OPTIONS}"
 
     def gpu_attachments(self) -> dict[str, Sequence[str]]:
         ways: dict[str, Sequence[str]] = {"--gpus": ["--gpus=all", *_ALL_GPUS]}

@@ -45,16 +45,22 @@ class StepOutput:
 
 
 @dataclass(frozen=True)
+class CacheNotSaved:
+    cause: str
+
+
+@dataclass(frozen=True)
 class BuildEnded:
     ok: bool
     message: str  # what the engine said outside any step
 
 
-Event = StepState | StepOutput | BuildEnded
+Update = StepState | StepOutput | CacheNotSaved
+Event = Update | BuildEnded
 
 
 class ProgressReader(Protocol):
-    def read(self, line: str) -> Sequence[StepState | StepOutput] | None:
+    def read(self, line: str) -> Sequence[Update] | None:
         """The events in one line, or None for what the engine says outside any step."""
 
 

@@ -38,6 +38,7 @@ def second(site, tmp_path_factory):
         yield env
 
 
+@pytest.mark.full
 def test_an_image_is_pushed_once_proven_and_not_built_again(project, docker, registry, team, git, tmp_path):
     def push(*flags, code=0):
         outcome = project.run("build", "app", "--push", "--json", *docker.network, *flags, code=code)
@@ -99,6 +100,15 @@ def test_an_empty_engine_builds_from_the_registry_cache(project, docker, registr
         pytest.xfail("now and then the registry cache misses pip's install step, though its inputs are the same")
 
 
+def test_a_refused_cache_is_a_warning(project, docker, registry, second, web, monkeypatch):
+    for name, value in second.items():
+        monkeypatch.setenv(name, value)
+    project.image(f'base = "{registry.base}"')
+    no_registry = web.url.removeprefix("http://")
+    outcome = project.run("build", "app", "--cache", f"{no_registry}/cache", *docker.network)
+    assert (outcome.out, outcome.err.count("warning: the registry did not take the cache")) == ("app:latest\n", 1)
+
+
 def test_a_matrix_goes_on_past_a_failure_and_builds_shared_stages_once(project, docker, monkeypatch, tmp_path):
     host_only = own(project, "hello", {**MAKE, "salt": secrets.token_hex(8)})
     project.image(host_only + own(project, "solver", CUDA_MAKE, device_code="true"), "good")
@@ -120,6 +130,7 @@ def test_a_matrix_goes_on_past_a_failure_and_builds_shared_stages_once(project, 
 
 
 @pytest.mark.parametrize("driver", ["docker", "remote"])
+@pytest.mark.full
 def test_two_engines_share_a_matrix(project, docker, registry, second, driver):
     name = f"hpcbuild-test-{secrets.token_hex(4)}"
     for image in ("one", "two"):
