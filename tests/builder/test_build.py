@@ -4,6 +4,8 @@ import json
 import re
 import secrets
 
+import pytest
+
 from tests.support.samples import AWKWARD, CUDA_CMAKE, CUDA_MAKE, HELLO_C, MAKE, cubins_in, installer, own, toml
 from tests.support.servers import sha256, tarball
 
@@ -134,6 +136,7 @@ def test_components_share_a_prefix_but_not_a_file(project, docker):
     assert "first and second both write /opt/all/bin/hello" in clash.err
 
 
+@pytest.mark.full
 def test_a_context_builds_without_hpcbuild_from_every_kind_of_source(project, docker, web, git):
     archive = tarball(installer("url"))
     commit = git.commit("repo", installer("git"), tag="v1")

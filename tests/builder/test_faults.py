@@ -129,7 +129,7 @@ def scene(project, docker, registry, web):
     made.is_open.set()
 
 
-@pytest.mark.parametrize("phase", ["fetch", "build", "check"])
+@pytest.mark.parametrize("phase", [pytest.param("fetch", marks=pytest.mark.full), "build", "check"])
 def test_a_signal(scene, phase):
     scene.start_from_a_good_image()
     getattr(scene, f"slow_{phase}")()
@@ -143,6 +143,7 @@ def test_a_signal(scene, phase):
     assert ("slow" in ran) == (phase != "check")
 
 
+@pytest.mark.full
 def test_a_signal_during_a_push(scene, registry):
     with relay(registry.host, lambda sent: sent.startswith(b"POST ") and scene.hold()) as host:
         scene.tag = scene.argv[3] = f"{host}/{scene.name}:stable"

@@ -3,6 +3,7 @@
 import re
 import tomllib
 
+import pytest
 from cyclonedx.schema import SchemaVersion
 from cyclonedx.validation.json import JsonStrictValidator
 
@@ -20,6 +21,7 @@ def read(project):
     return tomllib.loads((project.root / "images/app.lock").read_text())
 
 
+@pytest.mark.full
 def test_a_lock_holds_every_kind_of_source_still(project, docker, registry, web, git, monkeypatch, tmp_path):
     inner = git.commit("inner", {"inner.h": "1"})
     commit = git.commit("repo", installer("git 1"), submodule="inner")

@@ -6,6 +6,7 @@ from tests.support.samples import CUDA_CMAKE, own
 
 
 @pytest.mark.parametrize("stage", ["runtime", "devel"])
+@pytest.mark.full
 def test_an_image_on_it_builds_audits_and_tests_clean(project, docker, nvidia_base, stage):
     checks = '[{ run = "solver", expect = "solver 1", reject = "WARNING" }]'
     project.image(

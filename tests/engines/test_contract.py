@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.fleet import ENGINES
+from tests.support.fleet import ENGINES, ROOTS_PODMAN
 from tests.support.samples import MAKE, own
 
 
@@ -61,7 +61,7 @@ def test_a_base_that_is_gone_is_found_first(seat):
     assert "cannot get the base" in seat.build("--base", f"{seat.fleet.registry.host}/gone/debian:12", code=4).err
 
 
-@pytest.mark.parametrize("engine", ["docker", "podman", "rootless podman"])
+@pytest.mark.parametrize("engine", ["docker", ROOTS_PODMAN, "rootless podman"])
 def test_push(fleet, engine):
     seat = fleet.seat(engine)
     seat.image('labels = { by = "push" }')

@@ -75,7 +75,8 @@ def test_checks_pass_as_anyone_on_a_read_only_root(by_docker):
     passes_as_anyone(*by_docker[:2])
 
 
-@pytest.mark.parametrize("engine", [pytest.param("rootless podman", marks=pytest.mark.full), "apptainer"])
+@pytest.mark.full
+@pytest.mark.parametrize("engine", ["rootless podman", "apptainer"])
 def test_another_engine_builds_the_same(fleet, by_docker, engine):
     seat = fleet.seat(engine)
     write(seat)

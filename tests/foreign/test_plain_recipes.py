@@ -14,6 +14,7 @@ import pytest
 from hpcbuild.sources.pypi import fetch_release
 from hpcbuild.spec.distros import DISTROS
 from hpcbuild.spec.sources import Pypi
+from tests.support.fleet import ROOTS_PODMAN
 
 BASE = "Stage0 += baseimage(image='ubuntu:22.04')\n"
 SINGULARITY = ("render", "recipe.py", "--format", "singularity")
@@ -121,7 +122,7 @@ Stage2 += shell(commands=['grep 0 /opt/own/sm'], _test=True)
 """
 
 
-@pytest.mark.parametrize("engine", ["docker", "podman", "apptainer"])
+@pytest.mark.parametrize("engine", ["docker", ROOTS_PODMAN, "apptainer"])
 def test_it_is_built_audited_and_tested(fleet, binaries, engine):
     seat, mark = fleet.seat(engine), f"hpcbuild-{secrets.token_hex(8)}"
     seat.write("recipe.py", THREE_STAGES)

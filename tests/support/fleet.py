@@ -16,7 +16,8 @@ from tests.support.workspace import Outcome, Workspace
 from tools.testbed import TOOLS
 from tools.testbed.accounts import Account, ordinary_account, own_account
 
-ENGINES = ("docker", "podman", "rootless podman", "apptainer")
+ROOTS_PODMAN = pytest.param("podman", marks=pytest.mark.full)  # it differs little from the rootless one
+ENGINES = ("docker", ROOTS_PODMAN, "rootless podman", "apptainer")
 
 
 @dataclass
