@@ -54,6 +54,8 @@ def _named(word: str, hardware: Hardware) -> Target:
 def _read(path: Path, hardware: Hardware, named: str | None, environment: Mapping[str, str]) -> Target:
     config = source(path, environment)
     values = config.variables
+    if not values:
+        raise BadInput(f"{shown(path)} sets no variable", "Copy the run config again, or name a machine, as 2xdgx2.")
     system = values.get("DGXSYSTEM") or re.sub(r"(?i)^config_|\.sh$", "", path.name)
     machine = hardware.find(named) if named else _machine_in(system, hardware)
     if not machine:

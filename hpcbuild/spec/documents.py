@@ -2,6 +2,7 @@
 
 import re
 import tomllib
+import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -89,8 +90,19 @@ def read_document(path: Path) -> Document:
     try:
         return Document(shown(path), path.absolute().parent, tomllib.loads(text), text)
     except (tomllib.TOMLDecodeError, RecursionError) as error:
-        hint = 'Text and versions go in quotes, as in ucx = "1.19.1".'
-        raise BadInput(f"{shown(path)} is not valid TOML: {error}", hint) from None
+        raise BadInput(f"{shown(path)} is not valid TOML: {error}", _remedy(text, str(error))) from None
+
+
+def _remedy(text: str, complaint: str) -> str:
+    """Text copied from a web page brings characters that look right, and are not."""
+    if place := re.search(r"line (\d+), column (\d+)", complaint):
+        rest = text.split("\n")[int(place[1]) - 1][int(place[2]) - 1 :]
+        if rest.startswith("```"):
+            return "Take out the lines of ```, which are Markdown's."
+        if not rest[:1].isascii():
+            name = unicodedata.name(rest[0], ascii(rest[0])).lower()
+            return f"The character there is not ASCII ({name}). Type a plain space or quote, or put the text in quotes."
+    return 'Text and versions go in quotes, as in ucx = "1.19.1".'
 
 
 def split_key(dotted: str) -> tuple[str, ...]:

@@ -58,6 +58,10 @@ def test_times_are_slurm_s(text, minutes):
     assert parse_minutes(text) == minutes
 
 
+def test_an_empty_config_is_not_taken_for_one_node(project):
+    assert "sets no variable" in project.refused("target", project.write("config_DGX2_multi.sh", "\n"))
+
+
 def test_on_gives_the_sm_list_and_what_each_fabric_needs(project):
     def shown(*flags):
         found = project.run("show", "mpi-cuda", *flags, "--json").json

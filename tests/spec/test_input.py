@@ -82,6 +82,21 @@ def test_one_key_in_two_spellings_is_refused(project, text):
     assert "are one key" in project.refused("render", "app")
 
 
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ('extends =\u00a0"mpi-cuda"', "no-break space"),
+        ("extends = \u201cmpi-cuda\u201d", "left double quotation mark"),
+        ('```toml\nextends = "mpi-cuda"\n```', "Markdown"),
+        ("extends = mpi-cuda\n", "go in quotes"),
+        ("extends =\n", "go in quotes"),
+    ],
+)
+def test_text_pasted_from_a_page_is_refused_with_its_cause(project, text, cause):
+    project.write("images/app.toml", text.encode())
+    assert cause in project.refused("render", "app")
+
+
 def test_all_faults_are_reported_at_once_each_with_its_line(project):
     faults = {
         'extends = "mpi-cuda"': None,
