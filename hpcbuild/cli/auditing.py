@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from hpcbuild.cli import options as o
-from hpcbuild.cli.output import print_json, print_table, say
+from hpcbuild.cli.output import print_json, print_table, say, wrapped
 from hpcbuild.errors import ProofFailed
 from hpcbuild.files import write_text
 
@@ -64,7 +64,7 @@ def _print_report(report: "Report") -> None:
         print_table([name.upper() for name in table.header(report)], rows, folding=(0, -1))
     print("" if rows else "No GPU code was found.\n")
     print_findings(report, stderr=False)
-    print(*report.notes, sep="\n")
+    print(*map(wrapped, report.notes), sep="\n")
     say("passed" if report.ok else "failed", f"{table.printable(report.subject)}: {report.tally}", stderr=False)
 
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from hpcbuild.cli import options as o
-from hpcbuild.cli.output import deliver, print_json, print_table, say, warn
+from hpcbuild.cli.output import deliver, print_json, print_table, say, warn, wrapped
 from hpcbuild.cli.proving import show_built
 from hpcbuild.errors import BadInput, Faults, HpcbuildError
 
@@ -41,7 +41,7 @@ def list_all(as_json: o.Json = False) -> None:
         print_json(images=images, components=components)
         return
     print_table(["IMAGE", "STATUS", "DESCRIPTION"], [[i["name"], i["status"] or "", i["description"]] for i in images])
-    print(f"\n{_LEGEND}\n")
+    print(f"\n{wrapped(_LEGEND)}\n")
     print_table(["COMPONENT", "VERSION", "SUMMARY"], [[c["name"], c["version"], c["summary"]] for c in components])
 
 
@@ -102,7 +102,7 @@ def show(
     for number, component in enumerate(plan.components.values(), 1):
         head, *details = _component_lines(plan, component)
         branch, stem = ("└─", "  ") if number == len(plan.components) else ("├─", "│ ")
-        print(f"{branch} {head}", *(f"{stem}   {line}" for line in details), sep="\n")
+        print(f"{branch} {head}", *(f"{stem}   " + wrapped(line, f"{stem}     ") for line in details), sep="\n")
 
 
 def _component_json(component: "Component") -> dict[str, Any]:

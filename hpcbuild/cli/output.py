@@ -5,6 +5,7 @@ import sys
 from collections.abc import Iterable, Sequence
 from functools import cache
 from pathlib import Path
+from textwrap import TextWrapper
 from typing import TYPE_CHECKING
 
 from hpcbuild.errors import HpcbuildError
@@ -33,6 +34,15 @@ def console(*, stderr: bool = False) -> "Console":
     return Console(stderr=stderr, markup=False, emoji=False, highlight=False, width=None if stream.isatty() else 10_000)
 
 
+def wrapped(text: str, indent: str = "", *, stderr: bool = False) -> str:
+    """For a terminal, which would break inside words. `indent` starts new lines, and as much comes before the first."""
+    if not (sys.stderr if stderr else sys.stdout).isatty():
+        return text
+    width = max(console(stderr=stderr).width - len(indent), 20)
+    wrapper = TextWrapper(width, break_long_words=False, break_on_hyphens=False)
+    return "\n".join(f"\n{indent}".join(wrapper.wrap(line)) for line in text.split("\n"))
+
+
 def say(word: str, text: str, *, stderr: bool = True) -> None:
     """One line that starts with a word in its colour."""
     if not (sys.stderr if stderr else sys.stdout).isatty():
@@ -40,6 +50,8 @@ def say(word: str, text: str, *, stderr: bool = True) -> None:
         return
     from rich.text import Text
 
+    if not word.endswith(":"):  # errors and warnings have commands to copy
+        text = wrapped(text, " " * (len(word) + 1), stderr=stderr)
     console(stderr=stderr).print(Text.assemble((word, STYLES.get(word.strip(" :"), "")), " ", text), soft_wrap=True)
 
 

@@ -138,7 +138,7 @@ def doctor(as_json: o.Json = False) -> None:
     else:
         print_table(
             ["NEED", "STATUS", "DETAIL"],
-            [[f.name, f.status, f"{f.detail}\n{f.remedy}".strip()] for f in findings],
+            [[f.name, f.status, f"{f.detail.rstrip('.')}.\n{f.remedy}" if f.remedy else f.detail] for f in findings],
         )
     if not ok:
         raise typer.Exit(MachineLacks.exit_code)

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shlex
 from enum import StrEnum
 from importlib import import_module, metadata
 from pathlib import Path
@@ -36,7 +37,8 @@ def init(folder: Annotated[Path, typer.Argument(help="Made if it is not there.")
         (folder / file).parent.mkdir(parents=True, exist_ok=True)
         write_text(folder / file, text)
         print(folder / file)
-    say("...", f"next, in {folder.resolve().name}: hpcbuild build")
+    enter = "" if folder.samefile(".") else f"cd {shlex.quote(str(folder))} && "
+    say("next:", f"{enter}hpcbuild build")
 
 
 def sbom(

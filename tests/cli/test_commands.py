@@ -5,6 +5,7 @@ import sys
 import pytest
 
 from hpcbuild.cli.app import COMMANDS
+from tools.docs.pictures import screen_after
 
 
 def test_list_says_how_far_each_image_is_proven(project):
@@ -19,6 +20,19 @@ def test_show_marks_device_code(project):
     assert "probe 1 in /usr/local/probe, device code for SM 70" in project.run("show", "mpi-cuda", "--sm", "V100").out
     components = project.run("show", "mpi-cuda", "--json").json["components"]
     assert [component["name"] for component in components if component["device_code"]] == ["probe"]
+
+
+@pytest.mark.parametrize(
+    ("command", "code"), [("list", 0), ("show mpi-cuda", 0), ("fit mpi-cuda --on dgx1 --gpu-memory 40GiB", 1)]
+)
+def test_a_narrow_terminal_breaks_no_word(project, command, code):
+    screen = screen_after([sys.executable, "-m", "hpcbuild", *command.split()], code)
+    assert set(project.run(*command.split(), code=code).out.split()) <= set(" ".join(screen.display).split())
+
+
+def test_init_says_what_to_type_next(project):
+    assert project.run("init", "my project").err == "next: cd 'my project' && hpcbuild build\n"
+    assert project.run("init").err == "next: hpcbuild build\n"
 
 
 def test_render_needs_no_other_program(project, monkeypatch):
@@ -39,6 +53,7 @@ def test_with_no_engine_build_and_doctor_exit_3(project, monkeypatch):
     assert "Install Docker" in project.run("build", code=3).err
     findings = {finding["name"]: finding for finding in project.run("doctor", "--json", code=3).json["findings"]}
     assert {findings[name]["status"] for name in ("docker", "podman", "apptainer")} == {"missing"}
+    assert "no podman on PATH. Install" in project.run("doctor", code=3).out
     assert "Install the package mmdebstrap" in findings["mmdebstrap"]["remedy"]
 
 
