@@ -12,6 +12,7 @@ from moto import mock_aws
 from moto.sagemaker.models import SageMakerModelBackend
 
 from hpcbuild.launch import sagemaker, submission
+from tests.support.promises import keys, require_as_promised
 
 IMAGE = "123456789012.dkr.ecr.us-east-1.amazonaws.com/trainer:1"
 ACCOUNT = ["--role", "arn:aws:iam::123456789012:role/train", "--output-path", "s3://bucket/out"]
@@ -69,7 +70,9 @@ def test_all_that_the_service_would_refuse_is_named_at_once(project):
 
 
 def test_jobs_are_sent(project, aws):
-    jobs = project.run(*THREE, "--submit", "--region", "us-east-1", "--json").json["jobs"]
+    result = project.run(*THREE, "--submit", "--region", "us-east-1", "--json").json
+    require_as_promised("submit-json", keys("launch", result))
+    jobs = result["jobs"]
     held = [aws.describe_training_job(TrainingJobName=job["job"]) for job in jobs]
     assert [job["ResourceConfig"]["InstanceCount"] for job in held] == [2, 1, 1]
     assert all(job["HyperParameters"].items() > SETTINGS.items() for job in held)

@@ -12,6 +12,7 @@ import yaml
 
 from hpcbuild.cli.folding import folded
 from tests.support.daemons import CONTAINERD_STORE, empty_daemon
+from tests.support.promises import keys, require_as_promised
 from tests.support.samples import AWKWARD
 from tests.support.stand_ins.gpu.machine import StandInMachine
 from tests.support.workspace import CHECKOUT
@@ -125,6 +126,7 @@ def test_promote_with_no_report_tests_here(project, docker, registry, runner, mo
     release = f"{registry.host}/released/here:stable"
     assert project.run("promote", candidate, release).out == f"{release}@{candidate.partition('@')[2]}\n"
     assert registry.digest(f"{registry.host}/here:stable") is None
+    require_as_promised("promote-json", keys("promote", project.run("promote", candidate, release, "--json").json))
 
 
 PASS = {"digests": [DIGEST], "require_gpu": True, "gpus": [{}], "checks": [{"name": "a", "status": "passed"}]}

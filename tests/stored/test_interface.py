@@ -1,30 +1,14 @@
 """What programs rely on. interface.txt only grows."""
 
 import inspect
-from pathlib import Path
 
 from hpcbuild import api, recipe
+from tests.support.promises import keys, require_as_promised
 from tests.support.samples import CUDA_MAKE, own
 from tools.docs.reference import commands
 
-PROMISED = Path(__file__).with_name("interface.txt").read_text().splitlines()
 ONLY_RECEIVED = (api.Image, api.Plan, recipe.Build, recipe.Choice)
 UNDOCUMENTED = {"self", "pins", "by_commit", "wanted", "of_this_version", "tarball", "whole"}
-KEYED_BY_DATA = {"options", "env", "variables", "runs", "bytes", "requests"}
-
-
-def require_as_promised(kind, lines):
-    found, promised = {f"{kind} {line}" for line in lines}, {each for each in PROMISED if each.startswith(f"{kind} ")}
-    assert not promised - found, "a released program may rely on these"
-    assert not found - promised, "add these to interface.txt:\n" + "\n".join(sorted(found - promised))
-
-
-def keys(path, value):
-    if isinstance(value, list):
-        yield from (key for item in value for key in keys(f"{path}[]", item))
-    for key, item in value.items() if isinstance(value, dict) else ():
-        yield f"{path}.{key}"
-        yield from () if key in KEYED_BY_DATA else keys(f"{path}.{key}", item)
 
 
 def json_keys(project, runs):
