@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from hpcbuild.cli import options as o
-from hpcbuild.cli.output import print_json, print_table, say, wrapped
+from hpcbuild.cli.output import print_json, print_table, say, wrapped, wrapped_path
 from hpcbuild.errors import ProofFailed
 from hpcbuild.files import write_text
 
@@ -59,7 +59,9 @@ def _print_report(report: "Report") -> None:
     for file in report.files:
         verdicts, others = table.row(file)
         held = ", ".join(f"{cell.text} ({cell.size})" for cell in others)
-        rows.append([table.printable(file.path), *(f"{cell.text:7} {cell.size:>6}" for cell in verdicts), held])
+        cells = [f"{cell.text:7} {cell.size:>6}" for cell in verdicts]
+        taken = len("  ".join(["", *cells, "PTX 100 (1 kB)"]))
+        rows.append([wrapped_path(table.printable(file.path), taken), *cells, held])
     if rows:
         print_table([name.upper() for name in table.header(report)], rows, folding=(0, -1))
     print("" if rows else "No GPU code was found.\n")

@@ -1,6 +1,7 @@
 """Results go to stdout, and all else to stderr. No text is ever read as markup."""
 
 import json
+import re
 import sys
 from collections.abc import Iterable, Sequence
 from functools import cache
@@ -41,6 +42,14 @@ def wrapped(text: str, indent: str = "", *, stderr: bool = False) -> str:
     width = max(console(stderr=stderr).width - len(indent), 20)
     wrapper = TextWrapper(width, break_long_words=False, break_on_hyphens=False)
     return "\n".join(f"\n{indent}".join(wrapper.wrap(line)) for line in text.split("\n"))
+
+
+def wrapped_path(path: str, taken: int) -> str:
+    """Broken after its slashes, to fit a terminal of which that many columns are taken."""
+    if not sys.stdout.isatty():
+        return path
+    width = max(console().width - taken, 16)
+    return "\n".join(re.findall(rf".{{1,{width}}}(?:$|(?<=/))|.{{{width}}}", path))
 
 
 def say(word: str, text: str, *, stderr: bool = True) -> None:

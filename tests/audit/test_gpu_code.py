@@ -2,11 +2,13 @@
 
 import re
 import shutil
+import sys
 import zipfile
 
 import pytest
 
 from tests.support.archives import findings
+from tools.docs.pictures import screen_after
 
 GPUS = ("70", "75", "80", "86", "90", "100", "103", "120")
 
@@ -68,6 +70,12 @@ def test_with_no_sm_it_lists_and_says_what_it_left_out(project, binaries):
     assert not any(file["path"].endswith(".debug") for file in report["files"])
     for words in ("Only the SM and damage rules ran", "static archives (1)", "LTO IR (1)", "Pass --sm"):
         assert words in " ".join(report["notes"])
+
+
+def test_a_narrow_terminal_breaks_a_path_after_a_slash(project, binaries):
+    project.write("tree/usr/local/solver/lib/libsolver.so.1", (binaries / "both.so").read_bytes())
+    screen = screen_after([sys.executable, "-m", "hpcbuild", "audit", "tree", "--sm=V100,A100,H100"], 0)
+    assert any(re.match(r"(\S*/)?libsolver.so.1 ", line) for line in screen.display)
 
 
 def test_a_wheel(project, binaries):
