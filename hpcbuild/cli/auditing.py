@@ -63,7 +63,7 @@ def _print_report(report: "Report") -> None:
         taken = len("  ".join(["", *cells, "PTX 100 (1 kB)"]))
         rows.append([wrapped_path(table.printable(file.path), taken), *cells, held])
     if rows:
-        print_table([name.upper() for name in table.header(report)], rows, folding=(0, -1))
+        print_table([name.upper() for name in table.header(report)], rows)
     print("" if rows else "No GPU code was found.\n")
     print_findings(report, stderr=False)
     print(*map(wrapped, report.notes), sep="\n")

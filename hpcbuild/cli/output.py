@@ -46,9 +46,8 @@ def wrapped(text: str, indent: str = "", *, stderr: bool = False) -> str:
 
 def wrapped_path(path: str, taken: int) -> str:
     """Broken after its slashes, to fit a terminal of which that many columns are taken."""
-    if not sys.stdout.isatty():
+    if not sys.stdout.isatty() or (width := console().width - taken) < 16:
         return path
-    width = max(console().width - taken, 16)
     return "\n".join(re.findall(rf".{{1,{width}}}(?:$|(?<=/))|.{{{width}}}", path))
 
 
@@ -81,12 +80,12 @@ def print_json(**result: object) -> None:
     print(json.dumps({"schema": 1, **result}, indent=2))
 
 
-def print_table(
-    header: Sequence[str], rows: Iterable[Sequence[str]], folding: Sequence[int] = (-1,), *, stderr: bool = False
-) -> None:
-    """Only the `folding` columns give way on a narrow terminal. A cell's first word decides its colour."""
-    stream = sys.stderr if stderr else sys.stdout
-    if not stream.isatty():  # a pipe needs no colour and no folding, and rich is slow to import
+def print_table(header: Sequence[str], rows: Iterable[Sequence[str]], *, stderr: bool = False) -> None:
+    """Only the last column gives way on a narrow terminal. A cell's first word decides its colour."""
+    stream, rows = sys.stderr if stderr else sys.stdout, [*rows]
+    fixed = [max(map(len, "\n".join(column).split("\n"))) + 2 for column in zip(header, *rows, strict=True)][:-1]
+    # Whole lines for a pipe, which spares importing rich, and where rich would have to cut cells short.
+    if not stream.isatty() or sum(fixed) + 10 > console(stderr=stderr).width:
         lines = [header, *([cell.replace("\n", " ") for cell in row] for row in rows)]
         widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
         print(*("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines), sep="\n", file=stream)
@@ -95,8 +94,7 @@ def print_table(
     from rich.text import Text
 
     columns = [Column(name, overflow="fold", no_wrap=True) for name in header]
-    for number in folding:
-        columns[number].no_wrap = False
+    columns[-1].no_wrap = False
     table = Table(*columns, box=None, pad_edge=False)
     for row in rows:
         table.add_row(*(Text(cell, STYLES.get(cell.partition(" ")[0], "")) for cell in row))
