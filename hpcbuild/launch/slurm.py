@@ -10,6 +10,8 @@ from hpcbuild.spec.manifest import WORLD_CHECK
 
 # For a PMIx in the image that is not the host's: its shared-memory store may differ, and it has no munge.
 _PMIX = {"PMIX_MCA_gds": "hash", "PMIX_MCA_psec": "^munge"}
+# Without setuid, Apptainer gives each rank a user namespace of its own, so none may reach into another's process.
+_APART = {"UCX_TLS": "^cma", "UCX_POSIX_USE_PROC_LINK": "n", "OMPI_MCA_btl_vader_single_copy_mechanism": "none"}
 
 _PREFLIGHT = r"""
   node=$SLURMD_NODENAME
@@ -109,6 +111,8 @@ def _apptainer(launch: Launch) -> Iterator[str]:
         yield """trap 'rm -f "$hpcbuild_file"' EXIT"""
         yield f'apptainer pull "$hpcbuild_file" {shlex.quote(f"docker://{launch.image}")}'
         image = '"$hpcbuild_file"'
+    yield "# Ranks in separate user namespaces cannot read each other's memory."
+    yield from (f'export {name}="${{{name}-{value}}}"' for name, value in _APART.items())
     if launch.env:
         yield "# Or the image's values would win."
         yield f"hpcbuild_names=({' '.join(launch.env)})"

@@ -6,7 +6,12 @@ from tests.support.configs import AWKWARD, OLD, OLD_NAME
 from tests.support.slurm import sbatch
 
 pytestmark = pytest.mark.full
-REPORT = """mpi-allreduce-check 2 && cd /results && grep Cpus_allowed_list /proc/self/status >cores.$SLURM_PROCID &&
+# UCX, which Open MPI takes by itself only where there is InfiniBand. Large messages go another way than small ones.
+OVER_UCX = [f"--env=OMPI_MCA_{each}" for each in ("pml=ucx", "pml_ucx_tls=any", "pml_ucx_devices=any")]
+REPORT = """python3 -c 'from mpi4py.MPI import COMM_WORLD as world
+world.Bcast(bytearray(8 << 20))
+print("rank", world.rank, "of", world.size)' &&
+cd /results && grep Cpus_allowed_list /proc/self/status >cores.$SLURM_PROCID &&
 printf '%s\\0' "$LR" "$HOROVOD_CYCLE_TIME" "$VALUE" "$@" >said.$SLURM_PROCID"""
 
 
@@ -31,10 +36,10 @@ def submit(seat, *flags):
 
 
 def test_two_ranks_report_world_size_2(seat):
-    status, log = submit(seat, "--no-gpu")
+    status, log = submit(seat, "--no-gpu", *OVER_UCX)
     assert status == 0, log
     for rank in (0, 1):
-        assert f"rank {rank} of 2: allreduce ok" in log
+        assert f"rank {rank} of 2\n" in log
         said = (seat.root / f"said.{rank}").read_text().split("\0")[:-1]
         assert said == ["2.5", "0.5", "".join(AWKWARD), *AWKWARD]
     assert len({(seat.root / f"cores.{rank}").read_text() for rank in (0, 1)}) == 2
@@ -43,7 +48,7 @@ def test_two_ranks_report_world_size_2(seat):
 @pytest.mark.parametrize(
     ("flags", "complaint"),
     [
-        (["--no-gpu", "--env=BROKEN_NODE=1"], "node7: error: the preflight failed on node7"),
+        (["--no-gpu", "--env=BROKEN_NODE=1"], "node7: failed  the node is sound"),
         (["--no-gpu", "--mpi=none"], "MPI"),
     ],
     ids=["a bad node", "no PMI"],

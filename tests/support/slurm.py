@@ -24,8 +24,11 @@ _START = """set -eu
 mount -t overlay overlay -o "lowerdir=/usr:$1/usr" /usr
 shift
 ip link set lo up
-# The resolver gives no address where there is only loopback's own.
-ip address add 127.0.0.2/32 dev lo
+# The resolver and Open MPI both want an address other than loopback's. This one leads nowhere.
+ip link add near type veth peer name far
+ip address add 192.0.2.1/24 dev near
+ip link set near up
+ip link set far up
 hostname localhost
 mount -t tmpfs -o mode=755 tmpfs /run
 mkdir /run/state /run/spool
