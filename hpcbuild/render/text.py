@@ -110,7 +110,12 @@ def render(
         own = next(other for other in stages if other.name == owner_of(stop_at))
         stages.append(Stage(f"{own.name}.whole", f"{stop_at}, with all it needs.", own.borrows_as_copies, stop_at))
     sources = {stage.name: stage.source for stage in stages if stage.source and not isinstance(stage.source, Inline)}
-    return _written(format, stages, header, [name for name in sources if fetched or isinstance(sources[name], Local)])
+    written = _written(format, stages, header, [n for n in sources if fetched or isinstance(sources[n], Local)])
+    if fetched and format == "docker":
+        # BuildKit looks up a client's base image even where a folder stands in for all that the client would fetch.
+        emptied = [replace(each, parent=None, steps=[]) if each.name in sources else each for each in stages]
+        return replace(written, text=dockerfile(needed_for(stages[-1].name, emptied), header))
+    return written
 
 
 def _written(format: str, stages: Sequence[Stage], header: str, from_host: Sequence[str]) -> Rendering:

@@ -66,7 +66,9 @@ def test_its_programs_fail_clearly_without_a_driver_and_its_checks_pass_as_anyon
     tag = project.build(*SM, image="mpi-cuda").tag
     for program in ("kernel", "mpi", "nccl"):
         assert docker.sh(tag, f"! probe-{program} 2>&1").startswith("error: no NVIDIA driver here")
-    assert "10 passed, 0 failed" in docker.sh(tag, "hpcbuild test --here", "--read-only", "--user=4321", "--shm-size=1g")
+    assert "10 passed, 0 failed" in docker.sh(
+        tag, "hpcbuild test --here", "--read-only", "--user=4321", "--shm-size=1g"
+    )
 
 
 def test_an_ordinary_user_builds_it_from_its_singularity_definition(fleet):

@@ -137,3 +137,10 @@ def test_what_singularity_cannot_honour_is_an_error(project):
 def test_an_image_that_builds_nothing_installs_no_compiler(project):
     project.image('packages = ["less"]')
     assert render(project.plan()).order == ["base.listing", "runtime"]
+
+
+def test_a_build_that_brings_its_sources_names_no_image_but_its_base(project):
+    project.image('components.libfabric = { source = "debian", cuda = false }')
+    assert "FROM debian:13" in render(project.plan()).text
+    images = re.findall(r"(?m)^FROM (\S+:\S+)", render(project.plan(), fetched=True).text)
+    assert {image.partition("@")[0] for image in images} == {"debian:12"}

@@ -7,6 +7,7 @@ import shutil
 import sys
 import tomllib
 from dataclasses import dataclass
+from importlib import metadata
 from pathlib import Path
 
 from hpcbuild import process
@@ -69,6 +70,9 @@ def _install(folder: Path) -> Path:
     shutil.rmtree(folder / "checkout", ignore_errors=True)
     for name in ("hpcbuild", "images", "recipes"):
         shutil.copytree(_CHECKOUT / name, folder / "checkout" / name)
+    installed = folder / "checkout/hpcbuild.dist-info"  # as pip would leave it
+    installed.mkdir()
+    (installed / "METADATA").write_text(metadata.distribution("hpcbuild").read_text("METADATA") or "")
     # Only these go first on PATH: the environment's own openssl and tar would hide the system's.
     programs = folder / "bin"
     shutil.rmtree(programs, ignore_errors=True)
