@@ -33,6 +33,8 @@ LEFT_OUT = re.compile(r"any/image|image\.tar|\.whl|--engine apptainer|--format s
 
 def test_the_commands_in_order(fleet):
     seat, site = fleet.seat("docker"), fleet.site
+    on_the_cluster = fleet.seat("apptainer")
+    (on_the_cluster.root / "solver.sif").symlink_to(seat.root / "solver.sif")
     for path, text in (SOLVER | files("clusters")).items():
         seat.write(path, text.replace("{base}", fleet.registry.base))
     seat.write("images/solver.toml", f"sm = [70, 80]\n{files('README')['images/solver.toml']}")
@@ -42,7 +44,7 @@ def test_the_commands_in_order(fleet):
             argv = [f"hpcbuild-test/{word}" if word.startswith("solver:") else word for word in argv]
             if argv[0] in ("build", "lock"):
                 argv += site.network if "recipe.py" in argv else site.flags
-            printed = seat.run(*argv).out
+            printed = (on_the_cluster if argv == ["test", "solver.sif"] else seat).run(*argv).out
             site.images += [word for word in printed.split() if argv[0] == "build" and ":" in word]
     assert {"solver.sif", "solver.sqsh", "job.sh"} <= {path.name for path in seat.root.iterdir()}
-    assert "solver 1" in seat.command("apptainer", "exec", "--unsquash", "solver.sif", "solver", "--version").out
+    assert "solver 1" in on_the_cluster.start("solver.sif", "solver", "--version")
