@@ -40,11 +40,8 @@ recipe = Recipe(
     ),
     build=build,
     strip=True,
-    # fi_info lists only the providers that find a device, but each one that was built in has settings.
     checks=lambda c: [
         Check("version", "fi_info --version", expect=f"libfabric: {c.version}"),
-        Check(
-            "EFA provider", 'said=$(fi_info --env) && echo "$said" | grep -a FI_EFA_', expect="FI_EFA_USE_DEVICE_RDMA"
-        ),
+        Check("EFA provider", "fi_info --list", expect="efa:"),  # what was built in, with a device or without
     ],
 )
