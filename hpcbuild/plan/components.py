@@ -2,7 +2,7 @@
 
 import posixpath
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -17,8 +17,9 @@ from hpcbuild.spec.image import PLATFORMS, CheckTable, ComponentTable, SourceTab
 from hpcbuild.spec.layers import Image
 from hpcbuild.spec.own import PIP, own_recipe, pip_recipe
 from hpcbuild.spec.project import Project, blame
-from hpcbuild.spec.recipe import USUAL_PATHS, Check, Choice, Option, OptionValue, Packages, Recipe, settle
+from hpcbuild.spec.recipe import USUAL_PATHS, Check, Choice, Option, OptionValue, Packages, PerChoice, Recipe, settle
 from hpcbuild.spec.sources import Conda, FromBase, Source
+from hpcbuild.spec.typed import require
 from hpcbuild.spec.values import COMPONENT_NAME
 
 _STAGE_NAMES = ("base", "context", "devel", "runtime", "scratch")
@@ -49,7 +50,7 @@ class Resolver:
                 if recipe.versions and not choice.matches(recipe.versions):
                     raise BadInput(f"the recipe builds {name} {recipe.versions}, not {choice.version}")
             source: Source | None = None
-            if offered := settle(recipe.sources, choice):
+            if offered := _sources(recipe.sources, choice):
                 with self.image.at("components", name, "source"):
                     kind, source = choose_source(offered, table.source, choice.version)
                     if name == TOOLKIT and isinstance(source, FromBase) and not self.base.cuda:
@@ -128,6 +129,12 @@ class Resolver:
         return options
 
 
+def _sources(field: PerChoice[Mapping[str, Source]], choice: Choice) -> dict[str, Source]:
+    sources = settle(field, choice)
+    require(sources, Mapping[str, Source], "its sources")
+    return dict(sources)
+
+
 def _option_value(option: Option, value: object) -> OptionValue:
     kind = type(option.default)
     if kind is int and isinstance(value, str) and re.fullmatch(r"-?[0-9]+", value):
@@ -172,7 +179,7 @@ def _settle(
         choice=choice,
         license=table.license or recipe.license,
         source=source,
-        extra_sources=dict(settle(recipe.extra_sources, choice)),
+        extra_sources=_sources(recipe.extra_sources, choice),
         patches=tuple(table.patches),
         subdir=table.subdir,
         args=tuple(table.args),

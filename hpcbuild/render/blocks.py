@@ -71,7 +71,7 @@ def lower(plan: Plan, component: Component, folders: Mapping[str, str]) -> Lower
     lowered = Lowered()
     try:
         with blame(component.recipe_file), hpccm_scope(plan.base.distro.name, plan.table.platform):
-            for primitive, installs_packages in _flatten(component.recipe.build(build)):
+            for primitive, installs_packages in _flatten([component.recipe.build(build)]):
                 _lower(primitive, lowered, component.network or installs_packages)
         text = "\n".join(line for step in lowered.steps if isinstance(step, Run) for line in step.commands)
         if any(quote(argument.partition("=")[0]).strip("'") not in text for argument in component.args):

@@ -9,6 +9,7 @@ from packaging.specifiers import SpecifierSet
 from hpcbuild.spec.distros import Distro
 from hpcbuild.spec.manifest import Waiver
 from hpcbuild.spec.sources import Source
+from hpcbuild.spec.typed import Typed
 
 if TYPE_CHECKING:
     from hpcbuild.spec.build import Build
@@ -62,7 +63,7 @@ def settle(value: PerChoice[T], choice: Choice) -> T:
 
 
 @dataclass(frozen=True)
-class Option:
+class Option(Typed):
     """A setting that an image file may give. Its type is that of its default."""
 
     default: OptionValue
@@ -73,7 +74,7 @@ class Option:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Packages:
+class Packages(Typed):
     """OS packages. Only `run` reaches the runtime stage."""
 
     build: Sequence[str] = ()
@@ -91,7 +92,7 @@ class Packages:
 
 
 @dataclass(frozen=True)
-class Check:
+class Check(Typed):
     """A shell command that must exit 0 in the finished image, print `expect`, and not print `reject`."""
 
     name: str
@@ -117,7 +118,7 @@ class Check:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Recipe:
+class Recipe(Typed):
     """docs/recipes.md describes each field. A `PerChoice` is a value, or a function that gives one."""
 
     summary: str

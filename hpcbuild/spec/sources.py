@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
 
+from hpcbuild.spec.typed import Typed
+
 
 @dataclass(frozen=True, order=True)
 class Pin:
@@ -16,7 +18,7 @@ class Pin:
 
 
 @dataclass(frozen=True)
-class Url:
+class Url(Typed):
     """One file. An archive is unpacked, less its top folder. `debian` is an identical copy's path on a mirror."""
 
     url: str
@@ -29,7 +31,7 @@ class Url:
 
 
 @dataclass(frozen=True)
-class Git:
+class Git(Typed):
     """A tag, branch or commit, with its submodules. `commit` is what `ref` must point at."""
 
     url: str
@@ -53,12 +55,16 @@ class Local:
     path: Path
     whole: bool = False
 
+    def __post_init__(self) -> None:
+        if not (isinstance(self.path, Path) and self.path.is_absolute()):
+            raise TypeError(f"Local takes an absolute Path, such as Path(__file__).parent / {str(self.path)!r}")
+
     def __str__(self) -> str:
         return str(self.path)
 
 
 @dataclass(frozen=True)
-class Inline:
+class Inline(Typed):
     """Small text files, by name, that are written into the Dockerfile itself."""
 
     files: Mapping[str, str]
@@ -74,7 +80,7 @@ class Inline:
 
 
 @dataclass(frozen=True)
-class Pypi:
+class Pypi(Typed):
     """One release from PyPI, unpacked: its source distribution, or its wheel."""
 
     name: str
@@ -88,7 +94,7 @@ class Pypi:
 
 
 @dataclass(frozen=True)
-class Wheels:
+class Wheels(Typed):
     """Wheels for pip requirements and all they depend on, chosen by the image's own Python."""
 
     requirements: tuple[str, ...]
@@ -100,7 +106,7 @@ class Wheels:
 
 
 @dataclass(frozen=True)
-class AptSource:
+class AptSource(Typed):
     """A source package of the image's distro, or of `distro`. `sha256` is of its upstream tarball."""
 
     name: str
@@ -133,7 +139,7 @@ class AptSource:
 
 
 @dataclass(frozen=True)
-class Conda:
+class Conda(Typed):
     """conda-forge packages and all they depend on, installed at the component's prefix."""
 
     specs: tuple[str, ...]
@@ -150,7 +156,7 @@ class Conda:
 
 
 @dataclass(frozen=True)
-class FromBase:
+class FromBase(Typed):
     """The base image already has it, at `prefix`."""
 
     prefix: str = "/usr"

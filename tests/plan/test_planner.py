@@ -72,6 +72,31 @@ def test_a_users_recipe_wins_over_a_shipped_one(project):
     assert project.plan().components["hwloc"].version == "99"
 
 
+@pytest.mark.parametrize(
+    ("fields", "complaint"),
+    [
+        ({"sources": "{'a': Local('../src')}"}, "py:3: TypeError: Local takes an absolute Path"),
+        ({"sources": "Git('u', 'v1')"}, "sources must be a function or a dict with a source under each name"),
+        ({"sources": "lambda c: {'a': 'https://example.com/a.tgz'}"}, "a source under each name, not {'a': 'https"),
+        ({"extra_sources": "{'wheels': Wheels('numpy')}"}, "requirements must be a list of str, not 'numpy'"),
+        ({"packages": "Packages(run='libfoo1')"}, "run must be a list of str"),
+        ({"checks": "[Check('a', ['ls', '-l'])]"}, "Check's run must be str"),
+        ({"version": "1.20"}, "version must be str, not 1.2"),
+        ({"needs": "['ucx']"}, "needs must be"),
+    ],
+)
+def test_a_value_of_the_wrong_type_in_a_recipe_is_named(project, fields, complaint):
+    project.recipe("mine", **fields)
+    project.image("components.mine = {}")
+    assert complaint in project.refused("render", "app")
+
+
+def test_a_recipe_may_return_one_step_alone(project):
+    project.recipe("mine", "b.run('echo', 'alone')")
+    project.image("components.mine = {}")
+    assert "echo alone" in project.run("render", "app").out
+
+
 def test_a_broken_recipe_breaks_only_its_own_images(project):
     project.write("recipes/bad.py", "x = 1\nraise RuntimeError('oops')\n")
     project.image("components = { bad = {} }")
