@@ -73,7 +73,7 @@ def test_with_no_sm_it_lists_and_says_what_it_left_out(project, binaries):
 
 
 def test_a_narrow_terminal_breaks_a_path_after_a_slash_and_cuts_none_short(project, binaries):
-    project.write("tree/usr/local/solver/lib/libsolver.so.1", (binaries / "both.so").read_bytes())
+    project.write("tree/usr/local/solver/lib/libsolver.so.1", (binaries / "gpu/both.so").read_bytes())
     screen = screen_after([sys.executable, "-m", "hpcbuild", "audit", "tree", "--sm=V100,A100,H100"], 0)
     assert any(re.match(r"(\S*/)?libsolver.so.1 ", line) for line in screen.display)
     screen = screen_after([sys.executable, "-m", "hpcbuild", "audit", "tree", "--sm=70,75,80,86,90,100"], 0)
