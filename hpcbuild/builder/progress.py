@@ -40,7 +40,7 @@ class StageProgress:
         self._printed[step.id] = output or self._printed.get(step.id, "")
         earlier = self._steps.get(step.id)
         # BuildKit reports a cached step again when it loads its files.
-        if step.command.startswith("FROM ") or (earlier and earlier.cached):
+        if step.command.startswith("FROM ") or (earlier and earlier.cached and earlier.finished):
             return
         self._steps[step.id] = step
         self._since = self.ended = time.monotonic()

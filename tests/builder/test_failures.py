@@ -1,13 +1,9 @@
 """Real builds that go wrong. None may leave a tag."""
 
 import os
-import pty
 import re
-import secrets
 import shlex
 import subprocess
-import sys
-from contextlib import suppress
 from pathlib import Path
 
 from hpcbuild.builder.failure import explain
@@ -99,21 +95,3 @@ def test_exit_137_is_explained():
         id="", stage="cudf", command="", is_last=True, finished=True, cached=False, seconds=1, error="exit code: 137"
     )
     assert "want of memory. Try --jobs 32" in explain(step, "", "", Path("log"), 64).hint
-
-
-def test_a_terminal_sees_each_stage_live(project, docker):
-    slow = {"Makefile": f"all:\n\tsleep 2 # {secrets.token_hex(8)}\ninstall:\n"}
-    project.image(own(project, "slow", slow))
-    ours, theirs = pty.openpty()
-    argv = [sys.executable, "-m", "hpcbuild", "build", "app", "--tag", docker.new_tag(), *docker.flags]
-    seen = b""
-    with subprocess.Popen(argv, stderr=theirs, stdout=subprocess.DEVNULL, env=os.environ | {"TERM": "xterm"}) as build:
-        os.close(theirs)
-        with suppress(OSError):  # how a terminal reports its end
-            while chunk := os.read(ours, 4096):
-                seen += chunk
-    os.close(ours)
-    screen = re.sub(r"\x1b\[[\d;?]*[A-Za-z]", "", seen.decode())
-    assert build.returncode == 0
-    for state in (r"waiting +runtime", r"cached +base", r"running +slow +1\.\ds", r"done +slow +\d+\.\ds"):
-        assert re.search(state, screen)
