@@ -28,27 +28,36 @@ class History:
     base_ids: Mapping[str, str | None]
 
     def image(self, labels: Mapping[str, str]) -> str | None:
-        found = self.cache.recall(("image", self.builder, self._keys[self.job.rendering.order[-1]], labels))
+        found = self.cache.recall(self._image_note(labels))
         return found if isinstance(found, str) else None
 
     def record(self, image: str, labels: Mapping[str, str]) -> None:
         for stages in self._owners.values():
-            self.cache.note(("stage", self.builder, [self._keys[stage.name] for stage in stages]), True)
-        self.cache.note(("last", self.builder, self.job.name), {owner: self._facts(owner) for owner in self._owners})
-        self.cache.note(("image", self.builder, self._keys[self.job.rendering.order[-1]], labels), image)
+            self.cache.note(self._stages_note(stages), True)
+        self.cache.note(self._last_note(), {owner: self._facts(owner) for owner in self._owners})
+        self.cache.note(self._image_note(labels), image)
 
     def forecast(self) -> list[Forecast]:
-        last = self.cache.recall(("last", self.builder, self.job.name))
+        last = self.cache.recall(self._last_note())
         last = last if isinstance(last, dict) else {}
         runs: dict[str, list[str]] = {}
         for owner, stages in self._owners.items():
-            if self.cache.recall(("stage", self.builder, [self._keys[stage.name] for stage in stages])) is not True:
+            if self.cache.recall(self._stages_note(stages)) is not True:
                 runs[owner] = [*_changes(last[owner], self._facts(owner))] if owner in last else ["not built before"]
         for owner, reasons in runs.items():
             if not reasons:
                 followed = [other for other in self.job.rendering.uses[owner] if other in runs]
                 reasons.append(f"follows {', '.join(followed)}" if followed else "its steps changed")
         return [Forecast(owner, owner not in runs, runs.get(owner, [])) for owner in self._owners]
+
+    def _image_note(self, labels: Mapping[str, str]) -> object:
+        return "image", self.builder, self._keys[self.job.rendering.order[-1]], labels
+
+    def _stages_note(self, stages: list[Stage]) -> object:
+        return "stage", self.builder, [self._keys[stage.name] for stage in stages]
+
+    def _last_note(self) -> object:
+        return "last", self.builder, self.job.name
 
     @cached_property
     def _keys(self) -> dict[str, str]:

@@ -12,7 +12,7 @@ from typing import Annotated
 import typer
 
 from hpcbuild.cli import options as o
-from hpcbuild.cli.output import deliver, duration, print_json, print_table, say, warn
+from hpcbuild.cli.output import deliver, duration, print_json, print_table, say, versioned, warn
 from hpcbuild.errors import BadInput, ProofFailed, StepFailed
 from hpcbuild.launch import sagemaker, submission
 from hpcbuild.launch.docker import docker_run
@@ -115,7 +115,7 @@ def launch(
         if ".dkr.ecr" not in reference:
             warn([f"{reference} is not in ECR, which SageMaker pulls from"])
         if output or not submit:
-            whole = {"schema": 1, "requests": requests} if as_json else requests if requests[1:] else requests[0]
+            whole = versioned(requests=requests) if as_json else requests if requests[1:] else requests[0]
             deliver(json.dumps(whole, indent=2) + "\n", output)
         if submit:
             named = [(each.target.name, request) for each, request in zip(launches, requests, strict=True)]

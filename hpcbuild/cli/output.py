@@ -76,8 +76,12 @@ def print_error(error: HpcbuildError) -> None:
     say("error:", str(error))
 
 
+def versioned(**result: object) -> dict[str, object]:
+    return {"schema": 1, **result}
+
+
 def print_json(**result: object) -> None:
-    print(json.dumps({"schema": 1, **result}, indent=2))
+    print(json.dumps(versioned(**result), indent=2))
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[str]], *, stderr: bool = False) -> None:

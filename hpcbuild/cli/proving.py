@@ -51,12 +51,12 @@ def test(
     place: Place = Container.with_gpus(o.engine_with(reference, engine), reference) if reference else Here()
     if require_gpu:
         checks.require_gpu(place)
-    client = place.engine if isinstance(place, Container) else None
-    if sagemaker and not isinstance(client, Client):
+    client = place.engine if isinstance(place, Container) and isinstance(place.engine, Client) else None
+    if sagemaker and not client:
         raise BadInput("--sagemaker starts containers as the service does", "Name an image of Docker's or Podman's.")
     report = partial(print_check, stderr=as_json)
     results = checks.run_checks(place, report)
-    if sagemaker and isinstance(client, Client):
+    if sagemaker and client:
         results += rehearse(client, place.name, report)
     if junit_file:
         write_text(junit_file, junit([(place.name, place, results)]))
@@ -64,7 +64,7 @@ def test(
     add_to_summary(["CHECK", "RESULT", "DETAIL"], rows, summary)
     if as_json:
         gpus = [{"name": gpu.name, "sm": str(gpu.sm)} for gpu in place.gpus]
-        digests: list[str] = client.digests(place.name) if isinstance(client, Client) else []
+        digests: list[str] = client.digests(place.name) if client else []
         print_json(
             ok=checks.all_ok(results),
             image=reference,

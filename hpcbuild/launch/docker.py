@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from hpcbuild.errors import BadInput
-from hpcbuild.launch.job import DEVICES, FOLDERS, QUOTED_IS_TEXT, Launch
+from hpcbuild.launch.job import DEVICES, QUOTED_IS_TEXT, Launch
 
 INFINIBAND = Path("/dev/infiniband")
 _STACK = 64 << 20
@@ -23,13 +23,9 @@ def docker_run(launch: Launch, warn: Callable[[str], None], *, with_mpirun: bool
         warn(f"{launch.target.name} has {launch.nodes} nodes, and this starts just one")
     folders = {
         inside: launch.env.get(name) or launch.target.setting(name) or os.environ.get(name)
-        for name, inside in FOLDERS.items()
+        for name, inside in launch.usual_folders.items()
     }
-    taken = {mount.split(":")[1] for mount in launch.mounts}
-    mounts = [
-        *launch.mounts,
-        *(f"{Path(host).absolute()}:{to}" for to, host in folders.items() if host and to not in taken),
-    ]
+    mounts = [*launch.mounts, *(f"{Path(host).absolute()}:{to}" for to, host in folders.items() if host)]
     mpirun = ["mpirun", "--allow-run-as-root", "--bind-to", "none", "-n", str(launch.ranks)] if with_mpirun else []
     lines = [
         ["docker", "run", "--rm", "--init", *["--gpus=all"] * launch.uses_gpus],

@@ -11,7 +11,7 @@ from hpcbuild.launch.targets import Target
 QUOTED_IS_TEXT = "# shellcheck disable=SC1003,SC1111,SC1112,SC2016,SC2088,SC2089,SC2090 # what is quoted is text"
 DEVICES = "DGXIBDEVICES"  # flags for Docker, of no use to the job
 # MLPerf's names for the folders that its images expect.
-FOLDERS = {"DATADIR": "/data", "LOGDIR": "/results"}
+_FOLDERS = {"DATADIR": "/data", "LOGDIR": "/results"}
 
 
 @dataclass(frozen=True)
@@ -30,6 +30,12 @@ class Launch:
     @property
     def is_a_file(self) -> bool:
         return self.image.startswith(("/", "./", "../")) or self.image.endswith((".sif", ".sqsh"))
+
+    @property
+    def usual_folders(self) -> dict[str, str]:
+        """MLPerf's, by the variable that names each on the host, less those that a mount has taken."""
+        taken = {mount.split(":")[1] for mount in self.mounts}
+        return {name: inside for name, inside in _FOLDERS.items() if inside not in taken}
 
 
 def parse_pairs(flag: str, texts: Sequence[str], names: str = r"[A-Za-z_][A-Za-z0-9_]*") -> dict[str, str]:

@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Iterator, Sequence
 
 from hpcbuild.errors import BadInput
-from hpcbuild.launch.job import FOLDERS, QUOTED_IS_TEXT, Launch
+from hpcbuild.launch.job import QUOTED_IS_TEXT, Launch
 from hpcbuild.spec.manifest import WORLD_CHECK
 
 # For a PMIx in the image that is not the host's: its shared-memory store may differ, and it has no munge.
@@ -78,9 +78,8 @@ def _exports(launch: Launch, runtime: str, pmi: str) -> Iterator[str]:
 
 def _mounts(launch: Launch) -> Iterator[str]:
     yield f"hpcbuild_mounts={shlex.quote(','.join(launch.mounts))}"
-    for name, inside in FOLDERS.items():
-        if all(mount.split(":")[1] != inside for mount in launch.mounts):
-            yield f'[ -z "${{{name}-}}" ] || hpcbuild_mounts+="${{hpcbuild_mounts:+,}}${name}:{inside}"'
+    for name, inside in launch.usual_folders.items():
+        yield f'[ -z "${{{name}-}}" ] || hpcbuild_mounts+="${{hpcbuild_mounts:+,}}${name}:{inside}"'
 
 
 def _pyxis(launch: Launch) -> Iterator[str]:

@@ -32,15 +32,12 @@ class Expander:
     def items(self, name: str) -> list[str]:
         if name == "BASH_SOURCE":
             return self.sources[::-1]
-        if _BASHS_OWN.fullmatch(name):
-            raise Refused(f"bash's own variable {name}")
+        _refuse_bashs_own(name)
         return self.values.get(name, [])
 
     def assign(self, name: str, items: list[str]) -> None:
-        if _BASHS_OWN.fullmatch(name):
-            raise Refused(f"bash's own variable {name}")
-        if sum(map(len, items)) + len(items) > VALUE_BYTES:
-            raise Refused(f"a value of more than {VALUE_BYTES} bytes")
+        _refuse_bashs_own(name)
+        _refuse_oversize(sum(map(len, items)) + len(items))
         self.values[name], self.assigned[name] = items, None
 
     def text(self, word: Word) -> str:
@@ -84,8 +81,8 @@ class Expander:
         pieces, size = [], 0
         for piece in self._expand(word):
             pieces.append(piece)
-            if (size := size + len(piece[0])) > VALUE_BYTES:
-                raise Refused(f"a value of more than {VALUE_BYTES} bytes")
+            size += len(piece[0])
+            _refuse_oversize(size)
         return pieces
 
     def _expand(self, word: Word) -> Iterator[Piece]:
@@ -127,6 +124,16 @@ class Expander:
                 self.complain(unveil(str(error)))
                 piped = ""
         return piped.rstrip("\n")
+
+
+def _refuse_bashs_own(name: str) -> None:
+    if _BASHS_OWN.fullmatch(name):
+        raise Refused(f"bash's own variable {name}")
+
+
+def _refuse_oversize(size: int) -> None:
+    if size > VALUE_BYTES:
+        raise Refused(f"a value of more than {VALUE_BYTES} bytes")
 
 
 def _trimmed(value: str, operator: str, pattern: re.Pattern[str]) -> str:

@@ -118,14 +118,8 @@ class _Shell:
 
     def _holds(self, test: Command) -> bool:
         self._line = test.line
-        if test.name == "[":
-            arguments = self.words.fields(test.words)
-        else:  # its operator is written out, and its operands are not split
-            arguments = [
-                w[0].text if len(w) == 1 and isinstance(w[0], Text) and not w[0].quoted else "" for w in test.words
-            ]
         try:
-            return self._test(arguments) if test.name == "[" else self._keyword_test(test, arguments)
+            return self._test(self.words.fields(test.words)) if test.name == "[" else self._keyword_test(test)
         except _TestError as error:
             self._complain(str(error))
             return False
@@ -146,8 +140,10 @@ class _Shell:
                 raise _TestError(f"`{left} {right}` lacks one side")
         raise Refused(f"the test `{' '.join(arguments)}`")
 
-    def _keyword_test(self, test: Command, literals: Sequence[str]) -> bool:
+    def _keyword_test(self, test: Command) -> bool:
+        """Its operator is written out, and its operands are not split."""
         text, words = self.words.text, test.words
+        literals = [w[0].text if len(w) == 1 and isinstance(w[0], Text) and not w[0].quoted else "" for w in words]
         match literals:
             case [only] if not only.startswith(("-", "!")):
                 return bool(text(words[0]))
