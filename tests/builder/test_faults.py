@@ -94,7 +94,8 @@ class Scene:
     def running(self, *flags):
         """A build, once it has come to its slow part."""
         self.arrivals.clear()
-        argv = [sys.executable, "-m", "hpcbuild", *self.argv, *flags]
+        # Tests that a script has started with `&` ignore Ctrl-C, and the build would inherit that.
+        argv = ["env", "--default-signal=INT", sys.executable, "-m", "hpcbuild", *self.argv, *flags]
         with subprocess.Popen(argv, stderr=subprocess.PIPE, text=True, start_new_session=True) as build:
             try:
                 until(lambda: self.arrivals or self.containers() or build.poll() is not None)
