@@ -194,6 +194,7 @@ def ssh_server(folder):
         while data := await git.stdout.read(1 << 16):
             session.stdout.write(data)
         session.exit(await git.wait())
+        await session.wait_closed()  # runs the redirection's clean-up, which would else be dropped with a warning
 
     async def listen():
         allowed = asyncssh.import_authorized_keys(key.export_public_key().decode())
