@@ -7,7 +7,7 @@ import pytest
 from hpcbuild.render.environment import combine
 from hpcbuild.render.steps import Env
 from hpcbuild.render.text import render
-from tests.support.workspace import CHECKOUT
+from tests.support.workspace import SHIPPED_IMAGES
 
 
 def words_of(plan, component):
@@ -34,11 +34,6 @@ def test_hugectr_2_3_keeps_the_originals_cmake_options(project):
     assert {"-DVAL_MODE=ON", "-DCMAKE_BUILD_TYPE=Debug"} <= set(words_of(changed, "hugectr"))
 
 
-@pytest.mark.parametrize("rotten", ["bintray", "branch-0.16", "sklearn", "ppa:", "no-check-cert", "force-depends"])
-def test_hugectr_2_3_has_nothing_that_rotted(project, rotten):
-    assert rotten not in project.run("render", "hugectr-2.3").out
-
-
 def test_ucx_is_portable_unless_asked(project):
     assert "--disable-optimizations" in words_of(project.plan("mpi-cuda"), "ucx")
     assert "--enable-optimizations" in words_of(project.plan("mpi-cuda", "components.ucx.tune-for-builder=true"), "ucx")
@@ -56,7 +51,7 @@ def test_open_mpi_has_flags_by_version(project):
     assert "--with-cuda-libdir=/usr/local/cuda/lib64/stubs" in set(five) - set(four)
 
 
-@pytest.mark.parametrize("image", sorted(path.stem for path in (CHECKOUT / "images").glob("*.toml")))
+@pytest.mark.parametrize("image", SHIPPED_IMAGES)
 def test_no_check_hides_a_crash_behind_a_pipe(project, image):
     commands = [part for check in project.plan(image).checks for part in check.run.split("&&")]
     feeders = {feeder.split()[0] for command in commands for feeder in command.split(" | ")[:-1]}

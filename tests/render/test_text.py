@@ -9,10 +9,8 @@ import pytest
 
 from hpcbuild.render.text import render
 from hpcbuild.spec.distros import DISTROS
-from hpcbuild.spec.project import SHIPPED
 from tests.support.samples import AWKWARD, MAKE, own, toml
-
-IMAGES = sorted(path.stem for path in SHIPPED.glob("images/*.toml"))
+from tests.support.workspace import SHIPPED_IMAGES
 
 
 def lint(*argv, text):
@@ -48,7 +46,7 @@ rmm = "0.16.0"
 
 
 @pytest.mark.parametrize("stage", ["runtime", "devel"])
-@pytest.mark.parametrize("image", IMAGES)
+@pytest.mark.parametrize("image", SHIPPED_IMAGES)
 def test_hadolint_and_shellcheck_pass(project, image, stage):
     lint("hadolint", text=project.run("render", image, "--stage", stage).out)
     for script in scripts_of(project.run("render", image, "--stage", stage, "--format", "singularity").out):
@@ -117,7 +115,7 @@ def test_threads_change_nothing_and_hpccms_globals_are_put_back(project):
     assert {key: vars(hpccm.config)[key] for key in before} == before
 
 
-@pytest.mark.parametrize("image", IMAGES)
+@pytest.mark.parametrize("image", SHIPPED_IMAGES)
 def test_a_definition_stays_out_of_the_hosts_folders_and_names_every_stage(project, image):
     text = project.run("render", image, "--format", "singularity").out
     steps = re.sub(r'(?m)^\s*\{"name".*', "", text)  # checks run later, in the finished image

@@ -12,6 +12,7 @@ from hpcbuild.cli.options import Selection
 from hpcbuild.spec.project import Project
 
 CHECKOUT = Path(__file__).resolve().parents[2]
+SHIPPED_IMAGES = sorted(path.stem for path in CHECKOUT.glob("images/*.toml"))
 PLAIN = 'base = "debian:12"\n'
 
 

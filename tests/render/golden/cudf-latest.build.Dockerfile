@@ -1,0 +1,690 @@
+# cudf-latest: ubuntu24.04, linux/amd64, CUDA 12.9, SM 80,90.
+# Written by hpcbuild. Change the image file and render it again.
+#
+# DL3002: packages are installed as root, and `user` in the image file sets the user to run as.
+# DL3003: a step's cd ends with that step.
+# DL3008: distro mirrors keep only the newest version of a package, so a pin would rot.
+# DL3041: likewise for dnf.
+# DL3009: a stage that fetches source packages needs apt's lists, and is in no image.
+# DL3013: pip is taken at the newest version that the base's Python can run.
+# DL3059: steps stay apart where each should fail by itself.
+# SC2016: a $ in an image file's text is quoted so that it stays text.
+# hadolint global ignore=DL3002,DL3003,DL3008,DL3041,DL3009,DL3013,DL3059,SC2016
+
+# Compilers, which every component starts from.
+FROM nvidia/cuda:12.9.1-devel-ubuntu24.04 AS base.toolchain
+USER 0
+RUN apt-get update -qq && \
+    DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends \
+        bzip2 \
+        ccache \
+        dpkg-dev \
+        file \
+        findutils \
+        g++ \
+        gcc \
+        gzip \
+        libc6-dev \
+        make \
+        patch \
+        perl \
+        pkg-config \
+        tar \
+        unzip \
+        xz-utils && \
+    rm -rf /var/lib/apt/lists/* /var/cache/apt/*.bin /var/cache/apt/archives/*.deb
+COPY <<'EOF' /hpcbuild/step.sh
+# shellcheck shell=sh disable=SC2034
+# Each build step starts by reading this file.
+NL='
+'
+
+# Prints each limit on this step's cgroup and those above it, of cgroups v1 and v2.
+cgroup_limits() {
+  while IFS=: read -r _ controller path; do
+    while cd "/sys/fs/cgroup/$controller${path%/}" 2>/dev/null || true; do
+      echo "quota $(cat cpu.max cpu.cfs_quota_us cpu.cfs_period_us 2>/dev/null | tr '\n' ' ')"
+      echo "bytes $(cat memory.max 2>/dev/null; sed -n 's/^hierarchical_memory_limit//p' memory.stat 2>/dev/null)"
+      [ -n "$path" ] || break
+      path=${path%/*}
+    done
+  done </proc/self/cgroup
+}
+
+# The builder has a slot for each core that its memory can feed, and a large job takes several.
+# These numbers stay out of the text, so that machines of any size share one cache.
+count_slots() {
+  cgroup_limits | awk -v slots="$(env -u OMP_NUM_THREADS -u OMP_THREAD_LIMIT nproc)" -v job="${HPCBUILD_JOB_MIB:-512}" '
+    function least(a, b) { return a < b ? a : b < 1 ? 1 : b }
+    /^MemTotal/ { mib = $2 / 1024 }
+    /^quota [0-9]/ { slots = least(slots, $2 / $3) }
+    /^bytes +[0-9]/ { mib = least(mib, $2 / 1048576) }
+    END { slots = int(least(slots, mib / 512)); print slots, least(slots, int(job * slots / mib + 0.999)) }
+  ' /proc/meminfo -
+}
+if [ -s /run/secrets/jobs ]; then HPCBUILD_SLOTS="$(cat /run/secrets/jobs) 1"; else HPCBUILD_SLOTS=$(count_slots); fi
+JOBS=$((${HPCBUILD_SLOTS% *} / ${HPCBUILD_SLOTS#* }))
+
+# ccache notices a changed file, but not a new header that hides another, nor a new back end of a compiler.
+surroundings() {
+  cat /var/lib/dpkg/status
+  nvcc --version
+  find / -regextype posix-extended -regex '/(proc|sys|dev|run|hpcbuild/shared)' -prune -o \
+    -regex '.*(/include/.*|\.(h|hh|hpp|hxx|cuh|inl|inc|tcc|def|in))' -print | LC_ALL=C sort
+} 2>/dev/null
+if [ -d /hpcbuild/shared ] && ccache --show-config 2>/dev/null | grep -q namespace; then
+  CCACHE_NAMESPACE=$(surroundings | sha256sum | cut -c -32)
+  export CCACHE_NAMESPACE CCACHE_DIR=/hpcbuild/shared/ccache CCACHE_DEPEND=1 CCACHE_COMPILERCHECK=content
+  export CCACHE_PREFIX=/hpcbuild/launch/one-job
+fi
+export HPCBUILD_SLOTS HPCBUILD_POOL=/hpcbuild/shared/slots CMAKE_CUDA_COMPILER_LAUNCHER=/hpcbuild/launch/compile
+mkdir -p $HPCBUILD_POOL /hpcbuild/launch
+for name in one-job all-jobs compile via-libtool; do ln -sf ../launch.pl /hpcbuild/launch/$name; done
+for name in cc c++ gcc g++ gfortran "$(uname -m)-linux-gnu-gcc" "$(uname -m)-linux-gnu-g++"; do
+  if command -v "$name" >/dev/null; then ln -sf ../launch.pl "/hpcbuild/launch/$name"; fi
+done
+PLAIN_PATH=$PATH PATH=/hpcbuild/launch:$PATH
+
+# A failed step's files are thrown away, so the logs of a failed configure are shown now.
+show_logs() {
+  find /hpcbuild -name config.log -o -name CMakeError.log -o -name CMakeConfigureLog.yaml |
+    while read -r log; do
+      if grep -q '^configure: exit [1-9]' "$log"; then
+        echo "hpcbuild: the end of $log:"
+        sed '/^## Cache variables/,$d; /^| /d; /^## --/d; /^$/d' "$log" | tail -n 15
+      elif [ "${log##*/}" != config.log ] && [ ! -e "${log%/*}/../cmake_install.cmake" ]; then
+        echo "hpcbuild: the errors in $log:"
+        grep -iE 'error|cannot find|undefined reference|fatal' "$log" | tail -n 15
+      fi
+    done
+}
+trap '[ $? = 0 ] || { show_logs; echo "hpcbuild: jobs: $JOBS"; } >&2' EXIT
+EOF
+
+COPY --chmod=755 <<'EOF' /hpcbuild/launch.pl
+#!/usr/bin/perl
+# Stands before each compiler. In Perl, which every toolchain has, and which starts in a millisecond.
+use strict;
+my ($slots, $weight) = split ' ', $ENV{HPCBUILD_SLOTS} || '1 1';
+my $held = $ENV{HPCBUILD_HELD};
+
+sub become { exec { $_[0] } @_; die "cannot run $_[0]: $!\n" }
+sub run { system { $_[0] } @_; $? & 127 ? 128 + ($? & 127) : $? >> 8 }
+sub text_of { local (@ARGV, $/) = @_; scalar <> }
+sub pause { select undef, undef, undef, $_[0] }
+
+# A slot is a locked file that all stages see, so one that is killed gives its slots back.
+my %mine;
+sub slot { local $^F = 9999; open my $file, '>>', "$ENV{HPCBUILD_POOL}/$_[0]" or die "$!\n"; $file }
+sub take_free {
+  for my $number (grep { !$mine{$_} } 1 .. $slots) {
+    last if keys %mine >= $_[0];
+    my $file = slot($number);
+    $mine{$number} = $file if flock $file, 6;
+  }
+  keys %mine >= $_[0];
+}
+sub with_slots {
+  my ($count, @command) = @_;
+  become(@command) if $held;
+  flock my $turn = slot('turn'), 2;
+  pause(0.004) until take_free($count);
+  close $turn;
+  if ($command[0] =~ /nvcc$/ && (my $sms = () = "@command" =~ /arch=compute_/g) > 1) {
+    pause(0.2);  # other files come first; slots that are still free then compile its SMs side by side
+    take_free($sms * $weight);
+    $ENV{NVCC_APPEND_FLAGS} .= ' --threads=' . int(keys(%mine) / $weight);
+  }
+  $ENV{HPCBUILD_HELD} = 1;
+  become(@command);
+}
+
+sub compile {
+  my $line = " @_ ";
+  $ENV{PATH} = join ':', grep { $_ ne '/hpcbuild/launch' } split /:/, $ENV{PATH};
+  become(@_) if $line =~ /conftest|cmTC_|CompilerId|tmpxft_/;  # small, and never the same twice
+  my @sources = grep { /\.(c|cc|cpp|cxx|cu)$/ && -f } @_;
+  # ccache goes by the files that the compiler lists, so it must list them all. It never lists an .incbin.
+  with_slots($weight, @_)
+    if !$ENV{CCACHE_DIR} || @sources != 1 || $line !~ / -d?c / || $line =~ / -(MM? |Wp,-M)/
+    || text_of(@sources) =~ /incbin/i;
+  my @listing = $line =~ / -MM?D / ? () : ('-MD', '-MF', "/dev/shm/hpcbuild.$$.d");
+  $ENV{CCACHE_NAMESPACE} .= join ' ', @ENV{qw(NVCC_PREPEND_FLAGS NVCC_APPEND_FLAGS NVCC_CCBIN)};
+  my $status = run('ccache', (map { $_ eq '-MMD' ? '-MD' : $_ } @_), @listing);
+  unlink $listing[2] if @listing;
+  exit $status;
+}
+
+# To compile one object for a shared library, libtool only adds its pic_flag, and takes longer than the compiler.
+# A project may add to that flag: UCX loads no module without its own.
+sub libtool {
+  my ($script, @words) = @_;
+  my $text = text_of($script);
+  my ($mode) = grep { $words[$_] eq '--mode=compile' } 0 .. $#words;
+  my ($output) = grep { $words[$_ - 1] eq '-o' } 1 .. $#words;
+  my ($folder, $name) = $output ? $words[$output] =~ m{^(.*/|)([\w.+-]+)\.lo$} : ();
+  my %section = ('--tag=CC' => 'CONFIG', '--tag=CXX' => 'TAG CONFIG: CXX');
+  my ($section) = map { $section{$_} || () } @words;
+  my ($pic) = $section ? $text =~ /^# ### BEGIN LIBTOOL $section\n.*?^pic_flag="(.*?)"$/ms : ();
+  become($text =~ /_G_HAVE_PLUSEQ_OP/ ? 'sh' : 'bash', @_)  # only one that tests for += can do without bash
+    if !defined $mode || !$name || $words[$mode + 1] !~ /^(gcc|g\+\+|cc|c\+\+)$/ || $pic !~ /^[\w =-]+$/
+    || $text !~ /^build_old_libs=no$/m || $text !~ /^pic_mode=(default|yes)$/m
+    || grep { /^-(static|shared|prefer-|no-suppress|Xcompiler|Wc,|f?pie|fPIE|-tag=disable)/ } @words;
+  mkdir "$folder.libs";
+  unlink $words[$output];
+  $words[$output] = "$folder.libs/$name.o";
+  my $status = run(@words[$mode + 1 .. $#words], split ' ', $pic);
+  exit $status if $status;
+  open my $object, '>', "$folder$name.lo" or die "$!\n";
+  print $object "# Generated by hpcbuild for libtool\npic_object='.libs/$name.o'\nnon_pic_object=none\n";
+}
+
+my $role = $0 =~ s{.*/}{}r;
+if    ($role eq 'one-job')  { with_slots($weight, @ARGV) }
+elsif ($role eq 'all-jobs') { with_slots($slots, @ARGV) }
+elsif ($role eq 'compile')  { compile(@ARGV) }
+elsif ($role eq 'via-libtool') { libtool(@ARGV) }
+else  { compile($role, @ARGV) }
+EOF
+
+COPY <<'EOF' /hpcbuild/unpack.sh
+# shellcheck shell=sh
+# Usage: unpack.sh tar|zip ARCHIVE FOLDER. A lone top folder in the archive becomes FOLDER.
+set -eu
+mkdir -p "$3.new"
+if [ "$1" = zip ]; then unzip -q "$2" -d "$3.new"; else tar --no-same-owner -xf "$2" -C "$3.new"; fi
+top=$3.new/$(ls -A "$3.new")
+if [ -d "$top" ] && [ ! -L "$top" ]; then mv "$top" "$3" && rm -rf "$3.new"; else mv "$3.new" "$3"; fi
+EOF
+
+COPY <<'EOF' /hpcbuild/runtime/runtime.sh
+# shellcheck shell=sh
+# Cuts the devel stage down to what the runtime stage needs.
+set -eu
+libraries=/hpcbuild/runtime/libraries
+soname() { sed 's/\(\.so\.[0-9]*\).*/\1/'; }
+case $1 in
+  trim) # FOLDER [GLOB...]: remove what only a build needs
+    cd "$2"
+    shift 2
+    # shellcheck disable=SC2048,SC2086 # the globs are expanded here
+    rm -rf include lib*/cmake lib*/pkgconfig share/aclocal share/doc share/man $*
+    find . ! -type d -regextype posix-extended -regex '.*\.(a|la|h|hh|hpp|cuh|inl|c|cc|cpp|cu|pxd|pyx)' -delete
+    ;;
+  strip) # FOLDER: remove debug information, and keep the symbols that backtraces name
+    find "$2" -type f \( -perm /111 -o -name '*.so*' \) -exec strip --strip-debug {} + 2>/dev/null || true
+    ;;
+  gather) # SUPPLIERS GLOBS FOLDER...: the libraries in GLOBS, and those in SUPPLIERS that they or the folders link
+    suppliers=$(for folder in $2; do readlink -f "$folder" || true; done)
+    # shellcheck disable=SC2086 # the globs are expanded here
+    ls -d $3 /dev/null 2>/dev/null >/hpcbuild/loaded || true
+    shift 3
+    mkdir -p $libraries
+    find "$@" /dev/null -type f \( -perm /111 -o -name '*.so*' \) | cat - /hpcbuild/loaded |
+      xargs -d '\n' ldd 2>/dev/null | awk '$2 == "=>" && $3 ~ /^\// { print $3 }' | sort -u |
+      while read -r path; do
+        for folder in $suppliers; do case $(readlink -f "$path") in "$folder"/*) echo "$path" ;; esac; done
+      done | cat - /hpcbuild/loaded | while read -r path; do
+        [ -f "$path" ] || continue
+        real=$(readlink -f "$path")
+        [ -e "$libraries/${real##*/}" ] || cp "$real" $libraries
+        [ "${path##*/}" = "${real##*/}" ] || ln -sf "${real##*/}" "$libraries/${path##*/}"
+      done
+    ;;
+  supply) # FOLDER: put there the gathered libraries that this base lacks
+    mkdir -p "$2"
+    present=$({ ldconfig -p | awk '{ print $1 }' && ls "$2/"; } | soname)
+    for path in "$libraries"/*; do
+      [ -e "$path" ] || continue
+      echo "$present" | grep -qxF "$(basename "$(readlink -f "$path")" | soname)" || cp -P "$path" "$2/"
+    done
+    ;;
+esac
+EOF
+
+RUN --network=none \
+    case "$(/usr/local/cuda/bin/nvcc --version)" in *'release 12.9,'*) true ;; *) false ;; esac || { echo 'hpcbuild: error: the base has no nvcc 12.9. Correct base.cuda'; false; }
+
+# Fetch PyPI's cmake 4.2.3
+FROM scratch AS cmake.source
+
+# What cmake is built with.
+FROM base.toolchain AS cmake.setup
+RUN --network=none --mount=from=cmake.source,source=/source,target=/hpcbuild/in \
+    mkdir -p /usr/local/cmake && \
+    sh /hpcbuild/unpack.sh zip /hpcbuild/in/package /hpcbuild/src/cmake
+WORKDIR /hpcbuild/src/cmake
+
+# cmake 4.2.3: The CMake build system
+FROM cmake.setup AS cmake
+RUN --network=none --mount=type=secret,id=jobs --mount=type=cache,target=/hpcbuild/shared \
+    . /hpcbuild/step.sh && \
+    chmod +x cmake/data/bin/* && \
+    cp -a cmake/data/bin cmake/data/share /usr/local/cmake/
+
+# Fetch https://github.com/rapidsai/rmm.git at 5ab042503a8c01efa3dba058cbdc9405b84aacfb
+FROM scratch AS rmm.source
+
+# Fetch https://github.com/rapidsai/rapids-cmake.git at v26.10.00
+FROM scratch AS rmm.source.rapids-cmake
+
+# What rmm is built with.
+FROM base.toolchain AS rmm.setup
+ENV LD_LIBRARY_PATH="/usr/local/cuda/lib64${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}" \
+    PATH="/usr/local/cuda/bin:/usr/local/cmake/bin${PATH:+:$PATH}" \
+    NVIDIA_DRIVER_CAPABILITIES="compute,utility" \
+    NVIDIA_VISIBLE_DEVICES="all"
+RUN --network=none --mount=from=rmm.source,source=/source,target=/hpcbuild/in \
+    mkdir -p /usr/local/rmm && \
+    mkdir -p /hpcbuild/src/rmm && \
+    cp -a /hpcbuild/in/. /hpcbuild/src/rmm && \
+    rm -f /hpcbuild/src/rmm/.hpcbuild-pins
+RUN --network=none --mount=from=rmm.source.rapids-cmake,source=/source,target=/hpcbuild/in \
+    mkdir -p /hpcbuild/src/rmm.rapids-cmake && \
+    cp -a /hpcbuild/in/. /hpcbuild/src/rmm.rapids-cmake && \
+    rm -f /hpcbuild/src/rmm.rapids-cmake/.hpcbuild-pins
+WORKDIR /hpcbuild/src/rmm
+
+# rmm 26.10.0: The RAPIDS memory manager
+FROM rmm.setup AS rmm
+RUN --mount=from=cmake,source=/usr/local/cmake,target=/usr/local/cmake \
+    --mount=type=secret,id=jobs \
+    --mount=type=cache,target=/hpcbuild/shared \
+    . /hpcbuild/step.sh && \
+    cmake \
+        -Scpp \
+        -B/hpcbuild/build \
+        -DCMAKE_BUILD_TYPE=Release \
+        -DCMAKE_INSTALL_PREFIX=/usr/local/rmm \
+        -DCMAKE_INSTALL_LIBDIR=lib \
+        -DBUILD_TESTS=OFF \
+        -DFETCHCONTENT_SOURCE_DIR_RAPIDS-CMAKE=/hpcbuild/src/rmm.rapids-cmake && \
+    cmake --build /hpcbuild/build --parallel "$JOBS" && \
+    cmake --install /hpcbuild/build
+COPY <<'EOF' /hpcbuild/checks/rmm/CMakeLists.txt
+cmake_minimum_required(VERSION 3.30)
+project(rmm-check CXX)
+find_package(rmm REQUIRED)
+add_executable(rmm-check check.cpp)
+target_compile_features(rmm-check PRIVATE cxx_std_20)
+target_link_libraries(rmm-check rmm::rmm)
+install(TARGETS rmm-check)
+EOF
+
+COPY <<'EOF' /hpcbuild/checks/rmm/check.cpp
+// Calls into librmm. With an argument, also copies a number through memory that RMM allocates on the GPU.
+#include <iostream>
+#include <rmm/aligned.hpp>
+#include <rmm/cuda_stream.hpp>
+#include <rmm/device_scalar.hpp>
+#include <rmm/version_config.hpp>
+
+int main(int argc, char **) try {
+  std::cout << "RMM " << RMM_VERSION_MAJOR << '.' << RMM_VERSION_MINOR << ": 1000 aligns to "
+            << rmm::align_up(1000, 256) << '\n';
+  if (argc == 1) return 0;
+  rmm::cuda_stream owner;
+  auto const stream = owner.value();  // given the owner itself, 26.10 tries it as a memory resource
+  int const sent = 42;
+  rmm::device_scalar<int> number(sent, stream);
+  if (number.value(stream) != sent) throw std::runtime_error("another number came back");
+  std::cout << "allocation ok\n";
+} catch (std::exception const &error) {
+  std::cerr << "error: " << error.what() << '\n';
+  return 1;
+}
+EOF
+
+RUN --mount=from=cmake,source=/usr/local/cmake,target=/usr/local/cmake \
+    --mount=type=secret,id=jobs \
+    --mount=type=cache,target=/hpcbuild/shared \
+    . /hpcbuild/step.sh && \
+    export CMAKE_PREFIX_PATH=/usr/local/rmm:/usr/local/rmm/lib/rapids"${CMAKE_PREFIX_PATH:+:$CMAKE_PREFIX_PATH}" && \
+    export LD_LIBRARY_PATH=/usr/local/rmm/lib"${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}" && \
+    cmake \
+        -S/hpcbuild/checks/rmm \
+        -B/hpcbuild/checks/rmm/build \
+        -DCMAKE_BUILD_TYPE=Release \
+        -DCMAKE_INSTALL_PREFIX=/usr/local/rmm && \
+    cmake --build /hpcbuild/checks/rmm/build --parallel "$JOBS" --target install
+
+# Fetch https://github.com/NVIDIA/cudf.git at 2cd6c6c087c6f4ec566e20269bc8e7d87c522ed9
+FROM scratch AS cudf.source
+
+# Fetch https://github.com/rapidsai/rapids-cmake.git at v26.10.00
+FROM scratch AS cudf.source.rapids-cmake
+
+# Fetch https://github.com/rapidsai/kvikio.git at 5530d767aeb55f63db59a7bb64f2745e8061eee5
+FROM scratch AS cudf.source.kvikio
+
+# Fetch https://github.com/rapidsai/librtcx.git at release/26.10
+FROM scratch AS cudf.source.rtcx
+
+# What cudf is built with.
+FROM base.toolchain AS cudf.setup
+RUN apt-get update -qq && \
+    DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends \
+        ca-certificates \
+        git \
+        zlib1g \
+        zlib1g-dev && \
+    rm -rf /var/lib/apt/lists/* /var/cache/apt/*.bin /var/cache/apt/archives/*.deb
+ENV CMAKE_PREFIX_PATH="/usr/local/rmm:/usr/local/rmm/lib/rapids${CMAKE_PREFIX_PATH:+:$CMAKE_PREFIX_PATH}" \
+    LD_LIBRARY_PATH="/usr/local/rmm/lib:/usr/local/cuda/lib64${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}" \
+    PATH="/usr/local/rmm/bin:/usr/local/cuda/bin:/usr/local/cmake/bin${PATH:+:$PATH}" \
+    HPCBUILD_JOB_MIB="4096" \
+    NVIDIA_DRIVER_CAPABILITIES="compute,utility" \
+    NVIDIA_VISIBLE_DEVICES="all"
+RUN --network=none --mount=from=cudf.source,source=/source,target=/hpcbuild/in \
+    mkdir -p /usr/local/cudf && \
+    mkdir -p /hpcbuild/src/cudf && \
+    cp -a /hpcbuild/in/. /hpcbuild/src/cudf && \
+    rm -f /hpcbuild/src/cudf/.hpcbuild-pins
+RUN --network=none --mount=from=cudf.source.rapids-cmake,source=/source,target=/hpcbuild/in \
+    mkdir -p /hpcbuild/src/cudf.rapids-cmake && \
+    cp -a /hpcbuild/in/. /hpcbuild/src/cudf.rapids-cmake && \
+    rm -f /hpcbuild/src/cudf.rapids-cmake/.hpcbuild-pins
+RUN --network=none --mount=from=cudf.source.kvikio,source=/source,target=/hpcbuild/in \
+    mkdir -p /hpcbuild/src/cudf.kvikio && \
+    cp -a /hpcbuild/in/. /hpcbuild/src/cudf.kvikio && \
+    rm -f /hpcbuild/src/cudf.kvikio/.hpcbuild-pins
+RUN --network=none --mount=from=cudf.source.rtcx,source=/source,target=/hpcbuild/in \
+    mkdir -p /hpcbuild/src/cudf.rtcx && \
+    cp -a /hpcbuild/in/. /hpcbuild/src/cudf.rtcx && \
+    rm -f /hpcbuild/src/cudf.rtcx/.hpcbuild-pins
+WORKDIR /hpcbuild/src/cudf
+
+# cudf 26.10.2, for SM 80,90: GPU data frames
+FROM cudf.setup AS cudf
+RUN --mount=from=cmake,source=/usr/local/cmake,target=/usr/local/cmake \
+    --mount=from=rmm,source=/usr/local/rmm,target=/usr/local/rmm \
+    --mount=type=secret,id=jobs \
+    --mount=type=cache,target=/hpcbuild/shared \
+    . /hpcbuild/step.sh && \
+    cmake \
+        -Scpp \
+        -B/hpcbuild/build \
+        -DCMAKE_BUILD_TYPE=Release \
+        -DCMAKE_INSTALL_PREFIX=/usr/local/cudf \
+        -DCMAKE_INSTALL_LIBDIR=lib \
+        '-DCMAKE_CUDA_ARCHITECTURES=80-real;90' \
+        -DBUILD_TESTS=OFF \
+        -DCUDF_BUILD_TESTUTIL=OFF \
+        -DCUDF_BUILD_STREAMS_TEST_UTIL=OFF \
+        -DCUDF_KVIKIO_REMOTE_IO=OFF \
+        -DCUDA_WARNINGS_AS_ERRORS=OFF \
+        -DCUDF_BUILD_STATIC_DEPS=OFF \
+        -DFETCHCONTENT_SOURCE_DIR_RAPIDS-CMAKE=/hpcbuild/src/cudf.rapids-cmake \
+        -DCPM_kvikio_SOURCE=/hpcbuild/src/cudf.kvikio \
+        -DCPM_rtcx_SOURCE=/hpcbuild/src/cudf.rtcx && \
+    cmake --build /hpcbuild/build --parallel "$JOBS" && \
+    cmake --install /hpcbuild/build
+COPY <<'EOF' /hpcbuild/checks/cudf/CMakeLists.txt
+cmake_minimum_required(VERSION 3.30)
+project(cudf-check CXX)
+find_package(cudf REQUIRED)
+add_executable(cudf-check check.cpp)
+target_compile_features(cudf-check PRIVATE cxx_std_20)
+target_link_libraries(cudf-check cudf::cudf)
+install(TARGETS cudf-check)
+EOF
+
+COPY <<'EOF' /hpcbuild/checks/cudf/check.cpp
+// Calls into libcudf. With an argument, also runs a group-by on the GPU.
+#include <cudf/aggregation.hpp>
+#include <cudf/column/column_factories.hpp>
+#include <cudf/groupby.hpp>
+#include <cudf/table/table.hpp>
+#include <cudf/version_config.hpp>
+#include <iostream>
+
+using Numbers = std::vector<int64_t>;
+cudf::data_type const INT64{cudf::type_id::INT64};
+
+auto to_gpu(Numbers const &numbers) {
+  auto column = cudf::make_numeric_column(INT64, numbers.size());
+  CUDF_CUDA_TRY(cudaMemcpy(column->mutable_view().head(), numbers.data(), 8 * numbers.size(), cudaMemcpyDefault));
+  return column;
+}
+
+Numbers to_host(cudf::column_view column) {
+  Numbers numbers(column.size());
+  CUDF_CUDA_TRY(cudaDeviceSynchronize());
+  CUDF_CUDA_TRY(cudaMemcpy(numbers.data(), column.head(), 8 * numbers.size(), cudaMemcpyDefault));
+  return numbers;
+}
+
+int main(int argc, char **) try {
+  std::cout << "cuDF " << CUDF_VERSION_MAJOR << '.' << CUDF_VERSION_MINOR << ": an INT64 has " << cudf::size_of(INT64)
+            << " bytes\n";
+  if (argc == 1) return 0;
+  auto keys = to_gpu({1, 2, 1, 2}), values = to_gpu({10, 20, 30, 40});
+  std::vector<cudf::groupby::aggregation_request> requests(1);
+  requests[0].values = values->view();
+  requests[0].aggregations.push_back(cudf::make_sum_aggregation<cudf::groupby_aggregation>());
+  auto [groups, results] = cudf::groupby::groupby(cudf::table_view({keys->view()})).aggregate(requests);
+  Numbers found = to_host(groups->view().column(0)), sums = to_host(results[0].results[0]->view());
+  for (size_t row = 0; row < found.size(); row++) std::cout << "group " << found[row] << " sums to " << sums[row] << '\n';
+} catch (std::exception const &error) {
+  std::cerr << "error: " << error.what() << '\n';
+  return 1;
+}
+EOF
+
+RUN --mount=from=cmake,source=/usr/local/cmake,target=/usr/local/cmake \
+    --mount=from=rmm,source=/usr/local/rmm,target=/usr/local/rmm \
+    --mount=type=secret,id=jobs \
+    --mount=type=cache,target=/hpcbuild/shared \
+    . /hpcbuild/step.sh && \
+    export CMAKE_PREFIX_PATH=/usr/local/cudf"${CMAKE_PREFIX_PATH:+:$CMAKE_PREFIX_PATH}" && \
+    export LD_LIBRARY_PATH=/usr/local/cudf/lib"${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}" && \
+    cmake \
+        -S/hpcbuild/checks/cudf \
+        -B/hpcbuild/checks/cudf/build \
+        -DCMAKE_BUILD_TYPE=Release \
+        -DCMAKE_INSTALL_PREFIX=/usr/local/cudf && \
+    cmake --build /hpcbuild/checks/cudf/build --parallel "$JOBS" --target install
+
+# What the base holds, so that the audit can tell it apart.
+FROM nvidia/cuda:12.9.1-runtime-ubuntu24.04 AS base.listing
+USER 0
+RUN --network=none \
+    mkdir -p /usr/local/share/hpcbuild/base && \
+    echo "${LD_LIBRARY_PATH-}" >/usr/local/share/hpcbuild/base/library-path && \
+    { find / -xdev ! -type d \( -perm /111 -o -name '*.so*' -o -name '*.conf' \) \
+        -printf '%s %Ts %p\n' >/usr/local/share/hpcbuild/base/files || true; }
+
+# The OS packages and environment of every component.
+FROM base.toolchain AS devel.setup
+RUN apt-get update -qq && \
+    DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends \
+        ca-certificates \
+        git \
+        zlib1g \
+        zlib1g-dev && \
+    rm -rf /var/lib/apt/lists/* /var/cache/apt/*.bin /var/cache/apt/archives/*.deb
+RUN --network=none \
+    mkdir -p /usr/local/share/hpcbuild/build && \
+    if [ -f /var/lib/dpkg/status ]; then dpkg-query -W -f '${Package} ${Version}\n'; else rpm -qa --qf '%{NAME} %{EVR}\n'; fi >/usr/local/share/hpcbuild/build/packages
+ENV CMAKE_PREFIX_PATH="/usr/local/cudf:/usr/local/rmm:/usr/local/rmm/lib/rapids${CMAKE_PREFIX_PATH:+:$CMAKE_PREFIX_PATH}" \
+    CPATH="/usr/local/cudf/include${CPATH:+:$CPATH}" \
+    LD_LIBRARY_PATH="/usr/local/cudf/lib:/usr/local/rmm/lib:/usr/local/cuda/lib64${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}" \
+    LIBRARY_PATH="/usr/local/cudf/lib${LIBRARY_PATH:+:$LIBRARY_PATH}" \
+    PATH="/usr/local/cudf/bin:/usr/local/rmm/bin:/usr/local/cuda/bin:/usr/local/cmake/bin${PATH:+:$PATH}" \
+    PKG_CONFIG_PATH="/usr/local/cudf/lib/pkgconfig${PKG_CONFIG_PATH:+:$PKG_CONFIG_PATH}" \
+    NVIDIA_DRIVER_CAPABILITIES="compute,utility" \
+    NVIDIA_VISIBLE_DEVICES="all"
+
+# rmm, less all that only a build needs.
+FROM rmm AS rmm.runtime
+RUN --network=none \
+    sh /hpcbuild/runtime/runtime.sh trim /usr/local/rmm \
+        lib/rapids \
+        'lib/python/*/include' \
+        'lib/python/*/lib64/cmake' \
+        'lib/python/*/lib64/rapids'
+
+# cudf, less all that only a build needs.
+FROM cudf AS cudf.runtime
+RUN --network=none \
+    sh /hpcbuild/runtime/runtime.sh trim /usr/local/cudf \
+        lib/rapids \
+        'lib/python/*/include' \
+        'lib/python/*/lib64/cmake' \
+        'lib/python/*/lib64/rapids'
+
+# The libraries that they load.
+FROM devel.setup AS runtime.files
+RUN --network=none \
+    --mount=from=cmake,source=/usr/local/cmake,target=/usr/local/cmake \
+    --mount=from=rmm.runtime,source=/usr/local/rmm,target=/usr/local/rmm \
+    --mount=from=cudf.runtime,source=/usr/local/cudf,target=/usr/local/cudf \
+    sh /hpcbuild/runtime/runtime.sh gather \
+        /usr/local/cuda/lib64 \
+        '/usr/local/cuda/lib64/libnvrtc-builtins.so.*' \
+        /usr/local/rmm \
+        /usr/local/cudf
+
+# The image to run.
+FROM nvidia/cuda:12.9.1-runtime-ubuntu24.04 AS runtime
+USER 0
+RUN apt-get update -qq && \
+    DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends \
+        libgomp1 \
+        libstdc++6 \
+        zlib1g && \
+    rm -rf /var/lib/apt/lists/* /var/cache/apt/*.bin /var/cache/apt/archives/*.deb
+RUN --network=none --mount=from=runtime.files,source=/hpcbuild/runtime,target=/hpcbuild/runtime \
+    sh /hpcbuild/runtime/runtime.sh supply /usr/local/cuda/lib64
+COPY --link --from=runtime.files /usr/local/share/hpcbuild/build /usr/local/share/hpcbuild/build
+COPY --link --from=rmm.runtime /usr/local/rmm /usr/local/rmm
+COPY --link --from=cudf.runtime /usr/local/cudf /usr/local/cudf
+ENV LD_LIBRARY_PATH="/usr/local/cudf/lib:/usr/local/rmm/lib:/usr/local/cuda/lib64${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}" \
+    PATH="/usr/local/cudf/bin:/usr/local/rmm/bin:/usr/local/cuda/bin${PATH:+:$PATH}" \
+    NVIDIA_DRIVER_CAPABILITIES="compute,utility" \
+    NVIDIA_VISIBLE_DEVICES="all"
+COPY <<'EOF' /etc/ld.so.conf.d/00-hpcbuild.conf
+/usr/local/cudf/lib
+/usr/local/rmm/lib
+/usr/local/cuda/lib64
+EOF
+
+RUN --network=none ldconfig
+COPY --from=base.listing /usr/local/share/hpcbuild/base /usr/local/share/hpcbuild/base
+COPY --chmod=755 <<'EOF' /usr/local/bin/hpcbuild
+#!/bin/sh
+# `hpcbuild test --here`, for an image that has no hpcbuild of its own. It runs the checks in image.json.
+# shellcheck disable=SC2034,SC2154,SC2317,SC2329 # the manifest's lines set and call these
+folder=$(cd "${0%/*}/../share/hpcbuild" && pwd)
+case $* in
+  'test --here' | 'test --here --require-gpu' | 'test --require-gpu --here') ;;
+  *) echo "error: this hpcbuild only does: test --here [--require-gpu]. Install the whole one for more." >&2 && exit 2 ;;
+esac
+gpus=$(timeout 30 nvidia-smi --query-gpu=name,compute_cap --format=csv,noheader 2>/dev/null | grep ', *[0-9]*\.[0-9]$')
+case ${gpus:+some}$* in
+  test*--require-gpu*) echo "error: --require-gpu was given, and there is no GPU" >&2 && exit 3 ;;
+esac
+rmdir "$(mktemp -d 2>/dev/null)" 2>/dev/null || export TMPDIR=/dev/shm
+obstacle=$([ -n "$gpus" ] || echo "there is no GPU") passed=0 failed=0 skipped=0
+
+report() { # STATUS NAME DETAIL
+  eval "$1=\$(($1 + 1))"
+  printf '%-7s %s%s\n' "$1" "$2" "${3:+: $3}"
+}
+compare() {
+  [ -n "$gpus" ] && [ -n "$native_on" ] || return 0
+  misfit=$(echo "$gpus" | awk -F ', *' -v native=" $native_on " -v jit="${jit_from:-9999}" '
+    { sm = $NF; sub(/\./, "", sm) } !index(native, " " sm " ") && sm + 0 < jit + 0 { print $1 " is SM " sm; exit }')
+  [ -z "$misfit" ] || obstacle="the image has no code for this GPU"
+  report "$([ -z "$misfit" ] && echo passed || echo failed)" "GPU against the image's SM list" "$misfit"
+}
+check() { # NAME RUN GPU STUB SECONDS, then +TEXT that the output must have, and -TEXT that it must not
+  [ -z "$3" ] || [ -z "$obstacle" ] || { report skipped "$1" "$obstacle" && return; }
+  name=$1 lent=$([ -z "$4" ] || [ -n "$gpus" ] || echo "$folder/stubs")
+  output=$(
+    [ -z "$lent" ] || export LD_LIBRARY_PATH="$lent${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}"
+    timeout -k 5 "$5" /bin/sh -c "$2" 2>&1 </dev/null
+    status=$? && echo . && exit $status
+  )
+  status=$? output=${output%.}
+  case $status in 0) fault= ;; 124) fault="no result in $5 seconds" ;; *) fault="exit status $status" ;; esac
+  shift 5
+  for rule; do
+    case $output in *"${rule#?}"*) wrong=- how=has ;; *) wrong=+ how=lacks ;; esac
+    case $rule in "$wrong"*) fault=${fault:-"the output $how '${rule#?}'"} ;; esac
+  done
+  [ -n "$fault" ] || { report passed "$name" "${lent:+with the driver stub}" && return; }
+  report failed "$name" "$fault"
+  printf '%s\n' "$output" | tail -n 15 | sed 's/^/        /'
+}
+
+# The manifest has one check a line. Each becomes a call, with every JSON text as one quoted word.
+calls=$(awk '
+  function word(json,  at, sign, text) {
+    for (at = 2; at < length(json); at++) {
+      sign = substr(json, at, 1)
+      if (sign == "\\" && (sign = substr(json, ++at, 1)) == "u") {
+        sign = sprintf("%c", substr(json, at + 3, 1) * 16 + index("123456789abcdef", substr(json, at + 4, 1)))
+        at += 4
+      } else if (sign ~ /[bfnrt]/ && escaped(json, at)) sign = substr("\b\f\n\r\t", index("bfnrt", sign), 1)
+      text = text (sign == "\047" ? "\047\\\047\047" : sign)
+    }
+    return "\047" text "\047"
+  }
+  function escaped(json, at) { return match(substr(json, 1, at - 1), /\\+$/) && RLENGTH % 2 }
+  /^  "(native_on|jit_from)"/ { name = $1; gsub(/[":]/, "", name); gsub(/[^0-9 ]/, ""); $1 = $1; print name "=\"" $0 "\"" }
+  /^  "workdir"/ { sub(/^[^:]*: /, ""); sub(/,$/, ""); print "cd " word($0) " || exit"; next }
+  /^  "/ { in_checks = /^  "checks"/; if (in_checks) print "compare" }
+  in_checks && /^    [{]/ {
+    split("", value); value["run"] = value["gpu"] = value["driver_stub"] = "\"\""; value["timeout"] = 120; rules = ""
+    for (rest = $0; match(rest, /"([^"\\]|\\.)*"|true|[0-9]+/); ) {
+      token = substr(rest, RSTART, RLENGTH); rest = substr(rest, RSTART + RLENGTH)
+      if (rest ~ /^:/) key = substr(token, 2, length(token) - 2)
+      else if (key == "expect" || key == "reject") rules = rules (key == "expect" ? " +" : " -") word(token)
+      else value[key] = token ~ /^"/ ? word(token) : token
+    }
+    print "check", value["name"], value["run"], value["gpu"], value["driver_stub"], value["timeout"] rules
+  }' "$folder/image.json") || exit 2
+eval "$calls"
+echo "$passed passed, $failed failed, $skipped skipped"
+[ "$failed" = 0 ]
+EOF
+
+COPY <<'EOF' /usr/local/share/hpcbuild/image.json
+{
+  "schema": 1,
+  "name": "cudf-latest",
+  "stage": "runtime",
+  "cuda": "12.9",
+  "fabrics": [],
+  "sm": ["80", "90"],
+  "native_on": [80, 86, 88, 89, 90],
+  "jit_from": 90,
+  "components": [
+    {"name": "cmake", "version": "4.2.3", "prefix": "/usr/local/cmake", "license": "BSD-3-Clause"},
+    {"name": "cuda", "version": "12.9", "prefix": "/usr/local/cuda", "license": "LicenseRef-NVIDIA-CUDA-EULA", "in_base": true},
+    {"name": "cuda-libs", "version": "", "prefix": "/usr/local/cuda", "license": "LicenseRef-NVIDIA-CUDA-EULA", "needs": ["cuda"], "in_base": true},
+    {"name": "rmm", "version": "26.10.0", "prefix": "/usr/local/rmm", "license": "Apache-2.0", "needs": ["cmake", "cuda"]},
+    {"name": "cudf", "version": "26.10.2", "prefix": "/usr/local/cudf", "license": "Apache-2.0", "needs": ["cuda", "cuda-libs", "rmm"], "device_code": true, "ptx": true}
+  ],
+  "checks": [
+    {"name": "rmm: a program links it", "run": "rmm-check", "expect": ["RMM 26.10: 1000 aligns to 1024"]},
+    {"name": "rmm: allocates", "run": "rmm-check gpu", "expect": ["allocation ok"], "gpu": true},
+    {"name": "cudf: a program links it", "run": "cudf-check", "expect": ["cuDF 26.10: an INT64 has 8 bytes"]},
+    {"name": "cudf: group-by", "run": "cudf-check gpu", "expect": ["group 1 sums to 40", "group 2 sums to 60"], "gpu": true}
+  ],
+  "waivers": [
+    {"rule": "partial-sm", "path": "/usr/local/cudf/*/libnvcomp*", "reason": "nvCOMP comes ready-built"},
+    {"rule": "stray-sm", "path": "/usr/local/cudf/*/libnvcomp*", "reason": "nvCOMP comes ready-built"}
+  ]
+}
+EOF
+
+LABEL hpcbuild.components="cmake=4.2.3,cuda=12.9,cuda-libs,cudf=26.10.2,rmm=26.10.0" \
+    hpcbuild.cuda="12.9" \
+    hpcbuild.schema="1" \
+    hpcbuild.sm="80,90" \
+    hpcbuild.stage="runtime" \
+    org.opencontainers.image.base.name="nvidia/cuda:12.9.1-runtime-ubuntu24.04" \
+    org.opencontainers.image.description="Current RMM and cuDF from source, for just your GPUs, on NVIDIA's base" \
+    org.opencontainers.image.title="cudf-latest"
