@@ -17,11 +17,12 @@ from hpcbuild.render.steps import SCRIPTS, Stage, lock_name, owner_of
 from hpcbuild.sources import apt, git, local
 from hpcbuild.sources.cache import Cache
 from hpcbuild.sources.host import apt_mirrors
+from hpcbuild.sources.keys import cache_key
 from hpcbuild.sources.pins import resolved
 from hpcbuild.sources.transfer import Transfer, with_mirrors
 from hpcbuild.spec.distros import DISTROS
 from hpcbuild.spec.image import PLATFORMS
-from hpcbuild.spec.sources import AptSource, Conda, Git, Inline, Local, OsPackages, Pypi, Url, Wheels
+from hpcbuild.spec.sources import AptSource, Conda, Git, Inline, Local, OsPackages, Pypi, Url
 
 T = TypeVar("T")
 Meter = Callable[[str, int, int | None], None]  # a source's name, its bytes so far, and its size
@@ -73,7 +74,7 @@ class Fetcher:
                 raise StepFailed("offline, a ref cannot be looked up", "Run `hpcbuild lock`, or build from a bundle.")
             commit = self._at_any_address(source, lambda copy: git.resolve(copy, transfer))
             stage = replace(stage, source=replace(source, commit=commit))
-        request = self._request(stage)
+        request = cache_key(stage, self.plan, self.base_id)
 
         def fill(folder: Path) -> None:
             if self.offline:
@@ -85,24 +86,9 @@ class Fetcher:
         is_open = not pins.is_decided(source) and not isinstance(source, Git)
         tree = self.cache.remember(request, fill, again=self.fresh and is_open)
         if is_open and not isinstance(source, OsPackages):  # so that locking it fetches nothing again
-            self.cache.record(self._request(replace(stage, source=pins.pinned(source, resolved(source, tree)))), tree)
+            locked = replace(stage, source=pins.pinned(source, resolved(source, tree)))
+            self.cache.record(cache_key(locked, self.plan, self.base_id), tree)
         return tree
-
-    def _request(self, stage: Stage) -> object:
-        """All that decides a source's bytes."""
-        source, system = stage.source, (self.plan.base.distro.name, self.plan.table.platform)
-        match source:
-            case Url() | Pypi() if source.sha256:
-                return source.sha256, file_name(source)
-            case Git():
-                return source.commit
-            case Conda():
-                return stage.install_at, source.wanted, self.plan.table.platform
-            case Wheels() if source.pins:
-                return source.pins, system
-            case OsPackages():
-                return source, self.base_id(stage.image)
-        return source, system
 
     def _get(self, stage: Stage, folder: Path, transfer: Transfer) -> None:
         from hpcbuild.sources.download import download  # slow to import, and a full cache does without them

@@ -9,7 +9,7 @@ from hpcbuild.plan.pins import lockable
 from hpcbuild.render.packages import toolchain
 from hpcbuild.render.steps import Stage, lock_name
 from hpcbuild.sources.cache import Cache, digest_of, walk
-from hpcbuild.sources.fetch import Fetcher
+from hpcbuild.sources.keys import cache_key
 from hpcbuild.spec.distros import DISTROS
 from hpcbuild.spec.lock import asked_by
 from hpcbuild.spec.sources import AptSource, Conda, Git, OsPackages, Pin, Pypi, Url, Wheels
@@ -51,7 +51,7 @@ def keys_of(project, source):
     project.image("")
     cache = Cache(Path("cache"))
     stage = Stage("a.source", "", [], image="debian:12", source=source, install_at="/usr/local/a")
-    return asked_by(source), cache.partial(Fetcher(project.plan(), cache, {}, None)._request(stage)).name[:16]
+    return asked_by(source), cache.partial(cache_key(stage, project.plan(), str)).name[:16]
 
 
 @pytest.mark.parametrize("name", SOURCES)
