@@ -1,4 +1,4 @@
-from hpcbuild.recipe import AptSource, Build, Check, Choice, Recipe, Source, Url
+from hpcbuild.recipe import AptSource, Build, Check, Choice, Conda, Recipe, Source, Url
 
 SHA256 = {
     "2.2.0": "2defba03ddd91761b858cbbdc2e3a6e27b44e94696dbfa21380191328485a433",
@@ -14,10 +14,14 @@ def sources(c: Choice) -> dict[str, Source]:
     offered: dict[str, Source] = {"release": Url(url, SHA256.get(c.version))}
     if c.version == "2.9.0":
         offered["debian"] = AptSource("hwloc", c.version, DEBIAN_12, distro="debian12", patched=False)
+    # libxml2's default build brings ICU, which needs a newer libstdc++ than a C++ program may have loaded by then.
+    offered["conda"] = Conda((f"libhwloc={c.version}",), group="mpi", constraints=("icu <0.0a0",))
     return offered
 
 
 def build(b: Build) -> list[object]:
+    if b.source == "conda":
+        return []
     # Left alone, configure would link whichever of these the base happens to have.
     unwanted = ("cairo", "cuda", "gl", "libudev", "libxml2", "nvml", "opencl", "pci")
     return [b.autotools("--disable-dependency-tracking", *(f"--disable-{feature}" for feature in unwanted))]
@@ -30,7 +34,7 @@ recipe = Recipe(
     versions=">=2",
     sources=sources,
     build=build,
-    strip=True,
+    strip=lambda c: c.source != "conda",  # strip can damage a file that patchelf has changed
     checks=lambda c: [
         Check("sees this machine", "hwloc-bind --version && lstopo-no-graphics", expect=[c.version, "Machine"])
     ],

@@ -11,6 +11,7 @@ WHEEL_SHA256 = {
     ("2.25.1", "cu12", "x86_64"): "362aed5963fb9ea2ed2f264409baae30143498fd0e5c503aeaa1badd88cdc54a",
     ("2.27.7", "cu12", "x86_64"): "de5ba5562f08029a19cb1cd659404b18411ed0d6c90ac5f52f30bf99ad5809aa",
     ("2.27.7", "cu12", "aarch64"): "4617839f3bb730c3845bf9adf92dbe0e009bc53ca5022ed941f2e23fb76e6f17",
+    ("2.32.7", "cu12", "x86_64"): "bd5afed3ab97da24cfa7986abf061f84cb651f507d6b46ab12a0518f45cf5a4b",
 }
 # The first release of the wheel for each major toolkit.
 FIRST_WHEEL = {"cu11": ">=2.13", "cu12": ">=2.16", "cu13": ">=2.27.7"}

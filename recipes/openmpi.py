@@ -4,6 +4,7 @@ from hpcbuild.recipe import (
     Build,
     Check,
     Choice,
+    Conda,
     Inline,
     Option,
     Packages,
@@ -11,6 +12,7 @@ from hpcbuild.recipe import (
     Source,
     Url,
     command,
+    quote,
 )
 
 SHA256 = {
@@ -31,22 +33,25 @@ def sources(c: Choice) -> dict[str, Source]:
     offered: dict[str, Source] = {"release": Url(url, SHA256.get(c.version))}
     if c.version == "4.1.4":
         offered["debian"] = AptSource("openmpi", c.version, DEBIAN_12, distro="debian12", patched=False)
+    if c.matches(">=5"):
+        offered["conda"] = Conda((f"openmpi={c.version}", "libpmix"), group="mpi")
     return offered
 
 
 def needs(c: Choice) -> dict[str, str]:
     if c.options["verbs"] and c.matches(">=5"):
         raise BadInput("Open MPI 5 reaches InfiniBand through UCX alone", "Remove its option verbs.")
+    if c.source == "conda" and (off := [name for name in ("cuda", "hwloc") if not c.options[name]]):
+        raise BadInput(f"conda-forge's Open MPI is prebuilt, so {off[0]} cannot be changed", 'Set source = "release".')
     takes_older_ucx = c.matches("<4.0.6") or c.matches("==4.1.0")
     optional = {name: "" for name in ("cuda", "hwloc") if c.options[name]}
     return {"ucx": "" if takes_older_ucx else ">=1.9", **optional}
 
 
 def packages(c: Choice) -> Packages:
-    wanted = c.distro.pick(
-        apt=Packages(build=["zlib1g-dev"], run=["openssh-client"]),
-        dnf=Packages(build=["zlib-devel"], run=["openssh-clients"]),
-    )
+    wanted = c.distro.pick(apt=Packages(run=["openssh-client"]), dnf=Packages(run=["openssh-clients"]))
+    if c.source != "conda":
+        wanted += Packages(build=[c.distro.pick(apt="zlib1g-dev", dnf="zlib-devel")])
     if c.source == "debian":  # Debian's tarball leaves these to the system
         wanted += Packages(build=["libevent-dev", "libpmix-dev"], run=["libpmix2"])
     if c.options["verbs"]:
@@ -54,7 +59,7 @@ def packages(c: Choice) -> Packages:
             apt=Packages(build=["libibverbs-dev"], run=["libibverbs1"]),
             dnf=Packages(build=["rdma-core-devel"], run=["libibverbs"]),
         )
-    if c.matches(">=5"):
+    if c.matches(">=5") and c.source != "conda":
         wanted += Packages(build=["python3"])
     if c.options["fortran"]:
         runtime = "libgfortran4" if c.distro.gcc < 8 else "libgfortran5"
@@ -65,7 +70,7 @@ def packages(c: Choice) -> Packages:
     return wanted
 
 
-def build(b: Build) -> list[object]:
+def from_source(b: Build) -> object:
     flags = [
         "--disable-dependency-tracking",
         "--disable-getpwuid",
@@ -95,9 +100,25 @@ def build(b: Build) -> list[object]:
                 f"--with-cuda-libdir={b.prefix_of('cuda')}/lib64/stubs",
                 "--enable-mca-dso=accelerator-cuda,btl-smcuda,rcache-gpusm,rcache-rgpusm",
             ]
+    return b.autotools(*flags)
+
+
+def from_conda(b: Build) -> object:
+    compilers = "s/^compiler=.*-cc$/compiler=gcc/; s/^compiler=.*-c++$/compiler=g++/; s/^compiler=.*-/compiler=/"
+    return b.shell(
+        f"cd {b.prefix}",
+        # The wrappers call conda's compilers, and the parameter file turns CUDA support off.
+        f"sed -i --follow-symlinks {quote(compilers)} share/openmpi/*-wrapper-data.txt",
+        "sed -i '/^opal_cuda_support *=/d' etc/openmpi-mca-params.conf",
+        # UCC is off unless asked for. Its GPU plug-ins need libnccl, and one has no code for GPUs before the H100.
+        "rm -f private/openmpi/lib/ucc/*_cuda.so* private/openmpi/lib/ucc/*_nccl.so*",
+    )
+
+
+def build(b: Build) -> list[object]:
     checks, programs = b.folder_of("checks"), f"{b.prefix}/bin"
     return [
-        b.autotools(*flags),
+        from_conda(b) if b.source == "conda" else from_source(b),
         b.shell(
             command(f"{programs}/mpicc", f"{checks}/allreduce.c", "-o", f"{programs}/mpi-allreduce-check"),
             command("install", f"{checks}/mpirun-pair", programs),
@@ -109,9 +130,11 @@ def checks(c: Choice) -> list[Check]:
     ranks = [f"rank {rank} of 2: allreduce ok" for rank in (0, 1)]
     found = [Check("two ranks over UCX", "mpirun-pair mpi-allreduce-check 2", expect=ranks)]
     if c.options["cuda"]:
-        key = "mpi_built_with_cuda_support:value"
-        run = f'said=$(ompi_info --parsable --all) && echo "$said" | grep {key}'
-        found.insert(0, Check("CUDA support", run, expect=f"{key}:true"))
+        keys = ["mpi_built_with_cuda_support:value"]
+        keys += ["mpi_cuda_support:value"] if c.source == "conda" else []  # its package turns that off
+        greps = " && ".join(f'echo "$said" | grep {key}' for key in keys)
+        run = f"said=$(ompi_info --parsable --all) && {greps}"
+        found.insert(0, Check("CUDA support", run, expect=[f"{key}:true" for key in keys]))
     return found
 
 
@@ -135,6 +158,6 @@ recipe = Recipe(
     # The compiler wrappers know where the headers are.
     paths={"PATH": ["bin"], "LD_LIBRARY_PATH": ["lib"], "PKG_CONFIG_PATH": ["lib/pkgconfig"]},
     checks=checks,
-    strip=True,
+    strip=lambda c: c.source != "conda",
     devel_only=[*(f"bin/{name}" for name in WRAPPERS), "bin/osh[cCf]*", "bin/shmem[cCf]*", "lib/*.mod"],
 )

@@ -1,4 +1,17 @@
-from hpcbuild.recipe import AptSource, BadInput, Build, Check, Choice, Option, Packages, Recipe, Source, Url
+from hpcbuild.recipe import (
+    AptSource,
+    BadInput,
+    Build,
+    Check,
+    Choice,
+    Conda,
+    Option,
+    Packages,
+    Recipe,
+    Source,
+    Url,
+    Waiver,
+)
 
 SHA256 = {
     "1.8.0": "e400f7aa5354971c8f5ac6b881dc2846143851df868088c37d432c076445628d",
@@ -11,6 +24,11 @@ SHA256 = {
     "1.22.0": "258941cddd14ca60d38c0d31b9b09ec1052c901086841011a498da8b55a3cb24",
 }
 DEBIAN_12 = "1a88e09ca1b406c046a469c2ae271d2c330050b5664c0bcd9890e26c6ef09f3c"
+CONDA_OPTIONS = {
+    **dict.fromkeys(("cuda", "verbs", "threads"), True),
+    **dict.fromkeys(("gdrcopy", "backtraces", "tune-for-builder"), False),
+}
+PERFTEST = Waiver("missing-sm", "lib/ucx/libucx_perftest_cuda.so*", "Only the benchmark ucx_perftest loads it")
 
 
 def sources(c: Choice) -> dict[str, Source]:
@@ -18,16 +36,22 @@ def sources(c: Choice) -> dict[str, Source]:
     offered: dict[str, Source] = {"release": Url(url, SHA256.get(c.version))}
     if c.version == "1.13.1":
         offered["debian"] = AptSource("ucx", c.version, DEBIAN_12, distro="debian12")
+    # It needs a newer rdma-core than distros have. NCCL opens that too, so it is named, which makes it public.
+    offered["conda"] = Conda((f"ucx={c.version}", "rdma-core", f"cuda-version={c.cuda}"), group="mpi")
     return offered
 
 
 def needs(c: Choice) -> dict[str, str]:
+    if c.source == "conda" and (changed := [name for name in CONDA_OPTIONS if c.options[name] != CONDA_OPTIONS[name]]):
+        raise BadInput(f"conda-forge's UCX is prebuilt, so {changed[0]} cannot be changed", 'Set source = "release".')
     if c.options["gdrcopy"] and not c.options["cuda"]:
         raise BadInput("UCX's gdrcopy transport is part of its CUDA support", "Turn on cuda, or turn off gdrcopy.")
     return {name: "" for name in ("cuda", "gdrcopy") if c.options[name]}
 
 
 def packages(c: Choice) -> Packages:
+    if c.source == "conda":
+        return Packages()
     wanted = Packages(build=[] if c.source == "release" else ["autoconf", "automake", "libtool"])
     if c.matches("<1.15"):
         wanted += c.distro.pick(
@@ -51,10 +75,12 @@ def packages(c: Choice) -> Packages:
 
 
 def has_device_code(c: Choice) -> bool:
-    return bool(c.options["cuda"]) and c.matches(">=1.20")
+    return c.source != "conda" and bool(c.options["cuda"]) and c.matches(">=1.20")
 
 
 def build(b: Build) -> list[object]:
+    if b.source == "conda":
+        return []
     verbs = "with" if b.options["verbs"] else "without"
     return [
         b.autotools(
@@ -128,6 +154,7 @@ recipe = Recipe(
     build=build,
     checks=checks,
     fabrics=lambda c: ["infiniband"] if c.options["verbs"] else [],
-    strip=lambda c: not c.options["backtraces"],
+    waivers=lambda c: [PERFTEST] if c.source == "conda" else [],
+    strip=lambda c: c.source != "conda" and not c.options["backtraces"],
     devel_only=["share/ucx"],
 )

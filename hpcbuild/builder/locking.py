@@ -8,6 +8,7 @@ from hpcbuild.builder.supply import Supply
 from hpcbuild.engines.registry import Registry
 from hpcbuild.errors import BadInput, MachineLacks, StepFailed, suggest
 from hpcbuild.plan import pins
+from hpcbuild.plan.conda import conda_groups
 from hpcbuild.plan.model import Plan
 from hpcbuild.render.packages import LIST_PACKAGES, REPOSITORIES
 from hpcbuild.render.steps import SOURCE_DIR, lock_name, owner_of
@@ -22,12 +23,13 @@ BASE, OS_PACKAGES = "base", "os-packages"
 
 
 def to_update(plan: Plan, names: Collection[str]) -> set[str]:
-    """A component's name stands for all of its sources."""
+    """A component's name stands for all of its sources. conda packages that are solved together move together."""
     known = [BASE, OS_PACKAGES, *pins.lockable(plan)]
     for name in names:
         if name not in (choices := {*known, *map(owner_of, known)}):
             raise BadInput(f"the lock has no pin '{name}' to update", suggest(name, choices))
-    return {name for name in known if name in names or owner_of(name) in names}
+    moved = {name for name in known if name in names or owner_of(name) in names}
+    return moved.union(*(group for group in conda_groups(plan.components) if moved & group.keys()))
 
 
 def make_lock(plan: Plan, old: Lock | None, update: Collection[str], supply: Supply) -> Lock:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from dataclasses import replace
 
 from hpcbuild.errors import BadInput, suggest
 from hpcbuild.spec.image import SOURCE_KINDS, SourceTable
@@ -27,6 +28,8 @@ def choose_source(offered: Mapping[str, Source], table: SourceTable | None, vers
             same_package = isinstance(other, AptSource | Pypi) and other.name == source.name
             if same_package and other.version == source.version and source.sha256 in (None, other.sha256):
                 return name, other
+        elif isinstance(source, Conda) and isinstance(other, Conda):
+            return name, replace(other, specs=source.specs)
         elif type(other) is type(source):
             return name, source
     return OWN, source

@@ -13,6 +13,7 @@ from hpcbuild.limits import COMPONENTS
 from hpcbuild.plan import pins
 from hpcbuild.plan.base import plan_base
 from hpcbuild.plan.components import Resolver, check_from
+from hpcbuild.plan.conda import solved_together
 from hpcbuild.plan.model import Component, Plan
 from hpcbuild.plan.origins import is_unpinned
 from hpcbuild.plan.rules import check_sm, check_versions
@@ -58,7 +59,7 @@ def make_plan(project: Project, image: Image, sm: SmList | None = None) -> Plan:
         components = _with_needs(Resolver(project, image, base, fabrics, faults))
     faults.raise_any()
 
-    components = _in_order(components)
+    components = solved_together(image, _in_order(components))
     check_versions(image, components)
     named = sm or SmList()
     sm = SmList([*named, *(Sm(m.sm) for m in machines if m.sm not in {each.number for each in named})])

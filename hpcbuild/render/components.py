@@ -77,7 +77,12 @@ def _unpacked_sources(
     layout: Layout, component: Component, folder: str, extra_folders: Mapping[str, str]
 ) -> Iterator[Step]:
     name = component.name
-    if component.source:
+    if isinstance(source := component.source, Conda) and source.group:
+        mount = layout.mount(f"{name}.source", source, component.prefix)
+        isolate = f"sh {WORK}/isolate.sh {folder} {component.prefix} {source.private_folder}"
+        yield script("isolate.sh")
+        yield Run([*unpack(source, mount.target, folder), isolate], [mount])
+    elif component.source:
         target = component.prefix if isinstance(component.source, Conda) else folder
         mount = layout.mount(f"{name}.source", component.source, target)
         commands = [f"mkdir -p {component.prefix}", *unpack(component.source, mount.target, target)]

@@ -130,7 +130,8 @@ def asked_by(source: Source) -> str | None:
             ]
             return f"wheels: {', '.join(sorted(named))}"
         case Conda():
-            return f"conda-forge: {', '.join(sorted(source.specs))}"
+            lists = {"conda-forge": source.specs, "solved with": source.solved_with, "constraints": source.constraints}
+            return "; ".join(f"{label}: {', '.join(sorted(specs))}" for label, specs in lists.items() if specs)
         case AptSource():
             words = [source.name, source.version, source.distro and f"of {source.distro}"]
             return f"apt source: {' '.join(filter(None, words))}" + ("" if source.patched else ", the tarball alone")

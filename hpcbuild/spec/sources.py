@@ -1,5 +1,6 @@
 """Where a component's code or binaries come from."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
@@ -140,19 +141,40 @@ class AptSource(Typed):
 
 @dataclass(frozen=True)
 class Conda(Typed):
-    """conda-forge packages and all they depend on, installed at the component's prefix."""
+    """conda-forge packages and all they depend on, installed at the component's prefix.
+
+    The sources of one `group` are solved together. Each then installs the packages that it names at its prefix, and
+    keeps their dependencies in a private folder, less the packages that the others name.
+    """
 
     specs: tuple[str, ...]
     _: KW_ONLY
+    group: str | None = None
+    constraints: tuple[str, ...] = ()  # they hold for a package if it is installed
+    solved_with: tuple[str, ...] = ()  # set by the planner: the specs of the rest of the group
     pins: tuple[Pin, ...] = ()
 
     @property
+    def private_folder(self) -> str:
+        """Named after a package, since components may share a prefix."""
+        return f"private/{_conda_name(self.specs[0])}"
+
+    @property
     def wanted(self) -> tuple[str, ...]:
-        return tuple(f"{pin.file}#{pin.sha256}" for pin in self.pins) or self.specs
+        """As render/scripts/conda.py takes it."""
+        split = [f"--private={self.private_folder}", *(f"--public={_conda_name(spec)}" for spec in self.specs)]
+        solve = [*self.specs, *(f"--constraint={spec}" for spec in self.constraints)]
+        solve += [f"--provided={spec}" for spec in self.solved_with]
+        pinned = [f"{pin.file}#{pin.sha256}" for pin in self.pins]
+        return (*(pinned or solve), *(split if self.group else ()))
 
     def __str__(self) -> str:
         more = f" and {len(self.specs) - 1} more" if len(self.specs) > 1 else ""
         return f"conda-forge's {self.specs[0]}{more}"
+
+
+def _conda_name(spec: str) -> str:
+    return re.split(r"[^\w.-]", spec.rpartition("::")[2].strip())[0]
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,43 @@
+"""Joins the conda sources of a group, so that one solve serves them all and the image has each package once."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from hpcbuild.errors import BadInput
+from hpcbuild.plan.model import Component
+from hpcbuild.spec.layers import Image
+from hpcbuild.spec.recipe import settle
+from hpcbuild.spec.sources import Conda
+
+
+def conda_groups(components: Mapping[str, Component]) -> list[dict[str, Conda]]:
+    """The sources of each group, by component."""
+    groups: dict[str, dict[str, Conda]] = {}
+    for name, component in components.items():
+        if isinstance(component.source, Conda) and component.source.group:
+            groups.setdefault(component.source.group, {})[name] = component.source
+    return list(groups.values())
+
+
+def solved_together(image: Image, components: Mapping[str, Component]) -> dict[str, Component]:
+    joined = dict(components)
+    for group in conda_groups(components):
+        constraints = tuple(sorted({spec for source in group.values() for spec in source.constraints}))
+        for name, source in group.items():
+            for need in sorted(components[name].needs.keys() - group.keys()):
+                with image.at("components", name, "source"):
+                    _refuse_a_second_copy(components[name], components[need], source.group)
+            others = {spec for other in group.values() for spec in other.specs} - {*source.specs}
+            source = replace(source, solved_with=tuple(sorted(others)), constraints=constraints)
+            joined[name] = replace(components[name], source=source)
+    return joined
+
+
+def _refuse_a_second_copy(member: Component, need: Component, group: str | None) -> None:
+    for name, source in settle(need.recipe.sources, need.choice).items():
+        if isinstance(source, Conda) and source.group == group:
+            raise BadInput(
+                f"conda-forge's {member.name} is linked with conda-forge's {need.name}, "
+                f"but the image takes {need.name} from another source",
+                f'Set components.{need.name}.source = "{name}" too, or build {member.name} from source.',
+            )
