@@ -80,4 +80,6 @@ async def install() -> None:
 try:
     asyncio.run(install())
 except Exception as error:
-    sys.exit(f"conda-forge: {error}")
+    print(f"conda-forge: {error}", file=sys.stderr, flush=True)
+    os._exit(1)
+os._exit(0)  # skips Python's shutdown, which aborts if one of rattler's threads has not yet released the GIL

@@ -1,0 +1,44 @@
+"""The script that installs conda packages, against a channel in a folder."""
+
+import bz2
+import hashlib
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+
+from hpcbuild.render.steps import SCRIPTS
+from tests.support.archives import tar
+
+PATH = "noarch/greeting-1-0.tar.bz2"
+INDEX = {"name": "greeting", "version": "1", "build": "0", "build_number": 0, "subdir": "noarch", "depends": []}
+PACKAGE = bz2.compress(tar({"info/index.json": json.dumps(INDEX).encode(), "info/files": b"hi\n", "hi": b"hello"}))
+
+
+@pytest.fixture
+def install(tmp_path):
+    (tmp_path / "noarch").mkdir()
+    (tmp_path / PATH).write_bytes(PACKAGE)
+    # A stand-in for the rare abort at shutdown: PyO3/pyo3-async-runtimes, issue 40.
+    (tmp_path / "sitecustomize.py").write_text("import atexit, os; atexit.register(os.abort)")
+    env = {"PYTHONPATH": tmp_path, "HPCBUILD_CONDA_FORGE": tmp_path.as_uri(), "RATTLER_CACHE_DIR": tmp_path / "cache"}
+
+    def run(path):
+        pin = f"{path}#{hashlib.sha256(PACKAGE).hexdigest()}"
+        command = [sys.executable, SCRIPTS / "conda.py", tmp_path / "out", "/opt/x", "linux-64", pin]
+        return subprocess.run(command, env={**os.environ, **env}, capture_output=True, text=True)
+
+    return run
+
+
+def test_a_finished_install_succeeds_even_if_pythons_shutdown_would_abort(install, tmp_path):
+    done = install(PATH)
+    assert (done.returncode, done.stderr, (tmp_path / "out/hi").read_text()) == (0, "", "hello")
+
+
+def test_a_failed_install_names_the_package(install):
+    done = install("noarch/missing-1-0.tar.bz2")
+    assert done.returncode == 1
+    assert "missing-1-0" in done.stderr
