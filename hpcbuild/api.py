@@ -117,7 +117,8 @@ def build(
     job = Job.of_plan(plan._plan, found.format, stage)
     delivery = wishes.for_job(job, found, cache)
     with cache.in_use():
-        builder = Builder(job, Supply(found, cache, plan._project.settings, _Logging(), network), jobs=jobs)
+        settings = plan._project.settings
+        builder = Builder(job, Supply(found, cache, settings, _Logging(), network or settings.network), jobs=jobs)
         built = builder.build(delivery, needs_gpu=require_gpu, locked=plan._locked)
     if error := outcomes.failure([built], for_tags=bool(delivery.tags), locked=plan._locked):
         raise error

@@ -1,6 +1,8 @@
 """The one gateway to other programs."""
 
+import logging
 import os
+import re
 import shlex
 import shutil
 import signal
@@ -13,11 +15,14 @@ from pathlib import Path
 from typing import IO, Any, cast
 
 from hpcbuild.errors import MachineLacks, StepFailed
+from hpcbuild.redaction import redact
 
 Argv = Sequence[str | Path]
 Env = Mapping[str, str | None]  # changes to this process's own; None removes a variable
 
 TIMED_OUT = -1000  # no program can exit with this
+
+log = logging.getLogger(__name__)
 
 # Each with whether it leads a group.
 _started: weakref.WeakKeyDictionary[subprocess.Popen[Any], bool] = weakref.WeakKeyDictionary()
@@ -33,6 +38,7 @@ def start(
     stdin: IO[bytes] | None = None,
 ) -> subprocess.Popen[str]:
     """Start a program whose output is read through pipes."""
+    _log_command(argv, cwd)
     try:
         started = subprocess.Popen(
             argv,
@@ -50,6 +56,19 @@ def start(
         raise MachineLacks(f"cannot run {argv[0]}", "Install it, or put it on PATH.") from None
     _started[started] = own_group
     return started
+
+
+def _log_command(argv: Argv, cwd: Path | None = None) -> None:
+    """Never its environment, which is how credentials reach a program. A URL's query may be a signature."""
+    if log.isEnabledFor(logging.DEBUG):
+        words = [re.sub(r"(https?://\S+?\?)\S+", r"\1***", redact(str(word))) for word in argv]
+        log.debug("%s%s", f"cd {shlex.quote(str(cwd))} && " if cwd else "", shlex.join(words))
+
+
+def running() -> list[str]:
+    """The programs that have been started and have not ended, each with its subcommand."""
+    commands = [cast(Argv, started.args) for started in list(_started) if started.returncode is None]
+    return [" ".join([Path(argv[0]).name, *filter(str.isalpha, map(str, argv[1:2]))]) for argv in commands]
 
 
 def end_all() -> None:
@@ -102,6 +121,7 @@ def run(argv: Argv, *, cwd: Path | None = None, env: Env | None = None, stdin: I
 @contextmanager
 def stream(argv: Argv) -> Iterator[IO[bytes]]:
     """The output of a program that must succeed, as it comes."""
+    _log_command(argv)
     with (
         tempfile.TemporaryFile() as errors,
         subprocess.Popen(argv, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=errors) as process,
@@ -124,7 +144,7 @@ def stream(argv: Argv) -> Iterator[IO[bytes]]:
 
 def _failure(argv: Argv, said: str) -> StepFailed:
     last = "\n".join(said.strip().splitlines()[-12:])
-    return StepFailed(f"`{shlex.join(map(str, argv))}` failed:\n{last}")
+    return StepFailed(redact(f"`{shlex.join(map(str, argv))}` failed:\n{last}"))
 
 
 def squashfs_tool(name: str) -> str:
@@ -137,4 +157,5 @@ def squashfs_tool(name: str) -> str:
 
 def interact(argv: Argv) -> int:
     """Hand the terminal to a program, and return its exit status."""
+    _log_command(argv)
     return subprocess.call(argv)

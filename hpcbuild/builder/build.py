@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from hpcbuild.activity import activity
 from hpcbuild.builder import outputs, publishing
 from hpcbuild.builder.delivery import Delivery
 from hpcbuild.builder.history import Forecast, History
@@ -60,7 +61,8 @@ class Builder:
         job, supply, hashed, trees = self.job, self.supply, None, {}
         if delivery.needs_hash:
             trees = supply.sources(job, publishing.undecided(job))
-            hashed = publishing.plan_hash(job, supply, trees)
+            with activity("computing the plan hash"):
+                hashed = publishing.plan_hash(job, supply, trees)
             delivery = delivery.with_hash(hashed)
             if delivery.may_reuse and not (needs_gpu or self.no_cache) and (digest := self._reuse(delivery, hashed)):
                 digests = dict.fromkeys(delivery.tags, digest)
@@ -92,10 +94,12 @@ class Builder:
         engine, note = self.supply.engine, self.supply.observer.note
         if delivery.file:
             note(f"writing {delivery.file}")
-            outputs.write(engine, self.job, image, delivery.file, self.supply.cache)
+            with activity(f"writing {delivery.file}"):
+                outputs.write(engine, self.job, image, delivery.file, self.supply.cache)
         built = replace(built, tags=delivery.tags, file=delivery.file, unproven=None)
         if not isinstance(engine, Client):
-            built = replace(built, id=f"sha256:{sha256_of(Path(image))}")
+            with activity("hashing the image"):
+                built = replace(built, id=f"sha256:{sha256_of(Path(image))}")
             engine.untag(name)
             return built
         for tag in delivery.tags:
@@ -135,7 +139,7 @@ class Builder:
         trees = {**known, **supply.sources(job, [stage for stage in job.rendering.needed if stage.name not in known])}
         labels = {PLAN_LABEL: hashed} if hashed else {}
         history = self._history(trees, bases) if job.plan and isinstance(engine, Client) else None
-        progress = Progress(job.rendering.order)
+        progress = Progress(job.rendering)
         image = history.image(labels) if history and not (self.no_cache or self.registry_cache) else None
         if not (image and self._still_has(image, name)):
             self._run(name, trees, [*bases], labels, progress)
@@ -182,4 +186,13 @@ class Builder:
 
         events = (self.other or supply.engine).build(request)
         jobs = self.jobs or supply.engine.cores
-        follow_build(events, rendering, supply.cache, jobs, supply.observer.warn, watch=watch)
+        with activity(progress.summary):
+            follow_build(
+                events,
+                rendering,
+                supply.cache,
+                jobs,
+                supply.observer.warn,
+                watch=watch,
+                watch_task=progress.record_task,
+            )

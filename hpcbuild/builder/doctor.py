@@ -46,7 +46,8 @@ def _engine(name: str) -> Iterator[Finding]:
         return
     yield Finding(name, "ok", f"version {engine.version}, {engine.cores} cores")
     if isinstance(engine, Docker) and not engine.has_bridge:
-        yield Finding("network", "limited", "Docker has no bridge network", "Build with --network host.")
+        remedy = 'Build with --network host, or set network = "host" in hpcbuild.toml.'
+        yield Finding("network", "limited", "Docker has no bridge network", remedy)
 
 
 def _programs() -> Iterator[Finding]:

@@ -56,7 +56,8 @@ def explain(step: StepState | None, output: str, engine_said: str, log: Path, jo
     elif _NO_NETWORK.search(output + step.error):
         offline = step.command.startswith("RUN --network=none")
         declare = "Build steps have no network. Make the download a source, or set `network = true`."
-        hints.insert(0, declare if offline else "Containers cannot reach the mirrors. Try --network host.")
+        use_host = 'Containers cannot reach the mirrors. Try --network host, or network = "host" in hpcbuild.toml.'
+        hints.insert(0, declare if offline else use_host)
     how = f" with exit status {status[1]}" if status else ""
     error = BuildFailed("\n  ".join([f"{owner_of(step.stage)} failed{how}:", *lines]), "\n".join(hints))
     error.component = step.stage if "." not in step.stage and step.stage not in ("devel", "runtime") else None

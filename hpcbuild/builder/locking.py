@@ -62,8 +62,12 @@ def _lock_bases(
     digests = {}
     unpinned = ["the base: it is made from the package mirror"] if plan.base.bootstrapped else []
     for name in plan.base.pullable:
+        known = plan.base.named_digests.get(name) or old.get(plan.base.key(name))
+        if not known and supply.engine.is_local_only(name):
+            unpinned.append(f"the base {plan.base.key(name)}: it was built or loaded locally, and not pulled or pushed")
+            continue
         try:
-            digest = plan.base.named_digests.get(name) or old.get(plan.base.key(name)) or _look_up(name, supply, newest)
+            digest = known or _look_up(name, supply, newest)
         except (StepFailed, MachineLacks) as failure:
             if not supply.engine.image_id(name):
                 raise

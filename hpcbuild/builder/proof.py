@@ -10,6 +10,7 @@ from pathlib import Path
 from pydantic import TypeAdapter, ValidationError
 
 from hpcbuild import process
+from hpcbuild.activity import activity
 from hpcbuild.audit.report import Report, audit
 from hpcbuild.builder.job import Job
 from hpcbuild.builder.locking import drift_in
@@ -47,8 +48,12 @@ def prove(job: Job, supply: Supply, image: str, name: str, *, afresh: bool) -> t
     else:
         from hpcbuild.audit.inputs import read_image  # slow to import, and an unchanged build does without it
 
+        def audit_image() -> Report:
+            with activity("auditing the image"):
+                return audit(read_image(engine, name, job.platform), job.sm)
+
         with ThreadPoolExecutor(1) as pool, process.ending_all_on_a_signal():
-            report = pool.submit(lambda: audit(read_image(engine, name, job.platform), job.sm))
+            report = pool.submit(audit_image)
             checks = run_checks(place, observer.check) if job.carries_checks else []
             drift = drift_in(lock, place)
             proof = Proof(report.result(), checks, drift)

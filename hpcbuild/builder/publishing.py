@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from hpcbuild.activity import activity
 from hpcbuild.builder.job import Job
 from hpcbuild.builder.supply import Supply
 from hpcbuild.engines.client import Client
@@ -68,7 +69,8 @@ def push(engine: Client, image: str, tags: Sequence[str], hashed: str, note: Cal
     digests = {}
     for tag in tags:
         note(f"pushing {tag}")
-        digests[tag] = engine.push(tag)
+        with activity(f"pushing {tag}"):
+            digests[tag] = engine.push(tag)
     engine.tag(image, _hash_tag(tags, hashed))
     try:
         engine.push(_hash_tag(tags, hashed))

@@ -1,19 +1,23 @@
 """Has an engine build one request, keeps the logs, and explains a failure."""
 
+import re
 import shutil
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Protocol
 
 from hpcbuild.audit.report import Report
 from hpcbuild.builder.failure import explain
 from hpcbuild.builder.progress import StageProgress, is_cancelled
-from hpcbuild.engines.events import BuildEnded, CacheNotSaved, Event, StepOutput, StepState
+from hpcbuild.engines.events import BuildEnded, CacheNotSaved, EngineTask, Event, StepOutput, StepState
 from hpcbuild.render.text import Rendering
 from hpcbuild.smoke.checks import Result
 from hpcbuild.sources.cache import Cache
+
+_QUEUE_NEWS = re.compile(r"hpcbuild: (waiting for|got) job slots")  # from render/scripts/launch.pl
 
 
 class Observer(Protocol):
@@ -38,6 +42,7 @@ def follow_build(
     warn: Callable[[str], None],
     *,
     watch: Callable[[StepState, str], None] = lambda step, output: None,
+    watch_task: Callable[[EngineTask], None] = lambda task: None,
     redact: Callable[[str], str] = str,
 ) -> None:
     """`watch` is given each change to a step, with what it has printed by the time that it ends."""
@@ -49,12 +54,17 @@ def follow_build(
     for event in events:
         match event:
             case StepState():
-                steps[event.id] = event
-                watch(event, "".join(printed.get(event.id, ())) if event.finished else "")
+                steps[event.id] = replace(event, queued=event.id in steps and steps[event.id].queued)
+                watch(steps[event.id], "".join(printed.get(event.id, ())) if event.finished else "")
             case StepOutput() if event.id in steps:
                 printed.setdefault(event.id, []).append(redact(event.text))
                 with (logs / f"{steps[event.id].stage}.log").open("a", encoding="utf-8") as log:
                     log.write(printed[event.id][-1])
+                if (news := _QUEUE_NEWS.findall(event.text)) and not steps[event.id].finished:
+                    steps[event.id] = replace(steps[event.id], queued=news[-1] == "waiting for")
+                    watch(steps[event.id], "")
+            case EngineTask():
+                watch_task(event)
             case CacheNotSaved():
                 unsaved = event.cause
             case BuildEnded():

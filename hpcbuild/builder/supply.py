@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from hpcbuild.activity import activity
 from hpcbuild.builder.job import Job
 from hpcbuild.builder.running import Observer, follow_build
 from hpcbuild.engines.events import BuildRequest
@@ -38,7 +39,7 @@ class Supply:
         self.engine.require_builder(job.platform)
         ids = {}
         for name, reference in zip(job.bases, map(job.exactly, job.bases), strict=True):
-            with self.cache.turn_for(("base", reference)):
+            with activity(f"getting the base {reference}"), self.cache.turn_for(("base", reference)):
                 if not (found := self.engine.image_id(reference, job.platform)):
                     self._get_base(job, name)
             ids[reference] = found or self.engine.image_id(reference)
@@ -79,7 +80,9 @@ class Supply:
         packed = {}
         for stage in stages:
             if self.bundle and stage.source and asked_by(stage.source):
-                packed[stage.name] = self.bundle.tree(self.bundle.index.sources[lock_name(stage.name)].tree, self.cache)
+                name = lock_name(stage.name)
+                with activity(f"unpacking {name} from the bundle"):
+                    packed[stage.name] = self.bundle.tree(self.bundle.index.sources[name].tree, self.cache)
 
         def run_stage(stage: Stage, folder: Path) -> None:
             self.bases(job)

@@ -11,30 +11,31 @@ from typing import Annotated
 
 import typer
 
-from hpcbuild.cli.output import print_error
+from hpcbuild.cli import heartbeat, verbose
+from hpcbuild.cli.output import note_output, print_error
 from hpcbuild.errors import HpcbuildError, MachineLacks
 
-# Each command's module and function. Only the one that is asked for is imported.
+# Each command's module and function, and its line in --help. Only the one that is asked for is imported.
 COMMANDS = {
-    "init": "shipping.init",
-    "list": "describing.list_all",
-    "show": "describing.show",
-    "render": "describing.render",
-    "build": "building.build",
-    "shell": "building.shell",
-    "audit": "auditing.audit",
-    "test": "proving.test",
-    "target": "placing.target",
-    "fit": "placing.fit",
-    "launch": "launching.launch",
-    "lock": "pinning.lock",
-    "fetch": "pinning.fetch",
-    "cache": "pinning.cache",
-    "sbom": "shipping.sbom",
-    "ci": "shipping.ci",
-    "promote": "shipping.promote",
-    "schema": "describing.schema",
-    "doctor": "proving.doctor",
+    "init": ("shipping.init", "Write a starter project."),
+    "list": ("describing.list_all", "List the images and components that this project can use."),
+    "show": ("describing.show", "Show an image's components, or a built image's sizes."),
+    "render": ("describing.render", "Print a Dockerfile, Singularity definition or bake file."),
+    "build": ("building.build", "Build images, audit and check them, and only then tag them."),
+    "shell": ("building.shell", "Open a component's build environment."),
+    "audit": ("auditing.audit", "Say which GPUs an image runs on, and what will fail to load."),
+    "test": ("proving.test", "Run the checks that an image carries."),
+    "target": ("placing.target", "Describe a machine, or the cluster in an MLPerf run config."),
+    "fit": ("placing.fit", "Say which machines can run an image."),
+    "launch": ("launching.launch", "Write a job for Slurm, Docker or SageMaker."),
+    "lock": ("pinning.lock", "Pin an image's sources, bases and OS packages."),
+    "fetch": ("pinning.fetch", "Download what an offline build needs."),
+    "cache": ("pinning.cache", "Show or prune the cache of sources and logs."),
+    "sbom": ("shipping.sbom", "Print a CycloneDX bill of materials."),
+    "ci": ("shipping.ci", "Print a pipeline for GitHub, GitLab or CodeBuild."),
+    "promote": ("shipping.promote", "Move a release tag to an image that has passed on a GPU."),
+    "schema": ("describing.schema", "Print the JSON Schema of image files or of settings."),
+    "doctor": ("proving.doctor", "Say what this machine lacks, and how to get it."),
 }
 
 
@@ -42,8 +43,10 @@ def application(asked_for: str = "") -> typer.Typer:
     app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
     app.callback()(_root)
     for name in [asked_for] if asked_for in COMMANDS else COMMANDS:
-        module, _, function = COMMANDS[name].partition(".")
-        app.command(name)(getattr(import_module(f"hpcbuild.cli.{module}"), function))
+        path, summary = COMMANDS[name]
+        module, _, function = path.partition(".")
+        register = app.command(name, cls=verbose.VerboseCommand, short_help=summary)
+        register(getattr(import_module(f"hpcbuild.cli.{module}"), function))
     return app
 
 
@@ -59,8 +62,10 @@ def _root(
     version: Annotated[
         bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version.")
     ] = False,
+    is_verbose: Annotated[bool, typer.Option(*verbose.FLAGS, help=verbose.HELP)] = False,
 ) -> None:
     """Build GPU cluster images, and prove them before they are tagged."""
+    verbose.set_verbose(is_verbose)
 
 
 def main() -> None:
@@ -73,8 +78,10 @@ def main() -> None:
     atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):  # a login node may have an ASCII locale
         sys.stdout.reconfigure(errors="replace")
+    note_output()
     try:
-        application("".join(sys.argv[1:2]))(prog_name="hpcbuild")
+        with heartbeat.periodically(heartbeat.beat):
+            application("".join(sys.argv[1:2]))(prog_name="hpcbuild")
     except HpcbuildError as error:
         print_error(error)
         sys.exit(error.exit_code)

@@ -80,7 +80,7 @@ def build(
     Example: hpcbuild build --sm 70,80
     """
     project, cache = o.find_project(), Cache.locate()
-    overrides = o.with_machines(overrides, on)
+    overrides, network = o.with_machines(overrides, on), o.network_of(project, network)
     selections = o.selections(project, images, sm, overrides, base, platform, userargs)
     # All input is judged before the first build starts.
     if output and len(selections) > 1:
@@ -182,7 +182,7 @@ def shell(
     Example: hpcbuild shell mpi-cuda --at ucx
     """
     project, cache = o.find_project(), Cache.locate()
-    overrides = o.with_machines(overrides, on)
+    overrides, network = o.with_machines(overrides, on), o.network_of(project, network)
     plan = o.Selection(image, o.only_one(sm), overrides, base, platform).plan(project)
     component = built_component(plan, at)
     stage = setup_stage(component)

@@ -63,7 +63,9 @@ def workers_for(
         if builders:
             raise BadInput(f"--builder is buildx's, which {engine.name} cannot use", "Leave out --engine.")
         if engine.format == "singularity" and (registry_cache or network == "none"):
-            raise BadInput("Apptainer builds with no cache, and the host's network", "Leave out --cache and --network.")
+            raise BadInput(
+                "Apptainer builds with no cache, and the host's network", "Leave out --cache, and pass --network host."
+            )
         return [None]
     store = Cache.locate().root / "bases"
     workers = [OtherBuilder.connect(name, engine, store) for name in dict.fromkeys(builders)] or [None]

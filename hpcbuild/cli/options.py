@@ -123,7 +123,9 @@ Base = Annotated[
 ]
 Platform = Annotated[str | None, typer.Option("--platform", help="linux/amd64 (the default) or linux/arm64.")]
 Stage = Annotated[FinalStage, typer.Option("--stage", help="devel keeps compilers and headers.")]
-NetworkOption = Annotated[Network | None, typer.Option("--network", help="For steps that install packages.")]
+NetworkOption = Annotated[
+    Network | None, typer.Option("--network", help="For steps that install packages. Overrides the setting.")
+]
 Jobs = Annotated[int | None, typer.Option("--jobs", "-j", min=1, help="Compilers at once, over all stages.")]
 RequireGpu = Annotated[bool, typer.Option("--require-gpu", help="Exit 3 where GPU checks would be skipped.")]
 EngineOption = Annotated[EngineName | None, typer.Option("--engine", help="By default, the first that works.")]
@@ -149,6 +151,10 @@ def find_project() -> "Project":
     from hpcbuild.spec.project import Project
 
     return Project.find(Path.cwd())
+
+
+def network_of(project: "Project", flag: Network | None) -> Network | None:
+    return flag or (Network(project.settings.network) if project.settings.network else None)
 
 
 def engine_with(reference: str, name: EngineName | None) -> "Engine":
@@ -223,14 +229,14 @@ class Selection:
         userargs = {key: value for key, _, value in (text.partition("=") for text in self.userargs or ())}
         return PlainRecipe(Path(self.image), userargs, SmList() if self.sm is None else sm_list(self.sm), platform)
 
-    def plan(self, project: "Project", *, locked: bool = False) -> "Plan":
+    def plan(self, project: "Project", *, locked: bool = False, needs_sm: bool = True) -> "Plan":
         from hpcbuild.plan.planner import with_its_lock
 
-        plan = with_its_lock(project, *self.unlocked(project), strictly=locked)
+        plan = with_its_lock(project, *self.unlocked(project, needs_sm=needs_sm), strictly=locked)
         warn(plan.warnings)
         return plan
 
-    def unlocked(self, project: "Project") -> tuple["layers.Image", "Plan"]:
+    def unlocked(self, project: "Project", *, needs_sm: bool = True) -> tuple["layers.Image", "Plan"]:
         from hpcbuild.plan.planner import make_plan
         from hpcbuild.spec.layers import load_image
 
@@ -244,7 +250,7 @@ class Selection:
         named = {"base.image": self.base, "platform": self.platform}
         overrides = [f"{key}={json.dumps(value)}" for key, value in named.items() if value is not None]
         image = load_image(project, self.image, [*(self.overrides or ()), *overrides])
-        return image, make_plan(project, image, None if self.sm is None else sm_list(self.sm))
+        return image, make_plan(project, image, None if self.sm is None else sm_list(self.sm), needs_sm=needs_sm)
 
     def arguments(self) -> list[str]:
         """What to type to pick the same again."""

@@ -3,6 +3,7 @@
 import json
 import re
 import sys
+import time
 from collections.abc import Iterable, Sequence
 from functools import cache
 from pathlib import Path
@@ -21,9 +22,21 @@ STYLES = {
     **dict.fromkeys(("skipped", "limited", "rehearsed", "rendered", "stopped", "warning", "partial"), "yellow"),
     **dict.fromkeys(("failed", "missing", "broken", "error", "none", "unfit", "refused"), "bold red"),
     **dict.fromkeys(("running", "rebuild"), "bold cyan"),
+    "setup": "cyan",
     **dict.fromkeys(("cached", "jit", "reused"), "blue"),
-    **dict.fromkeys(("waiting", "waived"), "dim"),
+    **dict.fromkeys(("waiting", "queued", "waived"), "dim"),
 }
+
+_last_output = time.monotonic()
+
+
+def note_output() -> None:
+    global _last_output
+    _last_output = time.monotonic()
+
+
+def seconds_since_output() -> float:
+    return time.monotonic() - _last_output
 
 
 @cache
@@ -53,6 +66,7 @@ def wrapped_path(path: str, taken: int) -> str:
 
 def say(word: str, text: str, *, stderr: bool = True) -> None:
     """One line that starts with a word in its colour."""
+    note_output()
     if not (sys.stderr if stderr else sys.stdout).isatty():
         print(f"{word} {text}\n", end="", file=sys.stderr if stderr else sys.stdout, flush=True)
         return

@@ -7,6 +7,7 @@ from typing import Annotated
 
 import typer
 
+from hpcbuild.activity import activity
 from hpcbuild.audit.table import size_of
 from hpcbuild.builder import bundling, locking
 from hpcbuild.builder.job import Job
@@ -51,8 +52,8 @@ def lock(
     if check and update:
         raise BadInput("--check changes nothing, and --update would", "Give one of them.")
     project, cache = o.find_project(), Cache.locate()
-    overrides = o.with_machines(overrides, on)
-    loaded, plan = o.Selection(image, o.only_one(sm), overrides, base, platform).unlocked(project)
+    overrides, network = o.with_machines(overrides, on), o.network_of(project, network)
+    loaded, plan = o.Selection(image, o.only_one(sm), overrides, base, platform).unlocked(project, needs_sm=False)
     path, is_own = find_lock(project, loaded)
     old = read_lock(path) if path else None
     target = lock_paths(project, loaded)[0]
@@ -118,8 +119,8 @@ def fetch(
     Example: hpcbuild fetch mpi-cuda --bundle mpi-cuda.bundle
     """
     project, cache = o.find_project(), Cache.locate()
-    overrides = o.with_machines(overrides, on)
-    plan = o.Selection(image, o.only_one(sm), overrides, base, platform).plan(project, locked=locked)
+    overrides, network = o.with_machines(overrides, on), o.network_of(project, network)
+    plan = o.Selection(image, o.only_one(sm), overrides, base, platform).plan(project, locked=locked, needs_sm=False)
     credentials = Credentials.parse(secrets or (), ssh or ())
     if bundle:
         require_writable(bundle)
@@ -136,7 +137,8 @@ def fetch(
             view.warn(message)
         if bundle:
             view.note(f"writing {bundle}")
-            bundling.pack(job, plan, trees, supply, bundle)
+            with activity(f"writing {bundle}"):
+                bundling.pack(job, plan, trees, supply, bundle)
     if as_json:
         sources = [*map(lock_name, trees)]
         print_json(ok=True, sources=sources, bases=[*job.bases], drift=drift, bundle=bundle and str(bundle))

@@ -1,7 +1,10 @@
 """Shows a build as it goes: a live table on a terminal, and plain lines in a pipe."""
 
 import sys
+import threading
+import time
 from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from typing import Self
 
@@ -15,8 +18,12 @@ from hpcbuild.audit.table import size_of
 from hpcbuild.builder.progress import StageProgress
 from hpcbuild.cli.auditing import print_findings
 from hpcbuild.cli.folding import folded
-from hpcbuild.cli.output import STYLES, console, duration, say
+from hpcbuild.cli.heartbeat import periodically
+from hpcbuild.cli.output import STYLES, console, duration, note_output, say
 from hpcbuild.smoke.checks import Result
+
+# A step starts before it is known whether it gets job slots, and a cached one also runs for an instant.
+_SECONDS_UNTIL_RUNNING = 5
 
 
 def print_check(result: Result, *, stderr: bool) -> None:
@@ -32,13 +39,17 @@ class BuildView:
         self._stages: Sequence[StageProgress] = ()
         self._downloads: dict[str, tuple[int, int | None]] = {}
         self._printed: set[tuple[str, str]] = set()
+        self._printing, self._ticker = threading.Lock(), ExitStack()
         self._is_live = not title and sys.stderr.isatty() and console(stderr=True).is_interactive
         self._live = Live(console=console(stderr=True), get_renderable=self._table, redirect_stdout=False)
 
     def __enter__(self) -> Self:
+        if not self._is_live:
+            self._ticker.enter_context(periodically(self._print_changes))
         return self
 
     def __exit__(self, *exception: object) -> None:
+        self._ticker.close()
         self._live.stop()
 
     def note(self, message: str) -> None:
@@ -69,17 +80,19 @@ class BuildView:
         print_check(replace(result, name=self._prefix + result.name), stderr=True)
 
     def _print_changes(self) -> None:
-        for stage in self._stages:
-            # A cached step also runs for an instant, which is not worth a line.
-            is_news = stage.state != "waiting" and (stage.state != "running" or stage.is_working)
-            if is_news and (stage.name, stage.state) not in self._printed:
-                self._printed.add((stage.name, stage.state))
-                has_ended = stage.state in ("done", "failed")
-                line = self._prefix + stage.name + (f" in {duration(stage.seconds)}" if has_ended else "")
-                if has_ended and stage.log and (fold := folded(f"{stage.state:7} {line}", stage.log)):
-                    print(fold, end="", file=sys.stderr, flush=True)
-                else:
-                    say(f"{stage.state:7}", line)
+        with self._printing:
+            for stage in self._stages:
+                if _is_worth_a_line(stage) and (stage.name, stage.state) not in self._printed:
+                    self._printed.add((stage.name, stage.state))
+                    self._print_stage(stage)
+
+    def _print_stage(self, stage: StageProgress) -> None:
+        has_ended = stage.state in ("done", "failed")
+        line = self._prefix + stage.name + (f" in {duration(stage.seconds)}" if has_ended else "")
+        if has_ended and stage.log and (fold := folded(f"{stage.state:7} {line}", stage.log)):
+            print(fold, end="", file=sys.stderr, flush=True)
+        else:
+            say(f"{stage.state:7}", line)
 
     def _table(self) -> Table:
         table = Table.grid(padding=(0, 1))
@@ -87,6 +100,14 @@ class BuildView:
             amount = size_of(size) + (f" of {size_of(total)}" if total and size < total else "")
             table.add_row(ProgressBar(total, size, width=24), source, Text(amount, "dim"))
         for stage in self._stages:
-            time = "" if stage.state == "cached" or not stage.seconds else duration(stage.seconds)
-            table.add_row(Text(f"{stage.state:7}", STYLES[stage.state]), stage.name, Text(f"{time:>7}", "dim"))
+            spent = "" if stage.state == "cached" or not stage.seconds else duration(stage.seconds)
+            table.add_row(Text(f"{stage.state:7}", STYLES[stage.state]), stage.name, Text(f"{spent:>7}", "dim"))
+        if any(stage.state == "running" for stage in self._stages):
+            note_output()  # its time goes up, which is a sign of life
         return table
+
+
+def _is_worth_a_line(stage: StageProgress) -> bool:
+    if stage.state == "running":
+        return stage.is_working and time.monotonic() - stage.changed > _SECONDS_UNTIL_RUNNING
+    return stage.state not in ("waiting", "setup", "queued")

@@ -130,6 +130,9 @@ class Apptainer:
     def digest(self, reference: str) -> str | None:
         return None
 
+    def is_local_only(self, reference: str) -> bool:
+        return Path(reference).is_file()
+
     def import_root(self, archive: Path, reference: str, platform: str) -> None:
         """By way of Docker's archive, which Apptainer unpacks without any rights."""
         with archive.open("rb") as root:

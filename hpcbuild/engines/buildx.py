@@ -3,14 +3,14 @@
 import json
 import re
 import shutil
-import tarfile
 import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from backports import tarfile  # Python has extraction filters only from 3.11.4
+
 from hpcbuild import process
-from hpcbuild.engines.buildkit import BuildKitReader
 from hpcbuild.engines.docker import BUILD_FLAGS, Docker
 from hpcbuild.engines.events import BuildEnded, BuildRequest, Event
 from hpcbuild.errors import MachineLacks
@@ -42,7 +42,7 @@ class OtherBuilder:
         command = ["docker", *self.daemon, "buildx", "build", f"--builder={self.name}", *BUILD_FLAGS]
         command += [f"--build-context={base}=oci-layout://{self._layout(base)}" for base in request.bases]
         command += [] if self.daemon or request.export_to else ["--load"]
-        for event in self.home.build_by([*command, *self.home.flags_for(request)], request, BuildKitReader()):
+        for event in self.home.run_buildx(command, request):
             if isinstance(event, BuildEnded) and event.ok and self.daemon and request.tag:
                 self._bring_home(request.tag)
             yield event

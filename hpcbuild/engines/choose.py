@@ -23,6 +23,8 @@ def _working(names: tuple[str, ...], cache: Path, *, to_build: bool) -> Iterator
             engine = _connect(name, cache)
             if to_build:
                 engine.require_builder()
+                if isinstance(engine, Docker):
+                    engine.require_access(cache)
         except MachineLacks as lack:
             lacks.append(lack)
         else:

@@ -19,7 +19,8 @@ from hpcbuild.errors import BadInput, MachineLacks, StepFailed
 from hpcbuild.spec.values import repository_of
 
 _ARCHITECTURES = {"x86_64": "linux/amd64", "aarch64": "linux/arm64", "amd64": "linux/amd64", "arm64": "linux/arm64"}
-_GONE = re.compile(r"(?i)(error waiting for container|(cannot|failed to) connect to the docker).*")
+# Clients before 26.1 also print the first of these when a container merely fails to start.
+_MAY_BE_GONE = re.compile(r"(?i)(error waiting for container|(cannot|failed to) connect to the docker).*")
 _PROXIES = ("HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "http_proxy", "https_proxy", "no_proxy")
 
 
@@ -56,7 +57,11 @@ class Client:
 
     def digest(self, reference: str) -> str | None:
         known = (entry.partition("@") for entry in self.digests(reference))
-        return min((d for name, _, d in known if f"/{name}".endswith(f"/{repository_of(reference)}")), default=None)
+        wanted = re.sub(r"^((index\.)?docker\.io/)?(library/)?", "", repository_of(reference))  # as Docker lists it
+        return min((d for name, _, d in known if f"/{name}".endswith(f"/{wanted}")), default=None)
+
+    def is_local_only(self, reference: str) -> bool:
+        return bool(self.image_id(reference)) and not self.digest(reference)
 
     def load(self, archive: Path, reference: str) -> None:
         if archive.suffix == ".sif":
@@ -127,13 +132,16 @@ class Client:
         try:
             argv = [self.name, "run", *flags, "--entrypoint=/bin/sh", image, "-c", script]
             done = process.attempt(argv, timeout=timeout)
-            if done.returncode and (gone := _GONE.search(done.stderr)):  # which is no fault of the image's
+            if done.returncode and (gone := _MAY_BE_GONE.search(done.stderr)) and not self._answers():
                 raise MachineLacks(f"{self.name} has stopped answering: {gone[0]}", "Start it, and run this again.")
             return done
         finally:
             if done is None or done.returncode == process.TIMED_OUT:
                 process.attempt([self.name, "kill", name])
                 process.attempt([self.name, "rm", "--force", name])
+
+    def _answers(self) -> bool:
+        return process.attempt([self.name, "info"], timeout=30).returncode == 0
 
     def shell(self, image: str, script: str, network: str | None) -> int:
         flags = ["--rm", "--pull=never", "--interactive", *(["--tty"] if sys.stdin.isatty() else [])]

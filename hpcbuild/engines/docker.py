@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+import tempfile
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -10,8 +11,10 @@ from pathlib import Path
 from hpcbuild import process
 from hpcbuild.engines.buildkit import BuildKitReader
 from hpcbuild.engines.client import Client, require_platform
-from hpcbuild.engines.events import BuildRequest, Event
-from hpcbuild.errors import MachineLacks
+from hpcbuild.engines.events import BuildEnded, BuildRequest, CacheNotSaved, Event
+from hpcbuild.engines.registry import Registry
+from hpcbuild.errors import HpcbuildError, MachineLacks
+from hpcbuild.spec.values import repository_of
 
 _INSTALL = "Install Docker 23 or later with its buildx plug-in (on Debian 13: docker.io and docker-buildx)."
 # With provenance, even one platform is wrapped in an index.
@@ -61,6 +64,18 @@ class Docker(Client):
         inspect = ["docker", "buildx", "inspect", self.own_builder]
         require_platform(platform, self.info["Architecture"], lambda other: other in process.attempt(inspect).stdout)
 
+    def require_access(self, cache: Path) -> None:
+        """Docker's snap has a /tmp of its own, and cannot read hidden folders in the home directory."""
+        if not self.info.get("DockerRootDir", "").startswith("/var/snap/"):
+            return
+        cache.mkdir(parents=True, exist_ok=True)
+        if hidden := [str(folder) for folder in (Path(tempfile.gettempdir()), cache) if not _client_can_read(folder)]:
+            raise MachineLacks(
+                f"Docker is installed as a snap, which cannot read {' or '.join(hidden)}",
+                "Use visible folders in your home directory: "
+                "mkdir -p ~/hpc-data/tmp && export TMPDIR=~/hpc-data/tmp HPCBUILD_CACHE=~/hpc-data/cache",
+            )
+
     @cached_property
     def _has_buildx(self) -> bool:
         """Some builds of it report version 0.0.0, so it is asked what it can do."""
@@ -75,6 +90,12 @@ class Docker(Client):
     def has_containerd_store(self) -> bool:
         return "io.containerd.snapshotter" in str(self.info.get("DriverStatus"))
 
+    def is_local_only(self, reference: str) -> bool:
+        """The containerd image store gives every image a digest. Recent daemons also record its origin."""
+        found = process.attempt(["docker", "image", "inspect", "--format={{json .}}", "--", reference]).stdout
+        origin = json.loads(found.strip() or "{}").get("Identity") or {}
+        return bool(origin.get("Build") and not origin.get("Pull")) or super().is_local_only(reference)
+
     def push(self, reference: str) -> str:
         return str(re.findall(r"digest: (sha256:\w+)", self._push(reference))[-1])
 
@@ -84,12 +105,31 @@ class Docker(Client):
     def build(self, request: BuildRequest) -> Iterator[Event]:
         command = ["docker", "buildx", "build", f"--builder={self.own_builder}", *BUILD_FLAGS]
         command += ["--output=type=image,oci-mediatypes=false"] if request.tag and self.has_containerd_store else []
-        return self.build_by([*command, *self.flags_for(request)], request, BuildKitReader())
+        return self.run_buildx(command, request)
 
-    def flags_for(self, request: BuildRequest) -> Iterator[str]:
-        for cache in request.caches:
-            yield f"--cache-from=type=registry,ref={cache}"
-            yield f"--cache-to=type=registry,ref={cache},{_CACHE_OPTIONS}"
+    def run_buildx(self, command: Sequence[str], request: BuildRequest) -> Iterator[Event]:
+        """Imports every cache, exports to the first, and then gives that manifest the others' tags.
+
+        BuildKit runs several exports at once, and each uploads every blob. A registry that is rewriting a blob's link
+        for one export then refuses the manifest of another.
+        """
+        flags = [f"--cache-from=type=registry,ref={cache}" for cache in request.caches]
+        flags += [f"--cache-to=type=registry,ref={cache},{_CACHE_OPTIONS}" for cache in request.caches[:1]]
+        refused = False
+        for event in self.build_by([*command, *flags], request, BuildKitReader()):
+            refused = refused or isinstance(event, CacheNotSaved)
+            if isinstance(event, BuildEnded) and event.ok and not refused:
+                for other in request.caches[1:]:
+                    yield from self._tag_cache(request.caches[0], other)
+            yield event
+
+    def _tag_cache(self, exported: str, tag: str) -> Iterator[CacheNotSaved]:
+        try:
+            registry = Registry.connect(self.name)
+            if digest := registry.digest(exported):
+                registry.copy(repository_of(exported), digest, tag)
+        except HpcbuildError as error:
+            yield CacheNotSaved(f"only {exported} has them, since {error.message}")
 
     def gpu_attachments(self) -> dict[str, Sequence[str]]:
         ways: dict[str, Sequence[str]] = {"--gpus": ["--gpus=all", *_ALL_GPUS]}
@@ -98,3 +138,9 @@ class Docker(Client):
         if "nvidia" in self.info.get("Runtimes", {}):
             ways["the NVIDIA runtime"] = ["--runtime=nvidia", *_ALL_GPUS]
         return ways
+
+
+def _client_can_read(folder: Path) -> bool:
+    with tempfile.NamedTemporaryFile("w", dir=folder, prefix="hpcbuild-", suffix=".json") as bake_file:
+        print(json.dumps({"target": {"default": {}}}), file=bake_file, flush=True)
+        return process.attempt(["docker", "buildx", "bake", "--print", f"--file={bake_file.name}"]).returncode == 0

@@ -36,12 +36,22 @@ class StepState:
     cached: bool
     seconds: float
     error: str = ""
+    queued: bool = False  # it has started, and waits for job slots
 
 
 @dataclass(frozen=True)
 class StepOutput:
     id: str
     text: str
+
+
+@dataclass(frozen=True)
+class EngineTask:
+    """Work outside any step, such as loading a source or exporting the image."""
+
+    id: str
+    name: str
+    finished: bool
 
 
 @dataclass(frozen=True)
@@ -55,7 +65,7 @@ class BuildEnded:
     message: str  # what the engine said outside any step
 
 
-Update = StepState | StepOutput | CacheNotSaved
+Update = StepState | StepOutput | EngineTask | CacheNotSaved
 Event = Update | BuildEnded
 
 

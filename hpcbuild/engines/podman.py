@@ -49,12 +49,22 @@ class Podman(Client):
         if int(self.version.partition(".")[0]) < 5:
             raise MachineLacks(f"Podman {self.version} is too old for here-documents in a Dockerfile", _INSTALL)
         host = self.info["host"]
+        if host.get("serviceIsRemote"):
+            raise MachineLacks(
+                "this Podman is a remote client, as on macOS and Windows, so it cannot export fetched sources",
+                "Use Docker, or run hpcbuild on the Linux machine that runs Podman, without CONTAINER_HOST.",
+            )
         require_platform(platform, host["arch"], lambda other: other in host.get("emulatedArchitectures", ()))
 
     def push(self, reference: str) -> str:
         with tempfile.NamedTemporaryFile() as file:
             self._push(reference, "--quiet", "--format=v2s2", f"--digestfile={file.name}")
             return Path(file.name).read_text().strip()
+
+    def is_local_only(self, reference: str) -> bool:
+        """Podman gives every image a digest, but files a local one with a short name under localhost."""
+        digests = self.digests(reference)
+        return bool(self.image_id(reference)) and all(entry.startswith("localhost/") for entry in digests)
 
     def pull(self, reference: str, platform: str | None) -> str | None:
         """A short name means Docker Hub, as it does to Docker, and not whatever registries.conf lists."""

@@ -44,6 +44,9 @@ class Engine(Protocol):
     def digest(self, reference: str) -> str | None:
         """The one that its registry gave the engine's copy, if the engine knows."""
 
+    def is_local_only(self, reference: str) -> bool:
+        """Whether it has the image, and knows that its copy was neither pulled nor pushed under this name."""
+
     def build(self, request: BuildRequest) -> Iterator[Event]: ...
 
     def save(self, reference: str) -> AbstractContextManager[IO[bytes] | Path]:

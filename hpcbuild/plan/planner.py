@@ -16,7 +16,7 @@ from hpcbuild.plan.components import Resolver, check_from
 from hpcbuild.plan.conda import solved_together
 from hpcbuild.plan.model import Component, Plan
 from hpcbuild.plan.origins import is_unpinned
-from hpcbuild.plan.rules import check_sm, check_versions
+from hpcbuild.plan.rules import any_usable_sm, check_sm, check_versions
 from hpcbuild.spec.layers import Image
 from hpcbuild.spec.lock import find_lock, read_lock
 from hpcbuild.spec.manifest import Waiver
@@ -40,7 +40,8 @@ def with_its_lock(project: Project, image: Image, plan: Plan, *, strictly: bool 
     return replace(plan, warnings=(*plan.warnings, *warnings, *_unverified(plan.components)))
 
 
-def make_plan(project: Project, image: Image, sm: SmList | None = None) -> Plan:
+def make_plan(project: Project, image: Image, sm: SmList | None = None, *, needs_sm: bool = True) -> Plan:
+    """No source depends on the SM list, so a plan that is only locked or fetched takes any SM where it has none."""
     faults = Faults(image.faults)
     machines = []
     for name in image.table.on:
@@ -63,6 +64,7 @@ def make_plan(project: Project, image: Image, sm: SmList | None = None) -> Plan:
     check_versions(image, components)
     named = sm or SmList()
     sm = SmList([*named, *(Sm(m.sm) for m in machines if m.sm not in {each.number for each in named})])
+    sm = sm if sm or needs_sm else any_usable_sm(components)
     check_sm(sm, base, components)
     warnings = []
     if sm and TOOLKIT not in components:

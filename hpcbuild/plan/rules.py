@@ -1,10 +1,10 @@
 """What must hold between components, the toolkit and the SM list, before anything is built."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from packaging.version import InvalidVersion
 
-from hpcbuild.cuda.sm import SmList
+from hpcbuild.cuda.sm import Sm, SmList
 from hpcbuild.cuda.toolkits import TOOLKIT, TOOLKITS, Toolkit, require_support
 from hpcbuild.errors import BadInput
 from hpcbuild.plan.model import Base, Component
@@ -54,9 +54,21 @@ def check_sm(sms: SmList, base: Base, components: Mapping[str, Component]) -> No
         )
 
 
-def _check_component(component: Component, sms: SmList, toolkit: Toolkit) -> None:
+def any_usable_sm(components: Mapping[str, Component]) -> SmList:
+    """One that the toolkit and every component take, if any of them compiles device code."""
+    if not any(component.device_code for component in components.values()):
+        return SmList()
+    sms = TOOLKITS[components[TOOLKIT].choice.cuda].sms
+    return SmList([min(set(sms).intersection(*(_taken(each, sms) for each in components.values())) or sms)])
+
+
+def _taken(component: Component, sms: Iterable[Sm]) -> set[Sm]:
     with blame(component.recipe_file):
-        taken = {sm for sm in (*sms, *toolkit.sms) if component.recipe.takes_sm(component.choice, str(sm))}
+        return {sm for sm in sms if component.recipe.takes_sm(component.choice, str(sm))}
+
+
+def _check_component(component: Component, sms: SmList, toolkit: Toolkit) -> None:
+    taken = _taken(component, (*sms, *toolkit.sms))
     if refused := SmList(set(sms) - taken):
         usable = SmList(toolkit.sms & taken)
         raise BadInput(

@@ -18,7 +18,11 @@ Cut = tuple[list[Stage], list[Copy]]  # the last stage is FILES; the copies fill
 
 
 def cut_apart(layout: Layout, kept: Sequence[Component], parent: str, more: Sequence[Step]) -> Cut:
-    """A stage for each, so that a change to one leaves the others in the cache. Nothing large is copied twice."""
+    """A stage for each, so that a change to one leaves the others in the cache.
+
+    Prefixes are mounted here, and copied only into the runtime stage. A second `COPY --link` of the same files would
+    have the same cache key as its own ancestor, and BuildKit would then export an incomplete registry cache.
+    """
     stages = {
         c.name: Stage(f"{c.name}.runtime", f"{c.name}, less all that only a build needs.", [Run(commands)], c.name)
         for c in kept

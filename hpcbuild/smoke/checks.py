@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from hpcbuild.activity import activity
 from hpcbuild.cuda.compat import fit
 from hpcbuild.cuda.gpus import host_gpus
 from hpcbuild.cuda.sm import Sm, SmList
@@ -101,7 +102,8 @@ def _run(check: CarriedCheck, place: Place, manifest: Manifest) -> Result:
     stub = f'export LD_LIBRARY_PATH={STUBS}"${{LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}}"\n' if lend else ""
     started = time.monotonic()
     move = f"cd {shlex.quote(manifest.workdir)} || exit\n" if manifest.workdir else ""
-    done = place.run(f"exec 2>&1\n{_WRITABLE}\n{move}{stub}{check.run}", check.timeout)
+    with activity(f"running the check '{check.name}'"):
+        done = place.run(f"exec 2>&1\n{_WRITABLE}\n{move}{stub}{check.run}", check.timeout)
     seconds = round(time.monotonic() - started, 2)
     output = done.stdout
     if done.returncode == TIMED_OUT:

@@ -26,19 +26,22 @@ def private_apt(folder: Path, kind: str, distro: Distro) -> list[str]:
     key = f"/usr/share/keyrings/{distro.id}-archive-keyring.gpg"
     lines = [f"{kind} [signed-by={key}] {uri} {suite} {_areas(distro)}\n" for uri, suite in apt_mirrors(distro)]
     (folder / "sources.list").write_text("".join(lines))
+    sources = {"Dir::Etc::SourceList": folder / "sources.list", "Dir::Etc::SourceParts": os.devnull}
+    apt = [*apt_with_state_in(folder), *(f"-o{name}={value}" for name, value in sources.items())]
+    process.run([*apt, "update"])
+    return apt
+
+
+def apt_with_state_in(folder: Path) -> list[str]:
     (folder / "lists/partial").mkdir(parents=True)
     options = {
-        "Dir::Etc::SourceList": folder / "sources.list",
-        "Dir::Etc::SourceParts": os.devnull,
         "Dir::State::Lists": folder / "lists",
         "Dir::Cache": folder,
         "APT::Sandbox::User": "root",
         "Acquire::Retries": 3,
         "Acquire::http::Timeout": 30,
     }
-    apt = ["apt-get", "-qq", *(f"-o{name}={value}" for name, value in options.items())]
-    process.run([*apt, "update"])
-    return apt
+    return ["apt-get", "-qq", *(f"-o{name}={value}" for name, value in options.items())]
 
 
 def fetch_source_package(source: AptSource, distro: Distro, target: Path) -> None:

@@ -2,7 +2,6 @@
 
 import io
 import json
-import tarfile
 import tomllib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -11,6 +10,7 @@ from itertools import islice
 from pathlib import Path
 from typing import IO
 
+from backports import tarfile  # Python has extraction filters only from 3.11.4, and Debian 12 has 3.11.2
 from pydantic import TypeAdapter
 
 from hpcbuild.errors import BadInput
@@ -56,7 +56,7 @@ def write_bundle(path: Path, index: Index, lock: Lock, cache: Cache, bases: Path
         for file in sorted({base.file for base in index.bases.values()}):
             tar.add(bases / file, f"bases/{file}", filter=_anonymous)
         for digest in sorted({source.tree for source in index.sources.values()}):
-            tar.inodes.clear()  # type: ignore[attr-defined]  # no hard link may lead into another tree
+            tar.inodes.clear()  # no hard link may lead into another tree
             tar.add(cache.root / "trees" / digest / "source", f"trees/{digest}", filter=_anonymous)
 
 
@@ -116,6 +116,10 @@ def _members(tar: tarfile.TarFile) -> Iterator[tarfile.TarInfo]:
 
 def _inside(member: tarfile.TarInfo, folder: str) -> tarfile.TarInfo:
     """A source may hold a symbolic link to anywhere, but nothing is written through one."""
+    # The filters resolve links with realpath, which a long enough chain of them defeats.
+    paths = [Path(name) for name in (member.name, member.linkname if member.islnk() else "")]
+    if any(Path(folder, part).is_symlink() for path in paths for part in (path, *path.parents)):
+        raise tarfile.OutsideDestinationError(member, member.name)
     if not member.issym():
         tarfile.data_filter(member, folder)
     return tarfile.tar_filter(member, folder).replace(mode=member.mode & 0o777, deep=False)

@@ -20,6 +20,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from hpcbuild.activity import activity
 from hpcbuild.errors import HpcbuildError, MachineLacks
 from hpcbuild.files import write_text
 
@@ -142,7 +143,8 @@ def _locked(path: Path, how: int) -> Iterator[None]:
     descriptor = os.open(path, os.O_RDONLY if path.is_dir() else os.O_RDWR)
     try:
         try:
-            fcntl.flock(descriptor, how)
+            with activity("waiting for a lock on the cache, which another build or prune holds"):
+                fcntl.flock(descriptor, how)
         except BlockingIOError:
             raise MachineLacks("another hpcbuild is using the cache", "Try again when it has ended.") from None
         except OSError:

@@ -13,6 +13,7 @@ from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 from hpcbuild.errors import BadInput
+from hpcbuild.redaction import redact, register_secrets
 from hpcbuild.render.fetching import CLIENT_SECRETS
 from hpcbuild.sources.host import PipSettings, ca_bundle
 
@@ -29,7 +30,7 @@ class Credentials:
     @classmethod
     def parse(cls, secrets: Sequence[str], ssh: Sequence[str]) -> "Credentials":
         parsed = cls(dict(map(_secret, secrets)), [path for text in ssh for path in _ssh(text)])
-        parsed.logins  # noqa: B018  # a fault in it is found before any work
+        register_secrets(parsed._values)  # this reads the logins, so a fault in them is found before any work
         return parsed
 
     @cached_property
@@ -98,11 +99,13 @@ class Credentials:
         files = {"pip.conf": self.pip.as_file().encode()} | ({"ca-bundle": Path(bundle).read_bytes()} if bundle else {})
         return files | {name: self.secrets[name].encode() for name in CLIENT_SECRETS if name in self.secrets}
 
+    @property
+    def _values(self) -> list[str]:
+        tokens = [value.strip() for name, value in self.secrets.items() if name not in CLIENT_SECRETS]
+        return [*tokens, *(password for _, password in self.logins.values())]
+
     def redact(self, text: str) -> str:
-        words = [value.strip() for name, value in self.secrets.items() if name not in CLIENT_SECRETS]
-        for word in (*words, *(password for _, password in self.logins.values())):
-            text = text.replace(word, "***") if len(word) > 3 else text
-        return re.sub(r"(https?://)[^/@\s]+@", r"\1", text)
+        return redact(text, self._values)
 
 
 def _basic(user: str, password: str) -> str:

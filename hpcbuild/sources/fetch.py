@@ -1,5 +1,6 @@
 """Fetches what each source's stage would, so that a build can do without those stages."""
 
+import os
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -9,13 +10,14 @@ from pathlib import Path
 from typing import TypeVar
 
 from hpcbuild import process
+from hpcbuild.activity import activity
 from hpcbuild.errors import HpcbuildError, StepFailed
 from hpcbuild.plan import pins
 from hpcbuild.plan.model import Plan
 from hpcbuild.render.fetching import CONDA_SUBDIRS, apt_distro, file_name
 from hpcbuild.render.steps import SCRIPTS, Stage, lock_name, owner_of
 from hpcbuild.sources import apt, git, local
-from hpcbuild.sources.cache import Cache
+from hpcbuild.sources.cache import Cache, walk
 from hpcbuild.sources.host import apt_mirrors
 from hpcbuild.sources.keys import cache_key
 from hpcbuild.sources.pins import resolved
@@ -56,7 +58,11 @@ class Fetcher:
 
     def _fetch(self, stage: Stage) -> Path:
         try:
-            return local.snapshot(stage.source, self.cache) if isinstance(stage.source, Local) else self._remote(stage)
+            if isinstance(stage.source, Local):
+                with activity(f"copying {stage.source}"):
+                    return local.snapshot(stage.source, self.cache)
+            with activity(f"fetching {lock_name(stage.name)}"):
+                return self._remote(stage)
         except HpcbuildError as error:
             message = f"{owner_of(stage.name)}: cannot fetch {stage.source}\n{error.message}"
             gone = "If a mirror has dropped the locked version, build from a bundle, or move the pin: lock --update"
@@ -136,6 +142,11 @@ class Fetcher:
                 raise StepFailed(done.stderr.strip()[-2000:], "Check the packages, or set the mirror `conda-forge`.")
 
         _first([partial(install, channel) for channel in self.mirrors.get("conda-forge") or ["conda-forge"]])
+        # A binary with another prefix written into it keeps its size and time, so BuildKit would reuse an earlier copy.
+        # The other files are hard links into the package cache.
+        for path in (folder / entry for entry in walk(folder)):
+            if path.lstat().st_nlink == 1:
+                os.utime(path, follow_symlinks=False)
 
 
 def _first(ways: Sequence[Callable[[], T]]) -> T:

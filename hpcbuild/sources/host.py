@@ -11,6 +11,7 @@ from pathlib import Path
 
 from hpcbuild import process
 from hpcbuild.errors import BadInput
+from hpcbuild.files import read_text
 from hpcbuild.spec.distros import Distro
 
 
@@ -71,10 +72,20 @@ def ca_bundle() -> str | None:
 def apt_mirrors(distro: Distro) -> list[tuple[str, str]]:
     """The host's own mirrors, each with its suite for this release. None on a host of another distro."""
     host = platform.freedesktop_os_release() if shutil.which("apt-get") else {}
-    codename = host.get("VERSION_CODENAME")
-    if host.get("ID") != distro.id or not codename:
+    # A derivative such as Linux Mint names the release that it is based on.
+    codename = host.get("VERSION_CODENAME" if host.get("ID") == distro.id else f"{distro.id.upper()}_CODENAME")
+    if not codename:
         return []
     query = ["apt-get", "indextargets", "--no-release-info", "--format", "$(REPO_URI) $(RELEASE)"]
     listed = process.attempt([*query, "Component: main"]).stdout
+    listed = re.sub(r"(?m)^mirror\+file:(\S+)", lambda match: _preferred_mirror(Path(match[1])), listed)
     pattern = rf"^(https?://[^@\s]+/{distro.id}(?:-security)?)/? {codename}(|-updates|-security)$"
     return [(uri, distro.codename + pocket) for uri, pocket in dict.fromkeys(re.findall(pattern, listed, re.M))]
+
+
+def _preferred_mirror(mirror_list: Path) -> str:
+    """Of a list such as GitHub's runners and Debian's cloud images have. apt tries the lowest priority first."""
+    lines = re.findall(
+        r"(?m)^(https?://\S+)(?:.*\bpriority:(\d+))?", read_text(mirror_list) if mirror_list.is_file() else ""
+    )
+    return str(min(lines, key=lambda line: float(line[1] or "inf"), default=[""])[0])

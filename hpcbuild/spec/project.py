@@ -35,6 +35,7 @@ class Settings(Table):
     default: Annotated[list[v.Line], v.OneOrMany] = []
     registry: v.Registry | None = None
     tag: v.Line | None = None
+    network: Annotated[str, v.OneOf("network", ("default", "host", "none"))] | None = None
     mirrors: dict[str, Annotated[list[v.HttpUrl], v.OneOrMany]] = {}
     machines: dict[v.MachineName, MachineTable] = {}
     fabrics: dict[v.Name, list[v.Name]] = {}

@@ -42,6 +42,7 @@ if [ -d /hpcbuild/shared ] && ccache --show-config 2>/dev/null | grep -q namespa
   export CCACHE_PREFIX=/hpcbuild/launch/one-job
 fi
 export HPCBUILD_SLOTS HPCBUILD_POOL=/hpcbuild/shared/slots CMAKE_CUDA_COMPILER_LAUNCHER=/hpcbuild/launch/compile
+export HPCBUILD_LOG=/proc/$$/fd/2
 mkdir -p $HPCBUILD_POOL /hpcbuild/launch
 for name in one-job all-jobs compile via-libtool; do ln -sf ../launch.pl /hpcbuild/launch/$name; done
 for name in cc c++ gcc g++ gfortran "$(uname -m)-linux-gnu-gcc" "$(uname -m)-linux-gnu-g++"; do

@@ -78,6 +78,7 @@ if [ -d /hpcbuild/shared ] && ccache --show-config 2>/dev/null | grep -q namespa
   export CCACHE_PREFIX=/hpcbuild/launch/one-job
 fi
 export HPCBUILD_SLOTS HPCBUILD_POOL=/hpcbuild/shared/slots CMAKE_CUDA_COMPILER_LAUNCHER=/hpcbuild/launch/compile
+export HPCBUILD_LOG=/proc/$$/fd/2
 mkdir -p $HPCBUILD_POOL /hpcbuild/launch
 for name in one-job all-jobs compile via-libtool; do ln -sf ../launch.pl /hpcbuild/launch/$name; done
 for name in cc c++ gcc g++ gfortran "$(uname -m)-linux-gnu-gcc" "$(uname -m)-linux-gnu-g++"; do
@@ -115,7 +116,8 @@ sub pause { select undef, undef, undef, $_[0] }
 
 # A slot is a locked file that all stages see, so one that is killed gives its slots back.
 my %mine;
-sub slot { local $^F = 9999; open my $file, '>>', "$ENV{HPCBUILD_POOL}/$_[0]" or die "$!\n"; $file }
+sub lock_file { local $^F = 9999; open my $file, '>>', $_[0] or die "$!\n"; $file }
+sub slot { lock_file("$ENV{HPCBUILD_POOL}/$_[0]") }
 sub take_free {
   for my $number (grep { !$mine{$_} } 1 .. $slots) {
     last if keys %mine >= $_[0];
@@ -124,12 +126,32 @@ sub take_free {
   }
   keys %mine >= $_[0];
 }
+# A step is queued while its jobs wait and none of them has a slot. That goes to the step's own log, and not to
+# stderr, which configure scripts read and ccache stores.
+sub report { open my $log, '>>', $ENV{HPCBUILD_LOG} or return; print $log "hpcbuild: $_[0] job slots\n" }
+my $active;
+sub wait_for_slots {
+  my $waiting = 1;
+  local $SIG{ALRM} = sub {
+    return if !$waiting;  # an alarm that is set now would outlive exec, and kill the compiler
+    my $idle = lock_file('/hpcbuild/launch/.active');
+    report('waiting for') if flock $idle, 6 and mkdir '/hpcbuild/launch/.queued';
+    alarm 1;
+  };
+  alarm 1;
+  my $turn = slot('turn');
+  1 while !flock($turn, 2) && $! == 4;  # EINTR
+  pause(0.004) until take_free($_[0]);
+  $waiting = 0;
+  alarm 0;
+  close $turn;
+  flock $active = lock_file('/hpcbuild/launch/.active'), 1;
+  report('got') if rmdir '/hpcbuild/launch/.queued';
+}
 sub with_slots {
   my ($count, @command) = @_;
   become(@command) if $held;
-  flock my $turn = slot('turn'), 2;
-  pause(0.004) until take_free($count);
-  close $turn;
+  wait_for_slots($count);
   if ($command[0] =~ /nvcc$/ && (my $sms = () = "@command" =~ /arch=compute_/g) > 1) {
     pause(0.2);  # other files come first; slots that are still free then compile its SMs side by side
     take_free($sms * $weight);
@@ -271,11 +293,12 @@ RUN --mount=type=secret,id=ca-bundle --mount=type=secret,id=netrc --mount=type=s
     if [ -s /run/secrets/ca-bundle ]; then export PIP_CERT=/run/secrets/ca-bundle SSL_CERT_FILE=/run/secrets/ca-bundle; fi && \
     python3 -m pip install --target=/hpcbuild/rattler 'py-rattler==0.30.*'
 COPY <<'EOF' /hpcbuild/conda.py
-"""Usage: conda.py FOLDER PREFIX SUBDIR SPEC... Puts conda-forge packages in FOLDER, for use at PREFIX.
+"""Puts conda-forge packages in FOLDER, for use at PREFIX.
 
 Specs of the form SUBDIR/FILE#SHA256 are taken as they are, so a later change to the channel's index cannot move them.
 """
 
+import argparse
 import asyncio
 import os
 import shutil
@@ -284,17 +307,42 @@ from pathlib import Path
 
 import rattler
 
+parser = argparse.ArgumentParser()
+for positional in ("folder", "prefix", "subdir"):
+    parser.add_argument(positional)
+parser.add_argument("specs", nargs="+")
+parser.add_argument("--constraint", action="append", default=[])
+parser.add_argument("--provided", action="append", default=[], help="Solve for it too, but leave it out.")
+parser.add_argument("--private", help="The subfolder for all packages but the --public ones.")
+parser.add_argument("--public", action="append", default=[])
+ARGS = parser.parse_args()
 CHANNEL = rattler.Channel(os.environ.get("HPCBUILD_CONDA_FORGE") or "conda-forge")
 
 
-async def solve(target: rattler.Subdir, specs: tuple[str, ...]) -> list[str]:
+async def solve(target: rattler.Subdir) -> list[str]:
     system = [rattler.PackageName(name) for name in ("__glibc", "__linux", "__unix")]
     version, build = rattler.Version("2.28"), rattler.BuildString("0")  # the glibc of Rocky 8
     virtual = [rattler.GenericVirtualPackage(name, version, build) for name in system]
     # The driver comes with the host, whichever it is, so GPU builds are never ruled out.
     virtual.append(rattler.GenericVirtualPackage(rattler.PackageName("__cuda"), rattler.Version("99"), build))
-    records = await rattler.solve([CHANNEL], specs, platforms=[target, "noarch"], virtual_packages=virtual)
+    specs = [*ARGS.specs, *(["patchelf"] if ARGS.private else [])]  # isolate.sh runs it, and then removes it
+    platforms = [target, rattler.Subdir("noarch")]
+    solution = await rattler.solve(
+        [CHANNEL], [*specs, *ARGS.provided], platforms=platforms, virtual_packages=virtual, constraints=ARGS.constraint
+    )
+    unused = {record.name.normalized: record for record in solution}
+    for spec in ARGS.provided:
+        unused.pop(name_of(spec), None)
+    records = []
+    while specs:
+        if record := unused.pop(name_of(specs.pop()), None):
+            records.append(record)
+            specs += record.depends
     return [f"{record.subdir}/{record.file_name}#{(record.sha256 or b'').hex()}" for record in records]
+
+
+def name_of(spec: str) -> str:
+    return str(rattler.MatchSpec(spec).name.normalized)
 
 
 def record_of(path: str, sha256: str) -> rattler.RepoDataRecord:
@@ -304,25 +352,32 @@ def record_of(path: str, sha256: str) -> rattler.RepoDataRecord:
     return rattler.RepoDataRecord(package, file, f"{CHANNEL.base_url}{path}", CHANNEL.base_url)
 
 
-async def install(folder: str, prefix: str, subdir: str, *specs: str) -> None:
-    target = rattler.Subdir(subdir)
-    pins = sorted(pin.split("#") for pin in (specs if "#" in specs[0] else await solve(target, specs)))
-    await rattler.install(
-        [record_of(*pin) for pin in pins],
-        folder,
-        alternative_target_prefix=prefix,
-        platform=target,
-        execute_link_scripts=False,
-        show_progress=False,
-    )
-    shutil.rmtree(Path(folder, "conda-meta"))  # it names this machine's cache
-    Path(folder, ".hpcbuild-pins").write_text("".join(f"{sha256}  {path}\n" for path, sha256 in pins))
+async def install() -> None:
+    target = rattler.Subdir(ARGS.subdir)
+    pins = sorted(pin.split("#") for pin in (ARGS.specs if "#" in ARGS.specs[0] else await solve(target)))
+    subfolders: dict[str, list[rattler.RepoDataRecord]] = {}
+    for record in (record_of(*pin) for pin in pins):
+        is_private = ARGS.private and record.name.normalized not in ARGS.public
+        subfolders.setdefault(ARGS.private if is_private else "", []).append(record)
+    for subfolder, records in subfolders.items():
+        await rattler.install(
+            records,
+            Path(ARGS.folder, subfolder),
+            alternative_target_prefix=Path(ARGS.prefix, subfolder),
+            platform=target,
+            execute_link_scripts=False,
+            show_progress=False,
+        )
+        shutil.rmtree(Path(ARGS.folder, subfolder, "conda-meta"))  # it names this machine's cache
+    Path(ARGS.folder, ".hpcbuild-pins").write_text("".join(f"{sha256}  {path}\n" for path, sha256 in pins))
 
 
 try:
-    asyncio.run(install(*sys.argv[1:]))
+    asyncio.run(install())
 except Exception as error:
-    sys.exit(f"conda-forge: {error}")
+    print(f"conda-forge: {error}", file=sys.stderr, flush=True)
+    os._exit(1)
+os._exit(0)  # skips Python's shutdown, which aborts if one of rattler's threads has not yet released the GIL
 EOF
 
 # The apt of debian12, for source packages.

@@ -78,6 +78,7 @@ if [ -d /hpcbuild/shared ] && ccache --show-config 2>/dev/null | grep -q namespa
   export CCACHE_PREFIX=/hpcbuild/launch/one-job
 fi
 export HPCBUILD_SLOTS HPCBUILD_POOL=/hpcbuild/shared/slots CMAKE_CUDA_COMPILER_LAUNCHER=/hpcbuild/launch/compile
+export HPCBUILD_LOG=/proc/$$/fd/2
 mkdir -p $HPCBUILD_POOL /hpcbuild/launch
 for name in one-job all-jobs compile via-libtool; do ln -sf ../launch.pl /hpcbuild/launch/$name; done
 for name in cc c++ gcc g++ gfortran "$(uname -m)-linux-gnu-gcc" "$(uname -m)-linux-gnu-g++"; do
@@ -115,7 +116,8 @@ sub pause { select undef, undef, undef, $_[0] }
 
 # A slot is a locked file that all stages see, so one that is killed gives its slots back.
 my %mine;
-sub slot { local $^F = 9999; open my $file, '>>', "$ENV{HPCBUILD_POOL}/$_[0]" or die "$!\n"; $file }
+sub lock_file { local $^F = 9999; open my $file, '>>', $_[0] or die "$!\n"; $file }
+sub slot { lock_file("$ENV{HPCBUILD_POOL}/$_[0]") }
 sub take_free {
   for my $number (grep { !$mine{$_} } 1 .. $slots) {
     last if keys %mine >= $_[0];
@@ -124,12 +126,32 @@ sub take_free {
   }
   keys %mine >= $_[0];
 }
+# A step is queued while its jobs wait and none of them has a slot. That goes to the step's own log, and not to
+# stderr, which configure scripts read and ccache stores.
+sub report { open my $log, '>>', $ENV{HPCBUILD_LOG} or return; print $log "hpcbuild: $_[0] job slots\n" }
+my $active;
+sub wait_for_slots {
+  my $waiting = 1;
+  local $SIG{ALRM} = sub {
+    return if !$waiting;  # an alarm that is set now would outlive exec, and kill the compiler
+    my $idle = lock_file('/hpcbuild/launch/.active');
+    report('waiting for') if flock $idle, 6 and mkdir '/hpcbuild/launch/.queued';
+    alarm 1;
+  };
+  alarm 1;
+  my $turn = slot('turn');
+  1 while !flock($turn, 2) && $! == 4;  # EINTR
+  pause(0.004) until take_free($_[0]);
+  $waiting = 0;
+  alarm 0;
+  close $turn;
+  flock $active = lock_file('/hpcbuild/launch/.active'), 1;
+  report('got') if rmdir '/hpcbuild/launch/.queued';
+}
 sub with_slots {
   my ($count, @command) = @_;
   become(@command) if $held;
-  flock my $turn = slot('turn'), 2;
-  pause(0.004) until take_free($count);
-  close $turn;
+  wait_for_slots($count);
   if ($command[0] =~ /nvcc$/ && (my $sms = () = "@command" =~ /arch=compute_/g) > 1) {
     pause(0.2);  # other files come first; slots that are still free then compile its SMs side by side
     take_free($sms * $weight);

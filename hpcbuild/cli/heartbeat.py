@@ -1,0 +1,36 @@
+"""Breaks a long silence by saying what the command is waiting for. CI services end a job that prints nothing."""
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from hpcbuild import process
+from hpcbuild.activity import current_activities
+from hpcbuild.cli.output import duration, say, seconds_since_output
+
+LONGEST_SILENCE = 20.0  # seconds
+_TICK = 0.5
+
+
+@contextmanager
+def periodically(action: Callable[[], None]) -> Iterator[None]:
+    def repeat() -> None:
+        while not ended.wait(_TICK):
+            action()
+
+    ended = threading.Event()
+    thread = threading.Thread(target=repeat, daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        ended.set()
+        thread.join()
+
+
+def beat() -> None:
+    if seconds_since_output() < LONGEST_SILENCE:
+        return
+    doing = [f"{description} ({duration(seconds)})" for description, seconds in current_activities()]
+    if doing := doing or [f"waiting for `{program}`" for program in process.running()]:
+        say("...", f"still {'; '.join(doing)}")

@@ -1,0 +1,1247 @@
+# mpi-cuda-prebuilt: debian12, linux/amd64, CUDA 12.9, SM 70,80,90.
+# Written by hpcbuild. Change the image file and render it again.
+#
+# DL3002: packages are installed as root, and `user` in the image file sets the user to run as.
+# DL3003: a step's cd ends with that step.
+# DL3008: distro mirrors keep only the newest version of a package, so a pin would rot.
+# DL3041: likewise for dnf.
+# DL3009: a stage that fetches source packages needs apt's lists, and is in no image.
+# DL3013: pip is taken at the newest version that the base's Python can run.
+# DL3059: steps stay apart where each should fail by itself.
+# SC2016: a $ in an image file's text is quoted so that it stays text.
+# hadolint global ignore=DL3002,DL3003,DL3008,DL3041,DL3009,DL3013,DL3059,SC2016
+
+# Compilers, which every component starts from.
+FROM debian:12 AS base.toolchain
+USER 0
+RUN apt-get update -qq && \
+    DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends \
+        bzip2 \
+        ccache \
+        dpkg-dev \
+        file \
+        findutils \
+        g++ \
+        gcc \
+        gzip \
+        libc6-dev \
+        make \
+        patch \
+        perl \
+        pkg-config \
+        tar \
+        unzip \
+        xz-utils && \
+    rm -rf /var/lib/apt/lists/* /var/cache/apt/*.bin /var/cache/apt/archives/*.deb
+COPY <<'EOF' /hpcbuild/step.sh
+# shellcheck shell=sh disable=SC2034
+# Each build step starts by reading this file.
+NL='
+'
+
+# Prints each limit on this step's cgroup and those above it, of cgroups v1 and v2.
+cgroup_limits() {
+  while IFS=: read -r _ controller path; do
+    while cd "/sys/fs/cgroup/$controller${path%/}" 2>/dev/null || true; do
+      echo "quota $(cat cpu.max cpu.cfs_quota_us cpu.cfs_period_us 2>/dev/null | tr '\n' ' ')"
+      echo "bytes $(cat memory.max 2>/dev/null; sed -n 's/^hierarchical_memory_limit//p' memory.stat 2>/dev/null)"
+      [ -n "$path" ] || break
+      path=${path%/*}
+    done
+  done </proc/self/cgroup
+}
+
+# The builder has a slot for each core that its memory can feed, and a large job takes several.
+# These numbers stay out of the text, so that machines of any size share one cache.
+count_slots() {
+  cgroup_limits | awk -v slots="$(env -u OMP_NUM_THREADS -u OMP_THREAD_LIMIT nproc)" -v job="${HPCBUILD_JOB_MIB:-512}" '
+    function least(a, b) { return a < b ? a : b < 1 ? 1 : b }
+    /^MemTotal/ { mib = $2 / 1024 }
+    /^quota [0-9]/ { slots = least(slots, $2 / $3) }
+    /^bytes +[0-9]/ { mib = least(mib, $2 / 1048576) }
+    END { slots = int(least(slots, mib / 512)); print slots, least(slots, int(job * slots / mib + 0.999)) }
+  ' /proc/meminfo -
+}
+if [ -s /run/secrets/jobs ]; then HPCBUILD_SLOTS="$(cat /run/secrets/jobs) 1"; else HPCBUILD_SLOTS=$(count_slots); fi
+JOBS=$((${HPCBUILD_SLOTS% *} / ${HPCBUILD_SLOTS#* }))
+
+# ccache notices a changed file, but not a new header that hides another, nor a new back end of a compiler.
+surroundings() {
+  cat /var/lib/dpkg/status
+  nvcc --version
+  find / -regextype posix-extended -regex '/(proc|sys|dev|run|hpcbuild/shared)' -prune -o \
+    -regex '.*(/include/.*|\.(h|hh|hpp|hxx|cuh|inl|inc|tcc|def|in))' -print | LC_ALL=C sort
+} 2>/dev/null
+if [ -d /hpcbuild/shared ] && ccache --show-config 2>/dev/null | grep -q namespace; then
+  CCACHE_NAMESPACE=$(surroundings | sha256sum | cut -c -32)
+  export CCACHE_NAMESPACE CCACHE_DIR=/hpcbuild/shared/ccache CCACHE_DEPEND=1 CCACHE_COMPILERCHECK=content
+  export CCACHE_PREFIX=/hpcbuild/launch/one-job
+fi
+export HPCBUILD_SLOTS HPCBUILD_POOL=/hpcbuild/shared/slots CMAKE_CUDA_COMPILER_LAUNCHER=/hpcbuild/launch/compile
+export HPCBUILD_LOG=/proc/$$/fd/2
+mkdir -p $HPCBUILD_POOL /hpcbuild/launch
+for name in one-job all-jobs compile via-libtool; do ln -sf ../launch.pl /hpcbuild/launch/$name; done
+for name in cc c++ gcc g++ gfortran "$(uname -m)-linux-gnu-gcc" "$(uname -m)-linux-gnu-g++"; do
+  if command -v "$name" >/dev/null; then ln -sf ../launch.pl "/hpcbuild/launch/$name"; fi
+done
+PLAIN_PATH=$PATH PATH=/hpcbuild/launch:$PATH
+
+# A failed step's files are thrown away, so the logs of a failed configure are shown now.
+show_logs() {
+  find /hpcbuild -name config.log -o -name CMakeError.log -o -name CMakeConfigureLog.yaml |
+    while read -r log; do
+      if grep -q '^configure: exit [1-9]' "$log"; then
+        echo "hpcbuild: the end of $log:"
+        sed '/^## Cache variables/,$d; /^| /d; /^## --/d; /^$/d' "$log" | tail -n 15
+      elif [ "${log##*/}" != config.log ] && [ ! -e "${log%/*}/../cmake_install.cmake" ]; then
+        echo "hpcbuild: the errors in $log:"
+        grep -iE 'error|cannot find|undefined reference|fatal' "$log" | tail -n 15
+      fi
+    done
+}
+trap '[ $? = 0 ] || { show_logs; echo "hpcbuild: jobs: $JOBS"; } >&2' EXIT
+EOF
+
+COPY --chmod=755 <<'EOF' /hpcbuild/launch.pl
+#!/usr/bin/perl
+# Stands before each compiler. In Perl, which every toolchain has, and which starts in a millisecond.
+use strict;
+my ($slots, $weight) = split ' ', $ENV{HPCBUILD_SLOTS} || '1 1';
+my $held = $ENV{HPCBUILD_HELD};
+
+sub become { exec { $_[0] } @_; die "cannot run $_[0]: $!\n" }
+sub run { system { $_[0] } @_; $? & 127 ? 128 + ($? & 127) : $? >> 8 }
+sub text_of { local (@ARGV, $/) = @_; scalar <> }
+sub pause { select undef, undef, undef, $_[0] }
+
+# A slot is a locked file that all stages see, so one that is killed gives its slots back.
+my %mine;
+sub lock_file { local $^F = 9999; open my $file, '>>', $_[0] or die "$!\n"; $file }
+sub slot { lock_file("$ENV{HPCBUILD_POOL}/$_[0]") }
+sub take_free {
+  for my $number (grep { !$mine{$_} } 1 .. $slots) {
+    last if keys %mine >= $_[0];
+    my $file = slot($number);
+    $mine{$number} = $file if flock $file, 6;
+  }
+  keys %mine >= $_[0];
+}
+# A step is queued while its jobs wait and none of them has a slot. That goes to the step's own log, and not to
+# stderr, which configure scripts read and ccache stores.
+sub report { open my $log, '>>', $ENV{HPCBUILD_LOG} or return; print $log "hpcbuild: $_[0] job slots\n" }
+my $active;
+sub wait_for_slots {
+  my $waiting = 1;
+  local $SIG{ALRM} = sub {
+    return if !$waiting;  # an alarm that is set now would outlive exec, and kill the compiler
+    my $idle = lock_file('/hpcbuild/launch/.active');
+    report('waiting for') if flock $idle, 6 and mkdir '/hpcbuild/launch/.queued';
+    alarm 1;
+  };
+  alarm 1;
+  my $turn = slot('turn');
+  1 while !flock($turn, 2) && $! == 4;  # EINTR
+  pause(0.004) until take_free($_[0]);
+  $waiting = 0;
+  alarm 0;
+  close $turn;
+  flock $active = lock_file('/hpcbuild/launch/.active'), 1;
+  report('got') if rmdir '/hpcbuild/launch/.queued';
+}
+sub with_slots {
+  my ($count, @command) = @_;
+  become(@command) if $held;
+  wait_for_slots($count);
+  if ($command[0] =~ /nvcc$/ && (my $sms = () = "@command" =~ /arch=compute_/g) > 1) {
+    pause(0.2);  # other files come first; slots that are still free then compile its SMs side by side
+    take_free($sms * $weight);
+    $ENV{NVCC_APPEND_FLAGS} .= ' --threads=' . int(keys(%mine) / $weight);
+  }
+  $ENV{HPCBUILD_HELD} = 1;
+  become(@command);
+}
+
+sub compile {
+  my $line = " @_ ";
+  $ENV{PATH} = join ':', grep { $_ ne '/hpcbuild/launch' } split /:/, $ENV{PATH};
+  become(@_) if $line =~ /conftest|cmTC_|CompilerId|tmpxft_/;  # small, and never the same twice
+  my @sources = grep { /\.(c|cc|cpp|cxx|cu)$/ && -f } @_;
+  # ccache goes by the files that the compiler lists, so it must list them all. It never lists an .incbin.
+  with_slots($weight, @_)
+    if !$ENV{CCACHE_DIR} || @sources != 1 || $line !~ / -d?c / || $line =~ / -(MM? |Wp,-M)/
+    || text_of(@sources) =~ /incbin/i;
+  my @listing = $line =~ / -MM?D / ? () : ('-MD', '-MF', "/dev/shm/hpcbuild.$$.d");
+  $ENV{CCACHE_NAMESPACE} .= join ' ', @ENV{qw(NVCC_PREPEND_FLAGS NVCC_APPEND_FLAGS NVCC_CCBIN)};
+  my $status = run('ccache', (map { $_ eq '-MMD' ? '-MD' : $_ } @_), @listing);
+  unlink $listing[2] if @listing;
+  exit $status;
+}
+
+# To compile one object for a shared library, libtool only adds its pic_flag, and takes longer than the compiler.
+# A project may add to that flag: UCX loads no module without its own.
+sub libtool {
+  my ($script, @words) = @_;
+  my $text = text_of($script);
+  my ($mode) = grep { $words[$_] eq '--mode=compile' } 0 .. $#words;
+  my ($output) = grep { $words[$_ - 1] eq '-o' } 1 .. $#words;
+  my ($folder, $name) = $output ? $words[$output] =~ m{^(.*/|)([\w.+-]+)\.lo$} : ();
+  my %section = ('--tag=CC' => 'CONFIG', '--tag=CXX' => 'TAG CONFIG: CXX');
+  my ($section) = map { $section{$_} || () } @words;
+  my ($pic) = $section ? $text =~ /^# ### BEGIN LIBTOOL $section\n.*?^pic_flag="(.*?)"$/ms : ();
+  become($text =~ /_G_HAVE_PLUSEQ_OP/ ? 'sh' : 'bash', @_)  # only one that tests for += can do without bash
+    if !defined $mode || !$name || $words[$mode + 1] !~ /^(gcc|g\+\+|cc|c\+\+)$/ || $pic !~ /^[\w =-]+$/
+    || $text !~ /^build_old_libs=no$/m || $text !~ /^pic_mode=(default|yes)$/m
+    || grep { /^-(static|shared|prefer-|no-suppress|Xcompiler|Wc,|f?pie|fPIE|-tag=disable)/ } @words;
+  mkdir "$folder.libs";
+  unlink $words[$output];
+  $words[$output] = "$folder.libs/$name.o";
+  my $status = run(@words[$mode + 1 .. $#words], split ' ', $pic);
+  exit $status if $status;
+  open my $object, '>', "$folder$name.lo" or die "$!\n";
+  print $object "# Generated by hpcbuild for libtool\npic_object='.libs/$name.o'\nnon_pic_object=none\n";
+}
+
+my $role = $0 =~ s{.*/}{}r;
+if    ($role eq 'one-job')  { with_slots($weight, @ARGV) }
+elsif ($role eq 'all-jobs') { with_slots($slots, @ARGV) }
+elsif ($role eq 'compile')  { compile(@ARGV) }
+elsif ($role eq 'via-libtool') { libtool(@ARGV) }
+else  { compile($role, @ARGV) }
+EOF
+
+COPY <<'EOF' /hpcbuild/unpack.sh
+# shellcheck shell=sh
+# Usage: unpack.sh tar|zip ARCHIVE FOLDER. A lone top folder in the archive becomes FOLDER.
+set -eu
+mkdir -p "$3.new"
+if [ "$1" = zip ]; then unzip -q "$2" -d "$3.new"; else tar --no-same-owner -xf "$2" -C "$3.new"; fi
+top=$3.new/$(ls -A "$3.new")
+if [ -d "$top" ] && [ ! -L "$top" ]; then mv "$top" "$3" && rm -rf "$3.new"; else mv "$3.new" "$3"; fi
+EOF
+
+COPY <<'EOF' /hpcbuild/runtime/runtime.sh
+# shellcheck shell=sh
+# Cuts the devel stage down to what the runtime stage needs.
+set -eu
+libraries=/hpcbuild/runtime/libraries
+soname() { sed 's/\(\.so\.[0-9]*\).*/\1/'; }
+case $1 in
+  trim) # FOLDER [GLOB...]: remove what only a build needs
+    cd "$2"
+    shift 2
+    # shellcheck disable=SC2048,SC2086 # the globs are expanded here
+    rm -rf include lib*/cmake lib*/pkgconfig share/aclocal share/doc share/man $*
+    find . ! -type d -regextype posix-extended -regex '.*\.(a|la|h|hh|hpp|cuh|inl|c|cc|cpp|cu|pxd|pyx)' -delete
+    ;;
+  strip) # FOLDER: remove debug information, and keep the symbols that backtraces name
+    find "$2" -type f \( -perm /111 -o -name '*.so*' \) -exec strip --strip-debug {} + 2>/dev/null || true
+    ;;
+  gather) # SUPPLIERS GLOBS FOLDER...: the libraries in GLOBS, and those in SUPPLIERS that they or the folders link
+    suppliers=$(for folder in $2; do readlink -f "$folder" || true; done)
+    # shellcheck disable=SC2086 # the globs are expanded here
+    ls -d $3 /dev/null 2>/dev/null >/hpcbuild/loaded || true
+    shift 3
+    mkdir -p $libraries
+    find "$@" /dev/null -type f \( -perm /111 -o -name '*.so*' \) | cat - /hpcbuild/loaded |
+      xargs -d '\n' ldd 2>/dev/null | awk '$2 == "=>" && $3 ~ /^\// { print $3 }' | sort -u |
+      while read -r path; do
+        for folder in $suppliers; do case $(readlink -f "$path") in "$folder"/*) echo "$path" ;; esac; done
+      done | cat - /hpcbuild/loaded | while read -r path; do
+        [ -f "$path" ] || continue
+        real=$(readlink -f "$path")
+        [ -e "$libraries/${real##*/}" ] || cp "$real" $libraries
+        [ "${path##*/}" = "${real##*/}" ] || ln -sf "${real##*/}" "$libraries/${path##*/}"
+      done
+    ;;
+  supply) # FOLDER: put there the gathered libraries that this base lacks
+    mkdir -p "$2"
+    present=$({ ldconfig -p | awk '{ print $1 }' && ls "$2/"; } | soname)
+    for path in "$libraries"/*; do
+      [ -e "$path" ] || continue
+      echo "$present" | grep -qxF "$(basename "$(readlink -f "$path")" | soname)" || cp -P "$path" "$2/"
+    done
+    ;;
+esac
+EOF
+
+# The conda client, for sources.
+FROM base.toolchain AS base.conda
+RUN apt-get update -qq && \
+    DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends \
+        ca-certificates \
+        python3-pip && \
+    rm -rf /var/lib/apt/lists/* /var/cache/apt/*.bin /var/cache/apt/archives/*.deb
+ENV NETRC="/run/secrets/netrc" \
+    PIP_CONFIG_FILE="/run/secrets/pip.conf" \
+    PIP_NO_CACHE_DIR="1"
+RUN --mount=type=secret,id=ca-bundle --mount=type=secret,id=netrc --mount=type=secret,id=pip.conf \
+    if [ -s /run/secrets/ca-bundle ]; then export PIP_CERT=/run/secrets/ca-bundle SSL_CERT_FILE=/run/secrets/ca-bundle; fi && \
+    python3 -m pip install --target=/hpcbuild/rattler 'py-rattler==0.30.*'
+COPY <<'EOF' /hpcbuild/conda.py
+"""Puts conda-forge packages in FOLDER, for use at PREFIX.
+
+Specs of the form SUBDIR/FILE#SHA256 are taken as they are, so a later change to the channel's index cannot move them.
+"""
+
+import argparse
+import asyncio
+import os
+import shutil
+import sys
+from pathlib import Path
+
+import rattler
+
+parser = argparse.ArgumentParser()
+for positional in ("folder", "prefix", "subdir"):
+    parser.add_argument(positional)
+parser.add_argument("specs", nargs="+")
+parser.add_argument("--constraint", action="append", default=[])
+parser.add_argument("--provided", action="append", default=[], help="Solve for it too, but leave it out.")
+parser.add_argument("--private", help="The subfolder for all packages but the --public ones.")
+parser.add_argument("--public", action="append", default=[])
+ARGS = parser.parse_args()
+CHANNEL = rattler.Channel(os.environ.get("HPCBUILD_CONDA_FORGE") or "conda-forge")
+
+
+async def solve(target: rattler.Subdir) -> list[str]:
+    system = [rattler.PackageName(name) for name in ("__glibc", "__linux", "__unix")]
+    version, build = rattler.Version("2.28"), rattler.BuildString("0")  # the glibc of Rocky 8
+    virtual = [rattler.GenericVirtualPackage(name, version, build) for name in system]
+    # The driver comes with the host, whichever it is, so GPU builds are never ruled out.
+    virtual.append(rattler.GenericVirtualPackage(rattler.PackageName("__cuda"), rattler.Version("99"), build))
+    specs = [*ARGS.specs, *(["patchelf"] if ARGS.private else [])]  # isolate.sh runs it, and then removes it
+    platforms = [target, rattler.Subdir("noarch")]
+    solution = await rattler.solve(
+        [CHANNEL], [*specs, *ARGS.provided], platforms=platforms, virtual_packages=virtual, constraints=ARGS.constraint
+    )
+    unused = {record.name.normalized: record for record in solution}
+    for spec in ARGS.provided:
+        unused.pop(name_of(spec), None)
+    records = []
+    while specs:
+        if record := unused.pop(name_of(specs.pop()), None):
+            records.append(record)
+            specs += record.depends
+    return [f"{record.subdir}/{record.file_name}#{(record.sha256 or b'').hex()}" for record in records]
+
+
+def name_of(spec: str) -> str:
+    return str(rattler.MatchSpec(spec).name.normalized)
+
+
+def record_of(path: str, sha256: str) -> rattler.RepoDataRecord:
+    subdir, file = path.split("/")
+    name, version, build = file.removesuffix(".conda").removesuffix(".tar.bz2").rsplit("-", 2)
+    package = rattler.PackageRecord(name, version, rattler.BuildString(build), 0, subdir, sha256=bytes.fromhex(sha256))
+    return rattler.RepoDataRecord(package, file, f"{CHANNEL.base_url}{path}", CHANNEL.base_url)
+
+
+async def install() -> None:
+    target = rattler.Subdir(ARGS.subdir)
+    pins = sorted(pin.split("#") for pin in (ARGS.specs if "#" in ARGS.specs[0] else await solve(target)))
+    subfolders: dict[str, list[rattler.RepoDataRecord]] = {}
+    for record in (record_of(*pin) for pin in pins):
+        is_private = ARGS.private and record.name.normalized not in ARGS.public
+        subfolders.setdefault(ARGS.private if is_private else "", []).append(record)
+    for subfolder, records in subfolders.items():
+        await rattler.install(
+            records,
+            Path(ARGS.folder, subfolder),
+            alternative_target_prefix=Path(ARGS.prefix, subfolder),
+            platform=target,
+            execute_link_scripts=False,
+            show_progress=False,
+        )
+        shutil.rmtree(Path(ARGS.folder, subfolder, "conda-meta"))  # it names this machine's cache
+    Path(ARGS.folder, ".hpcbuild-pins").write_text("".join(f"{sha256}  {path}\n" for path, sha256 in pins))
+
+
+try:
+    asyncio.run(install())
+except Exception as error:
+    print(f"conda-forge: {error}", file=sys.stderr, flush=True)
+    os._exit(1)
+os._exit(0)  # skips Python's shutdown, which aborts if one of rattler's threads has not yet released the GIL
+EOF
+
+# The pip client, for sources.
+FROM base.toolchain AS base.pip
+RUN apt-get update -qq && \
+    DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends \
+        ca-certificates \
+        python3-dev \
+        python3-pip && \
+    rm -rf /var/lib/apt/lists/* /var/cache/apt/*.bin /var/cache/apt/archives/*.deb
+ENV NETRC="/run/secrets/netrc" \
+    PIP_CONFIG_FILE="/run/secrets/pip.conf" \
+    PIP_NO_CACHE_DIR="1"
+RUN --mount=type=secret,id=ca-bundle --mount=type=secret,id=netrc --mount=type=secret,id=pip.conf \
+    if [ -s /run/secrets/ca-bundle ]; then export PIP_CERT=/run/secrets/ca-bundle SSL_CERT_FILE=/run/secrets/ca-bundle; fi && \
+    python3 -m pip install --target=/hpcbuild/tools pip
+
+# Fetch conda-forge's cuda-version=12.9 and 9 more
+FROM base.conda AS cuda.source
+RUN --mount=type=secret,id=ca-bundle --mount=type=secret,id=netrc --mount=type=secret,id=pip.conf \
+    if [ -s /run/secrets/ca-bundle ]; then export PIP_CERT=/run/secrets/ca-bundle SSL_CERT_FILE=/run/secrets/ca-bundle; fi && \
+    PYTHONPATH=/hpcbuild/rattler python3 \
+        /hpcbuild/conda.py \
+        /source \
+        /usr/local/cuda \
+        linux-64 \
+        'linux-64/_openmp_mutex-4.5-20_gnu.conda#1dd3fffd892081df9726d7eb7e0dea6198962ba775bd88842135a4ddb4deb3c9' \
+        'linux-64/cccl-2.8.2-h7ab4013_0.conda#0b419894748995a213eacba0bd8a96ceef857e1b75b4b3b0d0b5c599f73d129d' \
+        'linux-64/cuda-cccl-12.9.27-ha770c72_0.conda#501d37608d6f2fa5eff6270d782fd84cd3a8375aff23548dd16a1eae5149b176' \
+        'noarch/cuda-cccl_linux-64-12.9.27-ha770c72_0.conda#2ee3b9564ca326226e5cda41d11b251482df8e7c757e333d28ec75213c75d126' \
+        'noarch/cuda-crt-dev_linux-64-12.9.86-ha770c72_2.conda#e6257534c4b4b6b8a1192f84191c34906ab9968c92680fa09f639e7846a87304' \
+        'linux-64/cuda-crt-tools-12.9.86-ha770c72_2.conda#2da9964591af14ba11b2379bed01d56e7185260ee0998d1a939add7fb752db45' \
+        'linux-64/cuda-cudart-12.9.79-h5888daf_0.conda#57d1294ecfaf9dc8cdb5fc4be3e63ebc7614538bddb5de53cfd9b1b7de43aed5' \
+        'linux-64/cuda-cudart-dev-12.9.79-h5888daf_0.conda#04d8235cb3cb3510c0492c3515a9d1a6053b50ef39be42b60cafb05044b5f4c6' \
+        'noarch/cuda-cudart-dev_linux-64-12.9.79-h3f2d84a_0.conda#ffe86ed0144315b276f18020d836c8ef05bf971054cf7c3eb167af92494080d5' \
+        'linux-64/cuda-cudart-static-12.9.79-h5888daf_0.conda#6261e1d9af80e1ec308e3e5e2ff825d189ef922d24093beaf6efca12e67ce060' \
+        'noarch/cuda-cudart-static_linux-64-12.9.79-h3f2d84a_0.conda#d435f8a19b59b52ce460ee3a6bfd877288a0d1d645119a6ba60f1c3627dc5032' \
+        'noarch/cuda-cudart_linux-64-12.9.79-h3f2d84a_0.conda#6cde0ace2b995b49d0db2eefb7bc30bf00ffc06bb98ef7113632dec8f8907475' \
+        'linux-64/cuda-cuobjdump-12.9.82-hffce074_1.conda#113c354cb176eee131cc193507214a471bef73e000f5a143f7367c0e48d92959' \
+        'linux-64/cuda-driver-dev-12.9.79-h5888daf_0.conda#1aed57d1c2473f989c06a1aee16c7b017875ddf0dc58149192aee47632aab6d4' \
+        'noarch/cuda-driver-dev_linux-64-12.9.79-h3f2d84a_0.conda#a15574d966e73135a79d5e6570c87e13accdb44bd432449b5deea71644ad442c' \
+        'noarch/cuda-nvcc-dev_linux-64-12.9.86-he91c749_2.conda#a1672a34439a72869de9e011e935d41b62fc8dfb1a2700e85ed8a7a129b79981' \
+        'linux-64/cuda-nvcc-tools-12.9.86-he02047a_2.conda#0e849be7b5e4832ca218ec2c48a9ba3a15a984f629e2e54f38a53f4f57220341' \
+        'linux-64/cuda-nvdisasm-12.9.88-hffce074_1.conda#6851de88381f2ea0cbc5d18a91ae8a8ff6e682c6ee58c03c922902a0c25eb1a7' \
+        'linux-64/cuda-nvml-dev-12.9.79-hffce074_1.conda#82138fc5a18e0b3204749f8690936976a822d79bac35c525b6fad3554fd19bc3' \
+        'noarch/cuda-nvvm-dev_linux-64-12.9.86-ha770c72_2.conda#522722dcaffd133e0c7500c69dc70e21ac34d6762dcbaabfe847439f944028f0' \
+        'linux-64/cuda-nvvm-impl-12.9.86-h4bc722e_2.conda#f4d34556174e4faa9d374ba2244707082870e1bbc1bb441ad3d9d2cea37da6af' \
+        'linux-64/cuda-nvvm-tools-12.9.86-h4bc722e_2.conda#45f5e881ed0d973132a5475a0b5c066db6e748ef3a831a14dba8374b252e0067' \
+        'noarch/cuda-version-12.9-h4f385c5_3.conda#5f5f428031933f117ff9f7fcc650e6ea1b3fef5936cf84aa24af79167513b656' \
+        'linux-64/libgcc-16.2.0-ha9f2e26_7.conda#e031634c3a928f9594eba868bc46ef5230d6571a364a0c63215b06c4563bfcea' \
+        'linux-64/libgomp-16.2.0-he0feb66_7.conda#92a0bb350c7be6a4eedcb4e111c60aefd176018e6b1c009a6e025dbe9bbcd758' \
+        'noarch/libnvptxcompiler-dev_linux-64-12.9.86-ha770c72_2.conda#17952c32eac197a59c119fdf3fb6f08c6a29c225a80bae141ac904ad212b87dd' \
+        'linux-64/libstdcxx-16.2.0-h934c35e_7.conda#fa7018298629fc429971fffd6ecba3d27a7b02e4e890d6a93ea01ffebe8cb745'
+
+# What cuda is built with.
+FROM base.toolchain AS cuda.setup
+ENV NVIDIA_DRIVER_CAPABILITIES="compute,utility" \
+    NVIDIA_VISIBLE_DEVICES="all"
+RUN --network=none --mount=from=cuda.source,source=/source,target=/hpcbuild/in \
+    mkdir -p /usr/local/cuda && \
+    cp -a /hpcbuild/in/. /usr/local/cuda && \
+    rm -f /usr/local/cuda/.hpcbuild-pins
+WORKDIR /hpcbuild/src/cuda
+
+# cuda 12.9: The CUDA toolkit
+FROM cuda.setup AS cuda
+RUN --network=none --mount=type=secret,id=jobs --mount=type=cache,target=/hpcbuild/shared \
+    . /hpcbuild/step.sh && \
+    rm -rf /usr/local/cuda/include /usr/local/cuda/lib && \
+    ln -s targets/x86_64-linux/include /usr/local/cuda/include && \
+    ln -s targets/x86_64-linux/lib /usr/local/cuda/lib64
+
+# Fetch conda-forge's libhwloc=2.13.0
+FROM base.conda AS hwloc.source
+RUN --mount=type=secret,id=ca-bundle --mount=type=secret,id=netrc --mount=type=secret,id=pip.conf \
+    if [ -s /run/secrets/ca-bundle ]; then export PIP_CERT=/run/secrets/ca-bundle SSL_CERT_FILE=/run/secrets/ca-bundle; fi && \
+    PYTHONPATH=/hpcbuild/rattler python3 \
+        /hpcbuild/conda.py \
+        /source \
+        /usr/local/hwloc \
+        linux-64 \
+        'linux-64/_openmp_mutex-4.5-20_gnu.conda#1dd3fffd892081df9726d7eb7e0dea6198962ba775bd88842135a4ddb4deb3c9' \
+        'linux-64/libgcc-16.2.0-ha9f2e26_7.conda#e031634c3a928f9594eba868bc46ef5230d6571a364a0c63215b06c4563bfcea' \
+        'linux-64/libgomp-16.2.0-he0feb66_7.conda#92a0bb350c7be6a4eedcb4e111c60aefd176018e6b1c009a6e025dbe9bbcd758' \
+        'linux-64/libhwloc-2.13.0-default_he001693_1000.conda#5041d295813dfb84652557839825880aae296222ab725972285c5abe3b6e4288' \
+        'linux-64/libiconv-1.18-h0cb94f2_3.conda#f943117edb9cd4d9c61cc972eee5a34291dc55ea7a6e9e38da104995841cbcb6' \
+        'linux-64/liblzma-5.8.3-hb03c661_1.conda#9787df8c22a59c9a70d3e5a10db9ad663485e75e9ccc3f09bd092cb7b95e0dab' \
+        'linux-64/libstdcxx-16.2.0-h934c35e_7.conda#fa7018298629fc429971fffd6ecba3d27a7b02e4e890d6a93ea01ffebe8cb745' \
+        'linux-64/libxml2-2.15.4-ha7a5771_1.conda#ef0f51a53d5f5d8a0aa8a71115a36b1bb3cd3ac95d65ced2cbfec7f1f08229b0' \
+        'linux-64/libxml2-16-2.15.4-hbdfff7e_1.conda#642d5d650a5f877a13ca60b720ae88643a145a30fb7a1065fd96c370595a5e2c' \
+        'linux-64/libzlib-1.3.2-h25fd6f3_3.conda#eb8a0db0aa570124f7d2a93d7c7f596e3390df5e047818d873baad32985fc736' \
+        'linux-64/patchelf-0.19.2-hee9eb32_0.conda#74ba13a7cd793cae441317d1963f824b1c45f49adde34f9801b3c766986592c5' \
+        --private=private/libhwloc \
+        --public=libhwloc
+
+# What hwloc is built with.
+FROM base.toolchain AS hwloc.setup
+COPY <<'EOF' /hpcbuild/isolate.sh
+# shellcheck shell=sh
+# Usage: isolate.sh FOLDER PREFIX PRIVATE. Installs the conda packages in FOLDER at PREFIX. Their dependencies are in
+# the subfolder PRIVATE, and only they see those: conda's OpenSSL, zlib or libstdc++ must not hide the distro's.
+set -eu
+cd "$1"
+libraries=$1/$3/lib
+rm -rf CACHEDIR.TAG etc/conda libexec sbin share/doc share/man
+binaries() { find "$@" -type f -exec file --no-pad {} + | sed -n 's/: ELF .*dynamically linked.*//p'; }
+binaries . -path ./private -prune -o | xargs -r -d '\n' -n 1 "$3/bin/patchelf" --add-rpath "$2/$3/lib"
+
+# Of the dependencies, keep just the libraries that are linked, and the folders of plug-ins.
+used=$({ binaries . -path ./private -prune -o && binaries "$libraries" -mindepth 2; } |
+  LD_LIBRARY_PATH=$1/lib:$libraries xargs -d '\n' ldd | awk '$2 == "=>" { print $3 }' | sort -u | xargs readlink -f)
+find "$libraries" -maxdepth 1 -type f | grep -vxF "$used" | xargs -r -d '\n' rm
+find "$libraries" -maxdepth 1 \( -xtype l -o -name cmake -o -name pkgconfig \) -exec rm -r {} +
+find "$3" -mindepth 1 -maxdepth 1 ! -name lib -exec rm -r {} +
+mkdir -p "$2"
+cp -a . "$2"
+EOF
+
+RUN --network=none --mount=from=hwloc.source,source=/source,target=/hpcbuild/in \
+    mkdir -p /hpcbuild/src/hwloc && \
+    cp -a /hpcbuild/in/. /hpcbuild/src/hwloc && \
+    rm -f /hpcbuild/src/hwloc/.hpcbuild-pins && \
+    sh /hpcbuild/isolate.sh /hpcbuild/src/hwloc /usr/local/hwloc private/libhwloc
+WORKDIR /hpcbuild/src/hwloc
+
+# hwloc 2.13.0: Hardware topology
+FROM hwloc.setup AS hwloc
+
+# Fetch PyPI's nvidia-nccl-cu12 2.32.7
+FROM base.pip AS nccl.source
+RUN --mount=type=secret,id=ca-bundle --mount=type=secret,id=netrc --mount=type=secret,id=pip.conf \
+    if [ -s /run/secrets/ca-bundle ]; then export PIP_CERT=/run/secrets/ca-bundle SSL_CERT_FILE=/run/secrets/ca-bundle; fi && \
+    python3 /hpcbuild/tools/pip download \
+        --no-deps \
+        --only-binary=:all: \
+        --dest=/source \
+        nvidia-nccl-cu12==2.32.7 && \
+    mv /source/* /source/package && \
+    sha256sum /source/package >/source.sum && \
+    grep ^bd5afed3ab97da24cfa7986abf061f84cb651f507d6b46ab12a0518f45cf5a4b /source.sum
+
+# What nccl is built with.
+FROM base.toolchain AS nccl.setup
+ENV LD_LIBRARY_PATH="/usr/local/cuda/lib64${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}" \
+    PATH="/usr/local/cuda/bin${PATH:+:$PATH}" \
+    HPCBUILD_JOB_MIB="2048" \
+    NVIDIA_DRIVER_CAPABILITIES="compute,utility" \
+    NVIDIA_VISIBLE_DEVICES="all"
+RUN --network=none --mount=from=nccl.source,source=/source,target=/hpcbuild/in \
+    mkdir -p /usr/local/nccl && \
+    sh /hpcbuild/unpack.sh zip /hpcbuild/in/package /hpcbuild/src/nccl
+WORKDIR /hpcbuild/src/nccl
+
+# nccl 2.32.7: Collectives between GPUs
+FROM nccl.setup AS nccl
+RUN --network=none \
+    --mount=from=cuda,source=/usr/local/cuda,target=/usr/local/cuda \
+    --mount=type=secret,id=jobs \
+    --mount=type=cache,target=/hpcbuild/shared \
+    . /hpcbuild/step.sh && \
+    cp -a nvidia/nccl/include nvidia/nccl/lib /usr/local/nccl/ && \
+    ln -s libnccl.so.2 /usr/local/nccl/lib/libnccl.so
+
+# Fetch conda-forge's ucx=1.22.0 and 2 more
+FROM base.conda AS ucx.source
+RUN --mount=type=secret,id=ca-bundle --mount=type=secret,id=netrc --mount=type=secret,id=pip.conf \
+    if [ -s /run/secrets/ca-bundle ]; then export PIP_CERT=/run/secrets/ca-bundle SSL_CERT_FILE=/run/secrets/ca-bundle; fi && \
+    PYTHONPATH=/hpcbuild/rattler python3 \
+        /hpcbuild/conda.py \
+        /source \
+        /usr/local/ucx \
+        linux-64 \
+        'linux-64/_openmp_mutex-4.5-20_gnu.conda#1dd3fffd892081df9726d7eb7e0dea6198962ba775bd88842135a4ddb4deb3c9' \
+        'noarch/cuda-version-12.9-h4f385c5_3.conda#5f5f428031933f117ff9f7fcc650e6ea1b3fef5936cf84aa24af79167513b656' \
+        'linux-64/libcap-2.78-h084b8d7_1.conda#8cb25174d6b6fac95d31e86cfe41faffc8ee9dacbf2bfd22e6c23377e8f338c1' \
+        'linux-64/libgcc-16.2.0-ha9f2e26_7.conda#e031634c3a928f9594eba868bc46ef5230d6571a364a0c63215b06c4563bfcea' \
+        'linux-64/libgomp-16.2.0-he0feb66_7.conda#92a0bb350c7be6a4eedcb4e111c60aefd176018e6b1c009a6e025dbe9bbcd758' \
+        'linux-64/libnl-3.11.0-hb03c661_1.conda#d0f2fd77aad83641c11bc3686bac677e99869f1d62b99e5064c9d99af8bfde6a' \
+        'linux-64/libstdcxx-16.2.0-h934c35e_7.conda#fa7018298629fc429971fffd6ecba3d27a7b02e4e890d6a93ea01ffebe8cb745' \
+        'linux-64/libsystemd0-262-h26e0ef7_2.conda#265ba1e0bf848b9da2a33f7bec7745bc8d69bc2452e2d9fc75f340492a3b010d' \
+        'linux-64/libudev1-262-h26e0ef7_2.conda#81a6318191e56eabb6935c480902a58b79872f1be600d58a3328a01ba6e7dba9' \
+        'linux-64/patchelf-0.19.2-hee9eb32_0.conda#74ba13a7cd793cae441317d1963f824b1c45f49adde34f9801b3c766986592c5' \
+        'linux-64/rdma-core-65.0-h7b4f2e6_0.conda#2da73957fc57eb46efc0d42bb8d73fa3bf36ea98c02a31ce17de06a40d2a1884' \
+        'linux-64/ucx-1.22.0-h0b9aa6c_1.conda#2863749b3d3c15f9c3c265907d16fddaf7d2c798e083fcba0c2cbadc3ab33df2' \
+        --private=private/ucx \
+        --public=ucx \
+        --public=rdma-core \
+        --public=cuda-version
+
+# What ucx is built with.
+FROM base.toolchain AS ucx.setup
+ENV LD_LIBRARY_PATH="/usr/local/cuda/lib64${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}" \
+    PATH="/usr/local/cuda/bin${PATH:+:$PATH}" \
+    NVIDIA_DRIVER_CAPABILITIES="compute,utility" \
+    NVIDIA_VISIBLE_DEVICES="all"
+COPY <<'EOF' /hpcbuild/isolate.sh
+# shellcheck shell=sh
+# Usage: isolate.sh FOLDER PREFIX PRIVATE. Installs the conda packages in FOLDER at PREFIX. Their dependencies are in
+# the subfolder PRIVATE, and only they see those: conda's OpenSSL, zlib or libstdc++ must not hide the distro's.
+set -eu
+cd "$1"
+libraries=$1/$3/lib
+rm -rf CACHEDIR.TAG etc/conda libexec sbin share/doc share/man
+binaries() { find "$@" -type f -exec file --no-pad {} + | sed -n 's/: ELF .*dynamically linked.*//p'; }
+binaries . -path ./private -prune -o | xargs -r -d '\n' -n 1 "$3/bin/patchelf" --add-rpath "$2/$3/lib"
+
+# Of the dependencies, keep just the libraries that are linked, and the folders of plug-ins.
+used=$({ binaries . -path ./private -prune -o && binaries "$libraries" -mindepth 2; } |
+  LD_LIBRARY_PATH=$1/lib:$libraries xargs -d '\n' ldd | awk '$2 == "=>" { print $3 }' | sort -u | xargs readlink -f)
+find "$libraries" -maxdepth 1 -type f | grep -vxF "$used" | xargs -r -d '\n' rm
+find "$libraries" -maxdepth 1 \( -xtype l -o -name cmake -o -name pkgconfig \) -exec rm -r {} +
+find "$3" -mindepth 1 -maxdepth 1 ! -name lib -exec rm -r {} +
+mkdir -p "$2"
+cp -a . "$2"
+EOF
+
+RUN --network=none --mount=from=ucx.source,source=/source,target=/hpcbuild/in \
+    mkdir -p /hpcbuild/src/ucx && \
+    cp -a /hpcbuild/in/. /hpcbuild/src/ucx && \
+    rm -f /hpcbuild/src/ucx/.hpcbuild-pins && \
+    sh /hpcbuild/isolate.sh /hpcbuild/src/ucx /usr/local/ucx private/ucx
+WORKDIR /hpcbuild/src/ucx
+
+# ucx 1.22.0: Communication over InfiniBand, shared memory and CUDA
+FROM ucx.setup AS ucx
+
+# Fetch conda-forge's openmpi=5.0.11 and 1 more
+FROM base.conda AS openmpi.source
+RUN --mount=type=secret,id=ca-bundle --mount=type=secret,id=netrc --mount=type=secret,id=pip.conf \
+    if [ -s /run/secrets/ca-bundle ]; then export PIP_CERT=/run/secrets/ca-bundle SSL_CERT_FILE=/run/secrets/ca-bundle; fi && \
+    PYTHONPATH=/hpcbuild/rattler python3 \
+        /hpcbuild/conda.py \
+        /source \
+        /usr/local/openmpi \
+        linux-64 \
+        'linux-64/_openmp_mutex-4.5-20_gnu.conda#1dd3fffd892081df9726d7eb7e0dea6198962ba775bd88842135a4ddb4deb3c9' \
+        'noarch/ca-certificates-2026.10.18-hbd8a1cb_0.conda#d65aa0c8990f34e1e86e6b505c8a149fea6cfbfcccef087a77c0bcb0b4fbe159' \
+        'linux-64/libevent-2.1.12-h5348a74_2.conda#f874779772878f3b509c607de9089c282f71232fde4cac876fc660d29670f28d' \
+        'linux-64/libfabric-2.6.0-ha770c72_0.conda#45bb0eb92000a3f82555cc948013935aace8a1ea522b79700f58d3906c18e846' \
+        'linux-64/libfabric1-2.6.0-h6b3ec72_0.conda#ba8de6a838bc0727ef8e5a1409c6735465b7b582627a9b4c2704126e53903f43' \
+        'linux-64/libgcc-16.2.0-ha9f2e26_7.conda#e031634c3a928f9594eba868bc46ef5230d6571a364a0c63215b06c4563bfcea' \
+        'linux-64/libgfortran-16.2.0-h69a702a_7.conda#9682ae4dd11487e10b904b3cb3ab6379cad25233d45fdfdf90d54349df244494' \
+        'linux-64/libgfortran5-16.2.0-h6b99dfc_7.conda#04dbab12c925b92977bb835dd2f5eda413607afa79f95a554e5a04b07a380322' \
+        'linux-64/libgomp-16.2.0-he0feb66_7.conda#92a0bb350c7be6a4eedcb4e111c60aefd176018e6b1c009a6e025dbe9bbcd758' \
+        'linux-64/libnl-3.11.0-hb03c661_1.conda#d0f2fd77aad83641c11bc3686bac677e99869f1d62b99e5064c9d99af8bfde6a' \
+        'linux-64/libpmix-5.0.8-h31fc519_4.conda#2837759fb832ab8587622602531f8e4b5d5e5ec12ea9b3936be06f384b933800' \
+        'linux-64/libstdcxx-16.2.0-h934c35e_7.conda#fa7018298629fc429971fffd6ecba3d27a7b02e4e890d6a93ea01ffebe8cb745' \
+        'linux-64/libzlib-1.3.2-h25fd6f3_3.conda#eb8a0db0aa570124f7d2a93d7c7f596e3390df5e047818d873baad32985fc736' \
+        'noarch/mpi-1.0.1-openmpi.conda#e1698675ec83a2139c0b02165f47eaf0701bcab043443d9008fc0f8867b07798' \
+        'linux-64/openmpi-5.0.11-hee33aa4_0.conda#14b0aac9c9253586558fdede5e0ccfaf3a359dd5c702514af642b96e1f3322f0' \
+        'linux-64/openssl-3.6.5-h781a0a9_0.conda#9c1533f1cf784f0e250919c0c9762d0b0e6bc727a79290ffb7cea1ceca1d038c' \
+        'linux-64/patchelf-0.19.2-hee9eb32_0.conda#74ba13a7cd793cae441317d1963f824b1c45f49adde34f9801b3c766986592c5' \
+        'linux-64/ucc-1.8.0-h539fd1b_2.conda#073f75becf0aade3d7a6606609630dd0fef1aa37a9a73a34c8c7ced6b75c5b2e' \
+        --private=private/openmpi \
+        --public=openmpi \
+        --public=libpmix
+
+# Fetch allreduce.c, mpirun-pair
+FROM scratch AS openmpi.source.checks
+COPY <<'EOF' /source/allreduce.c
+/* Sums over all ranks. A rank that was started in a world of its own cannot pass. */
+#include <mpi.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+int main(int argc, char **argv) {
+  int rank, size;
+  MPI_Init(&argc, &argv);
+  MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+  MPI_Comm_size(MPI_COMM_WORLD, &size);
+  int expected = argc > 1 ? atoi(argv[1]) : 2;
+  if (size != expected) {
+    fprintf(stderr, "error: world size is %d, not %d. Does the launcher speak this MPI's PMI?\n", size, expected);
+    MPI_Abort(MPI_COMM_WORLD, 1);
+  }
+  long own = rank + 1, sum;
+  MPI_Allreduce(&own, &sum, 1, MPI_LONG, MPI_SUM, MPI_COMM_WORLD);
+  if (sum != size * (size + 1L) / 2) {
+    fprintf(stderr, "error: rank %d got the sum %ld\n", rank, sum);
+    MPI_Abort(MPI_COMM_WORLD, 1);
+  }
+  printf("rank %d of %d: allreduce ok\n", rank, size);
+  return MPI_Finalize();
+}
+EOF
+
+COPY <<'EOF' /source/mpirun-pair
+#!/bin/sh
+# Starts two ranks on this machine, over UCX and nothing else, whatever cores and adapters it has.
+exec mpirun -n 2 --allow-run-as-root --oversubscribe --bind-to none \
+  --mca pml ucx --mca pml_ucx_tls any --mca pml_ucx_devices any \
+  --mca opal_warn_on_missing_libcuda 0 --mca btl self "$@"
+EOF
+
+# What openmpi is built with.
+FROM base.toolchain AS openmpi.setup
+RUN apt-get update -qq && \
+    DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends \
+        openssh-client && \
+    rm -rf /var/lib/apt/lists/* /var/cache/apt/*.bin /var/cache/apt/archives/*.deb
+ENV CMAKE_PREFIX_PATH="/usr/local/ucx:/usr/local/hwloc${CMAKE_PREFIX_PATH:+:$CMAKE_PREFIX_PATH}" \
+    CPATH="/usr/local/ucx/include:/usr/local/hwloc/include${CPATH:+:$CPATH}" \
+    LD_LIBRARY_PATH="/usr/local/ucx/lib:/usr/local/hwloc/lib:/usr/local/cuda/lib64${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}" \
+    LIBRARY_PATH="/usr/local/ucx/lib:/usr/local/hwloc/lib${LIBRARY_PATH:+:$LIBRARY_PATH}" \
+    PATH="/usr/local/ucx/bin:/usr/local/hwloc/bin:/usr/local/cuda/bin${PATH:+:$PATH}" \
+    PKG_CONFIG_PATH="/usr/local/ucx/lib/pkgconfig:/usr/local/hwloc/lib/pkgconfig${PKG_CONFIG_PATH:+:$PKG_CONFIG_PATH}" \
+    NVIDIA_DRIVER_CAPABILITIES="compute,utility" \
+    NVIDIA_VISIBLE_DEVICES="all"
+COPY <<'EOF' /hpcbuild/isolate.sh
+# shellcheck shell=sh
+# Usage: isolate.sh FOLDER PREFIX PRIVATE. Installs the conda packages in FOLDER at PREFIX. Their dependencies are in
+# the subfolder PRIVATE, and only they see those: conda's OpenSSL, zlib or libstdc++ must not hide the distro's.
+set -eu
+cd "$1"
+libraries=$1/$3/lib
+rm -rf CACHEDIR.TAG etc/conda libexec sbin share/doc share/man
+binaries() { find "$@" -type f -exec file --no-pad {} + | sed -n 's/: ELF .*dynamically linked.*//p'; }
+binaries . -path ./private -prune -o | xargs -r -d '\n' -n 1 "$3/bin/patchelf" --add-rpath "$2/$3/lib"
+
+# Of the dependencies, keep just the libraries that are linked, and the folders of plug-ins.
+used=$({ binaries . -path ./private -prune -o && binaries "$libraries" -mindepth 2; } |
+  LD_LIBRARY_PATH=$1/lib:$libraries xargs -d '\n' ldd | awk '$2 == "=>" { print $3 }' | sort -u | xargs readlink -f)
+find "$libraries" -maxdepth 1 -type f | grep -vxF "$used" | xargs -r -d '\n' rm
+find "$libraries" -maxdepth 1 \( -xtype l -o -name cmake -o -name pkgconfig \) -exec rm -r {} +
+find "$3" -mindepth 1 -maxdepth 1 ! -name lib -exec rm -r {} +
+mkdir -p "$2"
+cp -a . "$2"
+EOF
+
+RUN --network=none --mount=from=openmpi.source,source=/source,target=/hpcbuild/in \
+    mkdir -p /hpcbuild/src/openmpi && \
+    cp -a /hpcbuild/in/. /hpcbuild/src/openmpi && \
+    rm -f /hpcbuild/src/openmpi/.hpcbuild-pins && \
+    sh /hpcbuild/isolate.sh /hpcbuild/src/openmpi /usr/local/openmpi private/openmpi
+RUN --network=none --mount=from=openmpi.source.checks,source=/source,target=/hpcbuild/in \
+    mkdir -p /hpcbuild/src/openmpi.checks && \
+    cp -a /hpcbuild/in/. /hpcbuild/src/openmpi.checks
+WORKDIR /hpcbuild/src/openmpi
+
+# openmpi 5.0.11: CUDA-aware MPI over UCX
+FROM openmpi.setup AS openmpi
+RUN --network=none \
+    --mount=from=cuda,source=/usr/local/cuda,target=/usr/local/cuda \
+    --mount=from=hwloc,source=/usr/local/hwloc,target=/usr/local/hwloc \
+    --mount=from=ucx,source=/usr/local/ucx,target=/usr/local/ucx \
+    --mount=type=secret,id=jobs \
+    --mount=type=cache,target=/hpcbuild/shared \
+    . /hpcbuild/step.sh && \
+    cd /usr/local/openmpi && \
+    sed -i --follow-symlinks 's/^compiler=.*-cc$/compiler=gcc/; s/^compiler=.*-c++$/compiler=g++/; s/^compiler=.*-/compiler=/' share/openmpi/*-wrapper-data.txt && \
+    sed -i '/^opal_cuda_support *=/d' etc/openmpi-mca-params.conf && \
+    rm -f private/openmpi/lib/ucc/*_cuda.so* private/openmpi/lib/ucc/*_nccl.so*
+RUN --network=none \
+    --mount=from=cuda,source=/usr/local/cuda,target=/usr/local/cuda \
+    --mount=from=hwloc,source=/usr/local/hwloc,target=/usr/local/hwloc \
+    --mount=from=ucx,source=/usr/local/ucx,target=/usr/local/ucx \
+    --mount=type=secret,id=jobs \
+    --mount=type=cache,target=/hpcbuild/shared \
+    . /hpcbuild/step.sh && \
+    /usr/local/openmpi/bin/mpicc \
+        /hpcbuild/src/openmpi.checks/allreduce.c \
+        -o \
+        /usr/local/openmpi/bin/mpi-allreduce-check && \
+    install /hpcbuild/src/openmpi.checks/mpirun-pair /usr/local/openmpi/bin
+
+# Fetch PyPI's mpi4py 4.1.2
+FROM base.pip AS mpi4py.source
+RUN --mount=type=secret,id=ca-bundle --mount=type=secret,id=netrc --mount=type=secret,id=pip.conf \
+    if [ -s /run/secrets/ca-bundle ]; then export PIP_CERT=/run/secrets/ca-bundle SSL_CERT_FILE=/run/secrets/ca-bundle; fi && \
+    python3 /hpcbuild/tools/pip download \
+        --no-deps \
+        --only-binary=:all: \
+        --dest=/source \
+        mpi4py==4.1.2 && \
+    mv /source/* /source/package && \
+    sha256sum /source/package >/source.sum && \
+    grep ^de484475b80f9e1ffe98cb85e1b776eb9f42bb73ae4d79449d42953f80025bf4 /source.sum
+
+# What mpi4py is built with.
+FROM base.toolchain AS mpi4py.setup
+RUN apt-get update -qq && \
+    DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends \
+        openssh-client \
+        python3 && \
+    rm -rf /var/lib/apt/lists/* /var/cache/apt/*.bin /var/cache/apt/archives/*.deb
+ENV CMAKE_PREFIX_PATH="/usr/local/ucx:/usr/local/hwloc${CMAKE_PREFIX_PATH:+:$CMAKE_PREFIX_PATH}" \
+    CPATH="/usr/local/ucx/include:/usr/local/hwloc/include${CPATH:+:$CPATH}" \
+    LD_LIBRARY_PATH="/usr/local/openmpi/lib:/usr/local/ucx/lib:/usr/local/hwloc/lib:/usr/local/cuda/lib64${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}" \
+    LIBRARY_PATH="/usr/local/ucx/lib:/usr/local/hwloc/lib${LIBRARY_PATH:+:$LIBRARY_PATH}" \
+    PATH="/usr/local/openmpi/bin:/usr/local/ucx/bin:/usr/local/hwloc/bin:/usr/local/cuda/bin${PATH:+:$PATH}" \
+    PKG_CONFIG_PATH="/usr/local/openmpi/lib/pkgconfig:/usr/local/ucx/lib/pkgconfig:/usr/local/hwloc/lib/pkgconfig${PKG_CONFIG_PATH:+:$PKG_CONFIG_PATH}" \
+    NVIDIA_DRIVER_CAPABILITIES="compute,utility" \
+    NVIDIA_VISIBLE_DEVICES="all"
+RUN --network=none --mount=from=mpi4py.source,source=/source,target=/hpcbuild/in \
+    mkdir -p /usr/local/mpi4py && \
+    sh /hpcbuild/unpack.sh zip /hpcbuild/in/package /hpcbuild/src/mpi4py
+WORKDIR /hpcbuild/src/mpi4py
+
+# mpi4py 4.1.2: MPI for Python
+FROM mpi4py.setup AS mpi4py
+RUN --network=none \
+    --mount=from=cuda,source=/usr/local/cuda,target=/usr/local/cuda \
+    --mount=from=hwloc,source=/usr/local/hwloc,target=/usr/local/hwloc \
+    --mount=from=ucx,source=/usr/local/ucx,target=/usr/local/ucx \
+    --mount=from=openmpi,source=/usr/local/openmpi,target=/usr/local/openmpi \
+    --mount=type=secret,id=jobs \
+    --mount=type=cache,target=/hpcbuild/shared \
+    . /hpcbuild/step.sh && \
+    rm mpi4py/MPI.mpich.*
+RUN --network=none \
+    --mount=from=cuda,source=/usr/local/cuda,target=/usr/local/cuda \
+    --mount=from=hwloc,source=/usr/local/hwloc,target=/usr/local/hwloc \
+    --mount=from=ucx,source=/usr/local/ucx,target=/usr/local/ucx \
+    --mount=from=openmpi,source=/usr/local/openmpi,target=/usr/local/openmpi \
+    --mount=type=secret,id=jobs \
+    --mount=type=cache,target=/hpcbuild/shared \
+    . /hpcbuild/step.sh && \
+    mkdir -p /usr/local/mpi4py/lib/python && \
+    cp -a . /usr/local/mpi4py/lib/python
+
+# Fetch Makefile, probe.h, kernel.cu, mpi.cu, nccl.cu
+FROM scratch AS probe.source
+COPY <<'EOF' /source/Makefile
+PROGRAMS = probe-kernel
+NVCC = nvcc
+
+all: $(PROGRAMS)
+
+probe-mpi: LIBRARIES = $(shell mpicc --showme:incdirs | sed 's/[^ ]*/-I&/g') \
+  $(shell mpicc --showme:libdirs | sed 's/[^ ]*/-L&/g') -lmpi
+probe-nccl: LIBRARIES = -lnccl
+
+probe-%: %.cu probe.h
+	$(NVCC) -O2 -cudart shared $(NVCC_GENCODE) $< -o $@ $(LIBRARIES)
+
+install: all
+	install -D -t $(PREFIX)/bin $(PROGRAMS)
+EOF
+
+COPY <<'EOF' /source/probe.h
+// What the probe programs share: a kernel with a known result, and clear failures.
+#include <cuda_runtime.h>
+
+#include <cstdio>
+#include <cstdlib>
+#include <vector>
+
+constexpr int COUNT = 1 << 20;
+
+#define FAIL(...) (fprintf(stderr, "error: " __VA_ARGS__), fputc('\n', stderr), exit(1))
+#define CUDA(call) \
+  if (cudaError_t status = (call)) FAIL("%s: %s", #call, cudaGetErrorString(status))
+
+__host__ __device__ inline int pattern(int index, int seed) { return index % 1009 * 7 + seed; }
+
+__global__ void fill(int *values, int seed) {
+  int index = blockIdx.x * blockDim.x + threadIdx.x;
+  values[index] = pattern(index, seed);
+}
+
+inline int count_gpus() {
+  int driver = 0, count = 0;
+  cudaDriverGetVersion(&driver);
+  if (!driver) FAIL("no NVIDIA driver here. Start the container with its GPUs attached");
+  CUDA(cudaGetDeviceCount(&count));
+  return count;
+}
+
+// A buffer on the current GPU, filled by the kernel.
+inline int *filled(int seed) {
+  int *values;
+  CUDA(cudaMalloc(&values, COUNT * sizeof(int)));
+  fill<<<COUNT / 256, 256>>>(values, seed);
+  CUDA(cudaGetLastError());
+  CUDA(cudaDeviceSynchronize());
+  return values;
+}
+
+// Every value must be the sum of the patterns for seeds first to last.
+inline void verify(const int *values, int first, int last) {
+  std::vector<int> copy(COUNT);
+  CUDA(cudaMemcpy(copy.data(), values, COUNT * sizeof(int), cudaMemcpyDeviceToHost));
+  for (int index = 0; index < COUNT; index++) {
+    int expected = 0;
+    for (int seed = first; seed <= last; seed++) expected += pattern(index, seed);
+    if (copy[index] != expected) FAIL("wrong result at %d: %d, not %d", index, copy[index], expected);
+  }
+}
+EOF
+
+COPY <<'EOF' /source/kernel.cu
+// Runs the kernel on every visible GPU. With --version, only shows that the program loads.
+#include <cstring>
+
+#include "probe.h"
+
+int main(int argc, char **argv) {
+  if (argc > 1 && !strcmp(argv[1], "--version")) {
+    printf("probe, built with CUDA %d.%d\n", CUDART_VERSION / 1000, CUDART_VERSION % 1000 / 10);
+    return 0;
+  }
+  int gpus = count_gpus();
+  for (int gpu = 0; gpu < gpus; gpu++) {
+    CUDA(cudaSetDevice(gpu));
+    verify(filled(gpu + 1), gpu + 1, gpu + 1);
+  }
+  printf("kernel ok on %d GPU(s)\n", gpus);
+}
+EOF
+
+COPY <<'EOF' /source/mpi.cu
+// Two ranks swap device buffers, with no copy through the host by this program.
+#define OMPI_SKIP_MPICXX
+#include <mpi.h>
+
+#include "probe.h"
+
+int main(int argc, char **argv) {
+  int gpus = count_gpus(), rank, size;
+  MPI_Init(&argc, &argv);
+  MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+  MPI_Comm_size(MPI_COMM_WORLD, &size);
+  if (size != 2) FAIL("world size is %d, not 2", size);
+  CUDA(cudaSetDevice(rank % gpus));
+  int peer = 1 - rank, *sent = filled(rank + 1), *received = filled(0);
+  MPI_Sendrecv(sent, COUNT, MPI_INT, peer, 0, received, COUNT, MPI_INT, peer, 0, MPI_COMM_WORLD,
+               MPI_STATUS_IGNORE);
+  verify(received, peer + 1, peer + 1);
+  printf("rank %d of 2: device buffer ok\n", rank);
+  return MPI_Finalize();
+}
+EOF
+
+COPY <<'EOF' /source/nccl.cu
+// An NCCL allreduce with one rank for each visible GPU.
+#include <nccl.h>
+
+#include "probe.h"
+
+#define NCCL(call) \
+  if (ncclResult_t status = (call)) FAIL("%s: %s", #call, ncclGetErrorString(status))
+
+int main() {
+  int gpus = count_gpus();
+  std::vector<ncclComm_t> ranks(gpus);
+  std::vector<int *> sent(gpus), sums(gpus);
+  for (int gpu = 0; gpu < gpus; gpu++) {
+    CUDA(cudaSetDevice(gpu));
+    sent[gpu] = filled(gpu + 1);
+    sums[gpu] = filled(0);
+  }
+  NCCL(ncclCommInitAll(ranks.data(), gpus, nullptr));
+  NCCL(ncclGroupStart());
+  for (int gpu = 0; gpu < gpus; gpu++)
+    NCCL(ncclAllReduce(sent[gpu], sums[gpu], COUNT, ncclInt, ncclSum, ranks[gpu], nullptr));
+  NCCL(ncclGroupEnd());
+  for (int gpu = 0; gpu < gpus; gpu++) {
+    CUDA(cudaSetDevice(gpu));
+    CUDA(cudaDeviceSynchronize());
+    verify(sums[gpu], 1, gpus);
+  }
+  for (ncclComm_t rank : ranks) NCCL(ncclCommDestroy(rank));
+  printf("allreduce ok over %d rank(s)\n", gpus);
+}
+EOF
+
+# What probe is built with.
+FROM base.toolchain AS probe.setup
+RUN apt-get update -qq && \
+    DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends \
+        openssh-client && \
+    rm -rf /var/lib/apt/lists/* /var/cache/apt/*.bin /var/cache/apt/archives/*.deb
+ENV CMAKE_PREFIX_PATH="/usr/local/ucx:/usr/local/nccl:/usr/local/hwloc${CMAKE_PREFIX_PATH:+:$CMAKE_PREFIX_PATH}" \
+    CPATH="/usr/local/ucx/include:/usr/local/nccl/include:/usr/local/hwloc/include${CPATH:+:$CPATH}" \
+    LD_LIBRARY_PATH="/usr/local/openmpi/lib:/usr/local/ucx/lib:/usr/local/nccl/lib:/usr/local/hwloc/lib:/usr/local/cuda/lib64${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}" \
+    LIBRARY_PATH="/usr/local/ucx/lib:/usr/local/nccl/lib:/usr/local/hwloc/lib${LIBRARY_PATH:+:$LIBRARY_PATH}" \
+    PATH="/usr/local/openmpi/bin:/usr/local/ucx/bin:/usr/local/nccl/bin:/usr/local/hwloc/bin:/usr/local/cuda/bin${PATH:+:$PATH}" \
+    PKG_CONFIG_PATH="/usr/local/openmpi/lib/pkgconfig:/usr/local/ucx/lib/pkgconfig:/usr/local/nccl/lib/pkgconfig:/usr/local/hwloc/lib/pkgconfig${PKG_CONFIG_PATH:+:$PKG_CONFIG_PATH}" \
+    NVIDIA_DRIVER_CAPABILITIES="compute,utility" \
+    NVIDIA_VISIBLE_DEVICES="all"
+RUN --network=none --mount=from=probe.source,source=/source,target=/hpcbuild/in \
+    mkdir -p /usr/local/probe && \
+    mkdir -p /hpcbuild/src/probe && \
+    cp -a /hpcbuild/in/. /hpcbuild/src/probe
+WORKDIR /hpcbuild/src/probe
+
+# probe 1, for SM 70,80,90: Small programs that prove the image on a GPU
+FROM probe.setup AS probe
+RUN --network=none \
+    --mount=from=cuda,source=/usr/local/cuda,target=/usr/local/cuda \
+    --mount=from=hwloc,source=/usr/local/hwloc,target=/usr/local/hwloc \
+    --mount=from=nccl,source=/usr/local/nccl,target=/usr/local/nccl \
+    --mount=from=ucx,source=/usr/local/ucx,target=/usr/local/ucx \
+    --mount=from=openmpi,source=/usr/local/openmpi,target=/usr/local/openmpi \
+    --mount=type=secret,id=jobs \
+    --mount=type=cache,target=/hpcbuild/shared \
+    . /hpcbuild/step.sh && \
+    all-jobs make \
+        -j"$JOBS" \
+        PREFIX=/usr/local/probe \
+        'PROGRAMS=probe-kernel probe-mpi probe-nccl' \
+        'NVCC_GENCODE=-gencode=arch=compute_70,code=sm_70 -gencode=arch=compute_80,code=sm_80 -gencode=arch=compute_90,code=sm_90 -gencode=arch=compute_90,code=compute_90' && \
+    make install \
+        PREFIX=/usr/local/probe \
+        'PROGRAMS=probe-kernel probe-mpi probe-nccl' \
+        'NVCC_GENCODE=-gencode=arch=compute_70,code=sm_70 -gencode=arch=compute_80,code=sm_80 -gencode=arch=compute_90,code=sm_90 -gencode=arch=compute_90,code=compute_90'
+
+# What the base holds, so that the audit can tell it apart.
+FROM debian:12 AS base.listing
+USER 0
+RUN --network=none \
+    mkdir -p /usr/local/share/hpcbuild/base && \
+    echo "${LD_LIBRARY_PATH-}" >/usr/local/share/hpcbuild/base/library-path && \
+    { find / -xdev ! -type d \( -perm /111 -o -name '*.so*' -o -name '*.conf' \) \
+        -printf '%s %Ts %p\n' >/usr/local/share/hpcbuild/base/files || true; }
+
+# The OS packages and environment of every component.
+FROM base.toolchain AS devel.setup
+RUN apt-get update -qq && \
+    DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends \
+        openssh-client \
+        python3 && \
+    rm -rf /var/lib/apt/lists/* /var/cache/apt/*.bin /var/cache/apt/archives/*.deb
+RUN --network=none \
+    mkdir -p /usr/local/share/hpcbuild/build && \
+    if [ -f /var/lib/dpkg/status ]; then dpkg-query -W -f '${Package} ${Version}\n'; else rpm -qa --qf '%{NAME} %{EVR}\n'; fi >/usr/local/share/hpcbuild/build/packages
+ENV CMAKE_PREFIX_PATH="/usr/local/ucx:/usr/local/nccl:/usr/local/hwloc${CMAKE_PREFIX_PATH:+:$CMAKE_PREFIX_PATH}" \
+    CPATH="/usr/local/ucx/include:/usr/local/nccl/include:/usr/local/hwloc/include${CPATH:+:$CPATH}" \
+    LD_LIBRARY_PATH="/usr/local/openmpi/lib:/usr/local/ucx/lib:/usr/local/nccl/lib:/usr/local/hwloc/lib:/usr/local/cuda/lib64${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}" \
+    LIBRARY_PATH="/usr/local/ucx/lib:/usr/local/nccl/lib:/usr/local/hwloc/lib${LIBRARY_PATH:+:$LIBRARY_PATH}" \
+    PATH="/usr/local/probe/bin:/usr/local/openmpi/bin:/usr/local/ucx/bin:/usr/local/nccl/bin:/usr/local/hwloc/bin:/usr/local/cuda/bin${PATH:+:$PATH}" \
+    PKG_CONFIG_PATH="/usr/local/openmpi/lib/pkgconfig:/usr/local/ucx/lib/pkgconfig:/usr/local/nccl/lib/pkgconfig:/usr/local/hwloc/lib/pkgconfig${PKG_CONFIG_PATH:+:$PKG_CONFIG_PATH}" \
+    PYTHONPATH="/usr/local/mpi4py/lib/python${PYTHONPATH:+:$PYTHONPATH}" \
+    NVIDIA_DRIVER_CAPABILITIES="compute,utility" \
+    NVIDIA_VISIBLE_DEVICES="all"
+
+# Every component, with compilers and headers.
+FROM devel.setup AS devel
+COPY --link --from=cuda /usr/local/cuda /usr/local/cuda
+COPY --link --from=hwloc /usr/local/hwloc /usr/local/hwloc
+COPY --link --from=nccl /usr/local/nccl /usr/local/nccl
+COPY --link --from=ucx /usr/local/ucx /usr/local/ucx
+COPY --link --from=openmpi /usr/local/openmpi /usr/local/openmpi
+COPY --link --from=mpi4py /usr/local/mpi4py /usr/local/mpi4py
+COPY --link --from=probe /usr/local/probe /usr/local/probe
+
+# hwloc, less all that only a build needs.
+FROM hwloc AS hwloc.runtime
+RUN --network=none sh /hpcbuild/runtime/runtime.sh trim /usr/local/hwloc
+
+# nccl, less all that only a build needs.
+FROM nccl AS nccl.runtime
+RUN --network=none sh /hpcbuild/runtime/runtime.sh trim /usr/local/nccl
+
+# ucx, less all that only a build needs.
+FROM ucx AS ucx.runtime
+RUN --network=none sh /hpcbuild/runtime/runtime.sh trim /usr/local/ucx share/ucx
+
+# openmpi, less all that only a build needs.
+FROM openmpi AS openmpi.runtime
+RUN --network=none \
+    sh /hpcbuild/runtime/runtime.sh trim /usr/local/openmpi \
+        bin/mpicc \
+        bin/mpiCC \
+        bin/mpic++ \
+        bin/mpicxx \
+        bin/mpif77 \
+        bin/mpif90 \
+        bin/mpifort \
+        bin/ortecc \
+        bin/opal_wrapper \
+        'bin/osh[cCf]*' \
+        'bin/shmem[cCf]*' \
+        'lib/*.mod'
+
+# mpi4py, less all that only a build needs.
+FROM mpi4py AS mpi4py.runtime
+RUN --network=none sh /hpcbuild/runtime/runtime.sh trim /usr/local/mpi4py
+
+# probe, less all that only a build needs.
+FROM probe AS probe.runtime
+RUN --network=none sh /hpcbuild/runtime/runtime.sh trim /usr/local/probe
+
+# The libraries that they load.
+FROM devel.setup AS runtime.files
+RUN --network=none \
+    --mount=from=cuda,source=/usr/local/cuda,target=/usr/local/cuda \
+    --mount=from=hwloc.runtime,source=/usr/local/hwloc,target=/usr/local/hwloc \
+    --mount=from=nccl.runtime,source=/usr/local/nccl,target=/usr/local/nccl \
+    --mount=from=ucx.runtime,source=/usr/local/ucx,target=/usr/local/ucx \
+    --mount=from=openmpi.runtime,source=/usr/local/openmpi,target=/usr/local/openmpi \
+    --mount=from=mpi4py.runtime,source=/usr/local/mpi4py,target=/usr/local/mpi4py \
+    --mount=from=probe.runtime,source=/usr/local/probe,target=/usr/local/probe \
+    sh /hpcbuild/runtime/runtime.sh gather \
+        /usr/local/cuda/lib64 \
+        '' \
+        /usr/local/hwloc \
+        /usr/local/nccl \
+        /usr/local/ucx \
+        /usr/local/openmpi \
+        /usr/local/mpi4py \
+        /usr/local/probe
+RUN --network=none \
+    --mount=from=cuda,source=/usr/local/cuda,target=/usr/local/cuda \
+    --mount=from=hwloc.runtime,source=/usr/local/hwloc,target=/usr/local/hwloc \
+    --mount=from=nccl.runtime,source=/usr/local/nccl,target=/usr/local/nccl \
+    --mount=from=ucx.runtime,source=/usr/local/ucx,target=/usr/local/ucx \
+    --mount=from=openmpi.runtime,source=/usr/local/openmpi,target=/usr/local/openmpi \
+    --mount=from=mpi4py.runtime,source=/usr/local/mpi4py,target=/usr/local/mpi4py \
+    --mount=from=probe.runtime,source=/usr/local/probe,target=/usr/local/probe \
+    mkdir -p /usr/local/share/hpcbuild/stubs && \
+    cp /usr/local/cuda/lib64/stubs/libcuda.so /usr/local/share/hpcbuild/stubs/libcuda.so.1 && \
+    cp /usr/local/cuda/lib64/stubs/libnvidia-ml.so /usr/local/share/hpcbuild/stubs/libnvidia-ml.so.1
+
+# The image to run.
+FROM debian:12 AS runtime
+USER 0
+RUN apt-get update -qq && \
+    DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends \
+        libgomp1 \
+        libstdc++6 \
+        openssh-client \
+        python3 && \
+    rm -rf /var/lib/apt/lists/* /var/cache/apt/*.bin /var/cache/apt/archives/*.deb
+RUN --network=none --mount=from=runtime.files,source=/hpcbuild/runtime,target=/hpcbuild/runtime \
+    sh /hpcbuild/runtime/runtime.sh supply /usr/local/cuda/lib64
+COPY --link --from=runtime.files /usr/local/share/hpcbuild/stubs /usr/local/share/hpcbuild/stubs
+COPY --link --from=runtime.files /usr/local/share/hpcbuild/build /usr/local/share/hpcbuild/build
+COPY --link --from=hwloc.runtime /usr/local/hwloc /usr/local/hwloc
+COPY --link --from=nccl.runtime /usr/local/nccl /usr/local/nccl
+COPY --link --from=ucx.runtime /usr/local/ucx /usr/local/ucx
+COPY --link --from=openmpi.runtime /usr/local/openmpi /usr/local/openmpi
+COPY --link --from=mpi4py.runtime /usr/local/mpi4py /usr/local/mpi4py
+COPY --link --from=probe.runtime /usr/local/probe /usr/local/probe
+ENV LD_LIBRARY_PATH="/usr/local/openmpi/lib:/usr/local/ucx/lib:/usr/local/nccl/lib:/usr/local/hwloc/lib:/usr/local/cuda/lib64${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}" \
+    PATH="/usr/local/probe/bin:/usr/local/openmpi/bin:/usr/local/ucx/bin:/usr/local/nccl/bin:/usr/local/hwloc/bin:/usr/local/cuda/bin${PATH:+:$PATH}" \
+    PYTHONPATH="/usr/local/mpi4py/lib/python${PYTHONPATH:+:$PYTHONPATH}" \
+    NVIDIA_DRIVER_CAPABILITIES="compute,utility" \
+    NVIDIA_VISIBLE_DEVICES="all"
+COPY <<'EOF' /etc/ld.so.conf.d/00-hpcbuild.conf
+/usr/local/openmpi/lib
+/usr/local/ucx/lib
+/usr/local/nccl/lib
+/usr/local/hwloc/lib
+/usr/local/cuda/lib64
+EOF
+
+RUN --network=none ldconfig
+RUN --network=none \
+    if own=$(python3 -c 'import site; print(site.getsitepackages()[0])' 2>/dev/null); then \
+        mkdir -p "$own" && printf 'import site; site.addsitedir('"'"'%s'"'"')\n' /usr/local/mpi4py/lib/python >"$own/hpcbuild.pth"; fi
+COPY --from=base.listing /usr/local/share/hpcbuild/base /usr/local/share/hpcbuild/base
+COPY --chmod=755 <<'EOF' /usr/local/bin/hpcbuild
+#!/bin/sh
+# `hpcbuild test --here`, for an image that has no hpcbuild of its own. It runs the checks in image.json.
+# shellcheck disable=SC2034,SC2154,SC2317,SC2329 # the manifest's lines set and call these
+folder=$(cd "${0%/*}/../share/hpcbuild" && pwd)
+case $* in
+  'test --here' | 'test --here --require-gpu' | 'test --require-gpu --here') ;;
+  *) echo "error: this hpcbuild only does: test --here [--require-gpu]. Install the whole one for more." >&2 && exit 2 ;;
+esac
+gpus=$(timeout 30 nvidia-smi --query-gpu=name,compute_cap --format=csv,noheader 2>/dev/null | grep ', *[0-9]*\.[0-9]$')
+case ${gpus:+some}$* in
+  test*--require-gpu*) echo "error: --require-gpu was given, and there is no GPU" >&2 && exit 3 ;;
+esac
+rmdir "$(mktemp -d 2>/dev/null)" 2>/dev/null || export TMPDIR=/dev/shm
+obstacle=$([ -n "$gpus" ] || echo "there is no GPU") passed=0 failed=0 skipped=0
+
+report() { # STATUS NAME DETAIL
+  eval "$1=\$(($1 + 1))"
+  printf '%-7s %s%s\n' "$1" "$2" "${3:+: $3}"
+}
+compare() {
+  [ -n "$gpus" ] && [ -n "$native_on" ] || return 0
+  misfit=$(echo "$gpus" | awk -F ', *' -v native=" $native_on " -v jit="${jit_from:-9999}" '
+    { sm = $NF; sub(/\./, "", sm) } !index(native, " " sm " ") && sm + 0 < jit + 0 { print $1 " is SM " sm; exit }')
+  [ -z "$misfit" ] || obstacle="the image has no code for this GPU"
+  report "$([ -z "$misfit" ] && echo passed || echo failed)" "GPU against the image's SM list" "$misfit"
+}
+check() { # NAME RUN GPU STUB SECONDS, then +TEXT that the output must have, and -TEXT that it must not
+  [ -z "$3" ] || [ -z "$obstacle" ] || { report skipped "$1" "$obstacle" && return; }
+  name=$1 lent=$([ -z "$4" ] || [ -n "$gpus" ] || echo "$folder/stubs")
+  output=$(
+    [ -z "$lent" ] || export LD_LIBRARY_PATH="$lent${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}"
+    timeout -k 5 "$5" /bin/sh -c "$2" 2>&1 </dev/null
+    status=$? && echo . && exit $status
+  )
+  status=$? output=${output%.}
+  case $status in 0) fault= ;; 124) fault="no result in $5 seconds" ;; *) fault="exit status $status" ;; esac
+  shift 5
+  for rule; do
+    case $output in *"${rule#?}"*) wrong=- how=has ;; *) wrong=+ how=lacks ;; esac
+    case $rule in "$wrong"*) fault=${fault:-"the output $how '${rule#?}'"} ;; esac
+  done
+  [ -n "$fault" ] || { report passed "$name" "${lent:+with the driver stub}" && return; }
+  report failed "$name" "$fault"
+  printf '%s\n' "$output" | tail -n 15 | sed 's/^/        /'
+}
+
+# The manifest has one check a line. Each becomes a call, with every JSON text as one quoted word.
+calls=$(awk '
+  function word(json,  at, sign, text) {
+    for (at = 2; at < length(json); at++) {
+      sign = substr(json, at, 1)
+      if (sign == "\\" && (sign = substr(json, ++at, 1)) == "u") {
+        sign = sprintf("%c", substr(json, at + 3, 1) * 16 + index("123456789abcdef", substr(json, at + 4, 1)))
+        at += 4
+      } else if (sign ~ /[bfnrt]/ && escaped(json, at)) sign = substr("\b\f\n\r\t", index("bfnrt", sign), 1)
+      text = text (sign == "\047" ? "\047\\\047\047" : sign)
+    }
+    return "\047" text "\047"
+  }
+  function escaped(json, at) { return match(substr(json, 1, at - 1), /\\+$/) && RLENGTH % 2 }
+  /^  "(native_on|jit_from)"/ { name = $1; gsub(/[":]/, "", name); gsub(/[^0-9 ]/, ""); $1 = $1; print name "=\"" $0 "\"" }
+  /^  "workdir"/ { sub(/^[^:]*: /, ""); sub(/,$/, ""); print "cd " word($0) " || exit"; next }
+  /^  "/ { in_checks = /^  "checks"/; if (in_checks) print "compare" }
+  in_checks && /^    [{]/ {
+    split("", value); value["run"] = value["gpu"] = value["driver_stub"] = "\"\""; value["timeout"] = 120; rules = ""
+    for (rest = $0; match(rest, /"([^"\\]|\\.)*"|true|[0-9]+/); ) {
+      token = substr(rest, RSTART, RLENGTH); rest = substr(rest, RSTART + RLENGTH)
+      if (rest ~ /^:/) key = substr(token, 2, length(token) - 2)
+      else if (key == "expect" || key == "reject") rules = rules (key == "expect" ? " +" : " -") word(token)
+      else value[key] = token ~ /^"/ ? word(token) : token
+    }
+    print "check", value["name"], value["run"], value["gpu"], value["driver_stub"], value["timeout"] rules
+  }' "$folder/image.json") || exit 2
+eval "$calls"
+echo "$passed passed, $failed failed, $skipped skipped"
+[ "$failed" = 0 ]
+EOF
+
+COPY <<'EOF' /usr/local/share/hpcbuild/image.json
+{
+  "schema": 1,
+  "name": "mpi-cuda-prebuilt",
+  "stage": "runtime",
+  "cuda": "12.9",
+  "fabrics": ["infiniband"],
+  "sm": ["70", "80", "90"],
+  "native_on": [70, 75, 80, 86, 88, 89, 90],
+  "jit_from": 90,
+  "components": [
+    {"name": "cuda", "version": "12.9", "prefix": "/usr/local/cuda", "license": "LicenseRef-NVIDIA-CUDA-EULA"},
+    {"name": "hwloc", "version": "2.13.0", "prefix": "/usr/local/hwloc", "license": "BSD-3-Clause"},
+    {"name": "nccl", "version": "2.32.7", "prefix": "/usr/local/nccl", "license": "BSD-3-Clause", "needs": ["cuda"]},
+    {"name": "ucx", "version": "1.22.0", "prefix": "/usr/local/ucx", "license": "BSD-3-Clause", "needs": ["cuda"]},
+    {"name": "openmpi", "version": "5.0.11", "prefix": "/usr/local/openmpi", "license": "BSD-3-Clause-Open-MPI", "needs": ["cuda", "hwloc", "ucx"]},
+    {"name": "mpi4py", "version": "4.1.2", "prefix": "/usr/local/mpi4py", "license": "BSD-3-Clause", "needs": ["openmpi"]},
+    {"name": "probe", "version": "1", "prefix": "/usr/local/probe", "needs": ["cuda", "nccl", "openmpi"], "device_code": true, "ptx": true}
+  ],
+  "checks": [
+    {"name": "hwloc: sees this machine", "run": "hwloc-bind --version && lstopo-no-graphics", "expect": ["2.13.0", "Machine"]},
+    {"name": "nccl: libnccl.so.2 loads", "run": "LD_PRELOAD=libnccl.so.2 cat /proc/self/maps", "expect": ["/libnccl.so.2"], "reject": ["cannot be preloaded"]},
+    {"name": "ucx: version", "run": "ucx_info -v", "expect": ["1.22.0"]},
+    {"name": "ucx: loads its modules", "run": "said=$(LD_DEBUG=libs ucx_info -d 2>&1) && echo \"$said\" | grep 'calling init'", "expect": ["/ucx/libuct_"]},
+    {"name": "ucx: CUDA modules", "run": "said=$(ucx_info -b) && echo \"$said\" | grep uct_MODULES && ldd \"$(dirname \"$(command -v ucx_info)\")\"/../lib/ucx/libuct_cuda.so.0 \"$(dirname \"$(command -v ucx_info)\")\"/../lib/ucx/libucm_cuda.so.0", "expect": [":cuda", "libcuda.so.1 => /"], "reject": ["not found"], "driver_stub": true},
+    {"name": "ucx: CUDA transports", "run": "ucx_info -d", "expect": ["cuda_copy", "cuda_ipc"], "gpu": true},
+    {"name": "ucx: verbs modules", "run": "ldd \"$(dirname \"$(command -v ucx_info)\")\"/../lib/ucx/libuct_ib.so.0", "expect": ["libibverbs.so.1 => /"], "reject": ["not found"]},
+    {"name": "openmpi: CUDA support", "run": "said=$(ompi_info --parsable --all) && echo \"$said\" | grep mpi_built_with_cuda_support:value && echo \"$said\" | grep mpi_cuda_support:value", "expect": ["mpi_built_with_cuda_support:value:true", "mpi_cuda_support:value:true"]},
+    {"name": "openmpi: two ranks over UCX", "run": "mpirun-pair mpi-allreduce-check 2", "expect": ["rank 0 of 2: allreduce ok", "rank 1 of 2: allreduce ok"]},
+    {"name": "mpi4py: two ranks over UCX", "run": "mpirun-pair python3 -c 'import mpi4py; mpi4py.rc.thread_level = \"funneled\"; from mpi4py import MPI; world = MPI.COMM_WORLD; assert world.size == 2, world.size; assert world.allreduce(1 << world.rank) == 3; print(\"rank %d of 2 under %s\" % (world.rank, MPI.get_vendor()[0]))'", "expect": ["rank 0 of 2 under Open MPI", "rank 1 of 2 under Open MPI"]},
+    {"name": "probe: loads", "run": "probe-kernel --version", "expect": ["built with CUDA 12.9"]},
+    {"name": "probe: kernel on every GPU", "run": "probe-kernel", "expect": ["kernel ok on"], "gpu": true},
+    {"name": "probe: device buffers between two ranks", "run": "mpirun-pair probe-mpi", "expect": ["rank 0 of 2: device buffer ok", "rank 1 of 2: device buffer ok"], "gpu": true},
+    {"name": "probe: NCCL allreduce", "run": "probe-nccl", "expect": ["allreduce ok over"], "gpu": true}
+  ],
+  "waivers": [
+    {"rule": "partial-sm", "path": "/usr/local/nccl/*/libnccl.so*", "reason": "NCCL builds its FP8 kernels for Blackwell alone, and launches them only there"},
+    {"rule": "stray-sm", "path": "/usr/local/nccl/*/libnccl.so*", "reason": "NCCL builds its FP8 kernels for Blackwell alone, and launches them only there"},
+    {"rule": "missing-sm", "path": "/usr/local/ucx/lib/ucx/libucx_perftest_cuda.so*", "reason": "Only the benchmark ucx_perftest loads it"}
+  ]
+}
+EOF
+
+LABEL hpcbuild.components="cuda=12.9,hwloc=2.13.0,mpi4py=4.1.2,nccl=2.32.7,openmpi=5.0.11,probe=1,ucx=1.22.0" \
+    hpcbuild.cuda="12.9" \
+    hpcbuild.schema="1" \
+    hpcbuild.sm="70,80,90" \
+    hpcbuild.stage="runtime" \
+    org.opencontainers.image.base.name="debian:12" \
+    org.opencontainers.image.description="Current CUDA-aware Open MPI with UCX, NCCL and mpi4py, prebuilt, from package mirrors alone" \
+    org.opencontainers.image.title="mpi-cuda-prebuilt"
