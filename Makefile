@@ -2,39 +2,53 @@
 PYTHON ?= python3
 BIN := .venv/bin
 TESTBED := $(BIN)/python -m tools.testbed
+PYTEST := pytest --numprocesses=2 --dist=loadgroup
 
-.PHONY: demo test test-full lint gpu-check bench docs pictures
+.PHONY: demo shell check test test-full lint golden gpu-check bench docs pictures
 
 demo: .venv/installed
-	$(TESTBED) demo
+	@$(TESTBED) demo
+
+shell: .venv/installed
+	@$(TESTBED) shell
+
+check: lint
+	$(TESTBED) run-without-engine $(PYTEST) -m 'not engine and not full' $(ARGS)
 
 test: lint
-	$(TESTBED) run pytest --numprocesses=2 --dist=loadgroup $(ARGS)
+	$(TESTBED) run $(PYTEST) $(ARGS)
 
-test-full: .venv/installed
-	$(TESTBED) run pytest -m full $(ARGS)
+test-full: .venv/dev-installed
+	$(TESTBED) run $(PYTEST) -m full $(AREA:%=--area=%) $(ARGS)
 
-# On a machine with a GPU and nvcc. It needs no engine, no network and no Python.
-gpu-check:
-	@sh tools/gpu-check.sh
-
-bench: .venv/installed
-	$(TESTBED) bench $(ARGS)
-
-docs: .venv/installed
-	$(BIN)/python -m tools.docs.reference
-
-pictures: .venv/installed
-	$(TESTBED) run python -m tools.docs.pictures
-
-lint: .venv/installed
+lint: .venv/dev-installed
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+golden: .venv/dev-installed
+	UPDATE_GOLDEN=1 $(BIN)/pytest --quiet tests/render/test_golden.py
+
+# On a machine with a GPU and nvcc. It needs no engine, no network and no Python.
+gpu-check:
+	@sh tools/gpu-check.sh
+
+bench: .venv/dev-installed
+	$(TESTBED) bench $(ARGS)
+
+docs: .venv/installed
+	$(BIN)/python -m tools.docs.reference
+
+pictures: .venv/dev-installed
+	$(TESTBED) run python -m tools.docs.pictures
+
 .venv/installed: pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Needs Python 3.11 or later: make PYTHON=python3.11")'
 	@$(PYTHON) -m venv .venv || { echo "Install Python's venv module (on Debian: python3-venv)."; exit 3; }
-	$(BIN)/pip install --quiet --editable '.[dev]'
+	$(BIN)/pip install --quiet --editable .
+	@touch $@
+
+.venv/dev-installed: .venv/installed
+	$(BIN)/pip install --quiet --no-compile --editable '.[dev]'
 	@touch $@

@@ -58,6 +58,7 @@ def svg(screen: pyte.Screen) -> str:
 
 if __name__ == "__main__":
     FOLDER.mkdir(exist_ok=True)
-    (FOLDER / "build.svg").write_text(svg(screen_after(["hpcbuild", "build", "--sm", "70,80", *build_flags()], 0)))
-    audit = ["hpcbuild", "audit", "mpi-cuda:cuda12.9-sm70-80", "--sm", "P100,V100,H100"]
+    build = ["hpcbuild", "build", "hugectr-cache", "--sm", "70,80", *build_flags()]
+    (FOLDER / "build.svg").write_text(svg(screen_after(build, 0)))
+    audit = ["hpcbuild", "audit", "hugectr-cache:cuda12.9-sm70-80", "--sm", "P100,V100,H100"]
     (FOLDER / "audit.svg").write_text(svg(screen_after(audit, 1)))

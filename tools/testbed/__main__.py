@@ -1,4 +1,4 @@
-"""Usage: python -m tools.testbed demo | bench SCENARIO... | run COMMAND..."""
+"""Usage: python -m tools.testbed demo | shell | bench SCENARIO... | run COMMAND... | run-without-engine COMMAND..."""
 
 import os
 import signal
@@ -8,21 +8,22 @@ from collections.abc import Sequence
 
 from hpcbuild.errors import HpcbuildError
 from tools.testbed import say
+from tools.testbed.demo import demo
 from tools.testbed.engine import fit_engine
-from tools.testbed.programs import for_demo, for_tests
+from tools.testbed.programs import compose, for_bootstrap, for_tests
 from tools.testbed.site import build_flags
 
 
-def demo() -> int:
-    for_demo()
+def shell() -> int:
     with fit_engine():
-        hpcbuild = [sys.executable, "-m", "hpcbuild"]
-        built = subprocess.run([*hpcbuild, "build", "--sm", "70,80", *build_flags()], stdout=subprocess.PIPE, text=True)
-        return built.returncode or subprocess.call([*hpcbuild, "test", built.stdout.strip()])
+        flags = " ".join(build_flags())
+        say(f"this shell has hpcbuild and docker on PATH{flags and f'. On this machine, build with: {flags}'}")
+        return subprocess.call([os.environ.get("SHELL", "sh")])
 
 
 def run(command: Sequence[str]) -> int:
     for_tests()
+    compose()  # here, and not by several test workers at once
     with fit_engine():
         return subprocess.call(command)
 
@@ -35,11 +36,16 @@ def main(argv: Sequence[str]) -> int:
         match argv:
             case ["demo"]:
                 return demo()
+            case ["shell"]:
+                return shell()
             case ["bench", *scenarios]:  # it starts engines of its own, which must be empty
-                for_demo()
+                for_bootstrap()
                 os.execv(sys.executable, [sys.executable, "-m", "tools.bench", *scenarios])
             case ["run", *command] if command:
                 return run(command)
+            case ["run-without-engine", *command] if command:
+                for_tests()
+                return subprocess.call(command)
     except HpcbuildError as error:
         say(str(error))
         return error.exit_code

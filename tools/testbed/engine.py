@@ -6,11 +6,13 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 
-from hpcbuild.engines.docker import Docker
+from hpcbuild.engines.choose import engine_to_build
 from hpcbuild.errors import MachineLacks
+from hpcbuild.sources.cache import Cache
 from tools.testbed import TOOLS, say
 from tools.testbed.programs import conda_programs, debian_programs
 
@@ -27,8 +29,10 @@ _NO_NETWORK_CHANGES = (
 def fit_engine() -> Iterator[None]:
     """The user's engine if it can build; else a private one, for as long as this lasts."""
     try:
-        Docker.connect().require_builder()
+        engine_to_build("docker", Cache.locate().root)
     except MachineLacks as lack:
+        if os.geteuid():
+            raise MachineLacks(lack.message, f"{lack.hint}\nOr run this as root, to get a private daemon.") from None
         say(lack.message)
     else:
         yield
@@ -53,8 +57,10 @@ def private_engine(
             "and join the docker group.",
         )
     # Debian 12's own daemon is too old for named contexts and ADD --checksum.
-    daemon = debian_programs("dockerd", "docker.io", "containerd", "tini", release="debian13")
-    client = conda_programs("docker", "docker-cli", "docker-buildx", "docker-compose", "runc")
+    with ThreadPoolExecutor(1) as pool:
+        unpacking = pool.submit(debian_programs, "dockerd", "docker.io", "containerd", "tini", release="debian13")
+        client = conda_programs("docker", "docker-cli", "docker-buildx", "runc")
+        daemon = unpacking.result()
     path = [client / "bin", daemon / "usr/sbin", daemon / "usr/bin", os.environ["PATH"]]
     # A socket's path may have about 100 bytes, which a deep checkout would pass.
     with tempfile.TemporaryDirectory(prefix="hpcbuild-", ignore_cleanup_errors=True) as run:
@@ -95,10 +101,10 @@ def private_engine(
 def _client_config(client: Path) -> Path:
     config = TOOLS / "docker-config"
     (config / "cli-plugins").mkdir(parents=True, exist_ok=True)
-    for name in ("docker-buildx", "docker-compose"):
-        if not (config / "cli-plugins" / name).exists():
-            (config / "cli-plugins" / name).unlink(missing_ok=True)
-            (config / "cli-plugins" / name).symlink_to(client / "bin" / name)
+    plugin = config / "cli-plugins/docker-buildx"
+    if not plugin.exists():
+        plugin.unlink(missing_ok=True)
+        plugin.symlink_to(client / "bin/docker-buildx")
     return config
 
 

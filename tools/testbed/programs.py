@@ -11,19 +11,22 @@ import rattler
 
 from hpcbuild import process
 from hpcbuild.errors import MachineLacks
-from hpcbuild.sources.apt import private_apt
+from hpcbuild.sources.apt import apt_with_state_in, private_apt
 from hpcbuild.sources.host import apt_mirrors
 from hpcbuild.spec.distros import DISTROS
 from tools.testbed import TOOLS, say
 
 
-def for_demo() -> None:
+def for_bootstrap() -> None:
     if not shutil.which("mmdebstrap") and shutil.which("apt-get"):
         _put_on_path(debian_programs("mmdebstrap", "mmdebstrap") / "usr/bin")
 
 
+def compose() -> Path:
+    return conda_programs("compose", "docker-compose") / "bin/docker-compose"
+
+
 def for_tests() -> None:
-    for_demo()
     for name, package in {
         "actionlint": "actionlint",
         "git": "git",
@@ -52,19 +55,22 @@ def conda_programs(name: str, *specs: str, folder: Path = TOOLS) -> Path:
 
 
 def debian_programs(name: str, *packages: str, release: str | None = None) -> Path:
-    """Unpack this distro's packages, on Debian from another release if asked, and return their root."""
+    """Unpack packages from the host's own apt sources, on Debian from another release if asked. Returns their root."""
     root = TOOLS / name
     if root.exists():
         return root
-    host = platform.freedesktop_os_release()
-    distro = DISTROS.get(release if release and host["ID"] == "debian" else host["ID"] + host.get("VERSION_ID", ""))
-    if not distro or not apt_mirrors(distro):
-        raise MachineLacks(f"there is no apt mirror here to fetch {', '.join(packages)} from", "Install them.")
+    if not shutil.which("apt-get"):
+        raise MachineLacks(f"this host has no apt, to download {', '.join(packages)} with", "Install them.")
     say(f"unpacking {', '.join(packages)} into {root}")
     TOOLS.mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory(dir=TOOLS) as folder:
         work = Path(folder)
-        process.run([*private_apt(work, "deb", distro), "download", *packages], cwd=work)
+        if release and platform.freedesktop_os_release()["ID"] == "debian" and apt_mirrors(DISTROS[release]):
+            apt = private_apt(work, "deb", DISTROS[release])
+        else:
+            apt = apt_with_state_in(work)
+            process.attempt([*apt, "-oAcquire::Retries=0", "update"])  # an unrelated source may be out of reach
+        process.run([*apt, "download", *packages], cwd=work)
         for package in work.glob("*.deb"):
             process.run(["dpkg", "-x", package, "root"], cwd=work)
         if not root.exists():  # another worker may have been quicker

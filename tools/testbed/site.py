@@ -2,6 +2,7 @@
 
 from hpcbuild.engines.docker import Docker
 from tools.testbed import say
+from tools.testbed.programs import for_bootstrap
 
 _BASE = "debian:12"
 
@@ -15,4 +16,5 @@ def build_flags() -> list[str]:
     if engine.image_id(_BASE) or not engine.pull(_BASE, "linux/amd64"):
         return network_flags()
     say(f"no registry has {_BASE} for this machine, so the base is made from the package mirror")
+    for_bootstrap()
     return ["--base", "bootstrap", *network_flags()]
