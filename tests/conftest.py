@@ -1,17 +1,22 @@
 import os
+import secrets
+import shlex
 
 import pytest
 from hypothesis import settings
 
 from hpcbuild.engines.docker import Docker
 from hpcbuild.errors import MachineLacks
+from tests.support.daemons import CONTAINERD_STORE, empty_daemon
 from tests.support.fleet import Fleet
 from tests.support.registry import Registry
 from tests.support.servers import git_server, web_server
 from tests.support.site import SUPPORT, Site
+from tests.support.stand_ins.engine import FakeEngine
 from tests.support.stand_ins.nvidia_base.pair import Pair
 from tests.support.workspace import Workspace
 from tools.testbed import TOOLS
+from tools.testbed.programs import compose
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -37,6 +42,16 @@ def project(tmp_path, monkeypatch, capfd):
     monkeypatch.chdir(root)
     monkeypatch.setenv("HPCBUILD_CACHE", str(tmp_path / "cache"))
     return Workspace(root, monkeypatch, capfd)
+
+
+@pytest.fixture
+def fake(project, monkeypatch, tmp_path):
+    """A fake engine and registry, in place of every real one."""
+    engine = project.site = FakeEngine(tmp_path / "containers")
+    monkeypatch.setattr("hpcbuild.engines.choose._connect", lambda name, cache: engine)
+    monkeypatch.setattr("hpcbuild.engines.registry.Registry.connect", lambda name=None: engine.registry)
+    monkeypatch.setattr("hpcbuild.smoke.checks.host_gpus", list)
+    return engine
 
 
 @pytest.fixture(scope="session")
@@ -90,6 +105,11 @@ def docker_compose_file(registry_settings):
 
 
 @pytest.fixture(scope="session")
+def docker_compose_command():
+    return shlex.quote(str(compose()))
+
+
+@pytest.fixture(scope="session")
 def docker_setup():
     return "up --wait"
 
@@ -99,6 +119,22 @@ def registry(site, registry_settings, docker_services):
     docker_services.wait_until_responsive(lambda: registry_settings.get(""), timeout=30, pause=0.1)
     registry_settings.fill(site)
     return registry_settings
+
+
+@pytest.fixture
+def team(project, docker, registry):
+    """A new namespace in the registry, as the project's `registry`."""
+    name = f"{registry.host}/{secrets.token_hex(4)}"
+    project.write("hpcbuild.toml", f'registry = "{name}"')
+    yield name
+    docker.images += docker("images", "--format={{.Repository}}:{{.Tag}}", f"{name}/*").split()
+
+
+@pytest.fixture(scope="module")
+def second(site, tmp_path_factory):
+    """Another daemon, with the containerd image store."""
+    with empty_daemon(tmp_path_factory.mktemp("second"), CONTAINERD_STORE) as env:
+        yield env
 
 
 @pytest.fixture(scope="session")
@@ -120,10 +156,27 @@ def git(tmp_path):
         yield server
 
 
+def pytest_addoption(parser):
+    parser.addoption("--area", action="append", help="Run the tests of `make test-full` in this area.")
+
+
+def area_of(item):
+    """The argument of its `full` marker, or else its folder under tests. None if it has no such marker."""
+    marker = item.get_closest_marker("full")
+    return marker and (*marker.args, item.path.parent.name)[0]
+
+
 @pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
+def pytest_collection_modifyitems(config, items):
+    if wanted := {area for text in config.getoption("area") or () for area in text.split(",")}:
+        known = set(filter(None, map(area_of, items)))
+        if not wanted <= known:
+            raise pytest.UsageError(f"unknown area {min(wanted - known)}. Choose from: {', '.join(sorted(known))}")
+        items[:] = [item for item in items if area_of(item) in wanted]
     for item in items:
-        # One worker takes a whole file, for its fixtures; and one takes the fleet, whose engines cannot be shared.
-        item.add_marker(pytest.mark.xdist_group("fleet" if "fleet" in item.fixturenames else item.path.stem))
         if "site" in item.fixturenames:
             item.add_marker(pytest.mark.engine)
+            # One worker takes a whole file, for its fixtures; or all that share the fleet or the compiled samples.
+            shared = [name for name in ("fleet", "binaries") if name in item.fixturenames]
+            item.add_marker(pytest.mark.xdist_group((*shared, item.path.stem)[0]))
+    items.sort(key=lambda item: "site" not in item.fixturenames)  # so that short tests fill the last minute

@@ -30,18 +30,24 @@ def test_errors_are_raised_with_their_remedy(project, monkeypatch):
     assert raised.value.exit_code == 3
 
 
-def test_it_builds_and_audits(project, docker, caplog):
+def test_it_builds_and_audits(project, fake, caplog):
     def build(expected):
-        project.image(own(project, "hello", MAKE, checks=f'[{{ run = "hello", expect = "{expected}" }}]'))
-        image = api.load("app", overrides=["base=bootstrap"] if docker.base_flags else [])
-        return api.build(api.plan(image), tags=[tag], network="host" if docker.network else None)
+        project.image(own(project, "hello", MAKE, checks=f'[{{ run = "echo hello 1", expect = "{expected}" }}]'))
+        return api.build(api.plan(api.load("app")), tags=[tag])
 
-    tag = docker.new_tag()
+    tag = fake.new_tag()
     caplog.set_level(logging.INFO)
-    with pytest.raises(api.ProofFailed) as raised:
+    with pytest.raises(api.ProofFailed):
         build("goodbye")
-    docker.adopt(raised.value.hint)
-    assert ("the output lacks 'goodbye'" in caplog.text, docker.has(tag)) == (True, False)
+    assert ("the output lacks 'goodbye'" in caplog.text, fake.has(tag)) == (True, False)
     built = build("hello 1")
     assert (built["tags"], built.keys()) == ([tag], project.build("--json").json["images"][0].keys())
     assert {"schema": 1, **api.audit(tag)} == project.run("audit", tag, "--json").json
+
+
+@pytest.mark.full("install")
+def test_it_builds_in_a_real_engine(project, docker):
+    project.image(own(project, "hello", MAKE, checks='[{ run = "hello", expect = "hello 1" }]'))
+    plan = api.plan(api.load("app", overrides=["base=bootstrap"] if docker.base_flags else []))
+    [tag] = api.build(plan, tags=[docker.new_tag()], network="host" if docker.network else None)["tags"]
+    assert (docker.sh(tag, "hello"), api.audit(tag)["ok"]) == ("hello 1\n", True)

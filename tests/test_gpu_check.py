@@ -2,10 +2,13 @@
 
 import subprocess
 
+import pytest
+
 from tests.support.site import SUPPORT
 from tests.support.workspace import CHECKOUT
 
 
+@pytest.mark.full("smoke")
 def test_it_passes_fails_and_skips(project, docker, toolkit):
     mounts = [f"--volume={CHECKOUT / name}:/checkout/{name}:ro" for name in ("Makefile", "tools", "recipes")]
     script = """run() { make -sC /checkout gpu-check 2>&1; }

@@ -10,6 +10,7 @@ from tests.support.samples import MAKE, own
 from tests.support.workspace import CHECKOUT
 
 
+@pytest.mark.full("install")
 @pytest.mark.parametrize("origin", ["wheel", "git"])
 def test_it_renders_and_builds(project, docker, git, tmp_path, origin):
     if origin == "wheel":

@@ -22,6 +22,7 @@ EDITS = st.lists(
     min_size=1,
     max_size=4,
 )
+EXAMPLES = pytest.mark.parametrize("examples", [200, pytest.param(1500, marks=pytest.mark.full)])
 
 
 def edited(data, edits, start=0, size=None):
@@ -39,13 +40,14 @@ def audit_of(path, data):
     return report
 
 
-@settings(max_examples=1500)
-@given(
-    name=st.sampled_from(["mixed.so", "zstd.so", "lz4.so", "rdc.so"]),
-    part=st.sampled_from(["header", "sections", ".dynamic", ".gnu.version_r", ".nv_fatbin", "entry"]),
-    edits=EDITS,
-)
-def test_any_change_to_a_library_gives_its_code_or_a_finding(binaries, name, part, edits):
+@EXAMPLES
+def test_any_change_to_a_library_gives_its_code_or_a_finding(binaries, examples):
+    names = st.sampled_from(["mixed.so", "zstd.so", "lz4.so", "rdc.so"])
+    parts = st.sampled_from(["header", "sections", ".dynamic", ".gnu.version_r", ".nv_fatbin", "entry"])
+    settings(max_examples=examples)(given(name=names, part=parts, edits=EDITS)(gives_code_or_a_finding))(binaries)
+
+
+def gives_code_or_a_finding(binaries, name, part, edits):
     data = (binaries / "gpu" / name).read_bytes()
     elf = ELFFile(io.BytesIO(data))
     spans = {section.name: (section["sh_offset"], section["sh_size"]) for section in elf.iter_sections()}
@@ -79,9 +81,13 @@ def archives(binaries):
     }
 
 
-@settings(max_examples=1500)
-@given(name=st.sampled_from(["docker.tar", "oci.tar", "root.tar.gz", "a.whl"]), edits=EDITS)
-def test_any_change_to_an_archive_gives_a_report(binaries, name, edits):
+@EXAMPLES
+def test_any_change_to_an_archive_gives_a_report(binaries, examples):
+    names = st.sampled_from(["docker.tar", "oci.tar", "root.tar.gz", "a.whl"])
+    settings(max_examples=examples)(given(name=names, edits=EDITS)(gives_a_report))(binaries)
+
+
+def gives_a_report(binaries, name, edits):
     data = archives(binaries)[name]
     telling = [at for at, byte in enumerate(data) if byte]  # a tar is mostly padding
     edits = [(telling[at % len(telling)], new) for at, new in edits]

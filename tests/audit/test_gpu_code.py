@@ -64,10 +64,11 @@ def test_the_driver_must_be_able_to_load_it(project, binaries, name, sm, driver,
 
 def test_with_no_sm_it_lists_and_says_what_it_left_out(project, binaries):
     report = project.run("audit", binaries / "gpu", "--json").json
-    assert all(file["runs"] == {} for file in report["files"])
+    expected = {str(path): {} for path in (*binaries.glob("gpu/*.so"), binaries / "gpu/rdc.o")}
+    assert len(expected) == 12
+    assert {file["path"]: file["runs"] for file in report["files"]} == expected
     assert report["findings"] == []
     assert "missing-library" not in report["rules"]
-    assert not any(file["path"].endswith(".debug") for file in report["files"])
     for words in ("Only the SM and damage rules ran", "static archives (1)", "LTO IR (1)", "Pass --sm"):
         assert words in " ".join(report["notes"])
 

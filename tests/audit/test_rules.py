@@ -105,6 +105,7 @@ COPY cases/rpath/lib/libg-rpath.so /opt/plug-ins/plug-in.so"""
     assert (report["findings"], tuple(report["rules"])) == ([], AUDIT_RULES)
 
 
+@pytest.mark.full
 def test_a_whole_toolchain_is_clean(project, toolkit):
     assert project.run("audit", toolkit, "--strict", "--json").json["findings"] == []
 

@@ -23,7 +23,9 @@ OTHER = KERNEL_CU.replace("twice", "other").replace("main", "run")
     ("flags", "rule"),
     [
         ("$<", "missing-sm"),  # nvcc's default, whose PTX would run
-        ("-arch=sm_80 -c other.cu && nvcc $(NVCC_GENCODE) other.o $<", "partial-sm"),
+        pytest.param(
+            "-arch=sm_80 -c other.cu && nvcc $(NVCC_GENCODE) other.o $<", "partial-sm", marks=pytest.mark.full
+        ),
     ],
 )
 def test_a_component_that_ignored_the_sm_list_gets_no_tag(project, docker, flags, rule):
@@ -35,12 +37,14 @@ def test_a_component_that_ignored_the_sm_list_gets_no_tag(project, docker, flags
     assert docker.has(outcome.json["images"][0]["unproven"])
 
 
+@pytest.mark.full
 def test_stray_and_absent_gpu_code_warn(project, docker):
     idle = own(project, "idle", MAKE, device_code="true")
     project.image(f"sm = [70]\n{solver(project, '$(NVCC_GENCODE) -gencode=arch=compute_90,code=sm_90 $<')}{idle}")
     assert found(project.build("--json")) == {("stray-sm", "warning", path) for path in (SOLVER, "/usr/local/idle")}
 
 
+@pytest.mark.full
 def test_a_waiver_travels_with_the_image(project, docker, binaries):
     files = f'files = {{ "/opt/libg.so" = "{binaries}/named/libg.so" }}\n'
     project.image(files + 'waivers = [{ rule = "missing-library", path = "/usr/*", reason = "Elsewhere" }]')
@@ -64,6 +68,7 @@ def test_a_waiver_needs_a_rule_and_a_reason(project, waiver, words):
     assert words in project.refused("render", "app")
 
 
+@pytest.mark.full
 def test_what_is_inherited_unchanged_only_warns(project, docker, binaries):
     base = docker.derive(docker.base, "COPY named/libg.so /opt/\nCOPY stub.so /opt/stubs/libcuda.so", binaries)
     flags = ("--base", base, "--set", "base.distro=debian12", "--json")

@@ -6,6 +6,7 @@ import secrets
 
 import pytest
 
+from tests.support.pages import PAGES
 from tests.support.samples import AWKWARD, CUDA_CMAKE, CUDA_MAKE, HELLO_C, MAKE, cubins_in, installer, own, toml
 from tests.support.servers import sha256, tarball
 
@@ -22,6 +23,7 @@ def fresh(files):
     return {**files, "salt": secrets.token_hex(8)}
 
 
+@pytest.mark.full
 def test_device_code_is_built_for_the_sm_list_checked_and_tagged(project, docker):
     name = f"solver-{secrets.token_hex(4)}"
     project.write("hpcbuild.toml", f'default = "{name}"')
@@ -53,6 +55,7 @@ def test_a_change_rebuilds_only_what_depends_on_it(project, docker):
     assert compiled(project.build("--json")) & {"cuda", "solver", "hello"} == {"hello"}
 
 
+@pytest.mark.full
 def test_a_private_cuda_base_and_a_package_only_for_building(project, docker):
     project.image('components = { cuda = "12.9" }', "toolkit")
     base = project.build("--stage", "devel", image="toolkit").tag
@@ -92,6 +95,7 @@ cmd = [{toml(AWKWARD)}]
     assert not re.search(r"=:|::|:$", docker.sh(tag, "env | grep PATH="), re.M)
 
 
+@pytest.mark.full
 def test_autotools_with_a_patch_in_a_subdir(project, docker):
     source = {
         "sub dir/hello.c": HELLO_C.replace("hello 1", "hello 0"),
@@ -105,6 +109,7 @@ def test_autotools_with_a_patch_in_a_subdir(project, docker):
     assert docker.sh(project.build().tag, "hello") == "hello 1\n"
 
 
+@pytest.mark.full
 def test_pip_components_and_requirements(project, docker):
     source = {
         "greet.py": "import six\ndef main(): print('greet', six.__version__)\n",
@@ -114,6 +119,7 @@ def test_pip_components_and_requirements(project, docker):
     assert docker.sh(project.build().tag, "greet") == "greet 1.17.0\n"
 
 
+@pytest.mark.full
 def test_a_recipe_of_hpccms_own_blocks(project, docker):
     project.write("hello.tar.bz2", tarball(MAKE, "hello"))
     project.recipe(
@@ -127,6 +133,7 @@ def test_a_recipe_of_hpccms_own_blocks(project, docker):
     assert docker.sh(project.build().tag, "hello; echo $GREETING") == "hello 1\nhi\n"
 
 
+@pytest.mark.full
 def test_components_share_a_prefix_but_not_a_file(project, docker):
     second = {**MAKE, "Makefile": MAKE["Makefile"].replace("bin/hello", "bin/$(NAME)")}
     first = own(project, "first", MAKE, prefix='"/opt/all"')
@@ -160,6 +167,7 @@ conda = {{ source = {{ conda = "tzdata" }} }}
     assert docker.sh(docker.plain_build(project.root / "out", "--network=host"), look) == expected
 
 
+@pytest.mark.full
 def test_a_host_without_apt_uses_the_bases(project, docker, monkeypatch, tmp_path):
     project.recipe("debian", "[b.run('cp', 'debian/control', b.prefix)]", sources="{'apt': AptSource('hostname')}")
     project.image("components = { debian = {} }")
@@ -173,3 +181,13 @@ def test_target_stops_at_one_stage(project, docker):
     stage = project.run("build", "app", "--target", "hello", *docker.flags).out
     docker.adopt(stage)
     assert docker.sh(stage.strip(), "/usr/local/hello/bin/hello") == "hello 1\n"
+
+
+@pytest.mark.full
+def test_ninja_builds_as_the_docs_describe(project, docker):
+    keys = dict(re.findall(r"`(args|packages) = ([^`]+)`", PAGES["speed"].read_text()))
+    script = (
+        "cmake_minimum_required(VERSION 3.20)\nproject(a C)\nadd_executable(hello hello.c)\ninstall(TARGETS hello)\n"
+    )
+    project.image(own(project, "hello", {"hello.c": HELLO_C, "CMakeLists.txt": script}, "cmake", **keys))
+    assert ("-GNinja" in keys["args"], docker.sh(project.build().tag, "hello")) == (True, "hello 1\n")

@@ -27,7 +27,7 @@ def build_in_an_air_gap(project, folder, *argv):
     return json.loads(done.stdout)["images"][0]
 
 
-@pytest.mark.full
+@pytest.mark.full("bundles")
 def test_a_small_image_builds_from_a_bundle_for_another_sm_list(project, docker, web, git, tmp_path):
     git.commit("repo", installer("git"))
     project.image(
@@ -53,6 +53,7 @@ git = {{ build = "make", source = {{ git = "{git.url("repo")}", ref = "main" }} 
     assert "not debian:bookworm" in refusal("--base", "debian:bookworm")
 
 
+@pytest.mark.full("bundles")
 def test_offline_takes_what_fetch_has_left_in_the_cache(project, docker, web):
     url = web.serve("/a.tar.bz2", tarball(installer(web.url)))
     project.image(f'components.a = {{ build = "make", source = {{ url = "{url}" }} }}')
@@ -63,13 +64,24 @@ def test_offline_takes_what_fetch_has_left_in_the_cache(project, docker, web):
     assert web.requests == ["/a.tar.bz2"]
 
 
-@pytest.mark.parametrize("way", ["dots", "symbolic link", "hard link"])
+def chain_of_links(top):
+    """Resolving `out` passes PATH_MAX, where realpath gives up and the kernel goes on."""
+    entries, path, long_name = {}, top, "d" * 250
+    for _ in range(17):
+        entries |= {f"{path}/{long_name}": None, f"{path}/s": Link(long_name)}
+        path += "/s"
+    up = f"{path.removeprefix(top + '/')}/up"
+    return entries | {f"{path}/up": Link("../" * 17), f"{top}/out": Link(f"{up}{'/..' * 5}")}
+
+
+@pytest.mark.parametrize("way", ["dots", "symbolic link", "hard link", "chain of links"])
 def test_a_bundle_writes_nothing_outside_its_folder(tmp_path, way):
     (mine := tmp_path / "mine").write_text("mine")
     entries = {
         "dots": {f"trees/a/{'../' * 30}{mine}": b"theirs"},
         "symbolic link": {"trees/a/out": Link(str(tmp_path)), "trees/a/out/mine": b"theirs"},
         "hard link": {"trees/a/out": Link(str(mine), tarfile.LNKTYPE), "trees/a/./out": b"theirs"},
+        "chain of links": {**chain_of_links("trees/a"), "trees/a/out/mine": b"theirs"},
     }
     (tmp_path / "bundle").write_bytes(tar(entries[way]))
     with pytest.raises(BadInput, match="damaged"):
@@ -77,9 +89,9 @@ def test_a_bundle_writes_nothing_outside_its_folder(tmp_path, way):
     assert mine.read_text() == "mine"
 
 
-def test_a_damaged_bundle_is_refused(project, docker, web, monkeypatch, tmp_path):
+def test_a_damaged_bundle_is_refused(project, fake, web, monkeypatch, tmp_path):
     project.image(f'components.a = {{ build = "make", source = {{ url = "{web.serve("/a.txt", b"the release")}" }} }}')
-    project.run("fetch", "app", "--bundle", "good", *docker.flags)
+    project.run("fetch", "app", "--bundle", "good")
     monkeypatch.setenv("HPCBUILD_CACHE", str(tmp_path / "empty"))
     with tarfile.open(project.root / "good") as tar:
         place = next(member for member in tar if member.name.endswith("/a.txt")).offset_data
@@ -91,7 +103,7 @@ def test_a_damaged_bundle_is_refused(project, docker, web, monkeypatch, tmp_path
     assert "is not a bundle, or is damaged" in project.build("--bundle", "good", code=2).err
 
 
-@pytest.mark.full
+@pytest.mark.full("bundles")
 @pytest.mark.parametrize("engine", ["rootless podman", "apptainer"])
 def test_other_engines_make_and_take_bundles(fleet, engine):
     seat = fleet.seat(engine)
@@ -100,7 +112,7 @@ def test_other_engines_make_and_take_bundles(fleet, engine):
     assert seat.start(seat.build("--bundle", "app.bundle").tag, "sh", "-c", "hello; echo 6*7 | bc") == "hello 1\n42\n"
 
 
-@pytest.mark.full
+@pytest.mark.full("mpi-cuda-offline")
 def test_mpi_cuda_builds_from_a_bundle(project, docker, tmp_path):
     project.run("fetch", "mpi-cuda", "--bundle", "mpi.bundle", *docker.flags)
     image = build_in_an_air_gap(project, tmp_path, "--bundle", "mpi.bundle", "--sm", "75", *docker.base_flags)

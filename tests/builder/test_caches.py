@@ -32,6 +32,7 @@ def library(number):
     return {"Makefile": f"all:\ninstall:\n\tmkdir $(dir {header})\n\techo '#define BASE {number}' >{header}\n"}
 
 
+@pytest.mark.full
 def test_the_compiler_cache_spares_what_is_unchanged_and_nothing_else(project, docker):
     env = '{ CCACHE_STATSLOG = "/hpcbuild/results" }'
     fresh = {**TELL, f"second/{secrets.token_hex(8)}.h": ""}  # so that no earlier run has filled the cache
@@ -58,6 +59,7 @@ def test_the_compiler_cache_spares_what_is_unchanged_and_nothing_else(project, d
     assert build(flag=2, sm="70,80")[0] == "hidden 2 2 2"
 
 
+@pytest.mark.full
 def test_libtool_libraries_work(project, docker):
     source = {
         "configure.ac": "AC_INIT([a],[1])\nAM_INIT_AUTOMAKE([foreign subdir-objects])\nLT_INIT\nAC_PROG_CC\n"
@@ -79,7 +81,7 @@ def test_libtool_libraries_work(project, docker):
 # A compiler's helper, which counts the others that are running, in the folder that all stages see.
 COUNTER = """#!/bin/sh
 running=/hpcbuild/shared/$RUN; mkdir -p $running; mine=$(mktemp -p $running)
-sleep 0.5; ls $running | wc -l >>$PREFIX/at-once; sleep 0.5; rm $mine
+sleep 1; ls $running | wc -l >>$PREFIX/at-once; sleep 0.5; rm $mine
 exec "$@"
 """
 BUSY = ".PHONY: all install\nall: 1.s 2.s 3.s 4.s\n%.s:\n\tgcc -wrapper sh,count -S -x c /dev/null -o $@\ninstall:\n"
@@ -90,7 +92,7 @@ def test_the_job_count_holds_across_stages(project, docker):
     project.image("".join(own(project, name, {"Makefile": BUSY, "count": COUNTER}, args=run) for name in "abc"))
     counts = docker.sh(project.build("--jobs=3", "--stage=devel").tag, "cat /usr/local/?/at-once").split()
     assert len(counts) == 12
-    assert max(map(int, counts)) <= 3  # nine, if each stage had its own three
+    assert max(map(int, counts)) == 3  # nine if each stage had its own three, and one if they took turns
 
 
 @pytest.mark.parametrize(
@@ -119,6 +121,7 @@ def test_a_real_cgroup_limit_is_seen(docker, toolkit, limit):
     assert docker.sh(toolkit, ". /hpcbuild/step.sh; echo $JOBS", limit) == "1\n"
 
 
+@pytest.mark.full
 def test_a_killed_compiler_is_explained_by_the_jobs_that_ran(project, docker):
     project.image(
         own(project, "tool", {"Makefile": "all:\n\tgcc -wrapper sh,die -c a.c\n", "a.c": "", "die": "kill -9 $$"})
@@ -126,6 +129,7 @@ def test_a_killed_compiler_is_explained_by_the_jobs_that_ran(project, docker):
     assert "want of memory. Try --jobs 3." in project.build("--jobs=6", code=4).err
 
 
+@pytest.mark.full
 def test_an_unchanged_image_is_remembered_while_the_engine_has_it(project, docker, monkeypatch):
     checks = '[{ run = "hello", expect = "hello 1" }, { run = "true", gpu = true }]'
     project.image(own(project, "hello", {**MAKE, "salt": secrets.token_hex(8)}, checks=checks))
@@ -147,29 +151,3 @@ def test_an_unchanged_image_is_remembered_while_the_engine_has_it(project, docke
     docker("image", "rm", "--force", "--no-prune", first["id"])
     build()
     assert not build("--set", "env.A=1")["remembered"]
-
-
-def test_a_failed_proof_is_not_remembered(project, docker):
-    project.image('checks = [{ run = "false" }]')
-    assert [project.build("--json", code=1).json["images"][0]["remembered"] for _ in range(2)] == [False, False]
-
-
-def test_a_dry_run_says_what_will_rebuild_and_why(project, docker):
-    name = f"app-{secrets.token_hex(4)}"
-    project.recipe("net", f"[b.run('echo', '{name}', str(b.options['verbs']))]", options="{'verbs': Option(True, '')}")
-    tables = own(project, "mpi", MAKE, needs='["net"]') + own(project, "other", {**MAKE, "salt": name})
-    project.image(f"components.net = {{}}\n{tables}", name)
-
-    def forecast(*flags):
-        said = project.run("build", name, "--dry-run", *docker.flags, *flags).out
-        return [line.removeprefix("rebuild ") for line in said.splitlines() if line.startswith("rebuild")]
-
-    assert "net: not built before" in forecast()
-    project.build(image=name)
-    assert forecast() == forecast("--jobs=1") == []
-    change = ("--set", "components.net.verbs=false")
-    assert forecast(*change) == ["net: option verbs changed", "mpi: follows net", "runtime: follows mpi, net"]
-    project.build(*change, image=name)
-    assert forecast() == []
-    project.write("src/other/hello.c", "changed")
-    assert forecast(*change) == ["other: source changed", "runtime: follows other"]

@@ -6,6 +6,8 @@ import shlex
 import subprocess
 from pathlib import Path
 
+import pytest
+
 from hpcbuild.builder.failure import explain
 from hpcbuild.engines.events import StepState
 from tests.support.samples import MAKE, own
@@ -24,6 +26,7 @@ def test_a_failed_step_shows_its_error_its_log_and_a_shell_that_opens(project, d
     assert subprocess.run(shell, input=mend, capture_output=True, text=True).stdout == "hello\n"
 
 
+@pytest.mark.full
 def test_a_failed_configure_shows_its_own_log(project, docker):
     script = "AC_INIT([a],[1])\nAC_PROG_CC\nAC_CHECK_LIB([absent],[f],[],[AC_MSG_ERROR([no library])])\nAC_OUTPUT\n"
     project.image(own(project, "tool", {"configure.ac": script}, "autotools"))
@@ -32,6 +35,7 @@ def test_a_failed_configure_shows_its_own_log(project, docker):
     assert "cannot find -labsent" in message  # only config.log has this
 
 
+@pytest.mark.full
 def test_a_failed_cmake_shows_its_own_log(project, docker):
     script = (
         "cmake_minimum_required(VERSION 3.20)\nproject(a C)\ninclude(CheckLibraryExists)\n"
@@ -43,11 +47,18 @@ def test_a_failed_cmake_shows_its_own_log(project, docker):
     assert "cannot find -labsent" in message
 
 
-def test_compile_steps_have_no_network(project, docker):
-    project.image(own(project, "tool", {"Makefile": "all:\n\tcat /proc/net/dev | tail -n +3 | grep -v lo:\n"}))
-    assert "tool failed" in project.build(code=4).err
+def test_compile_steps_have_no_network_unless_they_ask_for_one(project, docker):
+    files = {"Makefile": "all:\ninstall:\n\ttail -n +3 /proc/net/dev | cut -d : -f 1 >$(PREFIX)/interfaces\n"}
+    project.image(own(project, "offline", files) + own(project, "online", files, network="true"))
+    tag = project.build().tag
+    offline, online = (
+        set(docker.sh(tag, f"cat /usr/local/{name}/interfaces").split()) for name in ("offline", "online")
+    )
+    assert "lo" in offline
+    assert offline == set(docker.sh(tag, "tail -n +3 /proc/net/dev | cut -d : -f 1").split()) < online
 
 
+@pytest.mark.full
 def test_a_failed_check_leaves_the_old_tag_and_a_temporary_name(project, docker):
     project.image(own(project, "hello", MAKE, checks='[{ run = "hello", expect = "hello 1" }]'))
     tag = project.build().tag
@@ -62,26 +73,11 @@ def test_a_failed_check_leaves_the_old_tag_and_a_temporary_name(project, docker)
     assert project.run("test", kept, "--json", code=1).json["checks"][0]["status"] == "failed"
 
 
+@pytest.mark.full
 def test_a_check_runs_in_the_final_image(project, docker):
     project.image('checks = [{ run = "gcc --version" }]')
     assert "exit status 127" in project.build(code=1).err
     project.build("--stage", "devel")
-
-
-def test_a_bad_source_is_found_before_any_compile(project, docker, web):
-    gone = f'[components.gone]\nbuild = "make"\nsource = {{ url = "{web.serve("/a.tgz", 403)}" }}\n'
-    project.image(gone + own(project, "hello", MAKE))
-    outcome = project.build(code=4)
-    assert "gone: cannot fetch" in outcome.err
-    assert not re.search(r"^(running|cached|done)", outcome.err, re.M)
-
-
-def test_a_deleted_base_is_found_first(project, docker, web):
-    project.image(f'[components.a]\nbuild = "make"\nsource = {{ url = "{web.url}/a.tgz" }}')
-    message = project.build("--base", f"127.0.0.1:{web.server_port}/debian:12", code=4).err
-    assert "cannot get the base" in message
-    assert "--base IMAGE" in message
-    assert "/a.tgz" not in web.requests
 
 
 def test_a_platform_that_the_engine_cannot_build(project, docker):

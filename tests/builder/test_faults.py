@@ -15,18 +15,12 @@ from pathlib import Path
 import pytest
 
 from tests.support.samples import own
-from tests.support.servers import relay, sha256, tarball
+from tests.support.servers import relay, sha256, tarball, until
 from tools.testbed.engine import private_engine
 
+pytestmark = pytest.mark.full("faults")
 SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGKILL)
 needs_root = pytest.mark.skipif(bool(os.geteuid()) and not os.environ.get("CI"), reason="mounts need root")
-
-
-def until(condition):
-    deadline = time.monotonic() + 300
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
 
 
 class Scene:
@@ -130,7 +124,7 @@ def scene(project, docker, registry, web):
     made.is_open.set()
 
 
-@pytest.mark.parametrize("phase", [pytest.param("fetch", marks=pytest.mark.full), "build", "check"])
+@pytest.mark.parametrize("phase", ["fetch", "build", "check"])
 def test_a_signal(scene, phase):
     scene.start_from_a_good_image()
     getattr(scene, f"slow_{phase}")()
@@ -144,7 +138,6 @@ def test_a_signal(scene, phase):
     assert ("slow" in ran) == (phase != "check")
 
 
-@pytest.mark.full
 def test_a_signal_during_a_push(scene, registry):
     with relay(registry.host, lambda sent: sent.startswith(b"POST ") and scene.hold()) as host:
         scene.tag = scene.argv[3] = f"{host}/{scene.name}:stable"
@@ -258,7 +251,6 @@ def mortal_engine(home, monkeypatch):
 
 
 @needs_root
-@pytest.mark.full
 def test_an_engine_that_dies_and_one_whose_disk_is_full(scene, monkeypatch, tmp_path):
     with small_disk(home := tmp_path / "engine", "1500m") as remount:
         for phase, status, words in (("build", 4, "failed"), ("check", 3, "docker has stopped answering")):

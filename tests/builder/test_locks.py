@@ -10,6 +10,7 @@ from cyclonedx.validation.json import JsonStrictValidator
 from tests.support.samples import installer
 from tests.support.servers import sha256, tarball
 
+pytestmark = pytest.mark.full("bundles")
 LOOK = (
     "cd /usr/local; cat url/origin git/origin; cut -c 1-8 debian/changelog | head -n 1; "
     "python3 -c 'import six, dateutil; print(six.__version__)'; ls conda/share/zoneinfo/UTC"
@@ -21,7 +22,6 @@ def read(project):
     return tomllib.loads((project.root / "images/app.lock").read_text())
 
 
-@pytest.mark.full
 def test_a_lock_holds_every_kind_of_source_still(project, docker, registry, web, git, monkeypatch, tmp_path):
     inner = git.commit("inner", {"inner.h": "1"})
     commit = git.commit("repo", installer("git 1"), submodule="inner")

@@ -1,4 +1,4 @@
-"""Pushing, reusing, the registry cache, and matrices, against a real registry and real daemons."""
+"""Pushing, reusing and matrices, against a real registry and real daemons."""
 
 import os
 import secrets
@@ -8,37 +8,13 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.daemons import CONTAINERD_STORE, buildkit_socket, empty_daemon
+from tests.support.daemons import buildkit_socket
+from tests.support.registry import DOCKERS_FORMAT, compiled, hello
 from tests.support.samples import CUDA_MAKE, HELLO_C, MAKE, own
 
-DOCKERS_FORMAT = "application/vnd.docker.distribution.manifest.v2+json"
-HELLO = '[{ run = "hello", expect = "hello 1" }]'
+pytestmark = pytest.mark.full("registry")
 
 
-def compiled(image):
-    return {stage["name"] for stage in image["stages"] if not stage["cached"]}
-
-
-def hello(project, registry, name="app", **keys):
-    table = own(project, "hello", {**MAKE, "salt": secrets.token_hex(8)}, **{"checks": HELLO} | keys)
-    project.image(f'base = "{registry.base_with_compilers}"\n{table}', name)
-
-
-@pytest.fixture
-def team(project, docker, registry):
-    name = f"{registry.host}/{secrets.token_hex(4)}"
-    project.write("hpcbuild.toml", f'registry = "{name}"')
-    yield name
-    docker.images += docker("images", "--format={{.Repository}}:{{.Tag}}", f"{name}/*").split()
-
-
-@pytest.fixture(scope="module")
-def second(site, tmp_path_factory):
-    with empty_daemon(tmp_path_factory.mktemp("second"), CONTAINERD_STORE) as env:
-        yield env
-
-
-@pytest.mark.full
 def test_an_image_is_pushed_once_proven_and_not_built_again(project, docker, registry, team, git, tmp_path):
     def push(*flags, code=0):
         outcome = project.run("build", "app", "--push", "--json", *docker.network, *flags, code=code)
@@ -79,36 +55,6 @@ def test_an_image_is_pushed_once_proven_and_not_built_again(project, docker, reg
     assert len(hashes) == 6
 
 
-@pytest.mark.full
-def test_an_empty_engine_builds_from_the_registry_cache(project, docker, registry, team, second, monkeypatch, tmp_path):
-    hello(project, registry)
-    argv = ["build", "app", "--cache", f"{team}/cache", "--set", 'pip=["six"]', "--json", *docker.network]
-
-    def build_on(env, *flags):
-        with monkeypatch.context() as patch:
-            for name, value in (env | {"HPCBUILD_CACHE": tempfile.mkdtemp(dir=tmp_path)}).items():
-                patch.setenv(name, value)
-            return project.run(*argv, *flags).json["images"][0]
-
-    assert compiled(build_on(second, "--push")) >= {"hello", "pip"}
-    assert registry.manifest(f"{team}/app:latest")["Content-Type"] == DOCKERS_FORMAT
-    with empty_daemon(tmp_path / "third", CONTAINERD_STORE) as third:
-        image = build_on(third)
-    assert compiled(image) <= {"runtime", "pip"}  # runtime differs by the label that --push adds
-    assert [check["status"] for check in image["checks"]] == ["passed"]
-    if "pip" in compiled(image):
-        pytest.xfail("now and then the registry cache misses pip's install step, though its inputs are the same")
-
-
-def test_a_refused_cache_is_a_warning(project, docker, registry, second, web, monkeypatch):
-    for name, value in second.items():
-        monkeypatch.setenv(name, value)
-    project.image(f'base = "{registry.base}"')
-    no_registry = web.url.removeprefix("http://")
-    outcome = project.run("build", "app", "--cache", f"{no_registry}/cache", *docker.network)
-    assert (outcome.out, outcome.err.count("warning: the registry did not take the cache")) == ("app:latest\n", 1)
-
-
 def test_a_matrix_goes_on_past_a_failure_and_builds_shared_stages_once(project, docker, monkeypatch, tmp_path):
     host_only = own(project, "hello", {**MAKE, "salt": secrets.token_hex(8)})
     project.image(host_only + own(project, "solver", CUDA_MAKE, device_code="true"), "good")
@@ -130,7 +76,6 @@ def test_a_matrix_goes_on_past_a_failure_and_builds_shared_stages_once(project, 
 
 
 @pytest.mark.parametrize("driver", ["docker", "remote"])
-@pytest.mark.full
 def test_two_engines_share_a_matrix(project, docker, registry, second, driver):
     name = f"hpcbuild-test-{secrets.token_hex(4)}"
     for image in ("one", "two"):

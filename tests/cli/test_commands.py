@@ -75,6 +75,12 @@ def test_flags_are_judged_before_the_engine_is_needed(project, monkeypatch, argv
     assert message in project.refused("build", *argv)
 
 
+def test_help_cuts_no_summary_short(project):
+    lines = project.run("--help").out.partition("Commands:\n")[2].splitlines()
+    assert [line.split()[0] for line in lines] == [*COMMANDS]
+    assert [line for line in lines if not re.search(r"\w\.$", line)] == []
+
+
 @pytest.mark.parametrize("command", COMMANDS)
 def test_every_commands_help_has_an_example(project, command):
     assert f"Example: hpcbuild {command}" in project.run(command, "--help").out

@@ -1,33 +1,41 @@
 """The docs say what the code does."""
 
 import dataclasses
+import json
 import re
 import shlex
+import zipfile
 
 import pytest
 
+from hpcbuild.builder.job import Job
 from hpcbuild.recipe import Recipe
+from hpcbuild.render.steps import lock_name
+from hpcbuild.sources.bundle import Index, PackedBase, PackedSource, write_bundle
+from hpcbuild.sources.cache import Cache
+from hpcbuild.sources.pins import resolution
 from hpcbuild.spec.image import ImageTable
+from hpcbuild.spec.lock import asked_by
 from hpcbuild.spec.manifest import AUDIT_RULES
+from tests.support.archives import docker_archive, tar
 from tests.support.pages import PAGES, blocks, commands, files
 from tools.docs import reference
 
-# They stand for what the reader has.
-PLACEHOLDERS = re.compile(
-    r"REF@DIGEST|sha256:\.\.\.|image\.tar|\.whl|(test|audit) solver\.sif|--bundle solver\.bundle --sm|--ssh"
-)
+DIGEST = "sha256:" + "a" * 64
+# What stands in the docs for a value of the reader's.
+PLACEHOLDERS = {"REF@DIGEST": f"registry.example.com/solver@{DIGEST}", "sha256:...": DIGEST}
+REPORT = {"digests": [DIGEST], "require_gpu": True, "gpus": [{}], "checks": []}
 
 
 @pytest.fixture
 def reader(project):
     """The project of one who has saved the docs' files."""
-    for page in ("README", "clusters", "sagemaker"):
+    for page in ("tutorial", "README", "clusters", "sagemaker"):
         for path, text in files(page).items():
             project.write(path, text)
     project.write("images/solver.toml", f"sm = [70, 80]\n{files('README')['images/solver.toml']}")
     project.write("recipe.py", "Stage0 += baseimage(image='debian:12')")
-    for path in ("src/CMakeLists.txt", "train.py"):
-        project.write(path, "")
+    project.write("train.py", "")
     return project
 
 
@@ -42,14 +50,40 @@ def test_the_reference_is_current():
     ids=" ".join,
 )
 def test_each_command_works_or_lacks_only_an_engine(reader, monkeypatch, argv):
-    """test_walk.py runs them with one."""
+    """Every value is parsed and validated. test_tutorial.py and test_walk.py run the commands with an engine."""
     monkeypatch.setenv("PATH", "")
     monkeypatch.setenv("HPCBUILD_INSTALL", "hpcbuild")
     (reader.root / ".github/workflows").mkdir(parents=True)
-    if PLACEHOLDERS.search(" ".join(argv)):
-        assert "Usage:" in reader.run(*argv, "--help").out
-    elif (outcome := reader.run(*argv, code=(0, 1) if argv[0] == "fit" else (0, 3))).code == 3:
-        assert re.search("docker|apptainer", outcome.err + outcome.out)
+    for placeholder, value in PLACEHOLDERS.items():
+        argv = [word.replace(placeholder, value) for word in argv]
+    for name in ("SSH_AUTH_SOCK", "TOKEN"):
+        monkeypatch.setenv(name, "a stand-in")
+    write_named_files(reader, argv)
+    if (outcome := reader.run(*argv, code=(0, 1) if argv[0] == "fit" else (0, 3))).code == 3:
+        assert re.search("docker|apptainer|unsquashfs|skopeo", outcome.err + outcome.out)
+
+
+def write_named_files(reader, argv):
+    """The smallest valid file for each that a command reads."""
+    reader.write("image.tar", docker_archive(tar({"etc/motd": b""})))
+    reader.write("report.json", json.dumps(REPORT))
+    reader.write("solver.sif", b"hsqs")  # as far as it is read without Apptainer and unsquashfs
+    for wheel in (word for word in argv if word.endswith(".whl")):
+        with zipfile.ZipFile(reader.write(wheel, ""), "w") as archive:
+            archive.writestr("solver.py", "")
+    if argv[0] == "build" and "--bundle" in argv:
+        write_bundle_for(reader.plan(argv[1]), reader.root / argv[argv.index("--bundle") + 1])
+
+
+def write_bundle_for(plan, path):
+    """It lists all that the plan needs, and holds none of it."""
+    stages = [stage for stage in Job.of_plan(plan, "docker", offline=True).rendering.stages if stage.source]
+    sources = {lock_name(s.name): PackedSource(asked_by(s.source) or "", "empty", s.install_at) for s in stages}
+    cache = Cache(path.parent)
+    (cache.root / "trees/empty/source").mkdir(parents=True)
+    (cache.root / "base").touch()
+    index = Index(plan.name, sources, {"debian:12": PackedBase("base", "0" * 64)})
+    write_bundle(path, index, resolution(plan, {}), cache, cache.root)
 
 
 @pytest.mark.parametrize("block", [block for page in PAGES for block in blocks(page, "console")])

@@ -1,4 +1,4 @@
-"""A newcomer's way through the docs, with the real mpi-cuda and a CUDA and MPI program of their own."""
+"""A newcomer's way through the docs, with the real mpi-cuda-prebuilt and the tutorial's program."""
 
 import re
 
@@ -7,27 +7,7 @@ import pytest
 from tests.support.pages import commands, files
 
 pytestmark = pytest.mark.full
-SOLVER = {
-    "src/CMakeLists.txt": """cmake_minimum_required(VERSION 3.20)
-project(solver CXX CUDA)
-find_package(MPI REQUIRED)
-add_executable(solver solver.cu)
-target_link_libraries(solver MPI::MPI_CXX)
-install(TARGETS solver)
-""",
-    "src/solver.cu": """#include <cstdio>
-#include <mpi.h>
-__global__ void step() {}
-int main(int argc, char **argv) {
-  if (argc == 2) return puts("solver 1") < 0;
-  MPI_Init(&argc, &argv);
-  step<<<1, 1>>>();
-  return MPI_Finalize();
-}
-""",
-    "recipe.py": "Stage0 += baseimage(image='{base}')",
-}
-# The first names another's image. The second builds all of mpi-cuda again, as tests/images does.
+# The first names another's image. The second builds all of the image again, as tests/images does.
 LEFT_OUT = re.compile(r"any/image|image\.tar|\.whl|--engine apptainer|--format singularity --context|sbom mpi-cuda:")
 
 
@@ -35,8 +15,9 @@ def test_the_commands_in_order(fleet):
     seat, site = fleet.seat("docker"), fleet.site
     on_the_cluster = fleet.seat("apptainer")
     (on_the_cluster.root / "solver.sif").symlink_to(seat.root / "solver.sif")
-    for path, text in (SOLVER | files("clusters")).items():
-        seat.write(path, text.replace("{base}", fleet.registry.base))
+    for path, text in (files("tutorial") | files("clusters")).items():
+        seat.write(path, text)
+    seat.write("recipe.py", f"Stage0 += baseimage(image='{fleet.registry.base}')")
     seat.write("images/solver.toml", f"sm = [70, 80]\n{files('README')['images/solver.toml']}")
     seat.write("hpcbuild.toml", 'registry = "hpcbuild-test"')  # so that no tag of the user's own is taken
     for page in ("README", "audit", "engines", "clusters", "locks"):

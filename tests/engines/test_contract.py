@@ -33,6 +33,7 @@ def test_it_builds_audits_tests_and_shows(seat):
     assert "no GPU" in seat.run("test", built.tag, "--require-gpu", code=3).err
 
 
+@pytest.mark.full
 def test_a_failed_check_leaves_no_name(seat):
     seat.image('checks = [{ run = "echo 1", expect = "2" }, { run = "sleep 600", timeout = 2 }]')
     failed = seat.build("--json", code=1)
@@ -45,6 +46,7 @@ def test_a_failed_check_leaves_no_name(seat):
     assert seat.has(image["unproven"])
 
 
+@pytest.mark.full
 def test_a_failed_step_fails_the_build_and_its_stage_can_be_opened(seat):
     makefile = "all:\n\t@echo error: with $(MAKEFLAGS) && false && true\n"
     seat.image(own(seat, "broken", {**MAKE, "Makefile": makefile}), compilers=True)
@@ -61,7 +63,7 @@ def test_a_base_that_is_gone_is_found_first(seat):
     assert "cannot get the base" in seat.build("--base", f"{seat.fleet.registry.host}/gone/debian:12", code=4).err
 
 
-@pytest.mark.parametrize("engine", ["docker", ROOTS_PODMAN, "rootless podman"])
+@pytest.mark.parametrize("engine", ["docker", ROOTS_PODMAN, pytest.param("rootless podman", marks=pytest.mark.full)])
 def test_push(fleet, engine):
     seat = fleet.seat(engine)
     seat.image('labels = { by = "push" }')
@@ -81,6 +83,7 @@ def test_push(fleet, engine):
     assert "--push needs a registry" in seat.run("build", "app", "--engine", seat.engine, "--push", code=2).err
 
 
+@pytest.mark.full
 def test_with_no_engine_named_the_first_that_works_is_taken_and_said(fleet):
     seat = fleet.seat("rootless podman")
     seat.image("")

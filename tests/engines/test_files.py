@@ -31,12 +31,14 @@ def sif(fleet):
 
 
 @pytest.mark.parametrize("kept", [100, 40_000, 30_000_000])
+@pytest.mark.full
 def test_a_file_that_is_cut_short_is_damaged(sif, kept):
     seat, file = sif
     seat.write("cut.sif", (seat.root / file).read_bytes()[:kept])
     assert findings(seat.run("audit", "cut.sif", "--json", code=1)) == {("damaged-file", "error", "cut.sif")}
 
 
+@pytest.mark.full
 def test_nv_is_passed_where_there_is_a_gpu(sif):
     """Apptainer itself brings the stand-in nvidia-smi into the container."""
     seat, file = sif
@@ -46,6 +48,7 @@ def test_nv_is_passed_where_there_is_a_gpu(sif):
     assert (report["attached_by"], report["checks"][0]["status"]) == ("--nv", "passed")
 
 
+@pytest.mark.full
 def test_podman_attaches_by_cdi(fleet):
     """The device is a stand-in: it only mounts an nvidia-smi."""
     seat = fleet.seat("podman")

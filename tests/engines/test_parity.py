@@ -8,6 +8,7 @@ import pytest
 
 from tests.support.samples import AWKWARD, CUDA_MAKE, MAKE, own, toml
 
+pytestmark = pytest.mark.full
 LOOK = (
     "cd /usr/local; find solver cuda pip -name __pycache__ -prune -o -printf '%p %y %m %l\\n' | sort; cat solver/seen"
 )
@@ -75,7 +76,6 @@ def test_checks_pass_as_anyone_on_a_read_only_root(by_docker):
     passes_as_anyone(*by_docker[:2])
 
 
-@pytest.mark.full
 @pytest.mark.parametrize("engine", ["rootless podman", "apptainer"])
 def test_another_engine_builds_the_same(fleet, by_docker, engine):
     seat = fleet.seat(engine)
@@ -108,7 +108,6 @@ def test_a_file_for_enroot(by_docker):
     assert {key: audit[key] for key in expected["audit"]} == expected["audit"]
 
 
-@pytest.mark.full
 @pytest.mark.parametrize("engine", ["podman", "apptainer"])
 def test_a_context_builds_without_hpcbuild(fleet, engine):
     seat = fleet.seat(engine)

@@ -123,6 +123,7 @@ Stage2 += shell(commands=['grep 0 /opt/own/sm'], _test=True)
 
 
 @pytest.mark.parametrize("engine", ["docker", ROOTS_PODMAN, "apptainer"])
+@pytest.mark.full("engines")
 def test_it_is_built_audited_and_tested(fleet, binaries, engine):
     seat, mark = fleet.seat(engine), f"hpcbuild-{secrets.token_hex(8)}"
     seat.write("recipe.py", THREE_STAGES)

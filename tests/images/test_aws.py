@@ -4,7 +4,7 @@ import pytest
 
 from tests.support import rehearsal
 
-pytestmark = pytest.mark.full
+pytestmark = pytest.mark.full("aws")
 BROKEN = "RUN rm /usr/local/aws-ofi-nccl/lib/libnccl-net.so /usr/local/libfabric/bin/fi_info /usr/lib/*/libmlx5.so.1"
 
 

@@ -4,7 +4,7 @@ import pytest
 
 from tests.support.workspace import CHECKOUT
 
-pytestmark = pytest.mark.full
+pytestmark = pytest.mark.full("hugectr-sok")
 SM = ("--sm", "70,80")
 CLUTTER = (
     "command -v cc gcc g++ nvcc ptxas cmake make; find /usr/local /root /var/cache/apt /hpcbuild -type f 2>/dev/null | "
@@ -70,6 +70,7 @@ def test_the_worked_example_links_cudf_arrow_and_mpi(project, docker):
     ],
     ids=["Arrow from conda", "Python", "26.10"],
 )
+@pytest.mark.full("rapids")
 def test_the_other_ready_built_ways(project, docker, components, check):
     project.image(f"sm = [70, 80]\n[components]\n{components}")
     assert check in passed(project.build("--json"))

@@ -4,7 +4,7 @@ import pytest
 
 from tests.support.samples import cubins_in
 
-pytestmark = pytest.mark.full
+pytestmark = pytest.mark.full("mpi-cuda")
 SM = ("--sm", "70,80")
 
 
@@ -71,6 +71,7 @@ def test_its_programs_fail_clearly_without_a_driver_and_its_checks_pass_as_anyon
     )
 
 
+@pytest.mark.full("mpi-cuda-apptainer")
 def test_an_ordinary_user_builds_it_from_its_singularity_definition(fleet):
     seat = fleet.seat("apptainer")
     file = seat.build(*SM, "--base", "bootstrap", image="mpi-cuda").tag

@@ -107,9 +107,13 @@ def file_of(statements):
 
 
 @pytest.mark.filterwarnings("ignore:Generating overly large repr")
-@settings(max_examples=400, phases=["generate"])
-@given(file_of(statement | statement | sourcing), file_of(statement | st.just(SYSTEM % 1)), st.booleans())
-def test_it_gives_what_bash_gives(config, sibling, crlf):
+@pytest.mark.parametrize("examples", [80, pytest.param(400, marks=pytest.mark.full)])
+def test_it_gives_what_bash_gives(examples):
+    files = (file_of(statement | statement | sourcing), file_of(statement | st.just(SYSTEM % 1)))
+    settings(max_examples=examples, phases=["generate"])(given(*files, st.booleans())(agrees_with_bash))()
+
+
+def agrees_with_bash(config, sibling, crlf):
     with tempfile.TemporaryDirectory() as folder:
         files = {Path(folder, "config_DGXA100_2x8.sh"): config, Path(folder, "common.sh"): sibling}
         for path, text in files.items():

@@ -5,6 +5,7 @@ import pytest
 from hpcbuild.engines.docker import Docker
 from hpcbuild.smoke.sagemaker import training_job
 
+pytestmark = pytest.mark.full
 CASES = ("a job succeeds", "a failure gives its reason", "SIGTERM reaches the program", "MPI spans two hosts")
 TRAIN = "/usr/local/sagemaker/bin/train"
 

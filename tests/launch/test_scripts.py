@@ -80,6 +80,7 @@ def test_docker_gets_the_devices_that_exist_and_the_limits_that_the_host_allows(
     assert "2 of the 5 devices" in outcome.err
 
 
+@pytest.mark.full
 def test_the_docker_command_runs_here_and_awkward_values_arrive(project, docker):
     project.image("")
     project.write(OLD_NAME, OLD)

@@ -5,7 +5,6 @@ import pytest
 from tests.support.configs import AWKWARD, OLD, OLD_NAME
 from tests.support.slurm import sbatch
 
-pytestmark = pytest.mark.full
 # UCX, which Open MPI takes by itself only where there is InfiniBand. Large messages go another way than small ones.
 OVER_UCX = [f"--env=OMPI_MCA_{each}" for each in ("pml=ucx", "pml_ucx_tls=any", "pml_ucx_devices=any")]
 REPORT = """python3 -c 'from mpi4py.MPI import COMM_WORLD as world
@@ -15,13 +14,21 @@ cd /results && grep Cpus_allowed_list /proc/self/status >cores.$SLURM_PROCID &&
 printf '%s\\0' "$LR" "$HOROVOD_CYCLE_TIME" "$VALUE" "$@" >said.$SLURM_PROCID"""
 
 
-@pytest.fixture(scope="module")
-def seat(fleet):
+@pytest.fixture(
+    scope="module",
+    params=[
+        pytest.param("mpi-cuda-prebuilt", marks=pytest.mark.full),
+        pytest.param("mpi-cuda", marks=pytest.mark.full("mpi-cuda")),
+    ],
+)
+def seat(fleet, request):
     seat = fleet.seat("apptainer")
     docker = fleet.seat("docker")  # whose cache has the stages
     check = '--set=checks=[{ name = "the node is sound", run = "test -z $BROKEN_NODE" }]'
     file = docker.root / "job.sif"
-    docker.run("build", "mpi-cuda", "--sm=70,80", check, "-o", file, "--tag", fleet.site.new_tag(), *fleet.site.flags)
+    docker.run(
+        "build", request.param, "--sm=70,80", check, "-o", file, "--tag", fleet.site.new_tag(), *fleet.site.flags
+    )
     file.rename(seat.root / "job.sif")
     seat.write(OLD_NAME, OLD)
     return seat

@@ -118,6 +118,7 @@ def test_fabric_counts_only_between_nodes(project):
     assert len(verdicts(project, "mpi-cuda", "--on", "ml.p4d.24xlarge,4xdgx2", code=0)) == 2
 
 
+@pytest.mark.full
 def test_a_built_image_is_judged_by_what_it_carries(project, docker):
     project.image('components = { cuda = "12.9", probe = { mpi = false, nccl = false } }')
     tag = project.build("--on", "dgx-a100").tag

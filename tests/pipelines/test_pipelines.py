@@ -12,6 +12,7 @@ import yaml
 
 from hpcbuild.cli.folding import folded
 from tests.support.daemons import CONTAINERD_STORE, empty_daemon
+from tests.support.linters import lint
 from tests.support.promises import keys, require_as_promised
 from tests.support.samples import AWKWARD
 from tests.support.stand_ins.gpu.machine import StandInMachine
@@ -48,7 +49,7 @@ def test_it_is_well_formed_and_text_stays_text(project, service, settings):
     jobs = jobs_of(service, text)
     assert len(jobs) == 4 * (2 if service == "codebuild" else 3)
     for script in {script for _, _, scripts in jobs for script in scripts}:
-        subprocess.run(["shellcheck", "--shell=sh", "--exclude=SC2016", "-"], input=script, text=True, check=True)
+        lint("shellcheck", "--shell=sh", "--exclude=SC2016", text=script)
     build = next(script for script in jobs[0][2] if " build " in script)
     assert value in shlex.split(build.replace("\\\n", ""), comments=True)
     if service == "github":
@@ -76,6 +77,7 @@ def runner(site, tmp_path_factory):
 
 
 @pytest.mark.parametrize("service", SERVICES)
+@pytest.mark.full
 def test_its_steps_promote_only_what_passed_on_a_gpu(project, docker, registry, runner, service):
     machine, env = runner
     team = f"{registry.host}/{service}"
@@ -113,6 +115,7 @@ def test_its_steps_promote_only_what_passed_on_a_gpu(project, docker, registry, 
     assert "`pushed`" in (out / "summary.md").read_text()
 
 
+@pytest.mark.full
 def test_promote_with_no_report_tests_here(project, docker, registry, runner, monkeypatch):
     machine, env = runner
     project.image(f'base = "{registry.base}"\nchecks = [{{ run = "nvidia-smi", gpu = true }}]')

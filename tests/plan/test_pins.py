@@ -89,7 +89,7 @@ def test_an_unknown_pin_is_refused(locked):
     assert "Did you mean 'two'?" in locked.refused("lock", "app", "--update", "twoo")
 
 
-@pytest.mark.parametrize("image", ["mpi-cuda", "hugectr-sok"])
+@pytest.mark.parametrize("image", ["mpi-cuda", "mpi-cuda-prebuilt", "hugectr-cache", "hugectr-sok"])
 def test_a_shipped_lock_is_current_and_gives_a_whole_sbom(project, image):
     project.run("lock", image, "--check")
     path = CHECKOUT / f"images/{image}.lock"

@@ -22,9 +22,9 @@ def test_planning_and_rendering_grow_with_the_components(project):
     assert calls_for(project, 20) * 11 > calls_for(project, 200)
 
 
-def test_a_matrix_of_fifty_plans_in_one_process(project, docker):
+def test_a_matrix_of_fifty_plans_in_one_process(project, fake):
     names = [project.image(f'extends = "mpi-cuda"\nenv.N = "{n}"', f"image{n}").stem for n in range(10)]
     lists = [f"--sm={sm}" for sm in (70, 75, 80, 86, 90)]
-    images = project.run("build", *names, *lists, "--dry-run", "--json", *docker.flags).json["images"]
+    images = project.run("build", *names, *lists, "--dry-run", "--json").json["images"]
     assert len({(image["name"], *image["sm"]) for image in images}) == 50
     assert all({"name": "runtime", "cached": False}.items() <= image["stages"][-1].items() for image in images)

@@ -1,6 +1,8 @@
 """HPCCM's blocks, less their faults."""
 
+import re
 import subprocess
+from types import SimpleNamespace
 
 import hpccm.building_blocks
 import pytest
@@ -8,6 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hpcbuild.quoting import command
+from hpcbuild.render.blocks import hpccm_scope
 from hpcbuild.render.text import render
 
 IMPORTS = "from hpccm.building_blocks import *\nfrom hpccm.primitives import *"
@@ -76,8 +79,14 @@ ARGUMENTS = {
 def test_a_recipe_can_use_any_building_block(project, block):
     arguments = ARGUMENTS.get(block, "ospackages=['bc']" if block in ("apt_get", "packages", "yum") else "")
     build = f"[{block}(eula=True, prefix=b.prefix, {arguments})]"
-    assert (
-        rendered(project, build, network="True", extra_sources="{'x': Inline({'x': ''})}")
-        .shell_in("tool")[1]
-        .count("|| exit")
-    )
+    script = rendered(project, build, network="True", extra_sources="{'x': Inline({'x': ''})}").shell_in("tool")[1]
+    with hpccm_scope():
+        names = {
+            **vars(hpccm.building_blocks),
+            "b": SimpleNamespace(prefix="/usr/local/tool", folder_of="/hpcbuild/src/tool.{}".format),
+        }
+        by_hpccm = str(eval(build, names)[0])
+    instructions = re.findall(r"(?m)^RUN (.*)", by_hpccm.replace("\\\n", "").replace("$(nproc)", '"$JOBS"'))
+    assert instructions
+    ours = " ".join(script.replace("\\\n", "").split())
+    assert [line for line in instructions if " ".join(line.split()) not in ours] == []

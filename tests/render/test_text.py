@@ -9,13 +9,9 @@ import pytest
 
 from hpcbuild.render.text import render
 from hpcbuild.spec.distros import DISTROS
+from tests.support.linters import lint
 from tests.support.samples import AWKWARD, MAKE, own, toml
 from tests.support.workspace import SHIPPED_IMAGES
-
-
-def lint(*argv, text):
-    done = subprocess.run([*argv, "-"], input=text, capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout + done.stderr
 
 
 def scripts_of(definition):

@@ -10,6 +10,7 @@ from tests.support.daemons import empty_daemon
 from tests.support.site import SUPPORT
 from tests.support.stand_ins.gpu.machine import StandInMachine
 
+pytestmark = pytest.mark.full
 KERNEL, FIT = "probe: kernel on every GPU", "GPU against the image's SM list"
 IMAGE = """base = "debian:12"
 sm = [70, 80]

@@ -9,6 +9,7 @@ from tools.docs.reference import commands
 
 ONLY_RECEIVED = (api.Image, api.Plan, recipe.Build, recipe.Choice)
 UNDOCUMENTED = {"self", "pins", "by_commit", "wanted", "of_this_version", "tarball", "whole"}
+UNDOCUMENTED |= {"solved_with", "private_folder"}
 
 
 def json_keys(project, runs):

@@ -14,7 +14,8 @@ def blocks(page, *languages):
 
 def files(page):
     """Those whose first line is a comment with their path."""
-    named = (re.match(r"# (\S+\.\w+)\n", text) for text in blocks(page, "toml", "python", "bash"))
+    texts = blocks(page, "toml", "python", "bash", "cmake", "cuda")
+    named = (re.match(r"(?:#|//) (\S+\.\w+)\n", text) for text in texts)
     return {match[1]: match.string for match in named if match}
 
 

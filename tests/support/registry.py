@@ -1,20 +1,33 @@
 """A real registry on loopback, without TLS. pytest-docker starts it, from an image that is made here."""
 
 import json
+import secrets
 import shutil
 import urllib.error
 import urllib.request
 from dataclasses import dataclass
 
+from tests.support.samples import MAKE, own
 from tests.support.servers import free_port
 from tools.testbed.programs import debian_programs
 
+DOCKERS_FORMAT = "application/vnd.docker.distribution.manifest.v2+json"
+HELLO = '[{ run = "hello", expect = "hello 1" }]'
 _TYPES = (
     "docker.distribution.manifest.v2",
     "docker.distribution.manifest.list.v2",
     "oci.image.manifest.v1",
     "oci.image.index.v1",
 )
+
+
+def compiled(image):
+    return {stage["name"] for stage in image["stages"] if not stage["cached"]}
+
+
+def hello(project, registry, name="app", **keys):
+    table = own(project, "hello", {**MAKE, "salt": secrets.token_hex(8)}, **{"checks": HELLO} | keys)
+    project.image(f'base = "{registry.base_with_compilers}"\n{table}', name)
 
 
 @dataclass

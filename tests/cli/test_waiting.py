@@ -1,0 +1,132 @@
+"""What a build says in a pipe while it waits, and what --verbose adds."""
+
+import fcntl
+import os
+import re
+import threading
+import time
+
+import pytest
+
+from hpcbuild import process
+from hpcbuild.cli import heartbeat, output, views
+from hpcbuild.engines.events import EngineTask, StepOutput
+from tests.support.samples import MAKE, installer, own
+from tests.support.servers import http_git, tarball
+
+
+@pytest.fixture
+def until_said(monkeypatch):
+    """Shortens every interval. Gives a function that waits until the heartbeat has said some words."""
+    said = []
+    monkeypatch.setattr(heartbeat, "LONGEST_SILENCE", 0.05)
+    monkeypatch.setattr(heartbeat, "_TICK", 0.01)
+    monkeypatch.setattr(views, "_SECONDS_UNTIL_RUNNING", 0.02)
+    monkeypatch.setattr(heartbeat, "say", lambda word, text: (output.say(word, text), said.append(text)))
+
+    def wait(words):
+        deadline = time.monotonic() + 30
+        while not any(words in text for text in said):
+            assert time.monotonic() < deadline, said
+            time.sleep(0.01)
+
+    return wait
+
+
+def test_no_silence_is_as_long_as_30_seconds():
+    assert heartbeat.LONGEST_SILENCE + heartbeat._TICK < 30
+
+
+def test_it_names_each_thing_that_it_waits_for(project, fake, web, until_said):
+    def slow_download(request):
+        until_said("still fetching a (")
+        request.send_response(200)
+        request.end_headers()
+        request.wfile.write(tarball(MAKE))
+
+    def slow_step():
+        until_said("still building a (")
+        yield from ()
+
+    def slow_export(request, build=fake.build):
+        *events, end = build(request)
+        yield from events
+        yield EngineTask("1", "exporting to image", finished=False)
+        until_said("still waiting for the engine: exporting to image")
+        yield end
+
+    source = f'{{ url = "{web.serve("/a.tar.bz2", slow_download)}" }}'
+    project.image(f'components.a = {{ build = "make", source = {source} }}')
+    fake.during["a"] = slow_step
+    assert "running a\n" in project.build().err
+    fake.during, fake.build = {}, slow_export
+    slow_check = 'checks=[{ name = "slow", run = "sleep 1" }]'
+    assert "still running the check 'slow'" in project.build("--set", slow_check).err
+
+
+def test_it_says_that_another_process_holds_the_cache(project, fake, until_said, tmp_path):
+    project.image("")
+    (tmp_path / "cache/trees").mkdir(parents=True)
+    pruning = os.open(tmp_path / "cache/trees", os.O_RDONLY)
+    fcntl.flock(pruning, fcntl.LOCK_EX)
+
+    def release():
+        try:
+            until_said("lock on the cache")
+        finally:
+            os.close(pruning)
+
+    threading.Thread(target=release).start()
+    assert "still waiting for a lock on the cache" in project.build().err
+
+
+def test_any_other_program_is_named_too(project, until_said):
+    project.program("docker", "sleep 1; exit 1")
+    assert "still waiting for `docker info`" in project.run("build", "--engine=docker", code=3).err
+
+
+@pytest.mark.parametrize(
+    ("stage", "events", "words"),
+    [
+        ("a.setup", [], "still setting up a"),
+        ("a", [StepOutput("a", "hpcbuild: waiting for job slots\n")], "still waiting for job slots for a"),
+    ],
+)
+def test_a_stage_that_is_only_queued_is_not_called_running(
+    project, fake, until_said, monkeypatch, stage, events, words
+):
+    def wait():
+        yield from events
+        monkeypatch.setattr(views, "_SECONDS_UNTIL_RUNNING", 0.02)
+        until_said(words)
+        time.sleep(0.1)
+        monkeypatch.setattr(views, "_SECONDS_UNTIL_RUNNING", 60)
+
+    monkeypatch.setattr(views, "_SECONDS_UNTIL_RUNNING", 60)
+    project.image(own(project, "a", MAKE))
+    fake.during[stage] = wait
+    assert not re.search(r"^running a", project.build().err, re.M)
+
+
+@pytest.mark.parametrize("argv", [["--verbose", "fetch"], ["fetch", "-v"]])
+def test_verbose_logs_every_command_and_no_secret(project, fake, web, git, monkeypatch, argv):
+    started, start = [], process.start
+    monkeypatch.setattr(process, "start", lambda argv, **keywords: (started.append(argv), start(argv, **keywords))[1])
+    monkeypatch.setenv("HEADER", "Bearer s3cret-t0ken")
+    git.commit("repo", installer("git"))
+    url = http_git(web, git, "repo", "Bearer s3cret-t0ken")
+    project.image(f'components.a = {{ build = "make", source = {{ git = "{url}", ref = "main" }} }}')
+    said = project.run(*argv, "app", "--secret=id=GIT_AUTH_HEADER,env=HEADER").err
+    logged = re.findall(r"^\+ (.*)", said, re.M)
+    assert len(logged) == len(started) > 5
+    assert f"git -c core.autocrlf=false ls-remote -- {url} main 'main^{{}}'" in logged
+    assert "s3cret" not in said
+    assert not re.search(r"^\+ ", project.run("fetch", "app", "--secret=id=GIT_AUTH_HEADER,env=HEADER").err, re.M)
+
+
+def test_a_secret_on_a_command_line_is_redacted(project, fake, monkeypatch):
+    monkeypatch.setenv("TOKEN", "an0ther-t0ken")
+    project.image('checks = [{ run = "true an0ther-t0ken https://me:p@ss@example.com/a?signature=123", name = "a" }]')
+    said = project.build("--verbose", "--secret=id=GIT_AUTH_TOKEN,env=TOKEN").err
+    assert "true *** https://example.com/a?***" in said
+    assert not re.search("t0ken|ss@|signature", said)

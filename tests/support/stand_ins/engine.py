@@ -1,0 +1,142 @@
+"""A fake engine and registry, for tests of the pipeline's logic. tests/engines holds the real ones to their contract.
+
+It runs no build step. An image is the files that its Dockerfile writes, and checks run in this machine's own shell.
+"""
+
+import hashlib
+import io
+import re
+import secrets
+from contextlib import nullcontext
+from dataclasses import replace
+
+from hpcbuild import process
+from hpcbuild.engines.client import Client
+from hpcbuild.engines.events import BuildEnded, StepOutput, StepState
+from hpcbuild.errors import StepFailed
+from hpcbuild.render.packages import LIST_PACKAGES
+from hpcbuild.spec.manifest import FOLDER
+from tests.support.archives import docker_archive, tar
+
+_STAGE = re.compile(r"(?ms)^FROM \S+ AS (\S+)$(.*?)(?=^FROM |\Z)")
+_CARRIED = re.compile(rf"(?ms)^COPY <<'(\w+)' {FOLDER}/(\S+)\n(.*?)^\1$")
+
+
+def _digest(*parts):
+    return f"sha256:{hashlib.sha256(repr(parts).encode()).hexdigest()}"
+
+
+class FakeRegistry:
+    def __init__(self):
+        self.digests, self.lookups = {}, []
+
+    def digest(self, reference):
+        self.lookups.append(reference)
+        by_digest = reference.partition("@")[2]
+        return by_digest if by_digest in self.digests.values() else self.digests.get(reference)
+
+    def copy(self, repository, digest, tag):
+        self.digests[tag] = digest
+
+
+class FakeEngine(Client):
+    name, version, identity, cores = "fake", "1", "fake", 2
+    flags = network = base_flags = ()  # as tests/support/site.py has them
+
+    def __init__(self, folder):
+        super().__init__({})
+        self.folder, self.registry = folder, FakeRegistry()
+        self.tags = {"debian:12": _digest("debian")}
+        self.images = {_digest("debian"): {}}  # the files of each
+        self.pulled = {}  # the digest of each reference that came from the registry
+        self.packages = {"libc6": "2.36"}  # what its mirror has
+        self.gpus = ""  # what nvidia-smi prints in a container
+        self.broken = set()  # stages that fail
+        self.during = {}  # by stage, a generator of the events between the start and the end of its step
+        self.requests, self.scripts = [], []
+
+    def require_builder(self, platform=None):
+        pass
+
+    def image_id(self, reference, platform=None):
+        return reference if reference in self.images else self.tags.get(reference)
+
+    def digests(self, reference):
+        return [f"{reference.rpartition(':')[0]}@{self.pulled[reference]}"] if reference in self.pulled else []
+
+    def pull(self, reference, platform):
+        if not (digest := self.registry.digest(reference)):
+            return "manifest unknown"
+        self.tags[reference], self.pulled[reference], self.images[digest] = digest, digest, {}
+        return None
+
+    def push(self, reference):
+        self.registry.digests[reference] = _digest("manifest", self.tags[reference])
+        return self.registry.digests[reference]
+
+    def tag(self, image, reference):
+        if not self.image_id(image):
+            raise StepFailed(f"No such image: {image}")
+        self.tags[reference] = self.image_id(image)
+
+    def untag(self, reference):
+        self.tags.pop(reference, None)
+
+    def build(self, request):
+        self.requests.append(request)
+        for stage, steps in _STAGE.findall(request.text):
+            if "\nRUN " not in steps:
+                continue
+            step = StepState(
+                id=stage, stage=stage, command="RUN it", is_last=True, finished=False, cached=False, seconds=0
+            )
+            yield step
+            yield from self.during.get(stage, lambda: ())()
+            yield StepOutput(stage, f"the output of {stage}\n")
+            yield replace(step, finished=True, error="exit code: 2" * (stage in self.broken))
+            if stage in self.broken:
+                yield BuildEnded(False, "")
+                return
+        if request.export_to:
+            (request.export_to / "versions").write_text(self._listing())
+        else:
+            image = _digest(request.text, [tree.name for tree in request.contexts.values()], request.labels)
+            self.images[image] = {name: text.encode() for _, name, text in _CARRIED.findall(request.text)}
+            self.tags[request.tag] = image
+        yield BuildEnded(True, "")
+
+    def _listing(self):
+        return "".join(f"{name} {version}\n" for name, version in self.packages.items())
+
+    def save(self, reference):
+        files = self.images[self.image_id(reference)]
+        return nullcontext(io.BytesIO(docker_archive(tar({f"{FOLDER[1:]}/{name}": files[name] for name in files}))))
+
+    def load(self, archive, reference):
+        self.tags[reference] = _digest(archive.read_bytes())
+        self.images[self.tags[reference]] = {}
+
+    def gpu_attachments(self):
+        return {"--gpus": ["--gpus=all"]}
+
+    def run(self, image, script, *, timeout, attach=()):
+        self.scripts.append(script)
+        (root := self.folder / secrets.token_hex(4)).mkdir(parents=True)
+        for name, content in self.images[self.image_id(image)].items():
+            (root / name).write_bytes(content)
+        script = script.replace(FOLDER, str(root)).replace(LIST_PACKAGES, f"printf %s '{self._listing()}'")
+        script = f"echo '{self.gpus}'" if script.startswith("nvidia-smi") else script
+        return process.attempt(["/bin/sh", "-c", script], cwd=root, timeout=timeout)
+
+    def shell(self, image, script, network):
+        self.shell_network = network
+        return 0
+
+    def new_tag(self):
+        return f"test/image:{secrets.token_hex(6)}"
+
+    def has(self, image):
+        return image in self.tags
+
+    def adopt(self, text):
+        """Nothing outlives the test."""
