@@ -6,7 +6,7 @@ from dataclasses import replace
 from hpcbuild.errors import BadInput
 from hpcbuild.plan.model import Component
 from hpcbuild.spec.layers import Image
-from hpcbuild.spec.recipe import settle
+from hpcbuild.spec.recipe import Packages, settle
 from hpcbuild.spec.sources import Conda
 
 
@@ -30,7 +30,18 @@ def solved_together(image: Image, components: Mapping[str, Component]) -> dict[s
             others = {spec for other in group.values() for spec in other.specs} - {*source.specs}
             source = replace(source, solved_with=tuple(sorted(others)), constraints=constraints)
             joined[name] = replace(components[name], source=source)
-    return joined
+    return joined | _provided_by_conda(components)
+
+
+def _provided_by_conda(components: Mapping[str, Component]) -> dict[str, Component]:
+    """A component that is only OS packages installs none, if a group has a package of that name."""
+    return {
+        name: replace(components[name], packages=Packages(), needs={**components[name].needs, owner: ""})
+        for group in conda_groups(components)
+        for owner, source in group.items()
+        for name in source.names
+        if name in components and components[name].source is None
+    }
 
 
 def _refuse_a_second_copy(member: Component, need: Component, group: str | None) -> None:

@@ -60,7 +60,7 @@ def make_plan(project: Project, image: Image, sm: SmList | None = None, *, needs
         components = _with_needs(Resolver(project, image, base, fabrics, faults))
     faults.raise_any()
 
-    components = solved_together(image, _in_order(components))
+    components = _in_order(solved_together(image, components))
     check_versions(image, components)
     named = sm or SmList()
     sm = SmList([*named, *(Sm(m.sm) for m in machines if m.sm not in {each.number for each in named})])

@@ -155,14 +155,18 @@ class Conda(Typed):
     pins: tuple[Pin, ...] = ()
 
     @property
+    def names(self) -> list[str]:
+        return [re.split(r"[^\w.-]", spec.rpartition("::")[2].strip())[0] for spec in self.specs]
+
+    @property
     def private_folder(self) -> str:
         """Named after a package, since components may share a prefix."""
-        return f"private/{_conda_name(self.specs[0])}"
+        return f"private/{self.names[0]}"
 
     @property
     def wanted(self) -> tuple[str, ...]:
         """As render/scripts/conda.py takes it."""
-        split = [f"--private={self.private_folder}", *(f"--public={_conda_name(spec)}" for spec in self.specs)]
+        split = [f"--private={self.private_folder}", *(f"--public={name}" for name in self.names)]
         solve = [*self.specs, *(f"--constraint={spec}" for spec in self.constraints)]
         solve += [f"--provided={spec}" for spec in self.solved_with]
         pinned = [f"{pin.file}#{pin.sha256}" for pin in self.pins]
@@ -171,10 +175,6 @@ class Conda(Typed):
     def __str__(self) -> str:
         more = f" and {len(self.specs) - 1} more" if len(self.specs) > 1 else ""
         return f"conda-forge's {self.specs[0]}{more}"
-
-
-def _conda_name(spec: str) -> str:
-    return re.split(r"[^\w.-]", spec.rpartition("::")[2].strip())[0]
 
 
 @dataclass(frozen=True)

@@ -56,3 +56,12 @@ def test_a_source_build_may_use_prebuilt_needs(project):
 )
 def test_what_a_prebuilt_package_cannot_honour_is_refused(project, change, words):
     assert words in project.refused("render", "mpi-cuda-prebuilt", f"--set=components.{change}")
+
+
+@pytest.mark.parametrize("machine", ["dgx2", "ml.p4d.24xlarge"])
+def test_a_fabric_takes_the_prebuilt_rdma_core_and_no_second_copy(project, machine):
+    prebuilt, compiled = (
+        project.run("render", image, "--on", machine).out for image in ("mpi-cuda-prebuilt", "mpi-cuda")
+    )
+    assert ("ibverbs-providers" in prebuilt, "ibverbs-providers" in compiled) == (False, True)
+    assert "ucx" in project.plan("mpi-cuda-prebuilt", f"on={machine}").components["rdma-core"].needs
