@@ -7,7 +7,7 @@ from hpcbuild.errors import BadInput
 from hpcbuild.plan.model import Component
 from hpcbuild.spec.layers import Image
 from hpcbuild.spec.recipe import Packages, settle
-from hpcbuild.spec.sources import Conda
+from hpcbuild.spec.sources import Conda, conda_package_name
 
 
 def conda_groups(components: Mapping[str, Component]) -> list[dict[str, Conda]]:
@@ -39,7 +39,7 @@ def _provided_by_conda(components: Mapping[str, Component]) -> dict[str, Compone
         name: replace(components[name], packages=Packages(), needs={**components[name].needs, owner: ""})
         for group in conda_groups(components)
         for owner, source in group.items()
-        for name in source.names
+        for name in map(conda_package_name, source.specs)
         if name in components and components[name].source is None
     }
 

@@ -155,18 +155,14 @@ class Conda(Typed):
     pins: tuple[Pin, ...] = ()
 
     @property
-    def names(self) -> list[str]:
-        return [re.split(r"[^\w.-]", spec.rpartition("::")[2].strip())[0] for spec in self.specs]
-
-    @property
     def private_folder(self) -> str:
         """Named after a package, since components may share a prefix."""
-        return f"private/{self.names[0]}"
+        return f"private/{conda_package_name(self.specs[0])}"
 
     @property
     def wanted(self) -> tuple[str, ...]:
         """As render/scripts/conda.py takes it."""
-        split = [f"--private={self.private_folder}", *(f"--public={name}" for name in self.names)]
+        split = [f"--private={self.private_folder}", *(f"--public={conda_package_name(spec)}" for spec in self.specs)]
         solve = [*self.specs, *(f"--constraint={spec}" for spec in self.constraints)]
         solve += [f"--provided={spec}" for spec in self.solved_with]
         pinned = [f"{pin.file}#{pin.sha256}" for pin in self.pins]
@@ -175,6 +171,10 @@ class Conda(Typed):
     def __str__(self) -> str:
         more = f" and {len(self.specs) - 1} more" if len(self.specs) > 1 else ""
         return f"conda-forge's {self.specs[0]}{more}"
+
+
+def conda_package_name(spec: str) -> str:
+    return re.split(r"[^\w.-]", spec.rpartition("::")[2].strip())[0]
 
 
 @dataclass(frozen=True)
