@@ -15,6 +15,9 @@ from tests.support.archives import Link, tar
 from tests.support.daemons import NO_NETWORK, empty_daemon
 from tests.support.samples import CUDA_MAKE, MAKE, installer, own
 from tests.support.servers import tarball
+from tests.support.workspace import CHECKOUT
+
+FIRST_RELEASE = "37098d0"
 
 
 def build_in_an_air_gap(project, folder, *argv):
@@ -112,10 +115,25 @@ def test_other_engines_make_and_take_bundles(fleet, engine):
     assert seat.start(seat.build("--bundle", "app.bundle").tag, "sh", "-c", "hello; echo 6*7 | bc") == "hello 1\n42\n"
 
 
-@pytest.mark.full("mpi-cuda-offline")
-def test_mpi_cuda_builds_from_a_bundle(project, docker, tmp_path):
-    project.run("fetch", "mpi-cuda", "--bundle", "mpi.bundle", *docker.flags)
-    image = build_in_an_air_gap(project, tmp_path, "--bundle", "mpi.bundle", "--sm", "75", *docker.base_flags)
+def require_mpi_from_the_bundle(project, docker, folder):
+    image = build_in_an_air_gap(project, folder, "--bundle", "mpi.bundle", "--sm", "75", *docker.base_flags)
     assert {"name": "mpi4py: two ranks over UCX", "status": "passed"}.items() <= next(
         check for check in image["checks"] if check["name"].startswith("mpi4py")
     ).items()
+
+
+@pytest.mark.full("mpi-cuda-offline")
+def test_mpi_cuda_builds_from_a_bundle(project, docker, tmp_path):
+    project.run("fetch", "mpi-cuda", "--bundle", "mpi.bundle", *docker.flags)
+    require_mpi_from_the_bundle(project, docker, tmp_path)
+
+
+@pytest.mark.full("first-release")
+def test_mpi_cuda_builds_from_a_bundle_that_the_first_release_made(project, docker, tmp_path):
+    release = tmp_path / "release"
+    subprocess.run(["git", "clone", "--quiet", "--no-checkout", CHECKOUT, release], check=True)
+    subprocess.run(["git", "checkout", "--quiet", FIRST_RELEASE], cwd=release, check=True)
+    fetch = ["fetch", "mpi-cuda", "--sm", "75", "--bundle", project.root / "mpi.bundle", *docker.flags]
+    # With -m, the package in the current folder comes before the installed one.
+    subprocess.run([sys.executable, "-m", "hpcbuild", *fetch], cwd=release, check=True)
+    require_mpi_from_the_bundle(project, docker, tmp_path)
