@@ -34,11 +34,11 @@ def solved_together(image: Image, components: Mapping[str, Component]) -> dict[s
 
 
 def _provided_by_conda(components: Mapping[str, Component]) -> dict[str, Component]:
-    """A component that is only OS packages installs none, if a group has a package of that name."""
+    """Components of OS packages that a conda package of the same name replaces, so that only one copy is installed."""
     return {
-        name: replace(components[name], packages=Packages(), needs={**components[name].needs, owner: ""})
+        name: replace(components[name], packages=Packages(), needs={**components[name].needs, provider: ""})
         for group in conda_groups(components)
-        for owner, source in group.items()
+        for provider, source in group.items()
         for name in map(conda_package_name, source.specs)
         if name in components and components[name].source is None
     }

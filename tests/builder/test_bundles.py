@@ -115,7 +115,7 @@ def test_other_engines_make_and_take_bundles(fleet, engine):
     assert seat.start(seat.build("--bundle", "app.bundle").tag, "sh", "-c", "hello; echo 6*7 | bc") == "hello 1\n42\n"
 
 
-def require_mpi_from_the_bundle(project, docker, folder):
+def assert_mpi_bundle_builds_offline(project, docker, folder):
     image = build_in_an_air_gap(project, folder, "--bundle", "mpi.bundle", "--sm", "75", *docker.base_flags)
     assert {"name": "mpi4py: two ranks over UCX", "status": "passed"}.items() <= next(
         check for check in image["checks"] if check["name"].startswith("mpi4py")
@@ -125,7 +125,7 @@ def require_mpi_from_the_bundle(project, docker, folder):
 @pytest.mark.full("mpi-cuda-offline")
 def test_mpi_cuda_builds_from_a_bundle(project, docker, tmp_path):
     project.run("fetch", "mpi-cuda", "--bundle", "mpi.bundle", *docker.flags)
-    require_mpi_from_the_bundle(project, docker, tmp_path)
+    assert_mpi_bundle_builds_offline(project, docker, tmp_path)
 
 
 @pytest.mark.full("first-release")
@@ -136,4 +136,4 @@ def test_mpi_cuda_builds_from_a_bundle_that_the_first_release_made(project, dock
     fetch = ["fetch", "mpi-cuda", "--sm", "75", "--bundle", project.root / "mpi.bundle", *docker.flags]
     # With -m, the package in the current folder comes before the installed one.
     subprocess.run([sys.executable, "-m", "hpcbuild", *fetch], cwd=release, check=True)
-    require_mpi_from_the_bundle(project, docker, tmp_path)
+    assert_mpi_bundle_builds_offline(project, docker, tmp_path)
