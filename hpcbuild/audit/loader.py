@@ -3,9 +3,10 @@
 import posixpath
 import re
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
+from itertools import accumulate, chain
 from struct import Struct
 
 from hpcbuild.audit.elf import Elf
@@ -13,6 +14,7 @@ from hpcbuild.audit.subject import Config, Subject
 
 _CACHE_MAGIC = b"glibc-ld.so.cache1.1"
 _CACHE_HEADER, _CACHE_ENTRY = Struct("<20xI24x"), Struct("<4xII12x")
+_LEADING_ORIGIN = re.compile(r"(^|:)\$(ORIGIN|\{ORIGIN\})(?=[/:]|$)")
 
 
 @dataclass(frozen=True)
@@ -20,6 +22,12 @@ class Library:
     path: str  # as it was found, which decides its $ORIGIN
     real: str
     elf: Elf | None  # None for a file that the loader would choke on
+
+    @property
+    def has_other_origin(self) -> bool:
+        """Whether it uses $ORIGIN, and was found in another folder than its real one."""
+        is_elsewhere = posixpath.dirname(self.path) != posixpath.dirname(self.real)
+        return bool(is_elsewhere and self.elf and "ORIGIN" in _search_text(self.elf))
 
 
 @dataclass(frozen=True)
@@ -47,6 +55,20 @@ class SearchedFolder:
     is_inherited: bool
 
 
+def gap_of(needer: Library, name: str, library: Library | None) -> Gap | None:
+    """What the needer lacks if a name resolves to this library."""
+    if not needer.elf or not library or not library.elf:
+        return Gap(needer.real, name, library.real if library else None)
+    lacking = needer.elf.versions_needed.get(name, frozenset()) - library.elf.versions_defined
+    # Of a library that has no versions at all, the loader only complains.
+    return Gap(needer.real, name, library.real, lacking) if lacking and library.elf.versions_defined else None
+
+
+def _search_text(elf: Elf) -> str:
+    """The entries in which the loader expands $ORIGIN."""
+    return ":".join((elf.rpath or "", elf.runpath or "", *elf.needed))
+
+
 class Loader:
     def __init__(self, subject: Subject) -> None:
         self._subject, self._tree, self._config = subject, subject.tree, subject.config or Config()
@@ -60,6 +82,10 @@ class Loader:
         self._configured = list(self._read_conf("/etc/ld.so.conf", set()))
         self._cache = self._read_cache()
         self._candidates: dict[str, Library | None] = {}
+        # An entry such as ${ORIGIN}64 depends on how the folder is spelled.
+        texts = (_LEADING_ORIGIN.sub("", _search_text(elf)) for elf in subject.binaries.values())
+        self._may_shorten = not any("ORIGIN" in text for text in texts)
+        self.preloaded = [name for name in re.split("[: ]", self._config.env.get("LD_PRELOAD", "")) if self.find(name)]
 
     @property
     def folders(self) -> list[SearchedFolder]:
@@ -74,13 +100,14 @@ class Loader:
     def find(self, name: str, needer: Library | None = None, rpaths: Sequence[str] = ()) -> Library | None:
         """`rpaths` are those of the needer, and of all that led to it."""
         elf, origin = (needer.elf, posixpath.dirname(needer.path)) if needer and needer.elf else (Elf(), "")
+        paths: Iterable[str]
         if "/" in name:
             paths = self._folders(name, origin)
         else:
-            folders = [*(rpaths if elf.runpath is None else ()), *self._from_env, *self._folders(elf.runpath, origin)]
-            paths = [f"{folder}/{name}" for folder in folders]
+            folders = chain(rpaths if elf.runpath is None else (), self._from_env, self._folders(elf.runpath, origin))
+            paths = (f"{folder}/{name}" for folder in folders)
             if not elf.skips_default_folders:
-                paths += [*self._cached(name), *(f"{folder}/{name}" for folder in self._defaults)]
+                paths = chain(paths, self._cached(name), (f"{folder}/{name}" for folder in self._defaults))
         return next(filter(None, map(self._candidate, paths)), None)
 
     def load(self, path: str) -> Load:
@@ -92,27 +119,34 @@ class Loader:
                 load.libraries[posixpath.basename(elf.interpreter)] = interpreter
             else:
                 load.gaps.append(Gap(path, elf.interpreter))
-        preloaded = [name for name in re.split("[: ]", self._config.env.get("LD_PRELOAD", "")) if self.find(name)]
+        seen = {library.real for library in load.libraries.values()}
         waiting: deque[tuple[Library, list[str]]] = deque([(root, [])])
         while waiting:
             needer, rpaths = waiting.popleft()
             if not needer.elf:
                 continue
-            rpaths = [*self._folders(needer.elf.rpath, posixpath.dirname(needer.path)), *rpaths]
-            for name in (*(preloaded if needer is root else ()), *needer.elf.needed):
+            rpaths = [*dict.fromkeys(self.rpaths(needer) + rpaths)]
+            for name in (*(self.preloaded if needer is root else ()), *needer.elf.needed):
                 library = load.libraries.get(name) or self.find(name, needer, rpaths)
+                if gap := gap_of(needer, name, library):
+                    load.gaps.append(gap)
                 if not library or not library.elf:
-                    load.gaps.append(Gap(needer.real, name, library.real if library else None))
                     continue
-                if all(library.real != other.real for other in load.libraries.values()):
+                if library.real not in seen:
+                    seen.add(library.real)
                     waiting.append((library, rpaths))
                 load.libraries.setdefault(name, library)
                 load.libraries.setdefault(library.elf.soname or name, library)
-                # Of a library that has no versions at all, the loader only complains.
-                lacking = needer.elf.versions_needed.get(name, frozenset()) - library.elf.versions_defined
-                if lacking and library.elf.versions_defined:
-                    load.gaps.append(Gap(needer.real, name, library.real, lacking))
         return load
+
+    def rpaths(self, library: Library) -> list[str]:
+        return self._folders(library.elf.rpath if library.elf else None, posixpath.dirname(library.path))
+
+    def libraries_in(self, folder: str) -> Iterator[tuple[str, Library]]:
+        """Each name that a search of this folder would find."""
+        for name in self._tree.names(folder):
+            if library := self._candidate(posixpath.join(folder, name)):
+                yield name, library
 
     def awaits_ldconfig(self, name: str) -> bool:
         return any(self._candidate(f"{folder.path}/{name}") for folder in self._configured)
@@ -121,8 +155,16 @@ class Loader:
         if path not in self._candidates:
             found = self._tree.file(path)
             is_foreign = found and found[1].elf and found[1].elf.machine != self._subject.machine
-            self._candidates[path] = Library(path, found[0], found[1].elf) if found and not is_foreign else None
+            library = Library(self._shortened(path), found[0], found[1].elf) if found and not is_foreign else None
+            self._candidates[path] = library
         return self._candidates[path]
+
+    def _shortened(self, path: str) -> str:
+        """Without `..`, unless a link is on the way. $ORIGIN/../lib would otherwise grow with each library."""
+        if not self._may_shorten or not path.startswith("/") or (short := posixpath.normpath(path)) == path:
+            return path
+        folders = accumulate(f"{part}/" for part in path.split("/")[:-1])
+        return path if any(self._tree.file(folder[:-1], follow=False) for folder in folders) else short
 
     def _folders(self, search_path: str | None, origin: str) -> list[str]:
         values = {"ORIGIN": origin, "LIB": self._lib, "PLATFORM": self._subject.machine}

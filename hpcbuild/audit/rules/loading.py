@@ -19,7 +19,7 @@ def damaged_file(case: Case) -> Iterator[Fault]:
 
 
 def missing_library(case: Case) -> Iterator[Fault]:
-    for gap, root in case.linkage.gaps():
+    for gap, root in case.linkage.gaps:
         if gap.versions:
             continue
         elsewhere = sorted(case.linkage.providers[gap.name])
@@ -35,7 +35,7 @@ def missing_library(case: Case) -> Iterator[Fault]:
 
 
 def missing_symbol_version(case: Case) -> Iterator[Fault]:
-    for gap, root in case.linkage.gaps():
+    for gap, root in case.linkage.gaps:
         if gap.versions:
             message = f"needs {', '.join(sorted(gap.versions))}{_for(root, gap.needer)}, which {gap.found} lacks."
             yield Fault("error", gap.needer, f"{message} Build it on this base, or take a newer base.")
@@ -88,9 +88,11 @@ def _reachable(case: Case, is_wrong: Callable[[str], bool], what: str) -> Iterat
             seen.add(library.real)
             message = f"is {what}, and {folder.setting} has {folder.path}. Take it off the loader's path."
             yield library.real, Fault("error", library.real, message, may_be_inherited=inherited)
-    for root, load in case.linkage.loads.items():
-        for library in load.libraries.values():
-            if library.real not in seen and not is_wrong(root) and is_wrong(library.real):
+    graph, wrong = case.linkage.graph, set(filter(is_wrong, subject.binaries))
+    first_users = {min(users) for path in wrong - seen if (users := graph.users(path) - wrong)}
+    for root in sorted(first_users):
+        for library in graph.load(root).libraries.values():
+            if library.real not in seen and library.real in wrong:
                 seen.add(library.real)
                 message = f"is {what}, and {root} loads it. Take its folder out of that file's RPATH."
                 yield library.real, Fault("error", library.real, message, may_be_inherited=subject.is_inherited(root))
@@ -106,9 +108,11 @@ def library_clash(case: Case) -> Iterator[Fault]:
         if kind and _differ(case, first.setdefault(kind, library.real), library.real) and library.real not in reported:
             reported.add(library.real)
             yield Fault("warning", library.real, f"is a second {kind} on the loader's path, after {first[kind]}.")
-    for root, load in case.linkage.loads.items():
-        for kind, pattern in (("MPIs", _MPI), ("CUDA runtimes", _CUDA_RUNTIME)):
-            loaded = sorted({library.real for name, library in load.libraries.items() if pattern.match(name)})
+    named = case.linkage.graph.libraries_named
+    kinds = {"MPIs": named(_MPI), "CUDA runtimes": named(_CUDA_RUNTIME)}
+    for root in case.subject.binaries:
+        for kind, by_root in kinds.items():
+            loaded = sorted(by_root.get(root, ()))
             if len(loaded) > 1:
                 yield Fault("warning", root, f"loads two {kind}: {' and '.join(loaded)}. Build it all against one.")
 

@@ -1,0 +1,105 @@
+"""Long chains of libraries take linear work, and a library's needs still depend on what loads it."""
+
+from dataclasses import replace
+
+import pytest
+
+from hpcbuild.audit.elf import Elf
+from hpcbuild.audit.loader import Loader
+from hpcbuild.audit.report import audit
+from hpcbuild.audit.subject import Config, Subject
+from hpcbuild.audit.tree import File, Tree
+
+
+def library(soname, *needed, **fields):
+    return Elf("x86_64", soname=soname, needed=needed, **fields)
+
+
+def program(*needed, **fields):
+    return library(None, *needed, interpreter="/lib/ld.so", **fields)
+
+
+def chain(length, folder, *end, **fields):
+    """Each library needs the one before it, and the first needs `end`."""
+    needs = [end, *([f"lib{n}.so"] for n in range(length - 1))]
+    return {f"{folder}/lib{n}.so": library(f"lib{n}.so", *needs[n], **fields) for n in range(length)}
+
+
+def findings(files, **env):
+    """A string in `files` is the target of a link."""
+    tree = Tree()
+    for path, file in {"/lib/ld.so": library("ld.so"), **files}.items():
+        tree.add(path, File(link=file) if isinstance(file, str) else File(elf=file))
+    return [(finding.rule, finding.path) for finding in audit(Subject("image", tree, Config(env))).findings]
+
+
+@pytest.mark.parametrize("has_program", [False, True], ids=["alone", "program"])
+@pytest.mark.parametrize(
+    "search",
+    [{}, {"runpath": "$ORIGIN"}, {"rpath": "$ORIGIN"}, {"rpath": "$ORIGIN/../lib"}],
+    ids=["default", "runpath", "rpath", "parent"],
+)
+@pytest.mark.parametrize("end", ["whole", "missing", "version", "cycle", "stub"])
+def test_a_chain_takes_linear_work(monkeypatch, end, search, has_program):
+    folder, lookups, find = "/opt/app/lib" if search else "/usr/lib", [], Loader.find
+    monkeypatch.setattr(Loader, "find", lambda *args: lookups.append(args) or find(*args))
+
+    def work(length):
+        top, first = f"lib{length - 1}.so", f"{folder}/lib0.so"
+        needed, expected = {
+            "whole": ("libc.so.6", []),
+            "missing": ("libgone.so", [("missing-library", first)]),
+            "version": ("libc.so.6", [("missing-symbol-version", first)]),
+            "cycle": (top, []),
+            "stub": ("/opt/stubs/libcuda.so", [("cuda-stub", "/opt/stubs/libcuda.so")]),
+        }[end]
+        files = chain(length, folder, needed, **search)
+        files["/lib/libc.so.6"] = library("libc.so.6", versions_defined=frozenset({"V1"}))
+        files["/opt/stubs/libcuda.so"] = library("libcuda.so.1")
+        if end == "version":
+            files[first] = replace(files[first], versions_needed={needed: frozenset({"V2"})})
+        if has_program:
+            files["/usr/bin/main"] = program(top, runpath=folder)
+        lookups.clear()
+        assert findings(files) == expected
+        return len(lookups)
+
+    assert work(80) < 2.2 * work(40)
+
+
+def test_a_library_inherits_the_rpath_of_the_one_that_loads_it():
+    files = {
+        **chain(3, "/lib", "libcuda.so.1"),
+        "/opt/stubs/libcuda.so.1": library("libcuda.so.1"),
+    }
+    assert findings(files) == []
+    files["/opt/libtop.so"] = library("libtop.so", "lib2.so", rpath="/opt/stubs")
+    assert findings(files) == [("cuda-stub", "/opt/stubs/libcuda.so.1")]
+
+
+def test_a_name_that_is_already_loaded_is_not_searched_for():
+    files = {**chain(3, "/lib", "libend.so"), "/opt/own/libend.so": library("libend.so")}
+    assert findings(files) == [("missing-library", "/lib/lib0.so")]
+    files["/opt/libtop.so"] = library("libtop.so", "libend.so", "lib2.so", runpath="/opt/own")
+    assert findings(files) == []
+
+
+def test_origin_is_the_folder_of_the_link_that_was_found():
+    files = {
+        **chain(2, "/opt/one", runpath="$ORIGIN"),
+        "/lib/lib1.so": "/opt/one/lib1.so",
+        "/lib/libtop.so": library("libtop.so", "lib1.so"),
+    }
+    assert findings(files) == [("missing-library", "/opt/one/lib1.so")]
+
+
+def test_a_preloaded_library_is_in_every_process():
+    files = {**chain(2, "/lib", "/opt/a/libmpi.so.12"), "/opt/a/libmpi.so.12": library("libmpi.so.12")}
+    files["/opt/b/libmpi.so.40"] = library("libmpi.so.40")
+    assert findings(files) == []
+    clashes = [("library-clash", f"/lib/lib{n}.so") for n in range(2)]
+    assert findings(files, LD_PRELOAD="/opt/b/libmpi.so.40") == clashes
+
+
+def test_an_interpreter_that_is_no_elf_file_does_not_stop_the_audit():
+    assert findings({"/lib/ld.so": None, "/bin/main": program("libgone.so")}) == [("missing-library", "/bin/main")]
