@@ -1,17 +1,17 @@
 """Reading what users saved, and writing so that nothing is ever half there."""
 
 import codecs
-import errno
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from hpcbuild.errors import BadInput, MachineLacks
+from hpcbuild.errors import BadInput
 from hpcbuild.limits import FILE_BYTES
+from hpcbuild.temporary import naming_full_disk, temporary_directory
 
 
-def read_text(path: Path) -> str:
+def read_text(path: Path, errors: str = "strict") -> str:
     """The text of a file as editors save it: UTF-8 or UTF-16, with any line ending."""
     try:
         with path.open("rb") as file:
@@ -19,7 +19,7 @@ def read_text(path: Path) -> str:
         if len(data) > FILE_BYTES:
             raise BadInput(f"{path} is larger than {FILE_BYTES >> 20} MiB", "Is it the right file?")
         utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        return data.decode("utf-16" if utf16 else "utf-8-sig").replace("\r\n", "\n").replace("\r", "\n")
+        return data.decode("utf-16" if utf16 else "utf-8-sig", errors).replace("\r\n", "\n").replace("\r", "\n")
     except OSError as error:
         raise BadInput(f"cannot read {path}: {error.strerror}", "Check the path and its rights.") from None
     except UnicodeDecodeError:
@@ -30,12 +30,9 @@ def read_text(path: Path) -> str:
 def drafting(path: Path) -> Iterator[Path]:
     """A name to write to, which becomes `path` if all goes well."""
     target = path.resolve()
-    draft = target.with_name(f".{target.name}.{os.urandom(4).hex()}")
-    try:
-        yield draft
-        draft.replace(target)
-    finally:
-        draft.unlink(missing_ok=True)
+    with temporary_directory(target.parent) as folder:
+        yield folder / target.name
+        (folder / target.name).replace(target)
 
 
 def require_writable(file: Path) -> Path:
@@ -58,13 +55,12 @@ def write_text(path: Path, text: str) -> None:
     """Replace a file in one step."""
     try:
         if path.exists() and not path.is_file():  # /dev/stdout and pipes cannot be replaced
-            path.write_text(text, encoding="utf-8")
+            with naming_full_disk(path):
+                path.write_text(text, encoding="utf-8")
             return
         with drafting(path) as draft:
             draft.write_text(text, encoding="utf-8", newline="\n")
     except OSError as error:
-        if error.errno in (errno.ENOSPC, errno.EDQUOT):
-            raise MachineLacks(f"cannot write {path}: {error.strerror}", "Make room on its disk.") from None
         raise BadInput(f"cannot write {path}: {error.strerror}", "Name a file in a writable folder.") from None
 
 

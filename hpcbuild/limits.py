@@ -7,6 +7,7 @@ NESTED_FILES = 32
 SOURCED_FILES = 256
 VALUE_BYTES = 128 << 10  # all that Linux lets one environment variable hold
 COMPONENTS = 1000
+LAYERS = 124  # that a stage adds to its base, where Docker allows 125 in all
 UNPACKED_BYTES = 256 << 30
 UNPACKED_FILES = 5_000_000
 

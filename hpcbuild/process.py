@@ -14,7 +14,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any, cast
 
-from hpcbuild.errors import MachineLacks, StepFailed
+from hpcbuild.errors import HpcbuildError, MachineLacks, StepFailed
 from hpcbuild.redaction import redact
 
 Argv = Sequence[str | Path]
@@ -43,7 +43,7 @@ def start(
         started = subprocess.Popen(
             argv,
             cwd=cwd,
-            env={name: value for name, value in {**os.environ, **(env or {})}.items() if value is not None},
+            env=_environment(env),
             stdin=stdin or subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT if merge_errors else subprocess.PIPE,
@@ -56,6 +56,10 @@ def start(
         raise MachineLacks(f"cannot run {argv[0]}", "Install it, or put it on PATH.") from None
     _started[started] = own_group
     return started
+
+
+def _environment(changes: Env | None) -> dict[str, str]:
+    return {name: value for name, value in {**os.environ, **(changes or {})}.items() if value is not None}
 
 
 def _log_command(argv: Argv, cwd: Path | None = None) -> None:
@@ -118,6 +122,12 @@ def run(argv: Argv, *, cwd: Path | None = None, env: Env | None = None, stdin: I
     return done.stdout
 
 
+def exchange(argv: Argv, given: bytes, *, cwd: Path, env: Env) -> subprocess.CompletedProcess[bytes]:
+    """Run a program whose input and output must not be decoded, such as file names."""
+    _log_command(argv, cwd)
+    return subprocess.run(argv, input=given, capture_output=True, cwd=cwd, env=_environment(env))
+
+
 @contextmanager
 def stream(argv: Argv) -> Iterator[IO[bytes]]:
     """The output of a program that must succeed, as it comes."""
@@ -142,9 +152,20 @@ def stream(argv: Argv) -> Iterator[IO[bytes]]:
         raise _failure(argv, errors.read().decode(errors="replace"))
 
 
-def _failure(argv: Argv, said: str) -> StepFailed:
+def _failure(argv: Argv, said: str) -> HpcbuildError:
     last = "\n".join(said.strip().splitlines()[-12:])
-    return StepFailed(redact(f"`{shlex.join(map(str, argv))}` failed:\n{last}"))
+    message = redact(f"`{shlex.join(map(str, argv))}` failed:\n{last}")
+    return MachineLacks(message, "Free up space on that disk.") if is_disk_full(said) else StepFailed(message)
+
+
+def is_disk_full(output: str) -> bool:
+    return bool(re.search(r"(?i)no space left on device|disk quota exceeded", output))
+
+
+def require_space(output: str, folder: Path | None) -> None:
+    """For a failed program that was writing to `folder`."""
+    if folder and is_disk_full(output):
+        raise MachineLacks(f"cannot write to {folder}: No space left on device", "Free up space on that disk.")
 
 
 def squashfs_tool(name: str) -> str:

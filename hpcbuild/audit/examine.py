@@ -2,13 +2,13 @@
 
 import re
 import shutil
-import tempfile
 from io import BytesIO
 from typing import IO
 
 from hpcbuild.audit.elf import CUBIN, MAGIC, read_elf
 from hpcbuild.audit.tree import PLAIN, File
 from hpcbuild.audit.window import Damaged, Window
+from hpcbuild.temporary import temporary_directory
 
 STATIC_ARCHIVE = b"!<arch>\n"
 _SETTINGS = re.compile(r"/ld\.so\.|/share/hpcbuild/|^/etc/(.*\.conf|environment)$|^/\.singularity\.d/")
@@ -23,7 +23,7 @@ def examine(path: str, stream: IO[bytes], size: int, modified: int = 0, *, seeka
             return _binary(stream, size, modified)
         if size <= _LARGEST_IN_MEMORY:
             return _binary(BytesIO(head + stream.read(size)), size, modified)
-        with tempfile.TemporaryFile(prefix="hpcbuild-") as copy:
+        with temporary_directory() as folder, (folder / "binary").open("w+b") as copy:
             copy.write(head)
             shutil.copyfileobj(stream, copy, 1 << 20)
             return _binary(copy, size, modified)

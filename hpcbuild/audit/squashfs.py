@@ -1,8 +1,9 @@
 """Opens a SIF or enroot file. Its files are unpacked, and its environment is read from scripts that are never run."""
 
+import errno
 import json
+import os
 import re
-import tempfile
 from collections.abc import Callable
 from pathlib import Path
 from struct import Struct
@@ -12,6 +13,7 @@ from hpcbuild.audit.subject import Config, Subject
 from hpcbuild.audit.tree import Tree
 from hpcbuild.audit.window import Damaged, Window
 from hpcbuild.limits import Unpacking
+from hpcbuild.temporary import temporary_directory
 
 MAGIC = b"hsqs"
 _SIF_MAGIC_AT, _SIF_MAGIC = 32, b"SIF_MAGIC"
@@ -40,13 +42,13 @@ def read_squashed(path: Path, read_folder: Callable[[Path], Tree]) -> Subject:
         r"(?m)^-\S+ +\S+ +([0-9]+) ", process.attempt([*unsquashfs, "-lln", path.absolute()]).stdout
     ):
         unpacking.admit(int(size))
-    with tempfile.TemporaryDirectory(prefix="hpcbuild-") as folder:
+    with temporary_directory() as folder:
         flags = ["-no-progress", "-no-xattrs", "-no-exit-code", "-dest", f"{folder}/root"]
         done = process.attempt([*unsquashfs, *flags, path.absolute()])
         if done.returncode:
             cause = " ".join(done.stderr.strip().splitlines()[-1:])
             if "No space left" in done.stderr:
-                raise OSError(f"{folder} has no room for the files of {name}")
+                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
             return Subject(name, Tree(), damage={name: f"it cannot be unpacked ({cause})"})
         tree = read_folder(Path(folder, "root"))
     return Subject(name, tree, config_in(tree) or Config(_enroots_environment(tree)))

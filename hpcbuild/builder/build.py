@@ -1,7 +1,7 @@
 """Builds an image under a temporary name, proves it, and only then tags it."""
 
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -22,9 +22,11 @@ from hpcbuild.engines.registry import Registry
 from hpcbuild.errors import HpcbuildError, MachineLacks, StepFailed
 from hpcbuild.smoke.checks import require_gpu
 from hpcbuild.smoke.places import Container
-from hpcbuild.sources.cache import sha256_of
+from hpcbuild.sources import local
 from hpcbuild.sources.pins import resolution
+from hpcbuild.sources.trees import digest_of, sha256_of
 from hpcbuild.spec.manifest import PLAN_LABEL
+from hpcbuild.spec.sources import Local
 
 
 @dataclass(frozen=True)
@@ -68,19 +70,33 @@ class Builder:
                 digests = dict.fromkeys(delivery.tags, digest)
                 return Built(job, tags=delivery.tags, plan_hash=hashed, digests=digests, reused=True)
         name = unproven_tag(job)
-        try:
+        with self._temporary_tag(name):
             built = self._build(name, trees, hashed, needs_gpu=needs_gpu)
             image = built.id or name
             proof, place = prove(job, supply, image, name, afresh=needs_gpu or self.no_cache)
-        except (KeyboardInterrupt, SystemExit):
-            supply.engine.untag(name)  # nobody has been told of this name
+            built = replace(built, proof=proof, place=place)
+            if not proof.ok or (locked and proof.drift):
+                return built
+            if needs_gpu:
+                require_gpu(place)
+            return self._deliver(built, image, name, delivery)
+
+    @contextmanager
+    def _temporary_tag(self, name: str) -> Iterator[None]:
+        """No error names this tag, so an error removes it. The record lets `cache prune` remove one that stays."""
+        engine, cache = self.supply.engine, self.supply.cache
+        cache.record_temporary_tag(engine.identity, name)
+        try:
+            yield
+        except BaseException as error:
+            engine.untag(name)
+            if isinstance(error, StepFailed) and isinstance(engine, Client):
+                engine.require_running()
             raise
-        built = replace(built, proof=proof, place=place)
-        if not proof.ok or (locked and proof.drift):
-            return built
-        if needs_gpu:
-            require_gpu(place)
-        return self._deliver(built, image, name, delivery)
+
+    def _untag(self, name: str) -> None:
+        self.supply.engine.untag(name)
+        self.supply.cache.forget_temporary_tag(self.supply.engine.identity, name)
 
     def _reuse(self, delivery: Delivery, hashed: str) -> str | None:
         try:
@@ -100,28 +116,34 @@ class Builder:
         if not isinstance(engine, Client):
             with activity("hashing the image"):
                 built = replace(built, id=f"sha256:{sha256_of(Path(image))}")
-            engine.untag(name)
+            self._untag(name)
             return built
         for tag in delivery.tags:
             engine.tag(image, tag)
-        engine.untag(name)
+        self._untag(name)
         if delivery.push and built.plan_hash:
             return replace(built, digests=publishing.push(engine, image, delivery.tags, built.plan_hash, note))
         return built
 
     def build_stage(self, stage: str) -> Built:
         """The stage that the rendering stops at. Nothing proves it, so it gets no tag of the user's."""
-        return self._build(stage_tag(self.job, stage), {}, None)
+        with self._temporary_tag(name := stage_tag(self.job, stage)):
+            return self._build(name, {}, None)
 
     def forecast(self) -> list[Forecast]:
         """Which stages would run, and why. Nothing is downloaded or built."""
         job, supply = self.job, replace(self.supply, offline=True, bundle=None)
         trees: dict[str, Path] = {}
+        files = {}
         for stage in job.rendering.needed:
-            with suppress(StepFailed):
-                trees |= supply.sources(job, [stage]) if stage.source else {}
+            if isinstance(stage.source, Local):
+                files[stage.name] = local.contents(stage.source, supply.cache, supply.observer.warn)
+                trees[stage.name] = Path(digest_of(files[stage.name]))  # only the name of a tree is read
+            elif stage.source:
+                with suppress(StepFailed):
+                    trees |= supply.sources(job, [stage])
         ids = {base: supply.engine.image_id(base, job.platform) for base in map(job.exactly, job.bases)}
-        stages = self._history(trees, ids).forecast()
+        stages = self._history(trees, ids).forecast(files)
         if self.no_cache or not isinstance(supply.engine, Client):
             reason = "--no-cache was given" if self.no_cache else f"{supply.engine.name} has no cache"
             return [Forecast(stage.name, False, [reason]) for stage in stages]

@@ -1,7 +1,6 @@
 """Packs what a job is built from into a bundle, and fits a plan to one."""
 
 import shutil
-import tempfile
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -16,9 +15,10 @@ from hpcbuild.render.packages import REPOSITORIES, packages_of
 from hpcbuild.render.steps import lock_name
 from hpcbuild.render.text import render
 from hpcbuild.sources.bundle import Bundle, Index, PackedBase, PackedSource, write_bundle
-from hpcbuild.sources.cache import sha256_of
 from hpcbuild.sources.pins import resolution
+from hpcbuild.sources.trees import sha256_of
 from hpcbuild.spec.lock import LockedPackages, asked_by
+from hpcbuild.temporary import temporary_directory
 
 
 def pack(job: Job, plan: Plan, trees: Mapping[str, Path], supply: Supply, path: Path) -> None:
@@ -29,9 +29,9 @@ def pack(job: Job, plan: Plan, trees: Mapping[str, Path], supply: Supply, path: 
     }
     packages = LockedPackages(asks=pins.os_asks(plan), versions=versions_in(trees))
     lock = resolution(plan, trees).model_copy(update={"os_packages": packages})
-    with tempfile.TemporaryDirectory(dir=supply.cache.folder("incoming")) as folder:
-        bases = {plan.base.key(name): _save(job.exactly(name), supply, Path(folder)) for name in job.bases}
-        write_bundle(path, Index(plan.name, sources, bases), lock, supply.cache, Path(folder))
+    with temporary_directory(supply.cache.folder("incoming")) as folder:
+        bases = {plan.base.key(name): _save(job.exactly(name), supply, folder) for name in job.bases}
+        write_bundle(path, Index(plan.name, sources, bases), lock, supply.cache, folder)
 
 
 def _save(reference: str, supply: Supply, folder: Path) -> PackedBase:

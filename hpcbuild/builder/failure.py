@@ -4,7 +4,8 @@ import re
 from pathlib import Path
 
 from hpcbuild.engines.events import StepState
-from hpcbuild.errors import StepFailed
+from hpcbuild.errors import HpcbuildError, MachineLacks, StepFailed
+from hpcbuild.process import is_disk_full
 from hpcbuild.render.steps import owner_of
 
 _ERROR = re.compile(
@@ -15,6 +16,7 @@ _OUT_OF_MEMORY = re.compile(
     r"exit code: 137|Error 137|died due to signal 9|Killed signal|fatal error: Killed|^Killed$", re.MULTILINE
 )
 _JOB_COUNT = re.compile(r"hpcbuild: jobs: (\d+)")
+_REBUILDING = re.compile(r"(?m)^hpcbuild: rebuilding (.+)$")  # from render/scripts/make.pl
 _NO_NETWORK = re.compile(r"Temporary failure (in name )?resol|Could not resolve|network bridge not found")
 
 
@@ -33,16 +35,37 @@ def excerpt(output: str) -> list[str]:
     return [line if len(line) <= 240 else f"{line[:120]} ... {line[-115:]}" for line in shown]
 
 
+def _not_rebuilt(output: str) -> str | None:
+    """A file from the host whose rule needs a missing program or a network."""
+    status = r"\d+" if _NO_NETWORK.search(output) else "127"
+    targets = [Path(name).name for name in re.findall(rf"\*\*\* \[(?:.*?: )?(.+)\] Error {status}\b", output)]
+    return next((path for path in _REBUILDING.findall(output) if Path(path).name in targets), None)
+
+
 class BuildFailed(StepFailed):
     """`component` is set where `hpcbuild shell` can open the stage that failed."""
 
     component: str | None = None
 
 
-def explain(step: StepState | None, output: str, engine_said: str, log: Path, jobs: int) -> BuildFailed:
+def explain(step: StepState | None, output: str, engine_said: str, log: Path, jobs: int) -> HpcbuildError:
+    error = _failure(step, output, engine_said, log, jobs)
+    if is_disk_full(f"{output}{engine_said}{step and step.error}"):
+        remedy = "The engine's disk is full. Make room, and run this again: finished stages are kept."
+        return MachineLacks(error.message, f"{remedy}\n{error.hint}")
+    return error
+
+
+def _failure(step: StepState | None, output: str, engine_said: str, log: Path, jobs: int) -> BuildFailed:
     hints = [f"The whole log is in {log}"]
-    if "no space left on device" in f"{output}{engine_said}{step and step.error}".lower():
-        hints.insert(0, "The engine's disk is full. Make room, and run this again: finished stages are kept.")
+    if "max depth exceeded" in f"{engine_said}{step and step.error}":
+        hints.insert(0, "The image would have more than Docker's 125 layers. Use a base image with fewer layers.")
+    if file := _not_rebuilt(output):
+        hints.insert(
+            0,
+            f"{file} is in the source, and could not be rebuilt. Add its tools to packages.build. "
+            f'To use the file as it is, add prebuilt = ["{file}"] to the source.',
+        )
     if step is None:
         said = engine_said.strip().splitlines()[-1:] or ["it gave no reason"]
         return BuildFailed(f"the engine failed: {said[0]}", "\n".join(hints))

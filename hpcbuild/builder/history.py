@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
@@ -10,6 +10,7 @@ from hpcbuild.builder.job import Job
 from hpcbuild.plan.model import Component
 from hpcbuild.render.steps import Stage, owner_of
 from hpcbuild.sources.cache import Cache
+from hpcbuild.sources.trees import Contents, contents_of, differences
 
 
 @dataclass(frozen=True)
@@ -17,6 +18,7 @@ class Forecast:
     name: str
     cached: bool
     reasons: list[str]
+    files: Mapping[str, str] = field(default_factory=dict)  # whether each was added, modified or deleted
 
 
 @dataclass(frozen=True)
@@ -35,9 +37,11 @@ class History:
         for stages in self._owners.values():
             self.cache.note(self._stages_note(stages), True)
         self.cache.note(self._last_note(), {owner: self._facts(owner) for owner in self._owners})
+        self.cache.note(self._trees_note(), {stage: tree.name for stage, tree in self.trees.items()})
         self.cache.note(self._image_note(labels), image)
 
-    def forecast(self) -> list[Forecast]:
+    def forecast(self, files: Mapping[str, Contents]) -> list[Forecast]:
+        """`files` has the current contents of each stage with a path source."""
         last = self.cache.recall(self._last_note())
         last = last if isinstance(last, dict) else {}
         runs: dict[str, list[str]] = {}
@@ -48,7 +52,22 @@ class History:
             if not reasons:
                 followed = [other for other in self.job.rendering.uses[owner] if other in runs]
                 reasons.append(f"follows {', '.join(followed)}" if followed else "its steps changed")
-        return [Forecast(owner, owner not in runs, runs.get(owner, [])) for owner in self._owners]
+        changed = self._changed_files({stage: files[stage] for stage in files if owner_of(stage) in runs})
+        return [Forecast(name, name not in runs, runs.get(name, []), changed.get(name, {})) for name in self._owners]
+
+    def _changed_files(self, files: Mapping[str, Contents]) -> dict[str, dict[str, str]]:
+        """By owner, since the last build, as long as the cache still has its sources."""
+        last = self.cache.recall(self._trees_note())
+        changed: dict[str, dict[str, str]] = {}
+        for stage, contents in files.items():
+            digest = str(last.get(stage, "")) if isinstance(last, dict) else ""
+            folder = self.cache.root / "trees" / digest / "source"
+            if digest.isalnum() and digest != self.trees[stage].name and folder.is_dir():
+                changed.setdefault(owner_of(stage), {}).update(differences(contents_of(folder), contents))
+        return changed
+
+    def _trees_note(self) -> object:
+        return "last sources", self.builder, self.job.name
 
     def _image_note(self, labels: Mapping[str, str]) -> object:
         return "image", self.builder, self._keys[self.job.rendering.order[-1]], labels

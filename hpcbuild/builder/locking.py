@@ -32,7 +32,9 @@ def to_update(plan: Plan, names: Collection[str]) -> set[str]:
     return moved.union(*(group for group in conda_groups(plan.components) if moved & group.keys()))
 
 
-def make_lock(plan: Plan, old: Lock | None, update: Collection[str], supply: Supply) -> Lock:
+def make_lock(
+    plan: Plan, old: Lock | None, update: Collection[str], supply: Supply, *, truncated: bool = False
+) -> Lock:
     """Every pin that still holds stays as it is, but for those in `update`."""
     old = old if old and pins.applies(old, plan) else pins.empty_lock(plan)
     bases, unpinned = _lock_bases(plan, {} if BASE in update else old.bases, supply, newest=BASE in update)
@@ -42,11 +44,11 @@ def make_lock(plan: Plan, old: Lock | None, update: Collection[str], supply: Sup
     stages = {lock_name(stage.name): stage for stage in job.rendering.stages if stage.source}
 
     open_ones = sorted(pins.lockable(plan).keys() - resolution(plan, {}).sources.keys())
-    trees = supply.sources(job, [stages[name] for name in open_ones if name not in update])
-    trees |= supply.sources(job, [stages[name] for name in open_ones if name in update], fresh=True)
+    trees = supply.sources(job, [stages[name] for name in open_ones], fresh=True)
 
     packages = old.os_packages
-    if OS_PACKAGES in update or not packages.versions or packages.asks != pins.os_asks(plan) or bases != old.bases:
+    is_incomplete = truncated or not packages.versions or packages.asks != pins.os_asks(plan)
+    if OS_PACKAGES in update or is_incomplete or bases != old.bases:
         supply.bases(job)
         repositories = [stage for stage in stages.values() if isinstance(stage.source, OsPackages)]
         found = versions_in(supply.sources(job, repositories, fresh=True))

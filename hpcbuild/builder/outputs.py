@@ -4,7 +4,6 @@ import io
 import shlex
 import shutil
 import tarfile
-import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -15,8 +14,9 @@ from hpcbuild.engines.apptainer import Apptainer
 from hpcbuild.engines.client import Client
 from hpcbuild.engines.protocol import Engine
 from hpcbuild.files import drafting
-from hpcbuild.render.singularity import conversion
+from hpcbuild.render.singularity import ENVIRONMENT_SCRIPT, conversion, environment_script
 from hpcbuild.sources.cache import Cache
+from hpcbuild.temporary import temporary_directory
 
 
 def write(engine: Engine, job: Job, image: str, output: Path, cache: Cache) -> None:
@@ -25,14 +25,15 @@ def write(engine: Engine, job: Job, image: str, output: Path, cache: Cache) -> N
             shutil.copyfile(image, draft)
             draft.chmod(0o755)
         return
-    with tempfile.TemporaryDirectory(prefix="hpcbuild-") as folder:
-        archive, definition = Path(folder, "image.tar"), Path(folder, "Singularity.def")
+    with temporary_directory() as folder:
+        archive, definition = folder / "image.tar", folder / "Singularity.def"
         if output.suffix == ".sif":
             with engine.save(image) as stream, archive.open("wb") as file:
                 shutil.copyfileobj(stream, file)
-            text = conversion(archive, job.rendering.config, engine.config(image).get("Env") or ())
-            definition.write_text(text, encoding="utf-8")
-            Apptainer.connect(cache.root).convert(str(definition), output)
+            definition.write_text(conversion(archive, job.rendering.config), encoding="utf-8")
+            script = environment_script(engine.config(image).get("Env") or ())
+            (folder / ENVIRONMENT_SCRIPT).write_text(script, encoding="utf-8")
+            Apptainer.connect(cache.root).convert(str(definition), output, cwd=folder)
             return
         _export_for_enroot(engine, image, archive)
         with drafting(output) as draft, archive.open("rb") as file:

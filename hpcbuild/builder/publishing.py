@@ -16,8 +16,9 @@ from hpcbuild.files import read_text
 from hpcbuild.plan import pins
 from hpcbuild.render.steps import Stage
 from hpcbuild.render.text import render
-from hpcbuild.sources.cache import digest_of, sha256_of, walk
+from hpcbuild.sources import local
 from hpcbuild.sources.pins import resolution
+from hpcbuild.sources.trees import digest_of, sha256_of
 from hpcbuild.spec.sources import Local, OsPackages
 from hpcbuild.spec.values import repository_of
 
@@ -39,16 +40,16 @@ def plan_hash(job: Job, supply: Supply, trees: Mapping[str, Path]) -> str:
     facts: list[object] = [job.platform, [digests[name] for name in job.bases]]
     if plan:
         held = pins.follow(plan, resolution(plan, trees))
-        local = [stage.name for stage in job.rendering.needed if isinstance(stage.source, Local)]
+        copied = [stage.name for stage in job.rendering.needed if isinstance(stage.source, Local)]
         facts += [
             render(replace(held, base=replace(plan.base, digests={}, copies={})), "docker", job.stage).text,
-            [trees[name].name for name in local],
+            [trees[name].name for name in copied],
             [sha256_of(c.recipe_file) for c in plan.components.values() if c.recipe_file],
             plan.lock and plan.lock.os_packages.versions,
         ]
     elif job.context:
-        entries = [entry for entry in walk(job.context) if ".git" not in entry.parts]
-        facts += [job.rendering.text, digest_of(job.context, entries)]
+        found = local.contents(Local(job.context, whole=True), supply.cache, lambda message: None)
+        facts += [job.rendering.text, digest_of({p: found[p] for p in found if ".git" not in p.split("/")})]
     return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()
 
 

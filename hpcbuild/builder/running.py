@@ -16,6 +16,7 @@ from hpcbuild.engines.events import BuildEnded, CacheNotSaved, EngineTask, Event
 from hpcbuild.render.text import Rendering
 from hpcbuild.smoke.checks import Result
 from hpcbuild.sources.cache import Cache
+from hpcbuild.temporary import naming_full_disk
 
 _QUEUE_NEWS = re.compile(r"hpcbuild: (waiting for|got) job slots")  # from render/scripts/launch.pl
 
@@ -47,7 +48,7 @@ def follow_build(
 ) -> None:
     """`watch` is given each change to a step, with what it has printed by the time that it ends."""
     logs = Path(tempfile.mkdtemp(prefix=time.strftime("%Y%m%d-%H%M%S-"), dir=cache.folder("logs")))
-    (logs / rendering.file_name).write_text(rendering.text, encoding="utf-8")
+    _append(logs / rendering.file_name, rendering.text)
     steps: dict[str, StepState] = {}
     printed: dict[str, list[str]] = {}
     ended, unsaved = BuildEnded(False, ""), None
@@ -58,8 +59,7 @@ def follow_build(
                 watch(steps[event.id], "".join(printed.get(event.id, ())) if event.finished else "")
             case StepOutput() if event.id in steps:
                 printed.setdefault(event.id, []).append(redact(event.text))
-                with (logs / f"{steps[event.id].stage}.log").open("a", encoding="utf-8") as log:
-                    log.write(printed[event.id][-1])
+                _append(logs / f"{steps[event.id].stage}.log", printed[event.id][-1])
                 if (news := _QUEUE_NEWS.findall(event.text)) and not steps[event.id].finished:
                     steps[event.id] = replace(steps[event.id], queued=news[-1] == "waiting for")
                     watch(steps[event.id], "")
@@ -77,6 +77,10 @@ def follow_build(
         return
     failed = next((step for step in steps.values() if step.error and not is_cancelled(step)), None)
     path = logs / f"{failed.stage if failed else 'engine'}.log"
-    with path.open("a", encoding="utf-8") as log:
-        log.write(redact(ended.message))
+    _append(path, redact(ended.message))
     raise explain(failed, "".join(printed.get(failed.id, [])) if failed else "", redact(ended.message), path, jobs)
+
+
+def _append(log: Path, text: str) -> None:
+    with naming_full_disk(log.parent, "HPCBUILD_CACHE"), log.open("a", encoding="utf-8") as file:
+        file.write(text)

@@ -1,7 +1,6 @@
 """Gets a job's bases into the engine and its sources into the cache, from the network or from a bundle."""
 
 import secrets
-import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -15,12 +14,14 @@ from hpcbuild.errors import StepFailed
 from hpcbuild.render.steps import Stage, lock_name
 from hpcbuild.sources import apt
 from hpcbuild.sources.bundle import Bundle
-from hpcbuild.sources.cache import Cache, sha256_of
+from hpcbuild.sources.cache import Cache
 from hpcbuild.sources.credentials import Credentials
 from hpcbuild.sources.fetch import Fetcher
 from hpcbuild.sources.transfer import Transfer
+from hpcbuild.sources.trees import sha256_of
 from hpcbuild.spec.lock import asked_by
 from hpcbuild.spec.project import Settings
+from hpcbuild.temporary import temporary_directory
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,7 @@ class Supply:
         if self.offline and not self.bundle:
             hint = "Run `hpcbuild fetch` with a network, or pass --bundle."
             raise StepFailed(f"offline, and {self.engine.name} lacks the base {reference}", hint)
-        with tempfile.TemporaryDirectory(dir=self.cache.folder("incoming")) as folder:
+        with temporary_directory(self.cache.folder("incoming")) as folder:
             if base and self.bundle:
                 self.observer.note(f"loading {name} from the bundle")
                 packed = self.bundle.index.bases[base.key(name)]
@@ -109,5 +110,6 @@ class Supply:
             self.base_id,
             fresh,
             self.offline,
+            self.observer.warn,
         )
         return packed | fetcher.fetch_all([stage for stage in stages if stage.name not in packed])

@@ -11,6 +11,7 @@ from hpcbuild.spec.values import TAGGED, repository_of
 
 HASH = "{hash}"  # filled in last, once the sources are known
 HASH_LENGTH = 12
+UNPROVEN_REPOSITORY, STAGE_REPOSITORY = "hpcbuild-unproven", "hpcbuild-stage"
 FIELDS = ("registry", "name", "variant", "cuda", "sm", "arch", "stage", "commit", "hash")
 
 
@@ -80,11 +81,11 @@ def default_file(job: Job) -> Path:
 
 
 def unproven_tag(job: Job) -> str:
-    return f"hpcbuild-unproven/{job.name}:{secrets.token_hex(6)}"
+    return f"{UNPROVEN_REPOSITORY}/{job.name}:{secrets.token_hex(6)}"
 
 
 def stage_tag(job: Job, stage: str) -> str:
-    return f"hpcbuild-stage/{job.name}:{stage}"
+    return f"{STAGE_REPOSITORY}/{job.name}:{stage}"
 
 
 def cache_references(job: Job, cache: str) -> list[str]:

@@ -1,6 +1,7 @@
 """Gathers the commands, and turns errors into messages and exit codes."""
 
 import atexit
+import errno
 import gc
 import io
 import os
@@ -76,17 +77,52 @@ def main() -> None:
     # Imports make many objects and no garbage, and collecting them is a good part of a short command.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
+    # Python sets a closed stream to None. Writing results then fails as it does in any program, and progress is lost.
+    sys.stdout = sys.stdout or os.fdopen(os.open(os.devnull, os.O_RDONLY), "w")
+    sys.stderr = sys.stderr or os.fdopen(os.open(os.devnull, os.O_WRONLY), "w")
     if isinstance(sys.stdout, io.TextIOWrapper):  # a login node may have an ASCII locale
         sys.stdout.reconfigure(errors="replace")
     note_output()
     try:
-        with heartbeat.periodically(heartbeat.beat):
-            application("".join(sys.argv[1:2]))(prog_name="hpcbuild")
+        _run()
+    except (BrokenPipeError, SystemExit) as ending:
+        # Typer and rich turn a closed pipe into exit status 1, which is that of a failed audit.
+        if not isinstance(ending, BrokenPipeError) and not isinstance(ending.__context__, BrokenPipeError):
+            raise
+        _discard(1, 2)
+        sys.exit(128 + signal.SIGPIPE)
+
+
+def _run() -> None:
+    try:
+        try:
+            with heartbeat.periodically(heartbeat.beat):
+                application("".join(sys.argv[1:2]))(prog_name="hpcbuild")
+        finally:
+            sys.stdout.flush()
     except HpcbuildError as error:
         print_error(error)
         sys.exit(error.exit_code)
     except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        raise
     except OSError as error:
-        print_error(MachineLacks(str(error), "Check that path, its rights and the space left on its disk."))
+        print_error(_explained(error))
         sys.exit(MachineLacks.exit_code)
+
+
+def _explained(error: OSError) -> MachineLacks:
+    try:
+        sys.stdout.flush()
+    except OSError:
+        _discard(sys.stdout.fileno())
+    if error.errno == errno.EBADF:
+        return MachineLacks("cannot write to standard output: it is closed", "Redirect it to a file or to /dev/null.")
+    if error.errno == errno.ENOSPC and not error.filename:  # every other write names its folder
+        return MachineLacks(f"cannot write to standard output: {error.strerror}", "Free up space on its disk.")
+    return MachineLacks(str(error), "Check that path, its rights and the space left on its disk.")
+
+
+def _discard(*descriptors: int) -> None:
+    """Or Python would try to write the buffered output again as it exits, and print a traceback."""
+    for descriptor in descriptors:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), descriptor)

@@ -173,7 +173,8 @@ def render(
     if context:
         from hpcbuild.builder.context import write_context
 
-        write_context(rendering, context, Path(image).resolve().parent if selection.is_plain_recipe else None, bake)
+        beside = Path(image).resolve().parent if selection.is_plain_recipe else None
+        write_context(rendering, context, beside, bake, lambda message: say("warning:", message))
         return
     if rendering.needs_context:
         say("warning:", "the text copies local files from a build context, which --context DIR writes")

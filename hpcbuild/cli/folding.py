@@ -6,6 +6,8 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
+from hpcbuild.temporary import naming_full_disk
+
 
 def folded(title: str, log: str) -> str | None:
     """None outside such a system."""
@@ -24,5 +26,5 @@ def add_to_summary(header: Sequence[str], rows: Sequence[Sequence[str]], file: P
     cells = [[f"`{' '.join(cell.split())}`".replace("|", "\\|") if cell else "" for cell in row] for row in rows]
     text = "".join(f"| {' | '.join(row)} |\n" for row in [header, ["---"] * len(header), *cells])
     for path in filter(None, [file, os.environ.get("GITHUB_STEP_SUMMARY")]):
-        with Path(path).open("a", encoding="utf-8") as summary:
+        with naming_full_disk(Path(path)), Path(path).open("a", encoding="utf-8") as summary:
             summary.write(f"{text}\n")

@@ -11,6 +11,7 @@ from hpcbuild.activity import activity
 from hpcbuild.audit.table import size_of
 from hpcbuild.builder import bundling, locking
 from hpcbuild.builder.job import Job
+from hpcbuild.builder.leftovers import prune_images
 from hpcbuild.builder.supply import Supply
 from hpcbuild.cli import options as o
 from hpcbuild.cli.jobs import engine_and_jobs
@@ -18,13 +19,13 @@ from hpcbuild.cli.output import print_json, print_table, say, warn
 from hpcbuild.cli.views import BuildView
 from hpcbuild.errors import BadInput, ProofFailed
 from hpcbuild.files import require_writable, shown, write_text
-from hpcbuild.plan import pins
 from hpcbuild.plan.model import Plan
+from hpcbuild.plan.planner import why_stale
 from hpcbuild.render.steps import lock_name
 from hpcbuild.sources import upkeep
 from hpcbuild.sources.cache import Cache
 from hpcbuild.sources.credentials import Credentials
-from hpcbuild.spec.lock import Lock, find_lock, lock_paths, read_lock
+from hpcbuild.spec.lock import Lock, file_text, find_lock, is_truncated, lock_paths, read_lock
 
 
 def lock(
@@ -64,10 +65,11 @@ def lock(
     credentials = Credentials.parse(secrets or (), ssh or ())
     engine, _ = engine_and_jobs(engine_name, [lambda format: Job.of_plan(plan, format)])
     with cache.in_use(), BuildView() as view:
-        new = locking.make_lock(plan, old, names, Supply(engine, cache, project.settings, view, network, credentials))
+        supply = Supply(engine, cache, project.settings, view, network, credentials)
+        new = locking.make_lock(plan, old, names, supply, truncated=bool(old and path and is_truncated(path, old)))
     changed = _changes(old, new)
     target.parent.mkdir(exist_ok=True)
-    write_text(target, new.text())
+    write_text(target, file_text(new))
     warn(f"not pinned: {line}" for line in new.unpinned)
     if as_json:
         print_json(ok=True, file=str(target), changed=changed, unpinned=new.unpinned)
@@ -76,7 +78,7 @@ def lock(
 
 
 def _check(plan: Plan, found: Lock | None, path: Path, as_json: bool) -> None:
-    stale = list(pins.disagreements(plan, found)) if found else ["it does not exist"]
+    stale = why_stale(plan, found, path) if found else ["it does not exist"]
     unpinned = list(found.unpinned) if found else []
     if found and not any(line.startswith("the base") for line in unpinned):
         unpinned += [f"the base {key}" for key in map(plan.base.key, plan.base.pullable) if key not in found.bases]
@@ -157,16 +159,22 @@ def cache(
     days: Annotated[float, typer.Option("--older-than", metavar="DAYS", min=0, help="0 removes it all.")] = 30,
     as_json: o.Json = False,
 ) -> None:
-    """Show or prune the cache of sources and logs. An engine's own cache is left alone.
+    """Show or prune the cache of sources and logs. `prune` also removes the images that failed builds left.
 
     Example: hpcbuild cache prune --older-than 7
     """
     found = Cache.locate()
-    removed = sum(part.bytes for part in upkeep.prune(found, days)) if action == Action.prune else 0
+    removed, images = 0, []
+    if action == Action.prune:
+        with found.in_use(alone=True):
+            images = prune_images(found, days)
+            removed = upkeep.prune(found, days)
     parts = upkeep.usage(found)
     if as_json:
-        print_json(folder=str(found.root), parts=[*map(asdict, parts)], removed_bytes=removed)
+        print_json(folder=str(found.root), parts=[*map(asdict, parts)], removed_bytes=removed, removed_images=images)
         return
+    for name in images:
+        say("removed", name)
     print(
         f"{found.root}: {size_of(sum(part.bytes for part in parts))}"
         + (f", {size_of(removed)} removed" * bool(removed))

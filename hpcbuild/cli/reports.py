@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict
+from itertools import islice
 
 from hpcbuild.builder.build import Built
 from hpcbuild.builder.history import Forecast
@@ -11,6 +12,7 @@ from hpcbuild.builder.tags import variant
 from hpcbuild.cli.output import duration, print_json, say
 
 HEADER = ("IMAGE", "VARIANT", "RESULT", "TIME", "DETAIL")
+_FILES_SHOWN = 10
 
 
 def announce(built: Built) -> None:
@@ -36,3 +38,7 @@ def print_forecasts(forecasts: Sequence[tuple[Job, Sequence[Forecast]]], *, as_j
         for stage in stages:
             text = stage.name if stage.cached else f"{stage.name}: {', '.join(stage.reasons)}"
             say("cached " if stage.cached else "rebuild", text, stderr=False)
+            for path, change in islice(stage.files.items(), _FILES_SHOWN):
+                print(f"        {change}: {path}")
+            if len(stage.files) > _FILES_SHOWN:
+                print(f"        and {len(stage.files) - _FILES_SHOWN:,} more files, which --json lists")

@@ -7,10 +7,9 @@ import platform as host
 import re
 import shutil
 import tarfile
-import tempfile
 import weakref
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import dataclass, field
 from functools import cached_property
 from hashlib import file_digest
@@ -28,6 +27,7 @@ from hpcbuild.files import drafting, pack
 from hpcbuild.render.fetching import context_folder
 from hpcbuild.render.singularity import SECRETS_VARIABLE
 from hpcbuild.render.steps import SOURCE_DIR
+from hpcbuild.temporary import temporary_directory
 
 _FROM_A_REGISTRY = re.compile(r"(?im)^bootstrap: docker\nfrom: (\S+)$")
 _STAGE = re.compile(r"(?im)^stage: (\S+)$")
@@ -42,19 +42,9 @@ _NO_BINDS = {
 _ALL_TO_ROOT = "\n%post\n    find / -xdev ! -user 0 -exec chown -h 0:0 {} + 2>/dev/null || true\n"
 
 
-class _TemporaryFolder:
-    """Not tempfile's, which raises where fakeroot has left a file of a subordinate user."""
-
-    def __init__(self) -> None:
-        parent = os.environ.get("APPTAINER_TMPDIR") or os.environ.get("SINGULARITY_TMPDIR") or None
-        self.name = tempfile.mkdtemp(prefix="hpcbuild-", dir=parent)
-        self._remove = weakref.finalize(self, shutil.rmtree, self.name, ignore_errors=True)
-
-    def __enter__(self) -> str:
-        return self.name
-
-    def __exit__(self, *exception: object) -> None:
-        self._remove()
+def _work_folder() -> AbstractContextManager[Path]:
+    parent = os.environ.get("APPTAINER_TMPDIR") or os.environ.get("SINGULARITY_TMPDIR")
+    return temporary_directory(Path(parent) if parent else None)
 
 
 @dataclass(frozen=True)
@@ -64,7 +54,7 @@ class Apptainer:
     program: str
     version: str
     store: Path
-    _unpacked: dict[Path, _TemporaryFolder | None] = field(default_factory=dict)
+    _unpacked: dict[Path, Path] = field(default_factory=dict)
 
     @classmethod
     def connect(cls, cache: Path) -> "Apptainer":
@@ -106,10 +96,11 @@ class Apptainer:
     def untag(self, reference: str) -> None:
         self._file(reference).unlink(missing_ok=True)
 
-    def convert(self, source: str, target: Path) -> None:
+    def convert(self, source: str, target: Path, cwd: Path | None = None) -> None:
         """From a definition without commands, or from an address. This needs no fakeroot."""
         with drafting(target) as draft:
-            process.run([self.program, "--quiet", "build", "--force", "--notest", *self._packing, draft, source])
+            flags = ["--force", "--notest", *self._packing]
+            process.run([self.program, "--quiet", "build", *flags, draft, source], cwd=cwd)
 
     def pull(self, reference: str, platform: str | None) -> str | None:
         self.store.mkdir(parents=True, exist_ok=True)
@@ -140,7 +131,7 @@ class Apptainer:
         config = {"os": "linux", "architecture": platform.partition("/")[2], "rootfs": layers, "config": {}}
         documents = {"config.json": config, "manifest.json": [{"Config": "config.json", "Layers": ["layer.tar"]}]}
         self.store.mkdir(parents=True, exist_ok=True)
-        with _TemporaryFolder() as folder:
+        with _work_folder() as folder:
             with tarfile.open(f"{folder}/image.tar", "w") as image:
                 image.add(archive, "layer.tar")
                 for name, document in documents.items():
@@ -151,8 +142,7 @@ class Apptainer:
 
     def build(self, request: BuildRequest) -> Iterator[Event]:
         self.store.mkdir(parents=True, exist_ok=True)
-        with _TemporaryFolder() as name:
-            folder = Path(name)
+        with _work_folder() as folder:
             self._prepare(request, folder)
             result = folder / ("sandbox" if request.export_to else "image.sif")
             # Without these binds, %post would work in the host's own /tmp and /var/tmp.
@@ -192,7 +182,7 @@ class Apptainer:
         return self._exec(self._runnable(image), script, timeout, attach)
 
     def _exec(self, root: Path, script: str, timeout: float, flags: Sequence[str] = ()) -> CompletedProcess[str]:
-        with _TemporaryFolder() as work:  # for /tmp, which would else hold 64 MB
+        with _work_folder() as work:  # for /tmp, which would else hold 64 MB
             alone = ["--containall", f"--workdir={work}", "--pwd=/", "--net", "--network=none"]
             argv: process.Argv = [self.program, "--quiet", "exec", *alone, *flags, root, "/bin/sh", "-c", script]
             return process.attempt(argv, env=_NO_BINDS, timeout=timeout)
@@ -201,22 +191,23 @@ class Apptainer:
         """The file itself; or where FUSE is not allowed, a copy that is unpacked once."""
         file = self._file(image)
         if file not in self._unpacked:
-            self._unpacked[file] = None
+            self._unpacked[file] = file
             if self._exec(file, "true", 300).returncode:
-                folder = self._unpacked[file] = _TemporaryFolder()
-                self._unpack(file, Path(folder.name, "root"))
-                if (done := self._exec(Path(folder.name, "root"), "true", 300)).returncode:
+                stack = ExitStack()
+                weakref.finalize(self, stack.close)
+                root = self._unpacked[file] = stack.enter_context(_work_folder()) / "root"
+                self._unpack(file, root)
+                if (done := self._exec(root, "true", 300)).returncode:
                     cause = re.sub(r"\x1b\[\d+m", "", done.stderr).strip().rpartition("\n")[2]
                     hint = "Run it as an ordinary user, on a host that allows user namespaces."
                     raise MachineLacks(f"{self.program} cannot start a container: {cause}", hint)
-        unpacked = self._unpacked[file]
-        return Path(unpacked.name, "root") if unpacked else file
+        return self._unpacked[file]
 
     def _unpack(self, file: Path, folder: Path) -> None:
         process.run([self.program, "--quiet", "build", "--sandbox", "--fix-perms", folder, file])
 
     def shell(self, image: str, script: str, network: str | None) -> int:
-        with _TemporaryFolder() as folder:
+        with _work_folder() as folder:
             self._unpack(self._file(image), Path(folder, "root"))
             flags = ["--writable", "--containall", "--no-home", "--pwd=/", *(["--fakeroot"] if os.geteuid() else [])]
             flags += ["--net", "--network=none"] if network in (None, "none") else []

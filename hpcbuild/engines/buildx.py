@@ -2,8 +2,6 @@
 
 import json
 import re
-import shutil
-import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,6 +12,7 @@ from hpcbuild import process
 from hpcbuild.engines.docker import BUILD_FLAGS, Docker
 from hpcbuild.engines.events import BuildEnded, BuildRequest, Event
 from hpcbuild.errors import MachineLacks
+from hpcbuild.temporary import temporary_directory
 
 
 @dataclass(frozen=True)
@@ -50,7 +49,7 @@ class OtherBuilder:
     def _bring_home(self, tag: str) -> None:
         self.store.mkdir(parents=True, exist_ok=True)
         try:
-            with tempfile.TemporaryDirectory(dir=self.store) as folder:
+            with temporary_directory(self.store) as folder:
                 process.run(["docker", *self.daemon, "save", f"--output={folder}/image.tar", tag])
                 self.home.load(Path(folder, "image.tar"), tag)
         finally:
@@ -61,15 +60,12 @@ class OtherBuilder:
         folder = self.store / str(self.home.image_id(base)).removeprefix("sha256:")
         if not folder.exists():
             self.store.mkdir(parents=True, exist_ok=True)
-            draft = Path(tempfile.mkdtemp(dir=self.store))
-            try:
+            with temporary_directory(self.store) as draft:
                 with self.home.save(base) as saved, tarfile.open(fileobj=saved, mode="r|") as archive:
                     archive.extractall(draft, filter="data")
                 if not (draft / "index.json").exists():
                     raise MachineLacks(f"Docker {self.home.version} cannot hand its bases to a builder", "Take 25.")
                 if not folder.exists():
                     draft.rename(folder)
-            finally:
-                shutil.rmtree(draft, ignore_errors=True)
         folder.touch()
         return f"{folder}@{json.loads((folder / 'index.json').read_text())['manifests'][0]['digest']}"

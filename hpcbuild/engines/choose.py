@@ -35,6 +35,10 @@ def _working(names: tuple[str, ...], cache: Path, *, to_build: bool) -> Iterator
         raise MachineLacks("\n  ".join(["no engine works here:", *(f"{lack.message}. {lack.hint}" for lack in lacks)]))
 
 
+def working_engines(cache: Path) -> Iterator[Engine]:
+    return _working(NAMES, cache, to_build=False)
+
+
 def engine_to_build(name: str | None, cache: Path) -> Engine:
     return next(_working((name,) if name else NAMES, cache, to_build=True))
 

@@ -5,7 +5,6 @@ import os
 import re
 import secrets
 import sys
-import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
@@ -17,6 +16,7 @@ from hpcbuild import process
 from hpcbuild.engines.events import BuildRequest, Event, ProgressReader, follow
 from hpcbuild.errors import BadInput, MachineLacks, StepFailed
 from hpcbuild.spec.values import repository_of
+from hpcbuild.temporary import temporary_directory
 
 _ARCHITECTURES = {"x86_64": "linux/amd64", "aarch64": "linux/arm64", "amd64": "linux/amd64", "arm64": "linux/arm64"}
 # Clients before 26.1 also print the first of these when a container merely fails to start.
@@ -103,8 +103,7 @@ class Client:
         process.attempt([self.name, "image", "rm", "--force", "--no-prune", reference])
 
     def build_by(self, command: Sequence[str], request: BuildRequest, reader: ProgressReader) -> Iterator[Event]:
-        with tempfile.TemporaryDirectory(prefix="hpcbuild-") as name:
-            folder = Path(name)
+        with temporary_directory() as folder:
             (folder / "context").mkdir()
             (folder / "Dockerfile").write_text(request.text, encoding="utf-8")
             argv = [*command, f"--file={folder}/Dockerfile", f"--target={request.target}"]
@@ -132,16 +131,19 @@ class Client:
         try:
             argv = [self.name, "run", *flags, "--entrypoint=/bin/sh", image, "-c", script]
             done = process.attempt(argv, timeout=timeout)
-            if done.returncode and (gone := _MAY_BE_GONE.search(done.stderr)) and not self._answers():
-                raise MachineLacks(f"{self.name} has stopped answering: {gone[0]}", "Start it, and run this again.")
+            if done.returncode and _MAY_BE_GONE.search(done.stderr):
+                self.require_running()
             return done
         finally:
             if done is None or done.returncode == process.TIMED_OUT:
                 process.attempt([self.name, "kill", name])
                 process.attempt([self.name, "rm", "--force", name])
 
-    def _answers(self) -> bool:
-        return process.attempt([self.name, "info"], timeout=30).returncode == 0
+    def require_running(self) -> None:
+        """After a failure, tells a daemon that has died from a step that has failed."""
+        if (done := process.attempt([self.name, "info"], timeout=30)).returncode:
+            cause = " ".join(done.stderr.strip().splitlines()[:1])
+            raise MachineLacks(f"{self.name} has stopped answering: {cause}", "Start it, and run this again.") from None
 
     def shell(self, image: str, script: str, network: str | None) -> int:
         flags = ["--rm", "--pull=never", "--interactive", *(["--tty"] if sys.stdin.isatty() else [])]

@@ -5,6 +5,7 @@ import re
 import shutil
 import tempfile
 from collections.abc import Iterator, Sequence
+from datetime import datetime
 from functools import cached_property
 from pathlib import Path
 
@@ -95,6 +96,14 @@ class Docker(Client):
         found = process.attempt(["docker", "image", "inspect", "--format={{json .}}", "--", reference]).stdout
         origin = json.loads(found.strip() or "{}").get("Identity") or {}
         return bool(origin.get("Build") and not origin.get("Pull")) or super().is_local_only(reference)
+
+    def tag_times(self, patterns: Sequence[str]) -> dict[str, datetime]:
+        """When each image with a matching name was last given any tag."""
+        filters = [f"--filter=reference={pattern}" for pattern in patterns]
+        names = process.attempt(["docker", "images", "--format={{.Repository}}:{{.Tag}}", *filters]).stdout.split()
+        inspect = ["docker", "image", "inspect", "--format={{json .Metadata.LastTagTime}}"]
+        times = {name: process.attempt([*inspect, name]).stdout.strip('"\n') for name in names}
+        return {name: datetime.fromisoformat(time) for name, time in times.items() if time[:1] == "2"}
 
     def push(self, reference: str) -> str:
         return str(re.findall(r"digest: (sha256:\w+)", self._push(reference))[-1])

@@ -3,7 +3,6 @@
 import json
 import re
 import sys
-import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -24,6 +23,7 @@ from hpcbuild.spec.image import PLATFORMS
 from hpcbuild.spec.layers import name_of
 from hpcbuild.spec.manifest import SM_LABEL
 from hpcbuild.spec.recipe import Check
+from hpcbuild.temporary import temporary_directory
 
 _FROM = re.compile(r"(?m)^FROM (\S+)(?: AS (\S+))?$")
 
@@ -78,7 +78,7 @@ class PlainRecipe:
     def _run(self, format: str) -> tuple[list[str], list[str], list[str]]:
         read_text(self.path)
         arguments = [format, PLATFORMS[self.platform], json.dumps({**_spellings(self.sm), **self.userargs})]
-        with tempfile.TemporaryDirectory(prefix="hpcbuild-") as folder:
+        with temporary_directory() as folder:
             file, recipe = Path(folder, "result.json"), self.path.absolute()
             child = Path(__file__).with_name("child.py")
             done = process.attempt([sys.executable, "-B", child, recipe, *arguments, file], cwd=recipe.parent)

@@ -12,7 +12,7 @@ from hpcbuild.spec.image import ImageTable
 from hpcbuild.spec.lock import Lock
 from hpcbuild.spec.manifest import Waiver
 from hpcbuild.spec.recipe import Check, Choice, Packages, Recipe
-from hpcbuild.spec.sources import FromBase, Source
+from hpcbuild.spec.sources import FromBase, Local, Source
 from hpcbuild.spec.values import repository_of
 
 
@@ -77,6 +77,10 @@ class Component:
     devel_only: tuple[str, ...]
     loads: tuple[str, ...]
     fabrics: tuple[str, ...]
+
+    @property
+    def has_local_folder(self) -> bool:
+        return any(isinstance(s, Local) and s.path.is_dir() for s in (self.source, *self.extra_sources.values()))
 
     @property
     def version(self) -> str:

@@ -53,7 +53,9 @@ def spelled_out(table: SourceTable, version: str) -> Source | None:
     if table.path:
         if not table.path.exists():
             raise BadInput(f"{table.path} does not exist", "Paths are relative to the image file.")
-        return Local(table.path)
+        if missing := [name for name in table.prebuilt if not (table.path / name).exists()]:
+            raise BadInput(f"{table.path / missing[0]} does not exist", "`prebuilt` paths are relative to the source.")
+        return Local(table.path, prebuilt=tuple(table.prebuilt))
     if table.pypi:
         from packaging.requirements import Requirement  # slow to import, and seldom needed
 

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import replace
 from graphlib import CycleError, TopologicalSorter
+from pathlib import Path
 
 from hpcbuild.cuda.parse import parse_sm_list
 from hpcbuild.cuda.sm import Sm, SmList
@@ -18,7 +19,7 @@ from hpcbuild.plan.model import Component, Plan
 from hpcbuild.plan.origins import is_unpinned
 from hpcbuild.plan.rules import any_usable_sm, check_sm, check_versions
 from hpcbuild.spec.layers import Image
-from hpcbuild.spec.lock import find_lock, read_lock
+from hpcbuild.spec.lock import Lock, find_lock, is_truncated, read_lock
 from hpcbuild.spec.manifest import Waiver
 from hpcbuild.spec.own import PIP
 from hpcbuild.spec.project import Project
@@ -32,12 +33,16 @@ def with_its_lock(project: Project, image: Image, plan: Plan, *, strictly: bool 
     warnings = []
     if path:
         lock = read_lock(path)
-        if is_own and (reasons := "; ".join(pins.disagreements(plan, lock))):
+        if is_own and (reasons := "; ".join(why_stale(plan, lock, path))):
             if strictly:
                 raise ProofFailed(f"{shown(path)} is stale: {reasons}", "Run `hpcbuild lock`.")
             warnings.append(f"{shown(path)} is stale, and only its other pins are followed: {reasons}")
         plan = pins.follow(plan, lock)
     return replace(plan, warnings=(*plan.warnings, *warnings, *_unverified(plan.components)))
+
+
+def why_stale(plan: Plan, lock: Lock, path: Path) -> list[str]:
+    return [*pins.disagreements(plan, lock), *(["it is truncated"] if is_truncated(path, lock) else [])]
 
 
 def make_plan(project: Project, image: Image, sm: SmList | None = None, *, needs_sm: bool = True) -> Plan:

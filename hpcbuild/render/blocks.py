@@ -67,6 +67,7 @@ def lower(plan: Plan, component: Component, folders: Mapping[str, str]) -> Lower
         _folders=folders,
         _paths=component.paths,
         _sm=plan.sm if component.device_code else None,
+        _is_local=component.has_local_folder,
     )
     lowered = Lowered()
     try:

@@ -26,7 +26,7 @@ def toolchain_stage(plan: Plan) -> Stage:
     base = plan.base
     steps: list[Step] = [
         *install(base.distro, toolchain(base.distro)),
-        *map(script, ("step.sh", "launch.pl", "unpack.sh")),
+        *map(script, ("step.sh", "launch.pl", "compiler-cache.pl", "unpack.sh")),
         replace(script("runtime.sh"), path=TOOL),
     ]
     if base.cuda:
@@ -77,6 +77,8 @@ def _unpacked_sources(
     layout: Layout, component: Component, folder: str, extra_folders: Mapping[str, str]
 ) -> Iterator[Step]:
     name = component.name
+    if component.has_local_folder:
+        yield from map(script, ("local-source.sh", "make.pl"))
     if isinstance(source := component.source, Conda) and source.group:
         mount = layout.mount(f"{name}.source", source, component.prefix)
         isolate = f"sh {WORK}/isolate.sh {folder} {component.prefix} {source.private_folder}"

@@ -11,7 +11,7 @@ from hpcbuild.plan.model import Plan
 from hpcbuild.quoting import Shell, command, quote
 from hpcbuild.render.packages import install
 from hpcbuild.render.steps import PINS, SOURCE_DIR, Download, Env, Include, Run, Stage, Step, Write, script
-from hpcbuild.spec.build import WORK
+from hpcbuild.spec.build import LOCAL_SOURCE_TOOL, WORK
 from hpcbuild.spec.distros import Distro, find_distro
 from hpcbuild.spec.sources import AptSource, Conda, Git, Inline, Local, Pypi, Source, Url, Wheels
 
@@ -38,6 +38,11 @@ def file_name(source: Url | Pypi) -> str:
     if isinstance(source, Pypi):
         return "package"
     return re.sub(r"[^\w.+-]", "_", unquote(urlsplit(source.url).path).rpartition("/")[2], flags=re.A) or "file"
+
+
+def archive_format(name: str) -> str | None:
+    """`tar` or `zip`, for a file that is unpacked."""
+    return "zip" if _ZIP.search(name) else "tar" if _TAR.search(name) else None
 
 
 def context_folder(stage: str) -> str:
@@ -181,21 +186,30 @@ def _clone(source: Git) -> list[str]:
 
 def unpack(source: Source, mounted: str, folder: str) -> list[str]:
     """Commands that turn a source's stage, mounted at `mounted`, into a tree at `folder`."""
+    if isinstance(source, Local) and source.path.is_dir():
+        prebuilt = [command(LOCAL_SOURCE_TOOL, "prebuilt", folder, *source.prebuilt)] if source.prebuilt else []
+        return [command(LOCAL_SOURCE_TOOL, "copy", mounted, folder), *prebuilt]
     if isinstance(source, AptSource) and source.patched:
         return [
             f"mkdir -p {folder.rpartition('/')[0]}",
             f"dpkg-source --no-check -x {mounted}/*.dsc {folder}",
         ]
-    if isinstance(source, AptSource):
-        archive, is_zip = source.tarball, False
-    elif isinstance(source, Pypi):
-        archive, is_zip = file_name(source), source.wheel
-    else:
-        archive = file_name(source) if isinstance(source, Url) else ""
-        if isinstance(source, Local) and source.path.is_file():
-            archive = quote(source.path.name)
-        is_zip = bool(_ZIP.search(archive.rstrip("'")))
-        if not is_zip and not _TAR.search(archive.rstrip("'")):
-            tidy = [f"rm -f {folder}/{PINS}"] if isinstance(source, Git | Conda) else []
-            return [f"mkdir -p {folder}", f"cp -a {mounted}/. {folder}", *tidy]
-    return [f"sh {WORK}/unpack.sh {'zip' if is_zip else 'tar'} {mounted}/{archive} {folder}"]
+    archive, format = _archive_of(source)
+    if format:
+        return [f"sh {WORK}/unpack.sh {format} {mounted}/{archive} {folder}"]
+    tidy = [f"rm -f {folder}/{PINS}"] if isinstance(source, Git | Conda) else []
+    return [f"mkdir -p {folder}", f"cp -a {mounted}/. {folder}", *tidy]
+
+
+def _archive_of(source: Source) -> tuple[str, str | None]:
+    """Its name as a shell word, and its format."""
+    match source:
+        case AptSource():
+            return source.tarball, "tar"
+        case Pypi():
+            return file_name(source), "zip" if source.wheel else "tar"
+        case Url():
+            return file_name(source), archive_format(file_name(source))
+        case Local():
+            return quote(source.path.name), archive_format(source.path.name)
+    return "", None

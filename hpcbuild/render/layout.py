@@ -8,7 +8,7 @@ from hpcbuild.quoting import Shell, command
 from hpcbuild.render.environment import from_table
 from hpcbuild.render.fetching import SourceStages
 from hpcbuild.render.packages import install
-from hpcbuild.render.steps import SOURCE_DIR, Copy, Env, Mount, Run, Stage, Step, script
+from hpcbuild.render.steps import SOURCE_DIR, Copy, Env, Mount, Run, Stage, Step, owner_of, script
 from hpcbuild.spec.build import WORK
 from hpcbuild.spec.lock import Lock
 from hpcbuild.spec.sources import Source
@@ -30,7 +30,8 @@ class Layout:
     def mount(self, stage: str, source: Source, install_at: str = "") -> Mount:
         """Add a source's stage, for one step to read."""
         self.stages.append(self.sources.stage(stage, source, install_at))
-        return Mount(stage, SOURCE_DIR, f"{WORK}/in")
+        # Each of a component's sources has its own mount point, since their steps may be combined.
+        return Mount(stage, SOURCE_DIR, f"{WORK}/in{stage.removeprefix(owner_of(stage)).removeprefix('.source')}")
 
     def output(self, component: Component) -> str:
         """The folder that holds just this component's files."""

@@ -4,7 +4,9 @@ There, files from other stages arrive before any command runs, so they are kept 
 """
 
 import base64
+import json
 import re
+import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -19,6 +21,7 @@ from hpcbuild.render.steps import Config, Copy, Download, Env, Include, Run, Sta
 
 # Names a folder of files that Docker would mount at /run/secrets.
 SECRETS_VARIABLE = "HPCBUILD_SECRETS"
+ENVIRONMENT_SCRIPT = "10-docker2singularity.sh"
 
 _ASIDE = "/hpcbuild-aside"
 # Singularity reads these as a section, a new stage or a build argument, even inside a here-document.
@@ -47,12 +50,20 @@ def steps_text(steps: Sequence[Step], *, is_last: bool = False) -> str:
     return _joined(_Sections.of(steps).by_name(is_last))
 
 
-def conversion(archive: Path, config: Config | None, env: Sequence[str] = ()) -> str:
-    """The definition that makes a SIF file of a Docker archive. Apptainer's own copy of `env` loses some values."""
-    pairs = (entry.partition("=") for entry in env)
-    values = {name: value for name, _, value in pairs if name.isidentifier() and "\n" not in value}
-    sections = {"environment": _exports(Env(values)), **(_config_sections(config) if config else {})}
+def conversion(archive: Path, config: Config | None) -> str:
+    """The definition that makes a SIF file of a Docker archive.
+
+    Apptainer's own script for the image's variables would run a `$(...)` in a value. ENVIRONMENT_SCRIPT replaces it.
+    """
+    files = [f"{ENVIRONMENT_SCRIPT} /.singularity.d/env/{ENVIRONMENT_SCRIPT}"]
+    sections = {"files": files, **(_config_sections(config) if config else {})}
     return f"Bootstrap: docker-archive\nFrom: {archive}\n{_joined(sections)}\n"
+
+
+def environment_script(env: Sequence[str]) -> str:
+    pairs = (entry.partition("=") for entry in env)
+    exports = [f"export {name}={shlex.quote(value)}\n" for name, _, value in pairs if name.isidentifier()]
+    return "".join(["#!/bin/sh\n", *exports])
 
 
 def shell_script(steps: Sequence[Step]) -> str:
@@ -101,6 +112,7 @@ class _Sections:
             case Config():
                 self.config = step
                 self.post += [command("mkdir", "-p", step.workdir)] if step.workdir else []
+                self.post += _padded_labels(step.labels)
             case Download() | Include():
                 raise AssertionError("this format downloads with curl, and mounts local files from archives")
             case _:
@@ -150,6 +162,14 @@ def _exports(env: Env) -> list[str]:
     return [*paths, *(f"export {name}={quote(value)}" for name, value in env.values.items())]
 
 
+def _padded_labels(labels: Mapping[str, str]) -> list[str]:
+    """%labels trims its values, so these join the base's labels. In a conversion they are there already."""
+    padded = {name: value for name, value in labels.items() if value != value.strip()}
+    file = "/.singularity.d/labels.json"
+    inherited = f"""inherited=$(tr -d '\\n' <{file} | sed -n 's/^{{\\(.*".*\\)}}$/\\1,/p')"""
+    return [inherited, f"""printf '{{%s%s' "$inherited" {quote(json.dumps(padded)[1:])} >{file}"""] if padded else []
+
+
 def _config_sections(config: Config) -> dict[str, list[str]]:
     if config.user:
         raise BadInput(
@@ -160,7 +180,7 @@ def _config_sections(config: Config) -> dict[str, list[str]]:
         if "{{" in value:
             raise BadInput(f"Singularity would take '{{{{' in label {name} for a build argument", "Remove it.")
     return {
-        "labels": [f"{name} {value}" for name, value in config.labels.items() if value],
+        "labels": [f"{name} {value}" for name, value in config.labels.items() if value and value == value.strip()],
         "runscript": list(_runscript(config)),
         "test": [config.test] if config.test else [],
         "help": [re.sub(r"\{(?=\{)", "{ ", line) for line in config.help],

@@ -12,6 +12,7 @@ from hpcbuild.render.flatten import flatten
 from hpcbuild.render.layout import Layout
 from hpcbuild.render.packages import installing_offline, repository_stages
 from hpcbuild.render.singularity import definition, shell_script
+from hpcbuild.render.squashing import within_layer_limit
 from hpcbuild.render.steps import SOURCE_DIR, Config, Copy, Env, Run, Stage, Workdir, needed_for, owner_of
 from hpcbuild.spec.lock import Lock
 from hpcbuild.spec.sources import Inline, Local
@@ -109,6 +110,8 @@ def render(
     if stop_at:
         own = next(other for other in stages if other.name == owner_of(stop_at))
         stages.append(Stage(f"{own.name}.whole", f"{stop_at}, with all it needs.", own.borrows_as_copies, stop_at))
+    if format == "docker":
+        stages = within_layer_limit(stages)
     sources = {stage.name: stage.source for stage in stages if stage.source and not isinstance(stage.source, Inline)}
     written = _written(format, stages, header, [n for n in sources if fetched or isinstance(sources[n], Local)])
     if fetched and format == "docker":

@@ -2,7 +2,6 @@
 
 import json
 import secrets
-import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
@@ -13,6 +12,7 @@ from hpcbuild import process
 from hpcbuild.engines.client import Client
 from hpcbuild.smoke.checks import Result
 from hpcbuild.spec.manifest import WORLD_CHECK
+from hpcbuild.temporary import temporary_directory
 
 _PATIENCE = 120  # seconds, which is also what SageMaker allows after SIGTERM
 _PROGRAM = f"""#!/bin/sh
@@ -47,7 +47,7 @@ class Host:
         process.attempt([self.engine.name, "kill", "--signal=TERM", self.name])
 
     def read(self, path: str) -> str:
-        with tempfile.TemporaryDirectory() as folder:
+        with temporary_directory() as folder:
             process.attempt([self.engine.name, "cp", f"{self.name}:/opt/ml/{path}", f"{folder}/file"])
             file = Path(folder, "file")
             return file.read_text(errors="replace").strip() if file.is_file() and not file.is_symlink() else ""
@@ -72,7 +72,7 @@ def training_job(
             flags = ["--pull=never", f"--name={host.name}", "--shm-size=1g", "--env=SAGEMAKER_PROGRAM=program.sh"]
             stack.callback(process.attempt, [engine.name, "rm", "--force", "--volumes", host.name])
             process.run([engine.name, "create", *flags, *network, image, "train"])
-            with tempfile.TemporaryDirectory() as folder:
+            with temporary_directory() as folder:
                 resources = {"current_host": name, "hosts": names, "network_interface_name": "lo"}
                 _lay_out(Path(folder, "opt/ml"), program, hyperparameters, resources)
                 process.run([engine.name, "cp", f"{folder}/opt/.", f"{host.name}:/opt"])

@@ -3,16 +3,16 @@
 import os
 import re
 import shutil
-import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
 from hpcbuild import process
 from hpcbuild.errors import MachineLacks, StepFailed
-from hpcbuild.sources.cache import sha256_of
 from hpcbuild.sources.host import apt_mirrors
+from hpcbuild.sources.trees import sha256_of
 from hpcbuild.spec.distros import Distro
 from hpcbuild.spec.sources import AptSource
+from hpcbuild.temporary import temporary_directory
 
 # apt takes usrmerge, which brings 47 MB of Perl, though its work is done once the base is made.
 _WITHOUT_PERL = (
@@ -45,8 +45,8 @@ def apt_with_state_in(folder: Path) -> list[str]:
 
 
 def fetch_source_package(source: AptSource, distro: Distro, target: Path) -> None:
-    with tempfile.TemporaryDirectory(prefix="hpcbuild-") as folder:
-        apt = private_apt(Path(folder), "deb-src", distro)
+    with temporary_directory() as folder:
+        apt = private_apt(folder, "deb-src", distro)
         process.run([*apt, "source", "--download-only", "--only-source", *source.wanted], cwd=target)
     tarball = next(target.glob(source.tarball), None)
     if not any(target.glob(source.of_this_version)) or (source.sha256 and not tarball):

@@ -16,7 +16,8 @@ from pydantic import TypeAdapter
 from hpcbuild.errors import BadInput
 from hpcbuild.files import drafting
 from hpcbuild.limits import FILE_BYTES, Unpacking
-from hpcbuild.sources.cache import Cache, sha256_of
+from hpcbuild.sources.cache import Cache
+from hpcbuild.sources.trees import sha256_of
 from hpcbuild.spec.documents import Document
 from hpcbuild.spec.lock import Lock, parse_lock
 

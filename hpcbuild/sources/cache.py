@@ -1,8 +1,10 @@
 """The cache. A source is a tree named by the hash of its content, and enters only when it is whole.
 
 trees/DIGEST/source/...   what a source's stage would hold, so trees/DIGEST can stand in for that stage
-trees/DIGEST/stamp        sizes and times, by which damage is noticed without reading every byte
+trees/DIGEST/stamp        the signatures of its files when they were last hashed
+objects/NAME              a file of a path source, which each tree that has it links to
 requests/HASH             the digest that a request gave
+images/HASH/NAME          a temporary tag in the engine with that hash, for pruning
 partial/HASH              the bytes so far of an interrupted download
 notes/HASH                what builds and proofs gave, as JSON; without one, the work is only done again
 """
@@ -13,40 +15,31 @@ import hashlib
 import json
 import os
 import shutil
-import tempfile
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote, unquote
 
 from hpcbuild.activity import activity
 from hpcbuild.errors import HpcbuildError, MachineLacks
 from hpcbuild.files import write_text
+from hpcbuild.sources.trees import contents_of, digest_of, scan, signature
+from hpcbuild.temporary import temporary_directory
 
-
-def sha256_of(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
-
-
-def walk(folder: Path) -> list[Path]:
-    """Everything under a folder, relative to it, in a fixed order. Links are not followed."""
-    return sorted(
-        Path(parent, name).relative_to(folder) for parent, dirs, files in os.walk(folder) for name in dirs + files
-    )
-
-
-def digest_of(folder: Path, entries: Iterable[Path]) -> str:
-    digest = hashlib.sha256()
-    for entry in entries:
-        path = folder / entry
-        if path.is_symlink():
-            content = f"link {path.readlink()}"
-        else:
-            content = "folder" if path.is_dir() else f"{path.stat().st_mode & 0o100} {sha256_of(path)}"
-        digest.update(os.fsencode(f"{entry}\0{content}\0"))
-    return digest.hexdigest()
+# Only these folders are the cache's own, wherever HPCBUILD_CACHE points. `hpcbuild cache` shows these.
+PARTS = {
+    "trees": "sources",
+    "conda": "conda packages",
+    "sif": "Apptainer's bases, and unproven images",
+    "bases": "bases for other builders",
+    "notes": "what was built and proven",
+    "logs": "build logs",
+    "partial": "interrupted downloads",
+    "incoming": "left by killed runs",
+}
+_BOOKKEEPING = ("objects", "requests", "locks", "images")
 
 
 @dataclass(frozen=True)
@@ -68,10 +61,15 @@ class Cache:
             raise MachineLacks(f"cannot use the cache {self.root}: {error.strerror}", hint) from None
         return self.root / name
 
+    def own_folders(self, source: Path) -> list[Path]:
+        """What a source folder must leave out, if the cache lies inside it."""
+        root = self.root.resolve()
+        return [root / name for name in (*PARTS, *_BOOKKEEPING)] if root == source.resolve() else [root]
+
     def tree(self, digest: str) -> Path | None:
         """The tree with this content, if it is here and undamaged."""
         tree = self.root / "trees" / digest
-        if not (tree / "stamp").is_file() or (tree / "stamp").read_bytes() != _stamp(tree):
+        if not _is_intact(tree):
             self.remove(tree)
             return None
         with suppress(OSError):
@@ -93,14 +91,13 @@ class Cache:
         (lock := self.folder("locks") / _hash(request)).touch()
         return _locked(lock, fcntl.LOCK_EX)
 
-    def add(self, fill: Callable[[Path], None]) -> Path:
-        """Have `fill` write into an empty folder. If it fails, nothing stays."""
-        with tempfile.TemporaryDirectory(dir=self.folder("incoming")) as folder:
-            draft = Path(folder, "tree")
+    def add(self, fill: Callable[[Path], str | None]) -> Path:
+        """Have `fill` write into an empty folder, and return the digest if it knows it. If it fails, nothing stays."""
+        with temporary_directory(self.folder("incoming"), "HPCBUILD_CACHE") as folder:
+            draft = folder / "tree"
             source = draft / "source"
             source.mkdir(parents=True)
-            fill(source)
-            digest = digest_of(source, walk(source))
+            digest = fill(source) or digest_of(contents_of(source))
             (draft / "stamp").write_bytes(_stamp(draft))
             tree = self.folder("trees") / digest
             try:
@@ -110,18 +107,28 @@ class Cache:
                     draft.rename(tree)
             return tree
 
-    def remember(self, request: object, fill: Callable[[Path], None], *, again: bool = False) -> Path:
-        """The tree that an equal request gave before, or else a new one."""
+    def remember(self, request: object, fill: Callable[[Path], None], is_current: Callable[[Path], bool]) -> Path:
+        """The tree that an equal request gave before, if it is still current, or else a new one."""
         with self.turn_for(request):
             record = self.folder("requests") / _hash(request)
-            digest = record.read_text(errors="replace") if record.is_file() and not again else ""
-            if digest.isalnum() and (tree := self.tree(digest)):
+            digest = record.read_text(errors="replace") if record.is_file() else ""
+            if digest.isalnum() and (tree := self.tree(digest)) and is_current(tree):
                 return tree
             return self.record(request, self.add(fill))
 
     def record(self, request: object, tree: Path) -> Path:
         write_text(self.folder("requests") / _hash(request), tree.name)
         return tree
+
+    def record_temporary_tag(self, engine: str, name: str) -> None:
+        with suppress(HpcbuildError, OSError):
+            (self.folder(f"images/{_hash(engine)}") / quote(name, safe="")).touch()
+
+    def temporary_tags(self, engine: str) -> list[str]:
+        return [unquote(record.name) for record in (self.root / "images" / _hash(engine)).glob("*")]
+
+    def forget_temporary_tag(self, engine: str, name: str) -> None:
+        (self.root / "images" / _hash(engine) / quote(name, safe="")).unlink(missing_ok=True)
 
     def note(self, request: object, value: object) -> None:
         with suppress(HpcbuildError):
@@ -154,6 +161,21 @@ def _locked(path: Path, how: int) -> Iterator[None]:
         os.close(descriptor)
 
 
+def _is_intact(tree: Path) -> bool:
+    """A new hard link changes a file's signature too, so a tree with another stamp is hashed before it is given up."""
+    try:
+        stamp = _stamp(tree)
+        if (tree / "stamp").read_bytes() == stamp:
+            return True
+        if digest_of(contents_of(tree / "source")) != tree.name:
+            return False
+    except OSError:
+        return False
+    with suppress(OSError):
+        (tree / "stamp").write_bytes(stamp)
+    return True
+
+
 def _stamp(tree: Path) -> bytes:
-    stats = [(entry, (tree / "source" / entry).lstat()) for entry in walk(tree / "source")]
-    return hashlib.sha256(repr([(str(e), s.st_size, s.st_mtime_ns) for e, s in stats]).encode()).digest()
+    lines = "".join(f"{signature(status)} {path}\0" for path, status in scan(tree / "source"))
+    return hashlib.sha256(os.fsencode(lines)).digest()

@@ -4,6 +4,7 @@ import re
 import ssl
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,9 +12,11 @@ import httpx2
 from unearth.fetchers import PyPIClient
 
 from hpcbuild.errors import StepFailed
-from hpcbuild.sources.cache import sha256_of
+from hpcbuild.render.fetching import archive_format
+from hpcbuild.sources.filetypes import defect_of
 from hpcbuild.sources.host import ca_bundle
 from hpcbuild.sources.transfer import Interrupted, Transfer
+from hpcbuild.sources.trees import sha256_of
 
 _LEAST_RATE = 1000  # bytes a second
 _MOST_ROUNDS, _LONGEST_PAUSE = 50, 60
@@ -44,11 +47,25 @@ class _Fault(Exception):
     wait: float = 0
 
 
-def download(urls: Sequence[str], sha256: str | None, path: Path, transfer: Transfer | None = None) -> None:
-    """Every address gets one try before any gets a second."""
+def is_unchanged(url: str, etag: str, transfer: Transfer) -> bool:
+    """Only a strong ETag is trusted. Last-Modified misses a file that was replaced by an older one."""
+    headers = {"Accept-Encoding": "identity", "If-None-Match": etag}
+    with (
+        suppress(httpx2.HTTPError),
+        client_for(transfer) as client,
+        client.stream("GET", url, headers=headers) as answer,
+    ):
+        return answer.status_code == 304
+    return False
+
+
+def download(
+    urls: Sequence[str], sha256: str | None, path: Path, transfer: Transfer | None = None, name: str = ""
+) -> None:
+    """Every address gets one try before any gets a second. `name` says what kind of file it is, if `path` does not."""
     transfer = transfer or Transfer()
     with client_for(transfer) as client:
-        attempt = _Download(client, transfer, sha256, (sha256 and transfer.partial) or path)
+        attempt = _Download(client, transfer, sha256, (sha256 and transfer.partial) or path, name or path.name)
         faults: dict[str, _Fault] = {}
         pauses, furthest = iter(Transfer.PAUSES), 0
         for _ in range(_MOST_ROUNDS):
@@ -57,6 +74,8 @@ def download(urls: Sequence[str], sha256: str | None, path: Path, transfer: Tran
                     if url not in faults or faults[url].may_pass:
                         attempt.get(url)
                         attempt.file.replace(path)
+                        if attempt.version[1].startswith('"'):
+                            transfer.etags[url] = attempt.version[1]
                         return
                 except _Fault as fault:
                     faults[url] = fault
@@ -68,7 +87,7 @@ def download(urls: Sequence[str], sha256: str | None, path: Path, transfer: Tran
             transfer.pause(max(pause, faults[url].wait), f"{url} {faults[url].what}")
     attempt.file.unlink(missing_ok=True)
     lines = "\n".join(f"{url} {fault.what}" for url, fault in faults.items())
-    private = "If it is private, pass --secret. " if re.search("answered 40[13]", lines) else ""
+    private = "If it is private, pass --secret. " if re.search("answered 40[13]|login page", lines) else ""
     remedy = f"{private}Add a mirror in hpcbuild.toml, or give the component another `source`."
     raise StepFailed(transfer.credentials.redact(lines), remedy)
 
@@ -79,7 +98,11 @@ class _Download:
     transfer: Transfer
     sha256: str | None
     file: Path
+    name: str
     version: tuple[str, str] = ("", "")  # the address and the ETag of the bytes so far
+    content_type: str = ""
+    has_length: bool = False  # whether the server marked the end of the file, other than by closing the connection
+    earlier_sha256: str = ""
 
     @property
     def size(self) -> int:
@@ -107,6 +130,22 @@ class _Download:
             if not offset:
                 raise _Fault(f"gave other bytes: sha256 {received}, not {self.sha256}")
             self.get(url)  # the earlier part may be to blame
+        elif not self.sha256:
+            self._check_without_checksum(url)
+
+    def _check_without_checksum(self, url: str) -> None:
+        if defect := defect_of(self.file, self.name, self.content_type):
+            self.file.unlink()
+            raise _Fault(f"returned {defect}, and not {self.name}")
+        if self.has_length or archive_format(self.name):
+            return
+        # Nothing shows whether such a file was cut short, so two downloads must agree.
+        earlier, self.earlier_sha256 = self.earlier_sha256, sha256_of(self.file)
+        if earlier != self.earlier_sha256:
+            self.file.unlink()
+            if earlier:
+                raise _Fault("returned two different files, with no Content-Length", may_pass=True)
+            self.get(url)
 
     def _receive(self, url: str, offset: int) -> None:
         # Some servers mark a .tar.gz as gzip-encoded; its hash is of the bytes as they are sent.
@@ -116,7 +155,10 @@ class _Download:
             received = offset if response.raise_for_status().status_code == 206 else 0
             self.version = (url, response.headers.get("ETag", ""))
             length = response.headers.get("Content-Length", "")
-            total = received + int(length) if length.isdecimal() else None
+            whole = response.headers.get("Content-Range", "").rpartition("/")[2]
+            total = int(whole) if whole.isdecimal() else received + int(length) if length.isdecimal() else None
+            self.content_type = response.headers.get("Content-Type", "")
+            self.has_length = total is not None or "Transfer-Encoding" in response.headers
             since, had = time.monotonic(), received
             with self.file.open("ab" if received else "wb") as file:
                 for chunk in response.iter_raw():
@@ -128,3 +170,5 @@ class _Download:
                         if received - had < _LEAST_RATE * elapsed:
                             raise _Fault(f"sent less than {_LEAST_RATE} bytes a second")
                         since, had = time.monotonic(), received
+            if total is not None and received < total:
+                raise _Fault(f"sent only {received} of {total} bytes", may_pass=True)

@@ -17,14 +17,15 @@ from hpcbuild.plan.model import Plan
 from hpcbuild.render.fetching import CONDA_SUBDIRS, apt_distro, file_name
 from hpcbuild.render.steps import SCRIPTS, Stage, lock_name, owner_of
 from hpcbuild.sources import apt, git, local
-from hpcbuild.sources.cache import Cache, walk
+from hpcbuild.sources.cache import Cache
 from hpcbuild.sources.host import apt_mirrors
 from hpcbuild.sources.keys import cache_key
 from hpcbuild.sources.pins import resolved
 from hpcbuild.sources.transfer import Transfer, with_mirrors
+from hpcbuild.sources.trees import sha256_of, walk
 from hpcbuild.spec.distros import DISTROS
 from hpcbuild.spec.image import PLATFORMS
-from hpcbuild.spec.sources import AptSource, Conda, Git, Inline, Local, OsPackages, Pypi, Url
+from hpcbuild.spec.sources import AptSource, Conda, Git, Inline, Local, OsPackages, Pypi, Source, Url
 
 T = TypeVar("T")
 Meter = Callable[[str, int, int | None], None]  # a source's name, its bytes so far, and its size
@@ -42,6 +43,7 @@ class Fetcher:
     base_id: Callable[[str], str] = str
     fresh: bool = False  # resolve anew what is not pinned
     offline: bool = False
+    warn: local.Warn = lambda message: None
 
     def fetch_all(self, stages: Sequence[Stage]) -> dict[str, Path]:
         """The folder that stands in for each stage with a source."""
@@ -60,7 +62,7 @@ class Fetcher:
         try:
             if isinstance(stage.source, Local):
                 with activity(f"copying {stage.source}"):
-                    return local.snapshot(stage.source, self.cache)
+                    return local.snapshot(stage.source, self.cache, self.warn)
             with activity(f"fetching {lock_name(stage.name)}"):
                 return self._remote(stage)
         except HpcbuildError as error:
@@ -73,7 +75,10 @@ class Fetcher:
         name, source = lock_name(stage.name), stage.source
         assert source
         transfer = replace(
-            self.transfer, note=lambda text: self.transfer.note(f"{name}: {text}"), meter=partial(self.meter, name)
+            self.transfer,
+            note=lambda text: self.transfer.note(f"{name}: {text}"),
+            meter=partial(self.meter, name),
+            etags={},
         )
         if isinstance(source, Git) and not source.commit:
             if self.offline:
@@ -90,11 +95,26 @@ class Fetcher:
             self._verify(stage, folder)
 
         is_open = not pins.is_decided(source) and not isinstance(source, Git)
-        tree = self.cache.remember(request, fill, again=self.fresh and is_open)
+        tree = self.cache.remember(request, fill, lambda old: not is_open or self._is_current(source, old, transfer))
+        for url, etag in transfer.etags.items():
+            self.cache.note(("etag", url, tree.name), etag)
         if is_open and not isinstance(source, OsPackages):  # so that locking it fetches nothing again
             locked = replace(stage, source=pins.pinned(source, resolved(source, tree)))
             self.cache.record(cache_key(locked, self.plan, self.base_id), tree)
         return tree
+
+    def _is_current(self, source: Source, tree: Path, transfer: Transfer) -> bool:
+        """Whether the cached copy of a source that is not pinned may be used. A file's server is asked."""
+        if self.offline or self.fresh or not isinstance(source, Url | Pypi):
+            return not self.fresh
+        from hpcbuild.sources.download import is_unchanged
+        from hpcbuild.sources.pypi import published_sha256
+
+        if isinstance(source, Pypi):
+            published = published_sha256(source, self.plan.base.distro, PLATFORMS[self.plan.table.platform], transfer)
+            return published == sha256_of(tree / "source" / file_name(source))
+        etags = {url: self.cache.recall(("etag", url, tree.name)) for url in self._urls(source)}
+        return any(isinstance(etag, str) and is_unchanged(url, etag, transfer) for url, etag in etags.items())
 
     def _get(self, stage: Stage, folder: Path, transfer: Transfer) -> None:
         from hpcbuild.sources.download import download  # slow to import, and a full cache does without them
@@ -139,6 +159,7 @@ class Fetcher:
             env = {"RATTLER_CACHE_DIR": str(self.cache.folder("conda")), "HPCBUILD_CONDA_FORGE": channel}
             done = process.attempt([sys.executable, SCRIPTS / "conda.py", folder, *arguments], env=env, timeout=3600)
             if done.returncode:
+                process.require_space(done.stderr, self.cache.root)
                 raise StepFailed(done.stderr.strip()[-2000:], "Check the packages, or set the mirror `conda-forge`.")
 
         _first([partial(install, channel) for channel in self.mirrors.get("conda-forge") or ["conda-forge"]])

@@ -9,8 +9,8 @@ from pathlib import Path
 from hpcbuild import process
 from hpcbuild.errors import StepFailed
 from hpcbuild.render.steps import PINS
-from hpcbuild.sources.cache import walk
 from hpcbuild.sources.transfer import Transfer
+from hpcbuild.sources.trees import walk
 from hpcbuild.spec.sources import Git
 
 # Fail where git would ask for a password, or wait on a silent server.
@@ -27,6 +27,7 @@ def _git(source: Git, transfer: Transfer, *arguments: str, cwd: Path | None = No
         done = process.attempt(["git", "-c", "core.autocrlf=false", *arguments], cwd=cwd, env=env, timeout=limit)
         if not done.returncode:
             return done.stdout
+        process.require_space(done.stderr, cwd)
         said = transfer.credentials.redact("\n".join(done.stderr.strip().splitlines()[-6:]))
         if not _MAY_PASS.search(said) or (pause := next(pauses, None)) is None:
             hint = (

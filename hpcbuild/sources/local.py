@@ -1,80 +1,122 @@
-"""The files of a path source, less those that its ignore files name."""
+"""Path sources: their snapshots in the cache, and their copies in a build context."""
 
-import re
+import os
 import shutil
-from collections.abc import Iterator, Sequence
+import stat
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from pathspec import GitIgnoreSpec
-
 from hpcbuild.errors import BadInput
-from hpcbuild.files import read_text
-from hpcbuild.sources.cache import Cache, digest_of, walk
-from hpcbuild.sources.git import level_times
+from hpcbuild.sources.cache import Cache
+from hpcbuild.sources.selection import links_that_leave, select
+from hpcbuild.sources.trees import FOLDER, Contents, Listing, content_of, digest_of, sha256_of, signature
 from hpcbuild.spec.sources import Local
 
-Rules = Sequence[tuple[Path, GitIgnoreSpec]]  # the outermost first, each with the folder it speaks of
+Warn = Callable[[str], None]
+
+_CLOCK_RESOLUTION = 2  # seconds, on the coarsest file systems
 
 
-def snapshot(source: Local, cache: Cache) -> Path:
+def contents(source: Local, cache: Cache, warn: Warn) -> Contents:
+    """What a snapshot would hold. Nothing is copied."""
+    with _reading(source, cache, warn) as (root, listing):
+        return _hashed(root, listing, source, cache)
+
+
+def snapshot(source: Local, cache: Cache, warn: Warn) -> Path:
+    with _reading(source, cache, warn) as (root, listing):
+        found = _hashed(root, listing, source, cache)
+        return cache.tree(digest_of(found)) or cache.add(lambda folder: _link_tree(root, found, folder, cache))
+
+
+def copy(source: Local, target: Path, cache: Cache, warn: Warn) -> None:
+    with _reading(source, cache, warn) as (root, listing):
+        for path, status in listing.items():
+            if stat.S_ISREG(status.st_mode):
+                _copy_file(root / path, target / path)
+            else:
+                _create(target / path, content_of(f"{root}/{path}", status))
+    target.chmod(0o755)
+
+
+@contextmanager
+def _reading(source: Local, cache: Cache, warn: Warn) -> Iterator[tuple[Path, Listing]]:
     try:
-        return cache.tree(digest_of(*_entries(source))) or cache.add(lambda folder: copy(source, folder))
+        root, listing = select(source, cache.own_folders(source.path))
+        for link in links_that_leave(root, listing):
+            target = (root / link).readlink()
+            if not (source.whole and target.is_absolute()):  # in `files`, that is a path in the image
+                warn(
+                    f"{root / link} is a symbolic link to {target}, which is outside the source and is not copied. "
+                    "Use a `path` that holds both, and set `subdir`"
+                )
+        yield root, listing
     except PermissionError as error:
         raise BadInput(f"cannot read {error.filename}", "Mend its rights, or list it in .dockerignore.") from None
+    except FileNotFoundError as error:
+        raise BadInput(f"{error.filename} does not exist", "If the source was changing, run this again.") from None
 
 
-def copy(source: Local, target: Path, leave_out: Path | None = None) -> None:
-    root, entries = _entries(source)
-    for entry in entries:
-        path = root / entry
-        if leave_out and path.is_relative_to(leave_out):
+def _hashed(root: Path, listing: Listing, source: Local, cache: Cache) -> Contents:
+    """Like git's index, a note spares reading the files whose signature is unchanged."""
+    key = ("index", str(source.path), source.whole)
+    old = noted if isinstance(noted := cache.recall(key), dict) else {}
+    settled = time.time() - _CLOCK_RESOLUTION  # a newer file could change again and keep its signature
+    found, new = {}, {}
+    for path, status in listing.items():
+        signed = f"{signature(status)} {path}"
+        found[path] = old.get(signed) or content_of(f"{root}/{path}", status)
+        if status.st_ctime < settled:
+            new[signed] = found[path]
+    if new != old:
+        cache.note(key, new)
+    return found
+
+
+def _link_tree(root: Path, wanted: Contents, folder: Path, cache: Cache) -> str:
+    """Fill a folder with hard links to the cache's one copy of each file, and return its digest."""
+    objects, stored = cache.folder("objects"), dict(wanted)
+    copies = Counter[str]()
+    for path, content in wanted.items():
+        target = folder / path
+        if content == FOLDER or content.startswith("link "):
+            _create(target, content)
             continue
-        if path.is_symlink():
-            (target / entry).symlink_to(path.readlink())
-            continue
-        (target / entry).mkdir() if path.is_dir() else shutil.copyfile(path, target / entry)
-        # The user's umask must not reach the cache key, or the image.
-        (target / entry).chmod(0o755 if path.stat().st_mode & 0o100 else 0o644)
-    target.chmod(0o755)
-    level_times(target)
+        # Equal files of one tree stay apart, or a build that wrote to one would change the other.
+        copies[content] += 1
+        shared = objects / f"{content.replace(' ', '-')}-{copies[content]}"
+        with suppress(OSError):  # it is not stored yet, or the file system has no hard links
+            target.hardlink_to(shared)
+            if content_of(str(target), target.lstat()) == content:
+                continue
+            target.unlink()
+            shared.unlink()
+        stored[path] = _copy_file(root / path, target)
+        if stored[path] == content:
+            with suppress(OSError):
+                shared.hardlink_to(target)
+    folder.chmod(0o755)
+    return digest_of(stored)
 
 
-def _entries(source: Local) -> tuple[Path, list[Path]]:
-    root = source.path
-    if not root.is_dir():
-        return root.parent, [Path(root.name)]
-    found = walk(root) if source.whole else [p.relative_to(root) for p in _kept(root, _outer_rules(root))]
-    return root, sorted(e for e in found if (root / e).is_file() or (root / e).is_dir() or (root / e).is_symlink())
+def _create(path: Path, content: str) -> None:
+    if content == FOLDER:
+        path.mkdir()
+        path.chmod(0o755)
+    else:
+        path.symlink_to(content.removeprefix("link "))
 
 
-def _kept(folder: Path, rules: Rules) -> Iterator[Path]:
-    rules = [*rules, *_rules(folder, ".gitignore")]
-    for path in folder.iterdir():
-        is_folder = path.is_dir() and not path.is_symlink()
-        if path.name != ".git" and not _is_ignored(path, is_folder, rules):
-            yield path
-            yield from _kept(path, rules) if is_folder else ()
-
-
-def _outer_rules(root: Path) -> Rules:
-    """Its .dockerignore, and those of the repository around it that do not ignore it altogether."""
-    top = next((folder for folder in (root, *root.parents) if (folder / ".git").exists()), root)
-    outer = [rule for f in reversed(root.parents) if f.is_relative_to(top) for rule in _rules(f, ".gitignore")]
-    return [*([] if _is_ignored(root, True, outer) else outer), *_rules(root, ".dockerignore")]
-
-
-def _rules(folder: Path, name: str) -> Rules:
-    if not (folder / name).is_file():
-        return []
-    lines = read_text(folder / name).splitlines()
-    if name == ".dockerignore":  # there, every pattern starts at the top
-        lines = [re.sub(r"^(!?)(\./|/)?", r"\1/", line.strip()) for line in lines if line.strip()[:1] not in "#"]
-    return [(folder, GitIgnoreSpec.from_lines(lines))]
-
-
-def _is_ignored(path: Path, is_folder: bool, rules: Rules) -> bool:
-    for folder, spec in reversed(rules):
-        verdict = spec.check_file(path.relative_to(folder).as_posix() + "/" * is_folder).include
-        if verdict is not None:
-            return verdict
-    return False
+def _copy_file(source: Path, target: Path) -> str:
+    """Returns what the copy holds, since the source may have changed after it was hashed."""
+    shutil.copyfile(source, target)
+    executable = source.stat().st_mode & stat.S_IXUSR
+    target.chmod(0o755 if executable else 0o644)  # the user's umask must not reach the cache key, or the image
+    sha256 = sha256_of(target)
+    # BuildKit does not transfer a file again if its size and time are unchanged, so the time follows the contents.
+    modified = 10**18 + int(sha256, 16) % (5 * 10**17)
+    os.utime(target, ns=(modified, modified))
+    return f"{executable} {sha256}"

@@ -10,7 +10,7 @@ from hpcbuild.plan.model import Plan
 from hpcbuild.plan.pins import can_be_pinned, empty_lock, lockable, pin_of
 from hpcbuild.render.fetching import file_name
 from hpcbuild.render.steps import PINS, lock_name
-from hpcbuild.sources.cache import sha256_of
+from hpcbuild.sources.trees import sha256_of
 from hpcbuild.spec.lock import Lock, LockedFile, LockedSource, asked_by
 from hpcbuild.spec.sources import AptSource, Conda, Git, Pypi, Source, Url, Wheels
 

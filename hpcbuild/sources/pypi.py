@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import cast
 
 import httpx2
-from unearth import PackageFinder, TargetPython
+from unearth import Link, PackageFinder, TargetPython
 from unearth.fetchers import Fetcher
 
 from hpcbuild.errors import StepFailed
@@ -16,6 +16,15 @@ from hpcbuild.spec.sources import Pypi
 
 def fetch_release(source: Pypi, distro: Distro, machine: str, path: Path, transfer: Transfer | None = None) -> None:
     transfer = transfer or Transfer()
+    link = _find(source, distro, machine, transfer)
+    download([link.url_without_fragment], source.sha256 or _sha256(link.hash_option), path, transfer, link.filename)
+
+
+def published_sha256(source: Pypi, distro: Distro, machine: str, transfer: Transfer) -> str | None:
+    return _sha256(_find(source, distro, machine, transfer).hash_option)
+
+
+def _find(source: Pypi, distro: Distro, machine: str, transfer: Transfer) -> Link:
     settings = transfer.credentials.pip
     platforms = [f"manylinux_2_{minor}_{machine}" for minor in range(distro.glibc, 4, -1)]
     platforms += [f"manylinux{year}_{machine}" for year in ("2014", "2010", "1")]
@@ -41,8 +50,7 @@ def fetch_release(source: Pypi, distro: Distro, machine: str, path: Path, transf
             "Check the version and pip's index-url. Ready wheels go under `pip` in the image file.",
         )
     links = [match.link for match in matches]
-    link = next((link for link in links if source.sha256 and _sha256(link.hash_option) == source.sha256), links[0])
-    download([link.url_without_fragment], source.sha256 or _sha256(link.hash_option), path, transfer)
+    return next((link for link in links if source.sha256 and _sha256(link.hash_option) == source.sha256), links[0])
 
 
 def _sha256(hashes: dict[str, list[str]] | None) -> str | None:

@@ -25,6 +25,7 @@ class Transfer:
     meter: Callable[[int, int | None], None] = lambda received, total: None
     stop: Event = field(default_factory=Event)
     partial: Path | None = None  # where the bytes wait, so that a later run can go on from them
+    etags: dict[str, str] = field(default_factory=dict)  # a finished download adds its own, by URL
 
     def pause(self, seconds: float, reason: str) -> None:
         self.note(f"{self.credentials.redact(reason)}; trying again in {seconds:g} s")

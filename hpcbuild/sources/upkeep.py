@@ -2,24 +2,14 @@
 
 import os
 import shutil
+import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from hpcbuild.sources.cache import Cache
-
-# Only these folders are the cache's own, wherever HPCBUILD_CACHE points.
-PARTS = {
-    "trees": "sources",
-    "conda": "conda packages",
-    "sif": "Apptainer's bases, and unproven images",
-    "bases": "bases for other builders",
-    "notes": "what was built and proven",
-    "logs": "build logs",
-    "partial": "interrupted downloads",
-    "incoming": "left by killed runs",
-}
+from hpcbuild.sources.cache import PARTS, Cache
+from hpcbuild.temporary import remove_abandoned
 
 
 @dataclass(frozen=True)
@@ -31,34 +21,40 @@ class Part:
 
 
 def usage(cache: Cache) -> list[Part]:
-    return [_part(name, _entries(cache, name)) for name in PARTS]
+    entries = {name: _entries(cache, name) for name in PARTS}
+    return [Part(name, holds, len(entries[name]), _size(entries[name])) for name, holds in PARTS.items()]
 
 
-def prune(cache: Cache, days: float) -> list[Part]:
-    """Remove what has not been used for that long, and say what that was."""
-    removed, limit = [], time.time() - days * 86400
-    with cache.in_use(alone=True):
-        for name in PARTS:
-            old = [entry for entry in _entries(cache, name) if name == "incoming" or entry.lstat().st_mtime <= limit]
-            removed.append(_part(name, old))
-            for entry in old:
-                shutil.rmtree(entry) if entry.is_dir() and not entry.is_symlink() else entry.unlink()
-        for record in _entries(cache, "requests"):
-            if not (cache.root / "trees" / record.read_text(errors="replace")).is_dir():
-                record.unlink()
-        for lock in _entries(cache, "locks"):
-            lock.unlink()
-    return removed
+def prune(cache: Cache, days: float) -> int:
+    """Remove what has not been used for that long, and return the bytes freed. The caller holds the exclusive lock."""
+    before, limit = sum(part.bytes for part in usage(cache)), time.time() - days * 86400
+    remove_abandoned(Path(tempfile.gettempdir()))
+    for name in PARTS:
+        _remove(entry for entry in _entries(cache, name) if name == "incoming" or entry.lstat().st_mtime <= limit)
+    _remove(file for file in _entries(cache, "objects") if file.lstat().st_nlink == 1)
+    _remove(
+        record
+        for record in _entries(cache, "requests")
+        if record.is_dir() or not (cache.root / "trees" / record.read_text(errors="replace")).is_dir()
+    )
+    _remove(_entries(cache, "locks"))
+    return before - sum(part.bytes for part in usage(cache))
+
+
+def _remove(entries: Iterable[Path]) -> None:
+    for entry in entries:
+        shutil.rmtree(entry) if entry.is_dir() and not entry.is_symlink() else entry.unlink()
 
 
 def _entries(cache: Cache, name: str) -> list[Path]:
     return list((cache.root / name).iterdir()) if (cache.root / name).is_dir() else []
 
 
-def _part(name: str, entries: list[Path]) -> Part:
-    return Part(name, PARTS[name], len(entries), sum(size for entry in entries for size in _sizes(entry)))
+def _size(entries: Iterable[Path]) -> int:
+    """A file with several hard links counts once."""
+    return sum({status.st_ino: status.st_size for entry in entries for status in _files(entry)}.values())
 
 
-def _sizes(entry: Path) -> Iterator[int]:
-    yield 0 if entry.is_dir() else entry.lstat().st_size
-    yield from (Path(parent, name).lstat().st_size for parent, _, names in os.walk(entry) for name in names)
+def _files(entry: Path) -> Iterator[os.stat_result]:
+    yield from () if entry.is_dir() else [entry.lstat()]
+    yield from (os.lstat(f"{parent}/{name}") for parent, _, names in os.walk(entry) for name in names)

@@ -14,6 +14,7 @@ WORK = "/hpcbuild"
 BUILD_DIR = f"{WORK}/build"
 PYTHON_DIR = "lib/python"
 WHEELS = "wheels"
+LOCAL_SOURCE_TOOL = Shell(f"sh {WORK}/local-source.sh")
 _FOR_LINKING = ("CMAKE_PREFIX_PATH", "LD_LIBRARY_PATH")
 
 JOBS = Shell('"$JOBS"')
@@ -41,6 +42,7 @@ class Build(Choice):
     _folders: Mapping[str, str]
     _paths: Mapping[str, Sequence[str]]
     _sm: SmList | None
+    _is_local: bool = False  # the source is a folder from the host, which may hold the outputs of a build there
 
     @property
     def sm(self) -> SmList:
@@ -66,12 +68,15 @@ class Build(Choice):
     def autotools(self, *flags: str, env: Mapping[str, str] | None = None) -> object:
         return self.shell(
             *_exports(env),
+            *self._for_local_source("autoreconf"),
             "if [ ! -x configure ]; then if [ -x autogen.sh ]; then ./autogen.sh; else autoreconf -fi; fi; fi",
             command(_CONFIGURE, f"--prefix={self.prefix}", f"--libdir={self.prefix}/lib", *flags, *self.args),
+            f"touch {WORK}/configured",
+            *self._for_local_source("clean"),
             self._compiling("make", "-j", JOBS, _LIBTOOL),
             command("make", "-j", JOBS, _LIBTOOL, "install"),
             # Libtool archives would make dependents link every library that this one does.
-            command("find", self.prefix, "-name", "*.la", "-newer", "config.status", "-delete"),
+            command("find", self.prefix, "-name", "*.la", "-newer", f"{WORK}/configured", "-delete"),
         )
 
     def cmake(self, *flags: str, source: str = ".", env: Mapping[str, str] | None = None) -> object:
@@ -86,6 +91,7 @@ class Build(Choice):
         kept = [flag for n, flag in enumerate(given) if last.get(flag.partition("=")[0], n) == n]
         return self.shell(
             *_exports(env),
+            *self._for_local_source("cmake", source, BUILD_DIR),
             command("cmake", f"-S{source}", f"-B{BUILD_DIR}", *kept),
             command("cmake", "--build", BUILD_DIR, "--parallel", JOBS),
             command("cmake", "--install", BUILD_DIR),
@@ -108,7 +114,9 @@ class Build(Choice):
         target = f"{self.prefix}/{PYTHON_DIR}"
         pip = Shell(f"python3 {wheels}/.tools/pip")
         flags = ("--no-cache-dir", "--no-index", f"--find-links={wheels}")
-        lines = []
+        lines = self._for_local_source("setuptools", f"{WORK}/setuptools.cfg")
+        if self._is_local:
+            lines += _exports({"DIST_EXTRA_CONFIG": f"{WORK}/setuptools.cfg", "CYTHON_FORCE_REGEN": "1"})
         if tools:
             lines.append(command(pip, "install", *flags, f"--target={WORK}/python", *tools))
             lines.append(_prepend("PYTHONPATH", [f"{WORK}/python"]))
@@ -139,6 +147,9 @@ class Build(Choice):
             command("cmake", "--build", f"{folder}/build", "--parallel", JOBS, "--target", "install"),
         )
         return [Files(folder, project), build]
+
+    def _for_local_source(self, *arguments: str) -> list[str]:
+        return [command(LOCAL_SOURCE_TOOL, *arguments)] if self._is_local else []
 
     def _compiling(self, *argv: str) -> str:
         """Only CMake lets each call of nvcc wait for its turn, so other builds of device code take all turns."""

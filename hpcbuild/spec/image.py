@@ -20,7 +20,7 @@ SOURCE_KINDS = {
     "name": (),
     "url": ("sha256",),
     "git": ("ref", "commit"),
-    "path": (),
+    "path": ("prebuilt",),
     "pypi": ("sha256",),
     "apt-source": ("sha256",),
     "conda": (),
@@ -35,6 +35,7 @@ class SourceTable(Table):
     ref: v.GitRef | None = None
     commit: v.Commit | None = None
     path: v.LocalPath | None = None
+    prebuilt: Annotated[list[v.SourcePath], v.OneOrMany] = []
     pypi: v.PipRequirement | None = None
     apt_source: v.Name | None = None
     conda: Annotated[list[v.Line], v.OneOrMany] | None = None

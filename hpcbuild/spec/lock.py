@@ -9,11 +9,15 @@ from urllib.parse import urlsplit
 from pydantic import Field
 
 from hpcbuild.errors import BadInput
+from hpcbuild.files import read_text
 from hpcbuild.spec import values as v
 from hpcbuild.spec.documents import Document, Table, read_document
 from hpcbuild.spec.layers import Image
 from hpcbuild.spec.project import SHIPPED, Project
 from hpcbuild.spec.sources import AptSource, Conda, Git, OsPackages, Pypi, Source, Url, Wheels
+
+_END = "# End of the lock."
+_PROMISE = f'# This file is complete if it ends with "{_END}"'
 
 
 class LockedFile(Table):
@@ -91,6 +95,20 @@ def read_lock(path: Path) -> Lock:
     except BadInput as error:
         remedy = "Restore it from version control, or remove it and run `hpcbuild lock`."
         raise BadInput(error.message, error.hint if "Upgrade" in error.hint else remedy) from None
+
+
+def file_text(lock: Lock) -> str:
+    return f"{_PROMISE}\n{lock.text()}\n{_END}\n"
+
+
+def is_truncated(path: Path, lock: Lock) -> bool:
+    """A lock that is cut at the end of a line is still valid TOML."""
+    text = read_text(path)
+    if _PROMISE in text:
+        return _END not in map(str.strip, text.split("\n"))
+    # Earlier releases wrote no last line. On every distro, their sorted list of OS packages runs from bash to zlib.
+    names = lock.os_packages.versions
+    return "bash" in names and not any(name.startswith("zlib") for name in names)
 
 
 def lock_paths(project: Project, image: Image) -> Sequence[Path]:

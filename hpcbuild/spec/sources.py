@@ -51,10 +51,15 @@ class Git(Typed):
 
 @dataclass(frozen=True)
 class Local:
-    """A folder, less what its ignore files name unless it is taken `whole`; or one file."""
+    """A folder, less what its ignore files name unless it is taken `whole`; or one file.
+
+    Files that the build has a rule for are built again, except for the files and folders in `prebuilt`.
+    """
 
     path: Path
     whole: bool = False
+    _: KW_ONLY
+    prebuilt: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         if not (isinstance(self.path, Path) and self.path.is_absolute()):

@@ -4,7 +4,7 @@ import secrets
 
 import pytest
 
-from tests.support.samples import MAKE, own
+from tests.support.samples import MAKE, own, toml
 
 # With the counts of ccache, so that a test can tell a hit from a compile.
 CMAKE = """cmake_minimum_required(VERSION 3.20)
@@ -35,7 +35,8 @@ def library(number):
 @pytest.mark.full
 def test_the_compiler_cache_spares_what_is_unchanged_and_nothing_else(project, docker):
     env = '{ CCACHE_STATSLOG = "/hpcbuild/results" }'
-    fresh = {**TELL, f"second/{secrets.token_hex(8)}.h": ""}  # so that no earlier run has filled the cache
+    salt = f"// {secrets.token_hex(8)}\n"  # so that no earlier run has filled the cache
+    fresh = {**TELL, "host.c": TELL["host.c"] + salt, "device.cu": TELL["device.cu"] + salt}
     tell = own(project, "tell", fresh, "cmake", device_code="true", needs='["dependency"]', env=env)
     project.image(f"sm = [70]\n{own(project, 'dependency', library(1))}{tell}")
 
@@ -56,7 +57,56 @@ def test_the_compiler_cache_spares_what_is_unchanged_and_nothing_else(project, d
     assert build(flag=2) == ("two 2 2 2", {"host.c"})
     assert build(flag=2, sm="70,80") == ("two 2 2 2", {"device.cu"})
     project.write("src/tell/first/word.h", '#define WORD "hidden"\n')
-    assert build(flag=2, sm="70,80")[0] == "hidden 2 2 2"
+    assert build(flag=2, sm="70,80") == ("hidden 2 2 2", {"host.c"})
+    project.write("src/tell/first/host_side.h", "#define SIDE 3\n")
+    assert build(flag=2, sm="70,80") == ("hidden 2 2 3", {"device.cu"})
+
+
+EMBED = r"""#define EMBED(file) __asm__(".section .rodata\nblob:\n.inc" "bin \"" file "\"\n.byte 0\n.text");
+#ifdef __cplusplus
+extern "C"
+#else
+extern
+#endif
+const char blob[];
+"""
+READER = """#include <stdio.h>
+#include "embed.h"
+#include "hidden.ipp"
+EMBED(BLOB)
+int main(void) { printf("%s %s ", blob, HIDDEN); }
+"""
+PROBER = """#include <stdio.h>
+#include "hidden.ipp"
+#if __has_include("optional")
+#define FOUND "new"
+#else
+#define FOUND "old"
+#endif
+int main(void) { printf("%s %s ", FOUND, HIDDEN); }
+"""
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(("language", "suffix"), [("C", "c"), ("CUDA", "cu")])
+def test_all_that_a_compiler_reads_or_tests_for_is_in_the_key(project, docker, language, suffix):
+    cmake = f"""cmake_minimum_required(VERSION 3.20)
+project(app {language})
+include_directories(inc)
+add_compile_definitions(BLOB="${{CMAKE_SOURCE_DIR}}/blob.txt")
+add_executable(reader reader.{suffix})
+add_executable(prober prober.{suffix})
+install(TARGETS reader prober)
+"""
+    kernel = "__global__ void kernel() {}\n" if suffix == "cu" else ""
+    files = {"CMakeLists.txt": cmake, f"reader.{suffix}": READER + kernel, f"prober.{suffix}": PROBER + kernel}
+    files |= {"embed.h": EMBED, "blob.txt": "old", "inc/hidden.ipp": '#define HIDDEN "old"\n'}
+    project.image("sm = [70]\n" * bool(kernel) + own(project, "app", files, "cmake", device_code=toml(bool(kernel))))
+    assert docker.sh(project.build().tag, "reader; prober") == "old old old old "
+    own(project, "app", {"blob.txt": "new", "optional": ""})
+    assert docker.sh(project.build().tag, "reader; prober") == "new old new old "
+    own(project, "app", {"hidden.ipp": '#define HIDDEN "new"\n'})
+    assert docker.sh(project.build().tag, "reader; prober") == "new new new new "
 
 
 @pytest.mark.full

@@ -1,6 +1,7 @@
 """A server that misbehaves, private sources, and a cache that several processes share."""
 
 import os
+import random
 import subprocess
 import sys
 import time
@@ -13,9 +14,9 @@ from hpcbuild.sources.cache import Cache
 from hpcbuild.sources.credentials import Credentials
 from hpcbuild.sources.transfer import Transfer
 from tests.support.fetching import cached_files, fetch
-from tests.support.servers import http_git, sha256, ssh_server
+from tests.support.servers import http_git, sha256, ssh_server, tarball
 
-GOOD = bytes(range(256)) * 400
+GOOD = tarball({"data": random.Random(0).randbytes(100_000).hex()})
 TOKEN = "s3cret-t0ken"
 
 

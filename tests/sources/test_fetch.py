@@ -5,8 +5,9 @@ import pytest
 from hpcbuild.errors import StepFailed
 from hpcbuild.render.steps import PINS
 from hpcbuild.render.text import render
-from hpcbuild.sources.cache import Cache, walk
+from hpcbuild.sources.cache import Cache
 from hpcbuild.sources.fetch import Fetcher
+from hpcbuild.sources.trees import walk
 from tests.support.fetching import fetch
 from tests.support.servers import sha256
 

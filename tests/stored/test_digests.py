@@ -8,8 +8,9 @@ from hpcbuild.builder.job import Job
 from hpcbuild.plan.pins import lockable
 from hpcbuild.render.packages import toolchain
 from hpcbuild.render.steps import Stage, lock_name
-from hpcbuild.sources.cache import Cache, digest_of, walk
+from hpcbuild.sources.cache import Cache
 from hpcbuild.sources.keys import cache_key
+from hpcbuild.sources.trees import contents_of, digest_of
 from hpcbuild.spec.distros import DISTROS
 from hpcbuild.spec.lock import asked_by
 from hpcbuild.spec.sources import AptSource, Conda, Git, OsPackages, Pin, Pypi, Url, Wheels
@@ -63,10 +64,7 @@ def test_a_tree_keeps_its_digest(project):
     project.write("folder/file", "text")
     project.write("program", "", executable=True)
     (project.root / "link").symlink_to("folder/file")
-    assert (
-        digest_of(project.root, walk(project.root))
-        == "7860c901cd479c22ad839f8399fb8f950a3b809e59b57ee241cf598a87798f93"
-    )
+    assert digest_of(contents_of(project.root)) == "7860c901cd479c22ad839f8399fb8f950a3b809e59b57ee241cf598a87798f93"
 
 
 def test_sources_keep_their_names_in_locks_and_bundles(project):

@@ -94,6 +94,7 @@ def _limits() -> Iterator[str]:
         "Files that a run config sources": limits.SOURCED_FILES,
         "One value in a run config": f"{limits.VALUE_BYTES >> 10} KiB",
         "Components in an image": f"{limits.COMPONENTS:,}",
+        "Layers of one stage, after its steps are combined": limits.LAYERS,
         "A bundle, or what is audited, unpacked": f"{limits.UNPACKED_BYTES >> 30} GiB, {limits.UNPACKED_FILES:,} files",
     }
     yield _table(["Input", "At most"], rows.items())

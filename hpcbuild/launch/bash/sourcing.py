@@ -32,6 +32,9 @@ def source(path: Path, environment: Mapping[str, str]) -> Sourced:
     shell = _Shell(environment)
     shell.source(path.absolute())
     values = {name: [*map(unveil, shell.words.values.get(name, []))] for name in shell.words.assigned}
+    for name, items in values.items():
+        if re.search("[\udc80-\udcff]", "".join(items)):
+            raise BadInput(f"{shown(path)}: the value of {name} is not UTF-8 text", "Save the file as UTF-8.")
     return Sourced(
         {name: items[0] for name, items in values.items() if items and name not in shell.arrays},
         {name: items for name, items in values.items() if name in shell.arrays},
@@ -60,7 +63,7 @@ class _Shell:
         if len(self.words.sources) >= NESTED_FILES or self._count > SOURCED_FILES:
             limits = f"more than {NESTED_FILES} deep, or more than {SOURCED_FILES} times"
             raise BadInput(f"{self._place}: files are sourced {limits}", "Do they source each other?")
-        parser = Parser(read_text(path))
+        parser = Parser(read_text(path, errors="surrogateescape"))  # a comment may be in any encoding
         self.words.sources.append(veil(str(path)))
         try:
             try:

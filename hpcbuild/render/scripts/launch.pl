@@ -61,15 +61,10 @@ sub compile {
   $ENV{PATH} = join ':', grep { $_ ne '/hpcbuild/launch' } split /:/, $ENV{PATH};
   become(@_) if $line =~ /conftest|cmTC_|CompilerId|tmpxft_/;  # small, and never the same twice
   my @sources = grep { /\.(c|cc|cpp|cxx|cu)$/ && -f } @_;
-  # ccache goes by the files that the compiler lists, so it must list them all. It never lists an .incbin.
+  # The cache needs the full list of headers, and the compiler's own programs. LTO would record its assembler flag.
   with_slots($weight, @_)
-    if !$ENV{CCACHE_DIR} || @sources != 1 || $line !~ / -d?c / || $line =~ / -(MM? |Wp,-M)/
-    || text_of(@sources) =~ /incbin/i;
-  my @listing = $line =~ / -MM?D / ? () : ('-MD', '-MF', "/dev/shm/hpcbuild.$$.d");
-  $ENV{CCACHE_NAMESPACE} .= join ' ', @ENV{qw(NVCC_PREPEND_FLAGS NVCC_APPEND_FLAGS NVCC_CCBIN)};
-  my $status = run('ccache', (map { $_ eq '-MMD' ? '-MD' : $_ } @_), @listing);
-  unlink $listing[2] if @listing;
-  exit $status;
+    if !$ENV{CCACHE_DIR} || @sources != 1 || $line !~ / -d?c / || $line =~ / -(MM? |Wp,-M|B|wrapper |flto)/;
+  become('/hpcbuild/compiler-cache.pl', @_);
 }
 
 # To compile one object for a shared library, libtool only adds its pic_flag, and takes longer than the compiler.

@@ -29,17 +29,17 @@ count_slots() {
 if [ -s /run/secrets/jobs ]; then HPCBUILD_SLOTS="$(cat /run/secrets/jobs) 1"; else HPCBUILD_SLOTS=$(count_slots); fi
 JOBS=$((${HPCBUILD_SLOTS% *} / ${HPCBUILD_SLOTS#* }))
 
-# ccache notices a changed file, but not a new header that hides another, nor a new back end of a compiler.
-surroundings() {
+# ccache identifies a compiler by its driver alone, and not by the programs that the driver runs.
+toolchain_identity() {
   cat /var/lib/dpkg/status
-  nvcc --version
-  find / -regextype posix-extended -regex '/(proc|sys|dev|run|hpcbuild/shared)' -prune -o \
-    -regex '.*(/include/.*|\.(h|hh|hpp|hxx|cuh|inl|inc|tcc|def|in))' -print | LC_ALL=C sort
+  for program in "$(gcc -print-prog-name=cc1)" "$(gcc -print-prog-name=cc1plus)" "$(gcc -print-prog-name=as)" \
+    nvcc ptxas "$(dirname "$(realpath "$(command -v nvcc)")")/../nvvm/bin/cicc"; do
+    cksum <"$(command -v "$program")" || true
+  done
 } 2>/dev/null
 if [ -d /hpcbuild/shared ] && ccache --show-config 2>/dev/null | grep -q namespace; then
-  CCACHE_NAMESPACE=$(surroundings | sha256sum | cut -c -32)
+  CCACHE_NAMESPACE=$(toolchain_identity | sha256sum | cut -c -32)
   export CCACHE_NAMESPACE CCACHE_DIR=/hpcbuild/shared/ccache CCACHE_DEPEND=1 CCACHE_COMPILERCHECK=content
-  export CCACHE_PREFIX=/hpcbuild/launch/one-job
 fi
 export HPCBUILD_SLOTS HPCBUILD_POOL=/hpcbuild/shared/slots CMAKE_CUDA_COMPILER_LAUNCHER=/hpcbuild/launch/compile
 export HPCBUILD_LOG=/proc/$$/fd/2

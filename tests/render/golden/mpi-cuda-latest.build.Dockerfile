@@ -65,17 +65,17 @@ count_slots() {
 if [ -s /run/secrets/jobs ]; then HPCBUILD_SLOTS="$(cat /run/secrets/jobs) 1"; else HPCBUILD_SLOTS=$(count_slots); fi
 JOBS=$((${HPCBUILD_SLOTS% *} / ${HPCBUILD_SLOTS#* }))
 
-# ccache notices a changed file, but not a new header that hides another, nor a new back end of a compiler.
-surroundings() {
+# ccache identifies a compiler by its driver alone, and not by the programs that the driver runs.
+toolchain_identity() {
   cat /var/lib/dpkg/status
-  nvcc --version
-  find / -regextype posix-extended -regex '/(proc|sys|dev|run|hpcbuild/shared)' -prune -o \
-    -regex '.*(/include/.*|\.(h|hh|hpp|hxx|cuh|inl|inc|tcc|def|in))' -print | LC_ALL=C sort
+  for program in "$(gcc -print-prog-name=cc1)" "$(gcc -print-prog-name=cc1plus)" "$(gcc -print-prog-name=as)" \
+    nvcc ptxas "$(dirname "$(realpath "$(command -v nvcc)")")/../nvvm/bin/cicc"; do
+    cksum <"$(command -v "$program")" || true
+  done
 } 2>/dev/null
 if [ -d /hpcbuild/shared ] && ccache --show-config 2>/dev/null | grep -q namespace; then
-  CCACHE_NAMESPACE=$(surroundings | sha256sum | cut -c -32)
+  CCACHE_NAMESPACE=$(toolchain_identity | sha256sum | cut -c -32)
   export CCACHE_NAMESPACE CCACHE_DIR=/hpcbuild/shared/ccache CCACHE_DEPEND=1 CCACHE_COMPILERCHECK=content
-  export CCACHE_PREFIX=/hpcbuild/launch/one-job
 fi
 export HPCBUILD_SLOTS HPCBUILD_POOL=/hpcbuild/shared/slots CMAKE_CUDA_COMPILER_LAUNCHER=/hpcbuild/launch/compile
 export HPCBUILD_LOG=/proc/$$/fd/2
@@ -166,15 +166,10 @@ sub compile {
   $ENV{PATH} = join ':', grep { $_ ne '/hpcbuild/launch' } split /:/, $ENV{PATH};
   become(@_) if $line =~ /conftest|cmTC_|CompilerId|tmpxft_/;  # small, and never the same twice
   my @sources = grep { /\.(c|cc|cpp|cxx|cu)$/ && -f } @_;
-  # ccache goes by the files that the compiler lists, so it must list them all. It never lists an .incbin.
+  # The cache needs the full list of headers, and the compiler's own programs. LTO would record its assembler flag.
   with_slots($weight, @_)
-    if !$ENV{CCACHE_DIR} || @sources != 1 || $line !~ / -d?c / || $line =~ / -(MM? |Wp,-M)/
-    || text_of(@sources) =~ /incbin/i;
-  my @listing = $line =~ / -MM?D / ? () : ('-MD', '-MF', "/dev/shm/hpcbuild.$$.d");
-  $ENV{CCACHE_NAMESPACE} .= join ' ', @ENV{qw(NVCC_PREPEND_FLAGS NVCC_APPEND_FLAGS NVCC_CCBIN)};
-  my $status = run('ccache', (map { $_ eq '-MMD' ? '-MD' : $_ } @_), @listing);
-  unlink $listing[2] if @listing;
-  exit $status;
+    if !$ENV{CCACHE_DIR} || @sources != 1 || $line !~ / -d?c / || $line =~ / -(MM? |Wp,-M|B|wrapper |flto)/;
+  become('/hpcbuild/compiler-cache.pl', @_);
 }
 
 # To compile one object for a shared library, libtool only adds its pic_flag, and takes longer than the compiler.
@@ -207,6 +202,64 @@ elsif ($role eq 'all-jobs') { with_slots($slots, @ARGV) }
 elsif ($role eq 'compile')  { compile(@ARGV) }
 elsif ($role eq 'via-libtool') { libtool(@ARGV) }
 else  { compile($role, @ARGV) }
+EOF
+
+COPY --chmod=755 <<'EOF' /hpcbuild/compiler-cache.pl
+#!/usr/bin/perl
+# Compiles one file through ccache, which by itself checks only the files that the preprocessor opened last time.
+# - The preprocessor always runs, and its output is part of the key. That covers every file it searched or tested for.
+# - An object is not stored if the assembler read a file, as it does for .incbin.
+use strict;
+my $is_miss = $ARGV[0] eq '--on-miss' && shift;
+my @command = @ARGV;
+my $is_nvcc = $command[0] =~ /nvcc$/;
+my $scratch = $is_miss ? $ENV{HPCBUILD_SCRATCH} : "/hpcbuild/launch/scratch.$$";
+
+sub succeeds { system({ $_[0] } @_) == 0 }
+sub text_of { local $/; open my $file, '<', $_[0] or return; scalar <$file> }
+
+sub preprocess {
+  my @words = @command[grep { $command[$_] !~ /^-o(?!ptf|dir)/ && $command[$_ - 1] ne '-o' } 0 .. $#command];
+  return succeeds(@words, '-E', '-fpch-preprocess', '-o', "$scratch/preprocessed") if !$is_nvcc;
+  # nvcc -E shows only one of its passes. It has one for the host and one for each SM, and --dryrun lists them.
+  succeeds(@command, '--dryrun') or return;
+  my $listing = text_of("$scratch/stderr");
+  local $ENV{PATH} = ($listing =~ /^#\$ PATH=(.*)$/m)[0] || $ENV{PATH};
+  my @passes = $listing =~ /^#\$ (.* -E .*) -o "[^"]*" *$/mg or return;
+  succeeds('sh', '-ec', join "\n", map { "$_ -fpch-preprocess >>$scratch/preprocessed" } @passes);
+}
+
+sub compile_with_cache {
+  preprocess() or return;
+  return if index(text_of("$scratch/preprocessed"), '#pragma GCC pch_preprocess') >= 0;
+  local @ENV{qw(HPCBUILD_SCRATCH CCACHE_EXTRAFILES CCACHE_PREFIX)} = ($scratch, "$scratch/preprocessed", "$0 --on-miss");
+  local $ENV{CCACHE_NAMESPACE} = join ' ', @ENV{qw(CCACHE_NAMESPACE NVCC_PREPEND_FLAGS NVCC_APPEND_FLAGS NVCC_CCBIN)};
+  my @dependencies = grep({ /^-MM?D$/ } @command) ? () : ('-MD', '-MF', "$scratch/headers.d");
+  open STDERR, '>', "$scratch/stderr";
+  succeeds('ccache', (map { $_ eq '-MMD' ? '-MD' : $_ } @command), @dependencies);
+}
+
+# ccache stores nothing if this fails.
+sub compile_on_miss {
+  my @flags = ('-Xassembler', "--MD=$scratch/assembler.d");
+  succeeds('/hpcbuild/launch/one-job', @command, $is_nvcc ? '-Xcompiler=' . join(',', @flags) : @flags) or return;
+  my (undef, @inputs) = split /(?<!\\)\s+|\s*\\\n\s*/, text_of("$scratch/assembler.d") // return;
+  # It also lists its own input, which is gone by now, and the source's name, which may include no folder.
+  my %is_source = map { join(' ', (stat)[0, 1]) => 1 } grep { /\.(c|cc|cpp|cxx|cu)$/ } @command;
+  !grep { /[\\\$]/ || -e && !$is_source{ join ' ', (stat)[0, 1] } } @inputs;
+}
+
+exit !compile_on_miss() if $is_miss;
+mkdir $scratch;
+open my $stderr, '>&', \*STDERR;
+open STDERR, '>', "$scratch/stderr";
+my $is_compiled = compile_with_cache();
+open STDERR, '>&', $stderr;
+print STDERR text_of("$scratch/stderr") if $is_compiled;
+unlink glob "$scratch/*";
+rmdir $scratch;
+exit if $is_compiled;
+exec '/hpcbuild/launch/one-job', @command;  # it cannot be cached, or it has an error, which this reports
 EOF
 
 COPY <<'EOF' /hpcbuild/unpack.sh
@@ -294,9 +347,10 @@ RUN --network=none --mount=type=secret,id=jobs --mount=type=cache,target=/hpcbui
         --disable-nvml \
         --disable-opencl \
         --disable-pci && \
+    touch /hpcbuild/configured && \
     make -j "$JOBS" 'LIBTOOL=via-libtool $(top_builddir)/libtool' && \
     make -j "$JOBS" 'LIBTOOL=via-libtool $(top_builddir)/libtool' install && \
-    find /usr/local/hwloc -name '*.la' -newer config.status -delete
+    find /usr/local/hwloc -name '*.la' -newer /hpcbuild/configured -delete
 
 # Fetch https://github.com/NVIDIA/gdrcopy/archive/v2.5.tar.gz
 FROM scratch AS gdrcopy.source
@@ -411,9 +465,10 @@ RUN --network=none \
         --without-java \
         --without-go \
         '--with-nvcc-gencode=-gencode=arch=compute_80,code=sm_80 -gencode=arch=compute_90,code=sm_90 -gencode=arch=compute_90,code=compute_90' && \
+    touch /hpcbuild/configured && \
     all-jobs make -j "$JOBS" 'LIBTOOL=via-libtool $(top_builddir)/libtool' && \
     make -j "$JOBS" 'LIBTOOL=via-libtool $(top_builddir)/libtool' install && \
-    find /usr/local/ucx -name '*.la' -newer config.status -delete
+    find /usr/local/ucx -name '*.la' -newer /hpcbuild/configured -delete
 
 # Fetch https://download.open-mpi.org/release/open-mpi/v5.0/openmpi-5.0.8.tar.bz2
 FROM scratch AS openmpi.source
@@ -479,9 +534,9 @@ ENV CMAKE_PREFIX_PATH="/usr/local/ucx:/usr/local/gdrcopy:/usr/local/hwloc${CMAKE
 RUN --network=none --mount=from=openmpi.source,source=/source,target=/hpcbuild/in \
     mkdir -p /usr/local/openmpi && \
     sh /hpcbuild/unpack.sh tar /hpcbuild/in/openmpi-5.0.8.tar.bz2 /hpcbuild/src/openmpi
-RUN --network=none --mount=from=openmpi.source.checks,source=/source,target=/hpcbuild/in \
+RUN --network=none --mount=from=openmpi.source.checks,source=/source,target=/hpcbuild/in.checks \
     mkdir -p /hpcbuild/src/openmpi.checks && \
-    cp -a /hpcbuild/in/. /hpcbuild/src/openmpi.checks
+    cp -a /hpcbuild/in.checks/. /hpcbuild/src/openmpi.checks
 WORKDIR /hpcbuild/src/openmpi
 
 # openmpi 5.0.8: CUDA-aware MPI over UCX
@@ -512,9 +567,10 @@ RUN --network=none \
         --with-prrte=internal \
         --with-cuda-libdir=/usr/local/cuda/lib64/stubs \
         --enable-mca-dso=accelerator-cuda,btl-smcuda,rcache-gpusm,rcache-rgpusm && \
+    touch /hpcbuild/configured && \
     make -j "$JOBS" 'LIBTOOL=via-libtool $(top_builddir)/libtool' && \
     make -j "$JOBS" 'LIBTOOL=via-libtool $(top_builddir)/libtool' install && \
-    find /usr/local/openmpi -name '*.la' -newer config.status -delete
+    find /usr/local/openmpi -name '*.la' -newer /hpcbuild/configured -delete
 RUN --network=none \
     --mount=from=hwloc,source=/usr/local/hwloc,target=/usr/local/hwloc \
     --mount=from=gdrcopy,source=/usr/local/gdrcopy,target=/usr/local/gdrcopy \
@@ -559,9 +615,9 @@ ENV CMAKE_PREFIX_PATH="/usr/local/ucx:/usr/local/gdrcopy:/usr/local/hwloc${CMAKE
 RUN --network=none --mount=from=mpi4py.source,source=/source,target=/hpcbuild/in \
     mkdir -p /usr/local/mpi4py && \
     sh /hpcbuild/unpack.sh tar /hpcbuild/in/package /hpcbuild/src/mpi4py
-RUN --network=none --mount=from=mpi4py.source.wheels,source=/source,target=/hpcbuild/in \
+RUN --network=none --mount=from=mpi4py.source.wheels,source=/source,target=/hpcbuild/in.wheels \
     mkdir -p /hpcbuild/src/mpi4py.wheels && \
-    cp -a /hpcbuild/in/. /hpcbuild/src/mpi4py.wheels
+    cp -a /hpcbuild/in.wheels/. /hpcbuild/src/mpi4py.wheels
 WORKDIR /hpcbuild/src/mpi4py
 
 # mpi4py 4.1.1: MPI for Python

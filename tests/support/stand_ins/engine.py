@@ -58,6 +58,9 @@ class FakeEngine(Client):
     def require_builder(self, platform=None):
         pass
 
+    def require_running(self):
+        pass
+
     def image_id(self, reference, platform=None):
         return reference if reference in self.images else self.tags.get(reference)
 

@@ -1,0 +1,45 @@
+"""Checks that a download with no checksum is a complete file of the expected kind."""
+
+import lzma
+import mimetypes
+import tarfile
+import zipfile
+import zlib
+from pathlib import Path
+
+from hpcbuild.render.fetching import archive_format
+
+_HTML = "text/html"
+
+
+def defect_of(file: Path, name: str, content_type: str) -> str | None:
+    """What the file is instead, in words. `name` says what is expected."""
+    with file.open("rb") as stream:
+        start = stream.read(1024).removeprefix(b"\xef\xbb\xbf").lstrip().lower()
+    is_page = start.startswith((b"<!doctype html", b"<html")) or (content_type.startswith(_HTML) and start[:1] == b"<")
+    if is_page and mimetypes.guess_type(name)[0] != _HTML:
+        return "an HTML page, such as a login page"
+    if not file.stat().st_size:
+        return "an empty file"
+    if format := archive_format(name):
+        try:
+            _read_zip(file) if format == "zip" else _read_tar(file)
+        except (tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, OSError):
+            return f"a file that is not a complete {format} archive"
+    return None
+
+
+def _read_zip(file: Path) -> None:
+    zipfile.ZipFile(file).close()  # its directory is at the end
+
+
+def _read_tar(file: Path) -> None:
+    with tarfile.open(file) as archive:
+        archive.getmembers()
+        # tarfile accepts an archive that stops between two members, and never reads a compressor's checksum.
+        assert archive.fileobj
+        archive.fileobj.seek(archive.offset)
+        if archive.fileobj.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
+            raise EOFError
+        while archive.fileobj.read(1 << 20):
+            pass

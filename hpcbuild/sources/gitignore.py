@@ -1,0 +1,81 @@
+"""Asks git which files of a folder it does not ignore."""
+
+import os
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from hpcbuild import process
+from hpcbuild.errors import BadInput
+from hpcbuild.sources.trees import folders_of
+from hpcbuild.temporary import temporary_directory
+
+# A git hook that runs hpcbuild sets these variables for its own repository.
+_ENV = {**dict.fromkeys(("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR")), "LC_ALL": "C"}
+
+
+def not_ignored(folder: Path, skipped: Collection[Path]) -> set[str]:
+    """The relative paths of tracked files, and of all other files and folders that no rule ignores."""
+    top = next((each for each in (folder, *folder.parents) if _is_repository(each)), None)
+    if top and (git := _Git(folder, top / ".git", top)).covers_folder():
+        return git.not_ignored(skipped)
+    # A folder that is in no repository, or that its repository ignores, still has rules of its own.
+    with temporary_directory() as empty:
+        process.run(["git", "init", "--quiet", "--bare", "--template=", empty], env=_ENV)
+        return _Git(folder, empty, folder).not_ignored(skipped)
+
+
+def _is_repository(folder: Path) -> bool:
+    probe: process.Argv = ["git", "rev-parse", "--resolve-git-dir", folder / ".git"]
+    return os.path.lexists(folder / ".git") and not process.attempt(probe).returncode
+
+
+@dataclass(frozen=True)
+class _Git:
+    folder: Path
+    git_dir: Path
+    work_tree: Path
+
+    def covers_folder(self) -> bool:
+        try:
+            return self.folder == self.work_tree or not self._ignored([""])
+        except BadInput as error:
+            if "submodule" in error.message:  # one that is not checked out
+                return False
+            raise
+
+    def not_ignored(self, skipped: Collection[Path]) -> set[str]:
+        unwanted = {str(path.relative_to(self.folder)) for path in skipped if path.is_relative_to(self.folder)}
+        pathspecs = [".", *(f":(exclude,literal){path}" for path in unwanted)]
+        listed = self._ask("ls-files", "-z", "--cached", "--others", "--exclude-standard", "--", *pathspecs)
+        files = {path.removesuffix("/") for path in listed}
+        with_files = folders_of(files)
+        # Git lists no empty folder, and lists a submodule or a nested repository as if it were a file.
+        kept, level = files | with_files, {""}
+        while level := {path for parent in level for path in self._subfolders(parent)} - unwanted:
+            for nested in level & files - with_files:
+                kept |= {f"{nested}/{path}" for path in not_ignored(self.folder / nested, skipped)}
+            level -= files - with_files
+            level -= self._ignored(level - with_files)
+            kept |= level
+        return kept
+
+    def _subfolders(self, parent: str) -> Iterator[str]:
+        with suppress(PermissionError), os.scandir(self.folder / parent) as entries:  # .dockerignore may exclude it
+            names = [entry.name for entry in entries if entry.is_dir(follow_symlinks=False) and entry.name != ".git"]
+            yield from (f"{parent}/{name}" if parent else name for name in names)
+
+    def _ignored(self, paths: Collection[str]) -> set[str]:
+        given = "".join(f"./{path}\0" for path in paths)  # without ./, a leading colon would be pathspec magic
+        found = self._ask("check-ignore", "-z", "--stdin", given=given) if given else []
+        return {path.removeprefix("./") for path in found}
+
+    def _ask(self, *arguments: str, given: str = "") -> list[str]:
+        # Naming the repository lets git read one that another user owns, so its one hook for reading is turned off.
+        git = ["git", "-c", "core.fsmonitor=", f"--git-dir={self.git_dir}", f"--work-tree={self.work_tree}"]
+        done = process.exchange([*git, *arguments], os.fsencode(given), cwd=self.folder, env=_ENV)
+        if done.returncode not in (0, 1):  # check-ignore exits with 1 if nothing is ignored
+            message = f"git cannot list the files of {self.folder}: {done.stderr.decode(errors='replace').strip()}"
+            raise BadInput(message, "Repair the repository, so that `git status` works there.")
+        return os.fsdecode(done.stdout).split("\0")[:-1]

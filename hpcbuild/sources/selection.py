@@ -1,0 +1,68 @@
+"""Selects the files of a path source: those that neither git nor .dockerignore excludes."""
+
+import os
+import shutil
+import stat
+from collections.abc import Collection, Iterator
+from pathlib import Path
+
+from e2b_dockerfile_utils import PatternMatcher
+
+from hpcbuild import temporary
+from hpcbuild.errors import BadInput, MachineLacks
+from hpcbuild.files import read_text
+from hpcbuild.sources.gitignore import not_ignored
+from hpcbuild.sources.trees import Listing, folders_of, scan
+from hpcbuild.spec.sources import Local
+
+
+def select(source: Local, own_folders: Collection[Path]) -> tuple[Path, Listing]:
+    """The folder that the paths are relative to, and the entries. `own_folders` are hpcbuild's, and are left out."""
+    root = source.path.resolve()
+    if not root.is_dir():
+        return root.parent, {root.name: root.stat()}
+    own = {str(folder.relative_to(root)) for folder in own_folders if folder.is_relative_to(root)}
+    rules = PatternMatcher([]) if source.whole else _dockerignore(root)
+    has_rules = bool(rules.patterns)
+    kept = None if source.whole else _kept_by_git(root, own_folders)
+    excluded = {str(parent) for path in own for parent in Path(path).parents}  # unless something in them is kept
+
+    def include(path: str, entry: os.DirEntry[str]) -> bool:
+        if path in own or entry.name.startswith(temporary.PREFIX) or (kept is not None and path not in kept):
+            return False
+        if has_rules and rules.matches(path):
+            if not (entry.is_dir(follow_symlinks=False) and rules.may_match_under(path)):
+                return False
+            excluded.add(path)
+        return True
+
+    listing = dict(scan(root, include))
+    needed = folders_of(listing.keys() - excluded) if excluded else set()
+    for path in excluded - needed:
+        listing.pop(path, None)
+    return root, listing
+
+
+def links_that_leave(root: Path, listing: Listing) -> Iterator[str]:
+    for path in (path for path, status in listing.items() if stat.S_ISLNK(status.st_mode)):
+        # The folder has another name and place in the image, so a link cannot come back into it either.
+        target = os.path.normpath(Path(path).parent / (root / path).readlink())
+        if target.partition("/")[0] in ("", "..") or not Path(os.path.realpath(root / path)).is_relative_to(root):
+            yield path
+
+
+def _dockerignore(root: Path) -> PatternMatcher:
+    file = root / ".dockerignore"
+    try:
+        return PatternMatcher(read_text(file, errors="surrogateescape").split("\n") if file.is_file() else [])
+    except ValueError as error:
+        raise BadInput(f"{file}: {error}", "Docker refuses this line too. Correct it or remove it.") from None
+
+
+def _kept_by_git(root: Path, own_folders: Collection[Path]) -> set[str] | None:
+    """None if there is no git, and nothing for it to ignore."""
+    if shutil.which("git"):
+        return not_ignored(root, own_folders)
+    if any(root.rglob(".gitignore")) or any((folder / ".git").exists() for folder in (root, *root.parents)):
+        raise MachineLacks(f"git is needed to apply the ignore rules of {root}", "Install git.")
+    return None

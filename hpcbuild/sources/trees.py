@@ -1,0 +1,72 @@
+"""Lists and hashes folders. Paths are strings here, since pathlib is too slow for 100,000 files."""
+
+import hashlib
+import os
+import stat
+from collections.abc import Callable, Collection, Iterator, Mapping
+from pathlib import Path
+
+Listing = Mapping[str, os.stat_result]  # by relative path, with each folder before its contents
+Contents = Mapping[str, str]  # in the same order: "folder", "link TARGET", or a file's executable bit and its hash
+
+FOLDER = "folder"
+
+
+def sha256_of(path: Path | str) -> str:
+    with open(path, "rb", buffering=0) as file:  # noqa: PTH123
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def scan(
+    root: Path, include: Callable[[str, os.DirEntry[str]], bool] = lambda path, entry: True, below: str = ""
+) -> Iterator[tuple[str, os.stat_result]]:
+    """Files, folders and links, in a fixed order. Links are not followed."""
+    with os.scandir(f"{root}/{below}") as found:
+        entries = sorted(found, key=lambda entry: entry.name)
+    for entry in entries:
+        if include(path := below + entry.name, entry):
+            status = entry.stat(follow_symlinks=False)
+            if stat.S_IFMT(status.st_mode) in (stat.S_IFREG, stat.S_IFDIR, stat.S_IFLNK):
+                yield path, status
+            if stat.S_ISDIR(status.st_mode):
+                yield from scan(root, include, f"{path}/")
+
+
+def walk(folder: Path) -> list[Path]:
+    return [Path(path) for path, _ in scan(folder)]
+
+
+def folders_of(paths: Collection[str]) -> set[str]:
+    """All their parents, with "" for the top."""
+    folders: set[str] = set()
+    while paths := {path.rpartition("/")[0] for path in paths} - folders:
+        folders.update(paths)
+    return folders
+
+
+def content_of(path: str, status: os.stat_result) -> str:
+    if stat.S_ISLNK(status.st_mode):
+        return f"link {Path(path).readlink()}"
+    return FOLDER if stat.S_ISDIR(status.st_mode) else f"{status.st_mode & stat.S_IXUSR} {sha256_of(path)}"
+
+
+def contents_of(folder: Path) -> Contents:
+    return {path: content_of(f"{folder}/{path}", status) for path, status in scan(folder)}
+
+
+def digest_of(contents: Contents) -> str:
+    return hashlib.sha256(os.fsencode("".join(f"{path}\0{text}\0" for path, text in contents.items()))).hexdigest()
+
+
+def signature(status: os.stat_result) -> str:
+    """Changes whenever a file does. Programs can set the modification time, but not the change time."""
+    return f"{status.st_ino} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
+
+
+def differences(old: Contents, new: Contents) -> dict[str, str]:
+    """Whether each file that differs was added, modified or deleted."""
+    return {
+        path: "added" if path not in old else "deleted" if path not in new else "modified"
+        for path in sorted(old.keys() | new.keys())
+        if old.get(path, FOLDER) != new.get(path, FOLDER)
+    }
