@@ -39,9 +39,9 @@ class _Git:
 
     def covers_folder(self) -> bool:
         try:
-            return self.folder == self.work_tree or not self._ignored([""])
+            return self.folder == self.work_tree or "" not in self._ignored(["", ".gitignore"])
         except BadInput as error:
-            if "submodule" in error.message:  # one that is not checked out
+            if "submodule" in error.message:  # git refuses any path inside one that has lost its repository
                 return False
             raise
 

@@ -78,7 +78,7 @@ int main(void) { printf("%s %s ", blob, HIDDEN); }
 """
 PROBER = """#include <stdio.h>
 #include "hidden.ipp"
-#if __has_include("optional")
+#if __has_include("extra.flag")
 #define FOUND "new"
 #else
 #define FOUND "old"
@@ -103,7 +103,7 @@ install(TARGETS reader prober)
     files |= {"embed.h": EMBED, "blob.txt": "old", "inc/hidden.ipp": '#define HIDDEN "old"\n'}
     project.image("sm = [70]\n" * bool(kernel) + own(project, "app", files, "cmake", device_code=toml(bool(kernel))))
     assert docker.sh(project.build().tag, "reader; prober") == "old old old old "
-    own(project, "app", {"blob.txt": "new", "optional": ""})
+    own(project, "app", {"blob.txt": "new", "extra.flag": ""})
     assert docker.sh(project.build().tag, "reader; prober") == "new old new old "
     own(project, "app", {"hidden.ipp": '#define HIDDEN "new"\n'})
     assert docker.sh(project.build().tag, "reader; prober") == "new new new new "

@@ -205,7 +205,7 @@ def test_a_cache_that_is_full_or_read_only(scene, monkeypatch, tmp_path):
         scene.slow_fetch()
         scene.is_open.set()
         good = scene.state()
-        assert "No space left" in scene.project.run(*scene.argv, code=3).err
+        assert f"cannot write to {tmp_path}/cache/" in scene.project.run(*scene.argv, code=3).err
         remount("ro,size=50m")
         assert "Point HPCBUILD_CACHE at" in scene.project.run(*scene.argv, code=3).err
         assert scene.state() == good
@@ -233,6 +233,17 @@ def test_files_on_a_full_disk_stay_whole(scene, monkeypatch, tmp_path):
         scene.project.run(*commands[1])
 
 
+@needs_root
+@pytest.mark.parametrize("full", ["TMPDIR", "output"])
+def test_a_full_disk_for_an_image_file_is_named(scene, monkeypatch, tmp_path, full):
+    with small_disk(disk := tmp_path / "disk", "2m"):
+        monkeypatch.setattr("tempfile.tempdir", str(disk) if full == "TMPDIR" else None)
+        output = (disk if full == "output" else tmp_path) / "image.sqsh"
+        said = scene.project.run(*scene.argv, "-o", output, code=3).err
+        assert (str(disk) in said, "No space left" in said, [*disk.iterdir()]) == (True, True, [])
+        assert not scene.docker("images", "--quiet", f"hpcbuild-unproven/{scene.name}")
+
+
 @contextmanager
 def mortal_engine(home, monkeypatch):
     """A daemon whose processes all end with it, as in a crash. Yields what ends it."""
@@ -253,7 +264,7 @@ def mortal_engine(home, monkeypatch):
 @needs_root
 def test_an_engine_that_dies_and_one_whose_disk_is_full(scene, monkeypatch, tmp_path):
     with small_disk(home := tmp_path / "engine", "1500m") as remount:
-        for phase, status, words in (("build", 4, "failed"), ("check", 3, "docker has stopped answering")):
+        for phase in ("build", "check"):
             with mortal_engine(home, monkeypatch) as crash:
                 scene.finish()
                 scene.is_open.clear()
@@ -262,14 +273,16 @@ def test_an_engine_that_dies_and_one_whose_disk_is_full(scene, monkeypatch, tmp_
                 with scene.running() as build:
                     crash()
                     said = build.communicate(timeout=120)[1]
-                assert (build.returncode, words in said, "Traceback" in said) == (status, True, False), said
+                assert (build.returncode, "has stopped answering" in said, "Traceback" in said) == (3, True, False), (
+                    said
+                )
             with mortal_engine(home, monkeypatch):
                 assert scene.state() == good
         with mortal_engine(home, monkeypatch):
             assert not scene.finish()
             scene.write(step="head -c 1500M /dev/zero >large; status=$$?; rm large; exit $$status")
             good = scene.state()
-            assert "The engine's disk is full" in scene.project.run(*scene.argv, code=4).err
+            assert "The engine's disk is full" in scene.project.run(*scene.argv, code=3).err
             assert scene.state() == good
             remount("size=3g")
             assert "first" not in scene.finish()

@@ -183,3 +183,23 @@ def test_lock_asks_no_registry_about_a_base_that_exists_only_locally(project, fa
     fake.tag(digest, f"debian@{digest}")
     assert project.run("lock", "app", "--json").json["unpinned"] == []
     assert digest in (project.root / "images/app.lock").read_text()
+
+
+def test_a_lock_that_is_cut_at_any_line_is_stale_and_is_repaired(project, fake):
+    fake.packages = {"bash": "5", "libc6": "2.36", "zlib1g": "1", "zstd": "1"}
+    project.image("")
+    project.run("lock", "app")
+    whole = (lock := project.root / "images/app.lock").read_text()
+    lines = whole.splitlines(keepends=True)
+    for count in range(lines.index('platform = "linux/amd64"\n') + 1, len(lines)):
+        lock.write_text("".join(lines[:count]))
+        assert "it is truncated" in project.run("lock", "app", "--check", code=1).err
+    lock.write_text(whole.partition("zlib1g")[0])
+    project.build("--locked", code=1)
+    project.run("lock", "app")
+    assert lock.read_text() == whole
+    as_the_first_release_wrote_it = "".join(lines[1:-2])
+    lock.write_text(as_the_first_release_wrote_it)
+    project.run("lock", "app", "--check")
+    lock.write_text(as_the_first_release_wrote_it.partition("zlib1g")[0])
+    project.run("lock", "app", "--check", code=1)

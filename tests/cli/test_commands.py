@@ -1,3 +1,4 @@
+import os
 import re
 import subprocess
 import sys
@@ -121,3 +122,28 @@ def test_an_ascii_locale_is_no_crash():
 )
 def test_a_tag_template_is_judged_before_the_build(project, tag, message):
     assert message in project.refused("build", "--tag", tag)
+
+
+@pytest.mark.parametrize(
+    ("argv", "stream"),
+    [(["list"], "stdout"), (["render", "mpi-cuda"], "stdout"), (["--help"], "stdout"), (["show", "gone"], "stderr")],
+)
+def test_a_closed_pipe_is_not_a_failed_audit(argv, stream):
+    reader, writer = os.pipe()
+    os.close(reader)
+    streams = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, stream: writer}
+    done = subprocess.run([sys.executable, "-m", "hpcbuild", *argv], **streams)
+    os.close(writer)
+    assert (done.returncode, done.stdout or done.stderr or b"") == (141, b"")
+
+
+@pytest.mark.parametrize(
+    ("redirection", "code", "said"),
+    [(">&-", 3, "it is closed"), (">/dev/full", 3, "No space left on device"), ("-o Dockerfile >&- 2>&-", 0, "")],
+)
+def test_a_closed_or_full_standard_output(project, redirection, code, said):
+    project.image("")
+    argv = ["sh", "-c", f'"$0" -m hpcbuild render app {redirection}', sys.executable]
+    done = subprocess.run(argv, capture_output=True, text=True)
+    expected = said and f"error: cannot write to standard output: {said}"
+    assert (done.returncode, done.stderr.partition("\n")[0], "Traceback" in done.stderr) == (code, expected, False)

@@ -12,6 +12,7 @@ pytestmark = pytest.mark.full
 LOOK = (
     "cd /usr/local; find solver cuda pip -name __pycache__ -prune -o -printf '%p %y %m %l\\n' | sort; cat solver/seen"
 )
+ENVIRONMENT = 'unset LIVE; for file in /.singularity.d/env/[19]0-*.sh; do . "$file"; done; printenv LIVE'
 OURS = ("A", "LD_LIBRARY_PATH", "NVIDIA_VISIBLE_DEVICES", "PATH", "PYTHONPATH")
 
 
@@ -25,7 +26,8 @@ def write(seat):
 description = "It's {{ 100% }} ours"
 pip = ["six==1.17.0"]
 workdir = "/srv/a b$c"
-labels = {{ "org.example.a" = {toml(AWKWARD.replace("{{ x }}", ""))} }}
+labels = {{ "org.example.a" = {toml(AWKWARD.replace("{{ x }}", ""))}, padded = " a b " }}
+env.LIVE = "$(echo ran >&2) `echo ran >&2`"
 files = {{ {toml(f"/srv/{AWKWARD}")} = "../my $file" }}
 checks = [
   {{ name = "solver", run = "solver && python3 -c 'import six'", expect = "solver 1" }},
@@ -68,6 +70,9 @@ def passes_as_anyone(seat, image):
 def describes_itself(seat, file):
     labels = json.loads(seat.command("apptainer", "inspect", "--json", file).out)["data"]["attributes"]["labels"]
     assert (labels["hpcbuild.sm"], labels["org.example.a"]) == ("70,80", AWKWARD.replace("{{ x }}", ""))
+    assert (labels["padded"], labels["org.opencontainers.image.title"]) == (" a b ", "app")
+    started = seat.command("apptainer", "--quiet", "exec", "--unsquash", "--cleanenv", file, "sh", "-c", ENVIRONMENT)
+    assert (started.out, "ran" in started.err.split()) == ("$(echo ran >&2) `echo ran >&2`\n", False)
     assert "It's { 100% } ours" in seat.command("apptainer", "inspect", "--helpfile", file).out
     assert "3 passed" in seat.command("apptainer", "test", "--unsquash", file).out
 

@@ -188,3 +188,11 @@ def test_a_file_cannot_take_endless_time_or_memory(tmp_path, text, complaint):
     (tmp_path / "config.sh").write_text(text)
     with pytest.raises(BadInput, match=complaint):
         source(tmp_path / "config.sh", {})
+
+
+def test_only_a_comment_may_be_in_another_encoding(tmp_path):
+    (config := tmp_path / "config.sh").write_bytes(b"# J\xfcrgen\nA=1\n")
+    assert source(config, {}).variables == {"A": "1"}
+    config.write_bytes(b"A=J\xfcrgen\n")
+    with pytest.raises(BadInput, match="the value of A is not UTF-8"):
+        source(config, {})

@@ -210,10 +210,10 @@ COPY --chmod=755 <<'EOF' /hpcbuild/compiler-cache.pl
 # - The preprocessor always runs, and its output is part of the key. That covers every file it searched or tested for.
 # - An object is not stored if the assembler read a file, as it does for .incbin.
 use strict;
-my $is_miss = $ARGV[0] eq '--on-miss' && shift;
+my $is_miss = exists $ENV{HPCBUILD_SCRATCH};  # ccache runs this script again, as the compiler's prefix
 my @command = @ARGV;
 my $is_nvcc = $command[0] =~ /nvcc$/;
-my $scratch = $is_miss ? $ENV{HPCBUILD_SCRATCH} : "/hpcbuild/launch/scratch.$$";
+my $scratch = $ENV{HPCBUILD_SCRATCH} // "/hpcbuild/launch/scratch.$$";
 
 sub succeeds { system({ $_[0] } @_) == 0 }
 sub text_of { local $/; open my $file, '<', $_[0] or return; scalar <$file> }
@@ -232,7 +232,7 @@ sub preprocess {
 sub compile_with_cache {
   preprocess() or return;
   return if index(text_of("$scratch/preprocessed"), '#pragma GCC pch_preprocess') >= 0;
-  local @ENV{qw(HPCBUILD_SCRATCH CCACHE_EXTRAFILES CCACHE_PREFIX)} = ($scratch, "$scratch/preprocessed", "$0 --on-miss");
+  local @ENV{qw(HPCBUILD_SCRATCH CCACHE_EXTRAFILES CCACHE_PREFIX)} = ($scratch, "$scratch/preprocessed", $0);
   local $ENV{CCACHE_NAMESPACE} = join ' ', @ENV{qw(CCACHE_NAMESPACE NVCC_PREPEND_FLAGS NVCC_APPEND_FLAGS NVCC_CCBIN)};
   my @dependencies = grep({ /^-MM?D$/ } @command) ? () : ('-MD', '-MF', "$scratch/headers.d");
   open STDERR, '>', "$scratch/stderr";
