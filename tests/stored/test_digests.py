@@ -80,3 +80,13 @@ def test_the_toolchain_needs_no_package_that_a_bundle_lacks():
         "bzip2 ccache dpkg-dev file findutils g++ gcc gzip libc6-dev make patch perl pkg-config tar unzip xz-utils"
     )
     assert sorted(toolchain(DISTROS["debian12"])) == bundled.split()
+
+
+def test_a_tree_that_the_first_release_cached_is_used(project, tmp_path):
+    """Its stamp is in an older format, and its files are not links."""
+    tree = tmp_path / "cache/trees/7860c901cd479c22ad839f8399fb8f950a3b809e59b57ee241cf598a87798f93"
+    project.write(tree / "source/folder/file", "text")
+    project.write(tree / "source/program", "", executable=True)
+    (tree / "source/link").symlink_to("folder/file")
+    project.write(tree / "stamp", bytes(32))
+    assert Cache.locate().tree(tree.name) == tree
