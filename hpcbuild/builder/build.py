@@ -22,11 +22,9 @@ from hpcbuild.engines.registry import Registry
 from hpcbuild.errors import HpcbuildError, MachineLacks, StepFailed
 from hpcbuild.smoke.checks import require_gpu
 from hpcbuild.smoke.places import Container
-from hpcbuild.sources import local
 from hpcbuild.sources.pins import resolution
-from hpcbuild.sources.trees import digest_of, sha256_of
+from hpcbuild.sources.trees import Contents, digest_of, sha256_of
 from hpcbuild.spec.manifest import PLAN_LABEL
-from hpcbuild.spec.sources import Local
 
 
 @dataclass(frozen=True)
@@ -133,15 +131,11 @@ class Builder:
     def forecast(self) -> list[Forecast]:
         """Which stages would run, and why. Nothing is downloaded or built."""
         job, supply = self.job, replace(self.supply, offline=True, bundle=None)
-        trees: dict[str, Path] = {}
-        files = {}
+        files = supply.local_contents(job.rendering.needed)
+        trees = _named_by_digest(files)
         for stage in job.rendering.needed:
-            if isinstance(stage.source, Local):
-                files[stage.name] = local.contents(stage.source, supply.cache, supply.observer.warn)
-                trees[stage.name] = Path(digest_of(files[stage.name]))  # only the name of a tree is read
-            elif stage.source:
-                with suppress(StepFailed):
-                    trees |= supply.sources(job, [stage])
+            with suppress(StepFailed):
+                trees |= supply.sources(job, [stage]) if stage.source and stage.name not in files else {}
         ids = {base: supply.engine.image_id(base, job.platform) for base in map(job.exactly, job.bases)}
         stages = self._history(trees, ids).forecast(files)
         if self.no_cache or not isinstance(supply.engine, Client):
@@ -158,16 +152,21 @@ class Builder:
         bases = supply.bases(job)
         if needs_gpu and bases:
             require_gpu(Container.with_gpus(engine, next(iter(bases))))
-        trees = {**known, **supply.sources(job, [stage for stage in job.rendering.needed if stage.name not in known])}
+        missing = [stage for stage in job.rendering.needed if stage.name not in known]
+        # Path sources are only hashed at first, since an unchanged build needs no snapshot of them.
+        files = supply.local_contents(missing)
+        trees = {**known, **supply.sources(job, [stage for stage in missing if stage.name not in files])}
         labels = {PLAN_LABEL: hashed} if hashed else {}
-        history = self._history(trees, bases) if job.plan and isinstance(engine, Client) else None
-        progress = Progress(job.rendering)
-        image = history.image(labels) if history and not (self.no_cache or self.registry_cache) else None
+        has_history = job.plan and isinstance(engine, Client)
+        progress, image = Progress(job.rendering), None
+        if has_history and not (self.no_cache or self.registry_cache):
+            image = self._history(trees | _named_by_digest(files), bases).image(labels)
         if not (image and self._still_has(image, name)):
+            trees |= supply.snapshots(missing, files)
             self._run(name, trees, [*bases], labels, progress)
             image = engine.image_id(name) or name
-            if history:
-                history.record(image, labels)
+            if has_history:
+                self._history(trees, bases).record(image, labels)
         progress.finish()
         stages = [*progress.stages.values()]
         supply.observer.stages(stages)
@@ -218,3 +217,8 @@ class Builder:
                 watch=watch,
                 watch_task=progress.record_task,
             )
+
+
+def _named_by_digest(files: Mapping[str, Contents]) -> dict[str, Path]:
+    """For History, which reads only the name of a tree."""
+    return {stage: Path(digest_of(contents)) for stage, contents in files.items()}

@@ -1,7 +1,7 @@
 """Gets a job's bases into the engine and its sources into the cache, from the network or from a bundle."""
 
 import secrets
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -12,15 +12,16 @@ from hpcbuild.engines.events import BuildRequest
 from hpcbuild.engines.protocol import Engine
 from hpcbuild.errors import StepFailed
 from hpcbuild.render.steps import Stage, lock_name
-from hpcbuild.sources import apt
+from hpcbuild.sources import apt, local
 from hpcbuild.sources.bundle import Bundle
 from hpcbuild.sources.cache import Cache
 from hpcbuild.sources.credentials import Credentials
 from hpcbuild.sources.fetch import Fetcher
 from hpcbuild.sources.transfer import Transfer
-from hpcbuild.sources.trees import sha256_of
+from hpcbuild.sources.trees import Contents, sha256_of
 from hpcbuild.spec.lock import asked_by
 from hpcbuild.spec.project import Settings
+from hpcbuild.spec.sources import Local
 from hpcbuild.temporary import temporary_directory
 
 
@@ -74,6 +75,17 @@ class Supply:
         found = self.engine.image_id(reference) or ""
         return found if found.startswith("sha256:") else sha256_of(Path(found))
 
+    def local_contents(self, stages: Sequence[Stage]) -> dict[str, Contents]:
+        """Of each of these stages that has a path source. Nothing is copied."""
+        sources = _local_sources(stages)
+        return {stage: local.contents(source, self.cache, self.observer.warn) for stage, source in sources.items()}
+
+    def snapshots(self, stages: Sequence[Stage], files: Mapping[str, Contents]) -> dict[str, Path]:
+        """The trees of what `local_contents` found."""
+        return {
+            stage: local.snapshot(source, files[stage], self.cache) for stage, source in _local_sources(stages).items()
+        }
+
     def sources(self, job: Job, stages: Sequence[Stage], *, fresh: bool = False) -> dict[str, Path]:
         """The tree that stands in for each of these stages that has a source."""
         if not job.plan:
@@ -113,3 +125,7 @@ class Supply:
             self.observer.warn,
         )
         return packed | fetcher.fetch_all([stage for stage in stages if stage.name not in packed])
+
+
+def _local_sources(stages: Sequence[Stage]) -> dict[str, Local]:
+    return {stage.name: stage.source for stage in stages if isinstance(stage.source, Local)}

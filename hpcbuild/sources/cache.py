@@ -177,5 +177,5 @@ def _is_intact(tree: Path) -> bool:
 
 
 def _stamp(tree: Path) -> bytes:
-    lines = "".join(f"{signature(status)} {path}\0" for path, status in scan(tree / "source"))
+    lines = "".join(f"{signature(status)} {path}\0" for path, status in scan(tree / "source").items())
     return hashlib.sha256(os.fsencode(lines)).digest()

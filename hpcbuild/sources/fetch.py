@@ -61,8 +61,7 @@ class Fetcher:
     def _fetch(self, stage: Stage) -> Path:
         try:
             if isinstance(stage.source, Local):
-                with activity(f"copying {stage.source}"):
-                    return local.snapshot(stage.source, self.cache, self.warn)
+                return local.snapshot(stage.source, local.contents(stage.source, self.cache, self.warn), self.cache)
             with activity(f"fetching {lock_name(stage.name)}"):
                 return self._remote(stage)
         except HpcbuildError as error:

@@ -39,7 +39,7 @@ class _Git:
 
     def covers_folder(self) -> bool:
         try:
-            return self.folder == self.work_tree or "" not in self._ignored(["", ".gitignore"])
+            return self.folder == self.work_tree or "." not in self._ignored([".", ".gitignore"])
         except BadInput as error:
             if "submodule" in error.message:  # git refuses any path inside one that has lost its repository
                 return False
@@ -48,18 +48,16 @@ class _Git:
     def not_ignored(self, skipped: Collection[Path]) -> set[str]:
         unwanted = {str(path.relative_to(self.folder)) for path in skipped if path.is_relative_to(self.folder)}
         pathspecs = [".", *(f":(exclude,literal){path}" for path in unwanted)]
-        listed = self._ask("ls-files", "-z", "--cached", "--others", "--exclude-standard", "--", *pathspecs)
-        files = {path.removesuffix("/") for path in listed}
+        files = self._ask("ls-files", "-z", "--cached", "--others", "--exclude-standard", "--", *pathspecs)
         with_files = folders_of(files)
         # Git lists no empty folder, and lists a submodule or a nested repository as if it were a file.
-        kept, level = files | with_files, {""}
+        kept, level = set[str](), {""}
         while level := {path for parent in level for path in self._subfolders(parent)} - unwanted:
-            for nested in level & files - with_files:
-                kept |= {f"{nested}/{path}" for path in not_ignored(self.folder / nested, skipped)}
-            level -= files - with_files
-            level -= self._ignored(level - with_files)
-            kept |= level
-        return kept
+            nested = level & files
+            level -= nested | self._ignored(level - nested - with_files)
+            kept |= level | {f"{top}/{path}" for top in nested for path in not_ignored(self.folder / top, skipped)}
+        files |= kept
+        return files
 
     def _subfolders(self, parent: str) -> Iterator[str]:
         with suppress(PermissionError), os.scandir(self.folder / parent) as entries:  # .dockerignore may exclude it
@@ -68,14 +66,14 @@ class _Git:
 
     def _ignored(self, paths: Collection[str]) -> set[str]:
         given = "".join(f"./{path}\0" for path in paths)  # without ./, a leading colon would be pathspec magic
-        found = self._ask("check-ignore", "-z", "--stdin", given=given) if given else []
+        found = self._ask("check-ignore", "-z", "--stdin", given=given) if given else set()
         return {path.removeprefix("./") for path in found}
 
-    def _ask(self, *arguments: str, given: str = "") -> list[str]:
+    def _ask(self, *arguments: str, given: str = "") -> set[str]:
         # Naming the repository lets git read one that another user owns, so its one hook for reading is turned off.
         git = ["git", "-c", "core.fsmonitor=", f"--git-dir={self.git_dir}", f"--work-tree={self.work_tree}"]
         done = process.exchange([*git, *arguments], os.fsencode(given), cwd=self.folder, env=_ENV)
         if done.returncode not in (0, 1):  # check-ignore exits with 1 if nothing is ignored
             message = f"git cannot list the files of {self.folder}: {done.stderr.decode(errors='replace').strip()}"
             raise BadInput(message, "Repair the repository, so that `git status` works there.")
-        return os.fsdecode(done.stdout).split("\0")[:-1]
+        return set(os.fsdecode(done.stdout).replace("/\0", "\0").split("\0")[:-1])

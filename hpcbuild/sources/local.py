@@ -9,9 +9,10 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from hpcbuild.activity import activity
 from hpcbuild.errors import BadInput
 from hpcbuild.sources.cache import Cache
-from hpcbuild.sources.selection import links_that_leave, select
+from hpcbuild.sources.selection import dockerignore, links_that_leave, root_of, select
 from hpcbuild.sources.trees import FOLDER, Contents, Listing, content_of, digest_of, sha256_of, signature
 from hpcbuild.spec.sources import Local
 
@@ -21,19 +22,42 @@ _CLOCK_RESOLUTION = 2  # seconds, on the coarsest file systems
 
 
 def contents(source: Local, cache: Cache, warn: Warn) -> Contents:
-    """What a snapshot would hold. Nothing is copied."""
-    with _reading(source, cache, warn) as (root, listing):
-        return _hashed(root, listing, source, cache)
+    """What a snapshot would hold. Like git's index, a note spares reading the files whose signature is unchanged."""
+    root, rules = root_of(source), dockerignore(source)
+    key = ("index", str(source.path), source.whole, rules.patterns)
+    old = noted if isinstance(noted := cache.recall(key), dict) else {}
+    settled = time.time() - _CLOCK_RESOLUTION  # a newer file could change again and keep its signature
+    found, new = {}, {}
+    with activity(f"reading {source}"), _reading():
+        listing = select(source, rules, cache.own_folders(source.path), old)
+        _warn_of_links(source, root, listing, warn)
+        for path, status in listing.items():
+            if stat.S_ISDIR(status.st_mode):
+                found[path] = FOLDER
+                continue
+            entry = old.get(path)
+            if not entry or entry[0] != signature(status):
+                entry = [signature(status), content_of(f"{root}/{path}", status)]
+            found[path] = entry[1]
+            if status.st_ctime < settled:
+                new[path] = entry
+    if new != old:
+        cache.note(key, new)
+    return found
 
 
-def snapshot(source: Local, cache: Cache, warn: Warn) -> Path:
-    with _reading(source, cache, warn) as (root, listing):
-        found = _hashed(root, listing, source, cache)
+def snapshot(source: Local, found: Contents, cache: Cache) -> Path:
+    """A file that has changed since `contents` read it is taken as it is now, and the tree's name says so."""
+    root = root_of(source)
+    with activity(f"copying {source}"), _reading():
         return cache.tree(digest_of(found)) or cache.add(lambda folder: _link_tree(root, found, folder, cache))
 
 
 def copy(source: Local, target: Path, cache: Cache, warn: Warn) -> None:
-    with _reading(source, cache, warn) as (root, listing):
+    root = root_of(source)
+    with _reading():
+        listing = select(source, dockerignore(source), cache.own_folders(source.path))
+        _warn_of_links(source, root, listing, warn)
         for path, status in listing.items():
             if stat.S_ISREG(status.st_mode):
                 _copy_file(root / path, target / path)
@@ -43,37 +67,23 @@ def copy(source: Local, target: Path, cache: Cache, warn: Warn) -> None:
 
 
 @contextmanager
-def _reading(source: Local, cache: Cache, warn: Warn) -> Iterator[tuple[Path, Listing]]:
+def _reading() -> Iterator[None]:
     try:
-        root, listing = select(source, cache.own_folders(source.path))
-        for link in links_that_leave(root, listing):
-            target = (root / link).readlink()
-            if not (source.whole and target.is_absolute()):  # in `files`, that is a path in the image
-                warn(
-                    f"{root / link} is a symbolic link to {target}, which is outside the source and is not copied. "
-                    "Use a `path` that holds both, and set `subdir`"
-                )
-        yield root, listing
+        yield
     except PermissionError as error:
         raise BadInput(f"cannot read {error.filename}", "Mend its rights, or list it in .dockerignore.") from None
     except FileNotFoundError as error:
         raise BadInput(f"{error.filename} does not exist", "If the source was changing, run this again.") from None
 
 
-def _hashed(root: Path, listing: Listing, source: Local, cache: Cache) -> Contents:
-    """Like git's index, a note spares reading the files whose signature is unchanged."""
-    key = ("index", str(source.path), source.whole)
-    old = noted if isinstance(noted := cache.recall(key), dict) else {}
-    settled = time.time() - _CLOCK_RESOLUTION  # a newer file could change again and keep its signature
-    found, new = {}, {}
-    for path, status in listing.items():
-        signed = f"{signature(status)} {path}"
-        found[path] = old.get(signed) or content_of(f"{root}/{path}", status)
-        if status.st_ctime < settled:
-            new[signed] = found[path]
-    if new != old:
-        cache.note(key, new)
-    return found
+def _warn_of_links(source: Local, root: Path, listing: Listing, warn: Warn) -> None:
+    for link in links_that_leave(root, listing):
+        target = (root / link).readlink()
+        if not (source.whole and target.is_absolute()):  # in `files`, that is a path in the image
+            warn(
+                f"{root / link} is a symbolic link to {target}, which is outside the source and is not copied. "
+                "Use a `path` that holds both, and set `subdir`"
+            )
 
 
 def _link_tree(root: Path, wanted: Contents, folder: Path, cache: Cache) -> str:

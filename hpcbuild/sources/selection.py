@@ -3,7 +3,7 @@
 import os
 import shutil
 import stat
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Container, Iterator
 from pathlib import Path
 
 from e2b_dockerfile_utils import PatternMatcher
@@ -16,31 +16,37 @@ from hpcbuild.sources.trees import Listing, folders_of, scan
 from hpcbuild.spec.sources import Local
 
 
-def select(source: Local, own_folders: Collection[Path]) -> tuple[Path, Listing]:
-    """The folder that the paths are relative to, and the entries. `own_folders` are hpcbuild's, and are left out."""
-    root = source.path.resolve()
-    if not root.is_dir():
-        return root.parent, {root.name: root.stat()}
+def root_of(source: Local) -> Path:
+    """The folder that its paths are relative to."""
+    return (source.path if source.path.is_dir() else source.path.parent).resolve()
+
+
+def select(
+    source: Local, rules: PatternMatcher, own_folders: Collection[Path], passed_before: Container[str] = ()
+) -> Listing:
+    """`own_folders` are hpcbuild's, and are left out. Files that `passed_before` are not matched with `rules` again."""
+    root = root_of(source)
+    if not source.path.is_dir():
+        return {source.path.name: source.path.stat()}
     own = {str(folder.relative_to(root)) for folder in own_folders if folder.is_relative_to(root)}
-    rules = PatternMatcher([]) if source.whole else _dockerignore(root)
     has_rules = bool(rules.patterns)
     kept = None if source.whole else _kept_by_git(root, own_folders)
     excluded = {str(parent) for path in own for parent in Path(path).parents}  # unless something in them is kept
 
-    def include(path: str, entry: os.DirEntry[str]) -> bool:
-        if path in own or entry.name.startswith(temporary.PREFIX) or (kept is not None and path not in kept):
+    def include(path: str, is_folder: bool) -> bool:
+        if (kept is not None and path not in kept) or (is_folder and (path in own or temporary.PREFIX in path)):
             return False
-        if has_rules and rules.matches(path):
-            if not (entry.is_dir(follow_symlinks=False) and rules.may_match_under(path)):
+        if has_rules and (is_folder or path not in passed_before) and rules.matches(path):
+            if not (is_folder and rules.may_match_under(path)):
                 return False
             excluded.add(path)
         return True
 
-    listing = dict(scan(root, include))
+    listing = scan(root, include)
     needed = folders_of(listing.keys() - excluded) if excluded else set()
     for path in excluded - needed:
         listing.pop(path, None)
-    return root, listing
+    return listing
 
 
 def links_that_leave(root: Path, listing: Listing) -> Iterator[str]:
@@ -51,10 +57,11 @@ def links_that_leave(root: Path, listing: Listing) -> Iterator[str]:
             yield path
 
 
-def _dockerignore(root: Path) -> PatternMatcher:
-    file = root / ".dockerignore"
+def dockerignore(source: Local) -> PatternMatcher:
+    file = source.path / ".dockerignore"
+    applies = not source.whole and file.is_file()
     try:
-        return PatternMatcher(read_text(file, errors="surrogateescape").split("\n") if file.is_file() else [])
+        return PatternMatcher(read_text(file, errors="surrogateescape").split("\n") if applies else [])
     except ValueError as error:
         raise BadInput(f"{file}: {error}", "Docker refuses this line too. Correct it or remove it.") from None
 

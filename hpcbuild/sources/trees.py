@@ -3,7 +3,8 @@
 import hashlib
 import os
 import stat
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Mapping
+from operator import attrgetter
 from pathlib import Path
 
 Listing = Mapping[str, os.stat_result]  # by relative path, with each folder before its contents
@@ -17,23 +18,30 @@ def sha256_of(path: Path | str) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def scan(
-    root: Path, include: Callable[[str, os.DirEntry[str]], bool] = lambda path, entry: True, below: str = ""
-) -> Iterator[tuple[str, os.stat_result]]:
+def scan(root: Path, include: Callable[[str, bool], bool] = lambda path, is_folder: True) -> dict[str, os.stat_result]:
     """Files, folders and links, in a fixed order. Links are not followed."""
-    with os.scandir(f"{root}/{below}") as found:
-        entries = sorted(found, key=lambda entry: entry.name)
-    for entry in entries:
-        if include(path := below + entry.name, entry):
-            status = entry.stat(follow_symlinks=False)
-            if stat.S_IFMT(status.st_mode) in (stat.S_IFREG, stat.S_IFDIR, stat.S_IFLNK):
-                yield path, status
-            if stat.S_ISDIR(status.st_mode):
-                yield from scan(root, include, f"{path}/")
+    listing = {}
+
+    def visit(below: str) -> None:
+        descriptor = os.open(f"{root}/{below}", os.O_RDONLY | os.O_DIRECTORY)  # so that each stat looks up one name
+        try:
+            for entry in sorted(os.scandir(descriptor), key=attrgetter("name")):
+                is_folder = entry.is_dir(follow_symlinks=False)
+                if include(path := below + entry.name, is_folder) and (
+                    is_folder or entry.is_symlink() or entry.is_file()
+                ):
+                    listing[path] = entry.stat(follow_symlinks=False)
+                    if is_folder:
+                        visit(f"{path}/")
+        finally:
+            os.close(descriptor)
+
+    visit("")
+    return listing
 
 
 def walk(folder: Path) -> list[Path]:
-    return [Path(path) for path, _ in scan(folder)]
+    return [Path(path) for path in scan(folder)]
 
 
 def folders_of(paths: Collection[str]) -> set[str]:
@@ -51,16 +59,16 @@ def content_of(path: str, status: os.stat_result) -> str:
 
 
 def contents_of(folder: Path) -> Contents:
-    return {path: content_of(f"{folder}/{path}", status) for path, status in scan(folder)}
+    return {path: content_of(f"{folder}/{path}", status) for path, status in scan(folder).items()}
 
 
 def digest_of(contents: Contents) -> str:
     return hashlib.sha256(os.fsencode("".join(f"{path}\0{text}\0" for path, text in contents.items()))).hexdigest()
 
 
-def signature(status: os.stat_result) -> str:
+def signature(status: os.stat_result) -> int:
     """Changes whenever a file does. Programs can set the modification time, but not the change time."""
-    return f"{status.st_ino} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
+    return hash((status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns))
 
 
 def differences(old: Contents, new: Contents) -> dict[str, str]:

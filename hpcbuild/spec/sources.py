@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
 
-from hpcbuild.spec.typed import Typed
+from hpcbuild.spec.typed import Typed, require
 
 
 @dataclass(frozen=True, order=True)
@@ -64,6 +64,7 @@ class Local:
     def __post_init__(self) -> None:
         if not (isinstance(self.path, Path) and self.path.is_absolute()):
             raise TypeError(f"Local takes an absolute Path, such as Path(__file__).parent / {str(self.path)!r}")
+        require(self.prebuilt, tuple[str, ...], "Local's prebuilt")
 
     def __str__(self) -> str:
         return str(self.path)

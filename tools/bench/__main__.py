@@ -8,11 +8,11 @@ from collections.abc import Iterable, Sequence
 
 from tools.bench.audit import compare_audit
 from tools.bench.rig import lay_out
-from tools.bench.scenarios import Builds, Row, render, scale
+from tools.bench.scenarios import Builds, Row, render, scale, source
 from tools.testbed import TOOLS
 
 BUILDS = ("cold", "unchanged", "size", "line", "sm", "registry", "option", "pruned")
-QUICK = {"render": render, "scale": scale}
+QUICK = {"render": render, "scale": scale, "source": source}
 
 
 def show(rows: Iterable[Row], shown: list[Row]) -> None:

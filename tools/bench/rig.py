@@ -75,16 +75,17 @@ class Rig:
         return self.run("docker", "run", "--rm", "--network=none", image, "sh", "-c", script)
 
     @contextmanager
-    def new_machine(self, name: str) -> Iterator["Rig"]:
+    def new_machine(self, name: str, *, with_bases: bool = True) -> Iterator["Rig"]:
         """A daemon that has just the bases, and an empty cache for hpcbuild."""
         home = self.folder / name
         home.mkdir()
         try:
             with private_engine(home, _CONTAINERD_STORE) as env:
                 rig = replace(self, env={**env, "HPCBUILD_CACHE": str(home / "cache")})
-                if not (self.folder / "bases.tar").exists():
+                if with_bases and not (self.folder / "bases.tar").exists():
                     rig._make_bases()
-                rig.run("docker", "load", "--input=../bases.tar")
+                if with_bases:
+                    rig.run("docker", "load", "--input=../bases.tar")
                 yield rig
         finally:
             shutil.rmtree(home, ignore_errors=True)

@@ -1,9 +1,11 @@
 """Each scenario gives rows of hpcbuild's figure beside its peer's. They run in the order of this file."""
 
+import shutil
 import statistics
 import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 
 from tools.bench.rig import Rig, Timed
 
@@ -116,3 +118,25 @@ def scale(rig: Rig) -> Iterator[Row]:
         return _median(lambda: rig.run("hpcbuild", "render", "wide.toml", "--sm=70,80"))
 
     yield Row("`render` of 200 components, against 20", seconds(200), seconds(20), 10.0)
+
+
+def source(rig: Rig) -> Iterator[Row]:
+    """A path source of 100,000 files in 1,000 folders, in git and with a .dockerignore."""
+    top = rig.folder / "stack/large"
+    for number in range(100_000):
+        if not number % 100:
+            (folder := top / f"module{number // 5000}/part{number // 100}").mkdir(parents=True)
+        (folder / f"file{number}.c").write_text(f"int variable{number};\n" * 40)
+    (top / "Makefile").write_text("all:\ninstall:\n")
+    (top / ".dockerignore").write_text("**/*.o\nbuild\n*.log\n!keep.log\n")
+    (top.parent / "large.toml").write_text(
+        'base = "debian:12"\n[components.app]\nsource.path = "large"\nbuild = "make"'
+    )
+    rig.run("git", "-C", top, "init")
+    rig.run("git", "-C", top, "add", ".")
+    with rig.new_machine("source", with_bases=False) as machine:
+        build = partial(machine.run, "hpcbuild", "build", "large.toml", "--base=bootstrap", "--network=host")
+        build()
+        status = _median(lambda: rig.run("git", "-C", top, "status", "--untracked-files=all", "--porcelain"))
+        yield Row("Nothing changed in 100,000 files, against `git status`", _median(build), status, None)
+    shutil.rmtree(top)
