@@ -103,10 +103,11 @@ def test_another_build_system(project, docker, edited, files, build, command):
 
 
 @pytest.mark.full
-def test_pip(project, docker, edited):
+@pytest.mark.parametrize("setuptools", ["setuptools", "setuptools==60.10.0"])
+def test_pip(project, docker, edited, setuptools):
     folder = edited(PIP, "pip", "echo >app/gone.py && python3 setup.py build build_ext --inplace")
     (folder / "app/gone.py").unlink()
-    image = project.build().tag
+    image = project.build("--set", f'components.app.build-requires=["{setuptools}", "wheel"]').tag
     assert docker.sh(image, "python3 -c 'import app'; find /usr/local/app -name 'gone*'") == "new new new shipped"
 
 

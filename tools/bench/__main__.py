@@ -11,7 +11,7 @@ from tools.bench.rig import lay_out
 from tools.bench.scenarios import Builds, Row, render, scale, source
 from tools.testbed import TOOLS
 
-BUILDS = ("cold", "unchanged", "size", "line", "sm", "registry", "option", "pruned")
+BUILDS = ("cold", "ccache", "unchanged", "size", "line", "sm", "registry", "option", "pruned")
 QUICK = {"render": render, "scale": scale, "source": source}
 
 

@@ -49,6 +49,19 @@ class Builds:
     def cold(self) -> Iterator[Row]:
         yield Row("Cold", self.ours_cold.seconds, self.theirs_cold.seconds, 0.8, profile=self.ours_cold)
 
+    def ccache(self) -> Iterator[Row]:
+        """What it costs to run the preprocessor for every file. The peer is the same build with plain ccache."""
+        self.rig.run("hpcbuild", "build", "stack.toml", "--sm=70,80", "--stage=devel", "--tag=devel", "--network=host")
+        container = ("docker", "run", "--rm", "--network=none", f"--volume={self.rig.folder}/stack:/stack:ro", "devel")
+        for project in ("ucx", "gpu_cache"):
+            safe, plain = (
+                map(float, self.rig.run(*container, "bash", "/stack/compile-twice.sh", project, mode).output.split())
+                for mode in ("safe", "plain")
+            )
+            for state, ours, theirs in zip(("empty", "full"), safe, plain, strict=True):
+                yield Row(f"`make` of {project}, {state} compiler cache, against plain ccache", ours, theirs, None)
+        self.rig.run("docker", "image", "rm", "--no-prune", "devel")
+
     def unchanged(self) -> Iterator[Row]:
         ours, run = _median(self.rig.ours), _median(lambda: self.rig.inside("ours", "true"))
         yield Row("Nothing changed, against one `docker run`", ours, run, None)

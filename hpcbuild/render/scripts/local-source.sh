@@ -40,5 +40,6 @@ case $1 in
     ;;
   setuptools) # FILE: its settings, since it would package whatever its usual build folder holds
     printf '[build]\nbuild_base = .hpcbuild-build\nforce = 1\n' >"$2"
+    cp "$2" "${HOME:-/root}/.pydistutils.cfg" # for releases that are too old for DIST_EXTRA_CONFIG
     ;;
 esac
