@@ -39,7 +39,7 @@ def jobs_of(service, text):
 @pytest.mark.parametrize("settings", ["", 'registry = "registry.example.com/team"'])
 def test_it_is_well_formed_and_text_stays_text(project, service, settings):
     project.write("hpcbuild.toml", settings)
-    value = f"env.A={AWKWARD} ${{{{ github.token }}}}: # \u2028 \x85 \u2029"
+    value = f"env.A={AWKWARD} ${{{{ github.token }}}}: #a\u2028b\x85c\u2029d"
     project.run(
         "ci", service, "mpi-cuda", "hugectr-sok", "--sm", "V100", "--sm", "80,90", "--set", value, "-o", "a/ci.yml"
     )
