@@ -234,14 +234,16 @@ def test_files_on_a_full_disk_stay_whole(scene, monkeypatch, tmp_path):
 
 
 @needs_root
-@pytest.mark.parametrize("full", ["TMPDIR", "output"])
-def test_a_full_disk_for_an_image_file_is_named(scene, monkeypatch, tmp_path, full):
+@pytest.mark.parametrize(("full", "file"), [("TMPDIR", "a.sif"), ("output", "a.sif"), ("output", "a.sqsh")])
+def test_a_full_disk_for_an_image_file_is_named(fleet, tmp_path, full, file):
+    seat, name = fleet.seat("docker"), f"app{secrets.token_hex(4)}"
+    seat.image("", name)
     with small_disk(disk := tmp_path / "disk", "2m"):
-        monkeypatch.setattr("tempfile.tempdir", str(disk) if full == "TMPDIR" else None)
-        output = (disk if full == "output" else tmp_path) / "image.sqsh"
-        said = scene.project.run(*scene.argv, "-o", output, code=3).err
-        assert (str(disk) in said, "No space left" in said, [*disk.iterdir()]) == (True, True, [])
-        assert not scene.docker("images", "--quiet", f"hpcbuild-unproven/{scene.name}")
+        temporary, output = (disk, tmp_path) if full == "TMPDIR" else (tmp_path, disk)
+        build = ("hpcbuild", "build", name, "--network=host", "-o", output / file)
+        said = seat.command("env", f"TMPDIR={temporary}", *build, code=3).err.partition("error: ")[2]
+        assert (str(disk) in said, "no space left" in said.lower(), [*disk.iterdir()]) == (True, True, []), said
+    assert not fleet.site("images", "--quiet", f"hpcbuild-unproven/{name}")
 
 
 @contextmanager
