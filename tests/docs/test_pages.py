@@ -97,7 +97,8 @@ def test_each_file_is_taken(reader, page, text):
     if text.startswith("# hpcbuild.toml"):
         reader.write("hpcbuild.toml", text)
         text = ""
-    reader.write("images/src/CMakeLists.txt", "")
+    for named in ("images/src/CMakeLists.txt", "src/parser.c", "src/third_party/lib/libblob.a"):
+        reader.write(named, "")
     reader.image(text)
     assert "FROM " in reader.run("render", "app", "--sm=70,80").out
 
