@@ -79,7 +79,8 @@ def rehearse(monkeypatch, tmp_path, trees):
             else:
                 shutil.copytree(tree, target, dirs_exist_ok=True)
 
-        return fetcher.cache.remember(("stand-in", stage.source, trees[stage.name].identity), fill)
+        request = ("stand-in", stage.source, trees[stage.name].identity)
+        return fetcher.cache.remember(request, fill, is_current=lambda tree: True)
 
     monkeypatch.setattr(Fetcher, "_fetch", fetch)
 
