@@ -70,6 +70,8 @@ def test_json_that_needs_no_engine(project):
 def test_json_from_an_engine(project, docker):
     project.image("sm = [80]\n" + own(project, "solver", CUDA_MAKE, device_code="true", checks='[{ run = "solver" }]'))
     build = ["build", "app", "--tag", tag := docker.new_tag(), *docker.flags]
+    project.run(*build)
+    project.write("src/solver/notes.txt", "So that the dry run has a changed file to list.")
     runs = {
         "dry-run": [*build, "--dry-run"],
         "build": build,

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 PROMISED = (Path(__file__).parents[1] / "stored/interface.txt").read_text().splitlines()
-KEYED_BY_DATA = {"options", "env", "variables", "runs", "bytes", "requests"}
+KEYED_BY_DATA = (".options", ".env", ".variables", ".runs", ".bytes", ".requests", ".stages[].files")
 
 
 def require_as_promised(kind, lines):
@@ -16,5 +16,5 @@ def keys(path, value):
     if isinstance(value, list):
         yield from (key for item in value for key in keys(f"{path}[]", item))
     for key, item in value.items() if isinstance(value, dict) else ():
-        yield f"{path}.{key}"
-        yield from () if key in KEYED_BY_DATA else keys(f"{path}.{key}", item)
+        yield (name := f"{path}.{key}")
+        yield from () if name.endswith(KEYED_BY_DATA) else keys(name, item)
