@@ -13,6 +13,7 @@ from hpcbuild.spec.build import WORK
 
 # A shorter stage keeps a layer for each step, so that a change repeats little work and little is pushed.
 _STAGE_LAYERS = 24
+_FINAL_STAGE_LAYERS = 44  # no long stage is built on top of it
 _SEQUENCE_LAYERS = 6
 _SCRIPT_BYTES = 100 << 10  # a RUN is one argument of the shell, and Linux allows 128 KiB
 
@@ -28,7 +29,8 @@ def within_layer_limit(stages: Sequence[Stage]) -> list[Stage]:
 
 
 def _squashed(stage: Stage) -> Stage:
-    if _layers_of(stage) <= _STAGE_LAYERS or stage.source:  # a source's stage has no shell
+    limit = _FINAL_STAGE_LAYERS if stage.name in ("devel", "runtime") else _STAGE_LAYERS
+    if _layers_of(stage) <= limit or stage.source:  # a source's stage has no shell
         return stage
     steps: list[Step] = []
     for kind, group in groupby(stage.steps, _kind):
@@ -53,7 +55,7 @@ def _as_run(step: Step) -> Run:
     if isinstance(step, Run):
         return step
     assert isinstance(step, Copy)
-    mount = Mount(step.stage, step.source, f"{WORK}/from/{step.stage}")
+    mount = Mount(step.stage, step.source, f"{WORK}/from/{step.stage}{step.source}")
     return Run([command("mkdir", "-p", step.target), command("cp", "-aT", mount.target, step.target)], [mount])
 
 

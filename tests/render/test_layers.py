@@ -55,6 +55,28 @@ def test_the_most_components_leave_room_too(project):
     assert deepest_stage(project.run("render", "app").out) <= 50
 
 
+def test_an_image_that_extends_the_largest_shipped_one_keeps_a_layer_for_each_component(project):
+    project.write("images/app.toml", 'extends = "hugectr-sok"\n' + many_components(project, 10))
+    assert "COPY --link --from=c9.runtime " in project.run("render", "app").out
+
+
+@pytest.mark.parametrize("stage", ["runtime", "devel"])
+def test_combined_steps_give_the_same_files_as_separate_ones(project, docker, monkeypatch, stage):
+    stub = own(project, "stub", installer("stub"), checks='[{ run = "true", driver-stub = true }]')
+    parts = (many_components(project, 2, "/opt/all"), many_patches(project, 2), many_steps(project, 2), stub)
+    project.image("".join(['sm = [80]\ncomponents.cuda = "12.9"\n', *parts, many_files(project, 2)]))
+    listing = (
+        "find /usr/local /opt /etc/x -path /usr/local/cuda -prune -o -printf '%p %y %m %u %l\\n' "
+        "-type f -exec cksum {} ';' | sort"
+    )
+    separate = docker.sh(project.build(f"--stage={stage}").tag, listing)
+    for limit, value in {"_STAGE_LAYERS": 0, "_FINAL_STAGE_LAYERS": 0, "_SEQUENCE_LAYERS": 1}.items():
+        monkeypatch.setattr(f"hpcbuild.render.squashing.{limit}", value)
+    combined = project.build(f"--stage={stage}").tag
+    assert "cp -aT" in docker("history", "--no-trunc", combined)
+    assert docker.sh(combined, listing) == separate
+
+
 def test_steps_that_cannot_be_combined_are_refused_at_once(project):
     project.recipe("a", sources="{'own': Inline({f'{n}.txt': '' for n in range(130)})}")
     project.image("components.a = {}")
@@ -69,7 +91,7 @@ def test_130_files_patches_and_steps_build(project, docker):
 
 
 @pytest.mark.full("layers")
-@pytest.mark.parametrize(("count", "prefix"), [(130, None), (30, "/usr/local")])
+@pytest.mark.parametrize(("count", "prefix"), [(130, None), (45, "/usr/local")])
 def test_many_components_build(project, docker, count, prefix):
     project.image(many_components(project, count, prefix))
     for stage in ("runtime", "devel"):
