@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 
 from hpcbuild.builder.job import Job
@@ -70,7 +70,7 @@ class History:
         return "last sources", self.builder, self.job.name
 
     def _image_note(self, labels: Mapping[str, str]) -> object:
-        return "image", self.builder, self._keys[self.job.rendering.order[-1]], labels
+        return "image", self.builder, self._keys[self.job.rendering.order[-1]], labels, hpcbuild_digest()
 
     def _stages_note(self, stages: list[Stage]) -> object:
         return "stage", self.builder, [self._keys[stage.name] for stage in stages]
@@ -108,6 +108,13 @@ class History:
             facts |= _settings(plan.components[owner])
             facts |= {"the SM list": str(plan.sm)} if plan.components[owner].device_code else {}
         return facts
+
+
+@cache
+def hpcbuild_digest() -> str:
+    """For cache keys, since another version of hpcbuild may build or audit the same inputs differently."""
+    modules = sorted(Path(__file__).parents[1].rglob("*.py"))
+    return hashlib.sha256(b"".join(map(Path.read_bytes, modules))).hexdigest()
 
 
 def _settings(component: Component) -> dict[str, str]:

@@ -4,14 +4,13 @@ import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from functools import cache
-from pathlib import Path
 
 from pydantic import TypeAdapter, ValidationError
 
 from hpcbuild import process
 from hpcbuild.activity import activity
 from hpcbuild.audit.report import Report, audit
+from hpcbuild.builder.history import hpcbuild_digest
 from hpcbuild.builder.job import Job
 from hpcbuild.builder.locking import drift_in
 from hpcbuild.builder.supply import Supply
@@ -38,7 +37,7 @@ def prove(job: Job, supply: Supply, image: str, name: str, *, afresh: bool) -> t
     lock = job.plan.lock if job.plan else None
     needs_no_gpu = job.plan and not (job.cuda or afresh or any(check.gpu for check in job.plan.checks))
     place = Container(engine, image) if needs_no_gpu else Container.with_gpus(engine, image)
-    surroundings = (engine.name, place.gpus or why_no_gpu(place), _own_code())
+    surroundings = (engine.name, place.gpus or why_no_gpu(place), hpcbuild_digest())
     key = ("proof", image, str(job.sm), lock and lock.os_packages.versions, surroundings)
     proof = None if afresh else _recall(supply, key)
     if proof:
@@ -71,10 +70,3 @@ def _recall(supply: Supply, key: object) -> Proof | None:
         return replace(TypeAdapter(Proof).validate_python(noted), remembered=True) if noted else None
     except ValidationError:
         return None
-
-
-@cache
-def _own_code() -> list[tuple[int, int]]:
-    """Another hpcbuild may have other rules."""
-    stats = map(Path.stat, sorted(Path(__file__).parents[1].rglob("*.py")))
-    return [(stat.st_size, stat.st_mtime_ns) for stat in stats]

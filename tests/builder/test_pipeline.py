@@ -61,6 +61,14 @@ def test_an_unchanged_image_is_remembered_while_the_engine_has_it(project, fake)
     assert not build("--set", "env.A=1")["remembered"]
 
 
+def test_an_upgraded_hpcbuild_does_not_reuse_the_image_of_the_old_one(project, fake, monkeypatch):
+    project.image(own(project, "hello", MAKE))
+    project.build()
+    monkeypatch.setattr("hpcbuild.builder.history.hpcbuild_digest", lambda: "another release")
+    project.build()
+    assert len(fake.requests) == 2
+
+
 def test_a_failed_check_is_not_remembered(project, fake):
     project.image('checks = [{ run = "false" }]')
     assert [image_of(project.build("--json", code=1))["remembered"] for _ in range(2)] == [False, False]
