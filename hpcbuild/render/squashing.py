@@ -13,7 +13,7 @@ from hpcbuild.spec.build import WORK
 
 # A shorter stage keeps a layer for each step, so that a change repeats little work and little is pushed.
 _STAGE_LAYERS = 24
-_FINAL_STAGE_LAYERS = 44  # no long stage is built on top of it
+_FINAL_STAGE_LAYERS = 44  # higher, since no other stage adds many layers on top of devel or runtime
 _SEQUENCE_LAYERS = 6
 _SCRIPT_BYTES = 100 << 10  # a RUN is one argument of the shell, and Linux allows 128 KiB
 
