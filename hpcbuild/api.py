@@ -10,31 +10,49 @@ from typing import Any, Literal, get_args
 
 from hpcbuild.audit import inputs
 from hpcbuild.audit import report as auditing
-from hpcbuild.builder import outcomes
-from hpcbuild.builder.build import Builder
-from hpcbuild.builder.delivery import Wishes
-from hpcbuild.builder.job import Job
-from hpcbuild.builder.progress import StageProgress
-from hpcbuild.builder.supply import Supply
+from hpcbuild.checks.suite import CheckResult
+from hpcbuild.config import extends
+from hpcbuild.config.project import Project
 from hpcbuild.cuda.drivers import parse_driver
 from hpcbuild.cuda.parse import parse_sm_list
-from hpcbuild.engines import choose
-from hpcbuild.errors import BadInput, Faults, HpcbuildError, MachineLacks, ProofFailed, StepFailed, suggest
+from hpcbuild.engines import detect
 from hpcbuild.plan import model, planner
-from hpcbuild.render import text
-from hpcbuild.smoke.checks import Result
+from hpcbuild.render import rendering
 from hpcbuild.sources.cache import Cache
-from hpcbuild.spec import layers
-from hpcbuild.spec.project import Project
+from hpcbuild.util.errors import (
+    BuildError,
+    ConfigError,
+    ErrorCollector,
+    HpcbuildError,
+    PrerequisiteError,
+    VerificationError,
+    suggest,
+)
+from hpcbuild.workflows.builder import results
+from hpcbuild.workflows.builder.export import OutputOptions
+from hpcbuild.workflows.builder.image_build import ImageBuild
+from hpcbuild.workflows.builder.inputs import BuildInputs
+from hpcbuild.workflows.builder.pipeline import Builder
+from hpcbuild.workflows.builder.progress import StageProgress
+
+# The names of the first release.
+BadInput = ConfigError
+MachineLacks = PrerequisiteError
+ProofFailed = VerificationError
+StepFailed = BuildError
 
 __all__ = [
     "BadInput",
+    "BuildError",
+    "ConfigError",
     "HpcbuildError",
     "Image",
     "MachineLacks",
     "Plan",
+    "PrerequisiteError",
     "ProofFailed",
     "StepFailed",
+    "VerificationError",
     "audit",
     "build",
     "load",
@@ -56,7 +74,7 @@ class Image:
 
     name: str
     _project: Project
-    _image: layers.Image
+    _image: extends.Image
 
 
 @dataclass(frozen=True)
@@ -76,8 +94,8 @@ class Plan:
 def load(image: _Path, *, overrides: Sequence[str] = (), project: _Path = ".") -> Image:
     """Read an image, by its name or path. Each override is as for --set. `project` is any folder of the project."""
     found = Project.find(Path(project).resolve())
-    loaded = layers.load_image(found, os.fspath(image), _listed(overrides))
-    Faults(loaded.faults).raise_any()
+    loaded = extends.load_image(found, os.fspath(image), _listed(overrides))
+    ErrorCollector(loaded.errors).raise_any()
     return Image(loaded.name, found, loaded)
 
 
@@ -85,7 +103,9 @@ def plan(image: Image, sm: str | None = None, *, locked: bool = False) -> Plan:
     """Settle versions and sources, follow the lock, and check the SM list, which is spelled as for --sm."""
     project = image._project
     sms = None if sm is None else parse_sm_list(sm, lambda: project.hardware)
-    made = planner.with_its_lock(project, image._image, planner.make_plan(project, image._image, sms), strictly=locked)
+    made = planner.apply_lock_file(
+        project, image._image, planner.create_plan(project, image._image, sms), locked=locked
+    )
     versions = {name: component.version for name, component in made.components.items()}
     return Plan(made.name, made.cuda, (*map(str, made.sm),), versions, (*made.warnings,), project, made, locked)
 
@@ -93,7 +113,7 @@ def plan(image: Image, sm: str | None = None, *, locked: bool = False) -> Plan:
 def render(plan: Plan, *, format: _Format = "docker", stage: _Stage = "runtime") -> str:
     """The Dockerfile, or the Singularity definition."""
     _require_known((format, _Format), (stage, _Stage))
-    return text.render(plan._plan, format, stage).text
+    return rendering.render(plan._plan, format, stage).text
 
 
 def build(
@@ -111,18 +131,18 @@ def build(
     """Build, audit, check, and only then tag. Gives one of the "images" of `build --json`, or raises ProofFailed."""
     _require_known((stage, _Stage), (engine, _Engine), (network, _Network))
     if jobs is not None and jobs < 1:
-        raise BadInput(f"jobs is {jobs}", "Give 1 or more.")
-    cache, wishes = Cache.locate(), Wishes(plan._project, _listed(tags), Path(file) if file else None, push)
-    found = choose.engine_to_build(engine, cache.root)
-    job = Job.of_plan(plan._plan, found.format, stage)
+        raise ConfigError(f"jobs is {jobs}", "Give 1 or more.")
+    cache, wishes = Cache.locate(), OutputOptions(plan._project, _listed(tags), Path(file) if file else None, push)
+    found = detect.find_build_engine(engine, cache.root)
+    job = ImageBuild.from_plan(plan._plan, found.format, stage)
     delivery = wishes.for_job(job, found, cache)
     with cache.in_use():
         settings = plan._project.settings
-        builder = Builder(job, Supply(found, cache, settings, _Logging(), network or settings.network), jobs=jobs)
+        builder = Builder(job, BuildInputs(found, cache, settings, _Logging(), network or settings.network), jobs=jobs)
         built = builder.build(delivery, needs_gpu=require_gpu, locked=plan._locked)
-    if error := outcomes.failure([built], for_tags=bool(delivery.tags), locked=plan._locked):
+    if error := results.failure([built], for_tags=bool(delivery.tags), locked=plan._locked):
         raise error
-    return _plain(outcomes.as_json(built))
+    return _plain(results.as_json(built))
 
 
 def audit(
@@ -138,14 +158,16 @@ def audit(
     _require_known((engine, _Engine))
     gpus = None if sm is None else parse_sm_list(sm, lambda: Project.find(Path.cwd()).hardware)
     branch, root = None if driver is None else parse_driver(driver), Cache.locate().root
-    subject = inputs.read_named(os.fspath(target), platform, lambda name: choose.engine_with(name, engine, root))
+    subject = inputs.read_target(
+        os.fspath(target), platform, lambda name: detect.find_engine_with_image(name, engine, root)
+    )
     return _plain(auditing.audit(subject, gpus, branch, strict=strict).as_json())
 
 
 def _require_known(*choices: tuple[str | None, object]) -> None:
     for value, kind in choices:
         if value not in (None, *get_args(kind)):
-            raise BadInput(f"unknown value '{value}'", suggest(str(value), get_args(kind)))
+            raise ConfigError(f"unknown value '{value}'", suggest(str(value), get_args(kind)))
 
 
 def _listed(texts: Sequence[str]) -> Sequence[str]:
@@ -157,7 +179,7 @@ def _plain(result: dict[str, Any]) -> dict[str, Any]:
 
 
 class _Logging:
-    def note(self, message: str) -> None:
+    def info(self, message: str) -> None:
         _log.info(message)
 
     def warn(self, message: str) -> None:
@@ -174,6 +196,6 @@ class _Logging:
             level = logging.ERROR if finding.level == "error" else logging.WARNING
             _log.log(level, "[%s] %s: %s", finding.rule, finding.path, finding.message)
 
-    def check(self, result: Result) -> None:
+    def check(self, result: CheckResult) -> None:
         level = logging.ERROR if result.status == "failed" else logging.INFO
         _log.log(level, "%s %s %s", result.status, result.name, result.detail)

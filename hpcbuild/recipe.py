@@ -1,14 +1,20 @@
 """All that a recipe imports. docs/recipes.md is the manual."""
 
-from hpcbuild.errors import BadInput
-from hpcbuild.quoting import Shell, command, quote
-from hpcbuild.spec.build import BUILD_DIR, JOBS, PYTHON_DIR, Build
-from hpcbuild.spec.manifest import Waiver
-from hpcbuild.spec.recipe import USUAL_PATHS, Check, Choice, Option, Packages, Recipe
-from hpcbuild.spec.sources import AptSource, Conda, FromBase, Git, Inline, Local, Pypi, Source, Url, Wheels
+from hpcbuild.model.build import BUILD_DIR, JOBS, PYTHON_DIR, Build
+from hpcbuild.model.manifest import Waiver
+from hpcbuild.model.recipe import DEFAULT_PATHS, Check, Option, Packages, Recipe, Spec
+from hpcbuild.model.sources import AptSource, Conda, FromBase, Git, Inline, Local, Pypi, Source, Url, Wheels
+from hpcbuild.util.errors import ConfigError
+from hpcbuild.util.quoting import Shell, command, quote
+
+# The names of the first release.
+BadInput = ConfigError
+Choice = Spec
+USUAL_PATHS = DEFAULT_PATHS
 
 __all__ = [
     "BUILD_DIR",
+    "DEFAULT_PATHS",
     "JOBS",
     "PYTHON_DIR",
     "USUAL_PATHS",
@@ -18,6 +24,7 @@ __all__ = [
     "Check",
     "Choice",
     "Conda",
+    "ConfigError",
     "FromBase",
     "Git",
     "Inline",
@@ -28,6 +35,7 @@ __all__ = [
     "Recipe",
     "Shell",
     "Source",
+    "Spec",
     "Url",
     "Waiver",
     "Wheels",

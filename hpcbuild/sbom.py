@@ -3,10 +3,11 @@
 import json
 import re
 import tomllib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from importlib.metadata import version
 from pathlib import Path
+from subprocess import CompletedProcess
 
 from cyclonedx.contrib.license.factories import LicenseFactory
 from cyclonedx.model import HashAlgorithm, HashType, Property
@@ -17,16 +18,14 @@ from cyclonedx.output.json import JsonV1Dot6
 from packageurl import PackageURL
 from packaging.utils import canonicalize_name
 
-from hpcbuild.errors import StepFailed
+from hpcbuild.config.documents import Document
+from hpcbuild.lock.lockfile import Lock, LockedFile, LockedSource, parse_lock
+from hpcbuild.model.manifest import EMBEDDED_LOCK, Manifest, ManifestComponent, parse_manifest
 from hpcbuild.plan.model import Plan
-from hpcbuild.render.manifest import manifest
-from hpcbuild.render.packages import LIST_PACKAGES
-from hpcbuild.smoke.checks import read_manifest
-from hpcbuild.smoke.places import Place
-from hpcbuild.sources.pins import os_versions, resolution
-from hpcbuild.spec.documents import Document
-from hpcbuild.spec.lock import Lock, LockedFile, LockedSource, parse_lock
-from hpcbuild.spec.manifest import CARRIED_LOCK, CarriedComponent, Manifest, parse_manifest
+from hpcbuild.plan.resolution import resolved_lock
+from hpcbuild.render.graph.manifest import manifest
+from hpcbuild.render.graph.packages import LIST_PACKAGES, parse_package_versions
+from hpcbuild.util.errors import BuildError
 
 _UNKNOWN = "NOASSERTION"
 # With no Python, and past any virtual environment.
@@ -44,22 +43,22 @@ class Contents:
     python_packages: Sequence[Mapping[str, str]] = ()
 
     @classmethod
-    def of_plan(cls, plan: Plan) -> "Contents":
-        return cls(parse_manifest(manifest(plan, "runtime", ()), plan.name), resolution(plan, {}))
+    def from_plan(cls, plan: Plan) -> "Contents":
+        return cls(parse_manifest(manifest(plan, "runtime", ()), plan.name), resolved_lock(plan, {}))
 
     @classmethod
-    def of_image(cls, place: Place) -> "Contents":
+    def from_image(cls, name: str, carried: Manifest, run: Callable[[str, float], CompletedProcess[str]]) -> "Contents":
         def output(script: str) -> str:
-            if (done := place.run(script, 600)).returncode:
-                raise StepFailed(f"cannot list the packages of {place.name}: {done.stderr.strip()}")
+            if (done := run(script, 600)).returncode:
+                raise BuildError(f"cannot list the packages of {name}: {done.stderr.strip()}")
             return done.stdout
 
-        carried, text = read_manifest(place), output(f"cat {CARRIED_LOCK} 2>/dev/null; true")
+        text = output(f"cat {EMBEDDED_LOCK} 2>/dev/null; true")
         return cls(
             carried,
-            parse_lock(Document(f"the lock in {place.name}", Path(), tomllib.loads(text))) if text else None,
+            parse_lock(Document(f"the lock in {name}", Path(), tomllib.loads(text))) if text else None,
             tuple(output(_OS_RELEASE).split()),
-            os_versions(output(LIST_PACKAGES)),
+            parse_package_versions(output(LIST_PACKAGES)),
             [dict(re.findall(r"(?m)^([\w-]+): (.*\S)", part)) for part in re.split(r"(?m)^=$", output(_LIST_PYTHON))],
         )
 
@@ -94,7 +93,7 @@ def _sha256(content: str) -> list[HashType]:
     return [HashType(alg=HashAlgorithm.SHA_256, content=content)]
 
 
-def _component(component: CarriedComponent, contents: Contents) -> Component:
+def _component(component: ManifestComponent, contents: Contents) -> Component:
     """The hash of a source of one file or one commit is its own. All other files are parts of it."""
     sources = contents.lock.sources if contents.lock else {}
     main = sources.get(component.name)

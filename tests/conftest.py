@@ -6,7 +6,7 @@ import pytest
 from hypothesis import settings
 
 from hpcbuild.engines.docker import Docker
-from hpcbuild.errors import MachineLacks
+from hpcbuild.util.errors import PrerequisiteError
 from tests.support.daemons import CONTAINERD_STORE, empty_daemon
 from tests.support.fleet import Fleet
 from tests.support.registry import Registry
@@ -48,9 +48,9 @@ def project(tmp_path, monkeypatch, capfd):
 def fake(project, monkeypatch, tmp_path):
     """A fake engine and registry, in place of every real one."""
     engine = project.site = FakeEngine(tmp_path / "containers")
-    monkeypatch.setattr("hpcbuild.engines.choose._connect", lambda name, cache: engine)
+    monkeypatch.setattr("hpcbuild.engines.detect._connect", lambda name, cache: engine)
     monkeypatch.setattr("hpcbuild.engines.registry.Registry.connect", lambda name=None: engine.registry)
-    monkeypatch.setattr("hpcbuild.smoke.checks.host_gpus", list)
+    monkeypatch.setattr("hpcbuild.checks.suite.host_gpus", list)
     return engine
 
 
@@ -58,7 +58,7 @@ def fake(project, monkeypatch, tmp_path):
 def site():
     try:
         Docker.connect().require_builder()
-    except MachineLacks as lack:
+    except PrerequisiteError as lack:
         (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{lack.message}; `make test` starts an engine")
     found = Site.examine()
     yield found
@@ -76,17 +76,17 @@ def docker(site, project, monkeypatch):
 @pytest.fixture(scope="session")
 def toolkit(site, tmp_path_factory):
     """A devel image with real nvcc."""
-    folder = tmp_path_factory.mktemp("toolkit")
-    (folder / "toolkit.toml").write_text('base = "debian:12"\ncomponents = { cuda = "12.9" }')
-    return site.hpcbuild_image(folder / "toolkit.toml", "--stage", "devel")
+    directory = tmp_path_factory.mktemp("toolkit")
+    (directory / "toolkit.toml").write_text('base = "debian:12"\ncomponents = { cuda = "12.9" }')
+    return site.hpcbuild_image(directory / "toolkit.toml", "--stage", "devel")
 
 
 @pytest.fixture(scope="session")
 def binaries(site, toolkit, tmp_path_factory):
     """The folder of all that support/binaries.sh compiles."""
-    folder = tmp_path_factory.mktemp("binaries")
-    site.run_and_collect(toolkit, (SUPPORT / "binaries.sh").read_text(), folder)
-    return folder
+    directory = tmp_path_factory.mktemp("binaries")
+    site.run_and_collect(toolkit, (SUPPORT / "binaries.sh").read_text(), directory)
+    return directory
 
 
 @pytest.fixture(scope="session")

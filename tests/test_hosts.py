@@ -13,8 +13,8 @@ from tempfile import TemporaryDirectory
 import pytest
 
 from hpcbuild.engines.docker import Docker
+from hpcbuild.model.distros import DISTROS
 from hpcbuild.sources.host import apt_mirrors
-from hpcbuild.spec.distros import DISTROS
 from tests.support.servers import sha256, until
 from tests.support.workspace import CHECKOUT
 from tools.testbed import programs, site
@@ -141,13 +141,13 @@ def test_bundles_open_on_debian_12s_python(tmp_path):
         pytest.skip("this needs the distro's Python 3.11, and packages that are built for it")
     script = f"""
 from pathlib import Path
-from hpcbuild.sources.bundle import Bundle, Index, write_bundle
+from hpcbuild.lock.bundle import Bundle, BundleIndex, write_bundle
 from hpcbuild.sources.cache import Cache
 old = Bundle.open(Path("tests/stored/version-1/app.bundle"))
 cache, new = Cache(Path("{tmp_path}")), Path("{tmp_path}/a")
 source = old.index.sources["url"]
 old.tree(source.tree, cache)
-write_bundle(new, Index("app", {{"url": source}}, {{}}), old.lock, cache, cache.root)
+write_bundle(new, BundleIndex("app", {{"url": source}}, {{}}), old.lock, cache, cache.root)
 print((Bundle.open(new).tree(source.tree, Cache(cache.root / "empty")) / "source/a.txt").read_text())
 """
     env = {"PYTHONPATH": sysconfig.get_path("purelib"), "PYTHONDONTWRITEBYTECODE": "1"}

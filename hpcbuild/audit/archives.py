@@ -11,16 +11,16 @@ from typing import IO, cast
 
 import zstandard
 
+from hpcbuild.audit.bounded_reader import CorruptError
 from hpcbuild.audit.examine import examine, link
 from hpcbuild.audit.tree import PLAIN, Tree, absolute
-from hpcbuild.audit.window import Damaged
-from hpcbuild.limits import Unpacking
+from hpcbuild.util.limits import ExtractionLimit
 
 _CHUNK = 1 << 20
 _LARGEST_HEADER = 16 << 20
 
 
-class NotAnArchive(Damaged):
+class NotAnArchive(CorruptError):
     pass
 
 
@@ -37,7 +37,7 @@ class Onward:
 
     def read(self, size: int = _CHUNK) -> bytes:
         if not 0 <= size <= _LARGEST_HEADER + _CHUNK:
-            raise Damaged(f"an entry claims a header of {size} bytes")
+            raise CorruptError(f"an entry claims a header of {size} bytes")
         data = self.peek(size)
         self._ahead = self._ahead[size:]
         self._position += len(data)
@@ -51,7 +51,7 @@ class Onward:
 
     def seek(self, position: int) -> None:
         if position < self._position:
-            raise Damaged("an entry points backwards")
+            raise CorruptError("an entry points backwards")
         while self._position < position and self.read(min(_CHUNK, position - self._position)):
             pass
 
@@ -76,7 +76,7 @@ def as_damage() -> Iterator[None]:
     except (tarfile.TarError, zlib.error, lzma.LZMAError, zstandard.ZstdError, EOFError, ValueError, OSError) as error:
         if isinstance(error, OSError) and error.errno:
             raise
-        raise Damaged(f"it is cut short or corrupt ({error})") from None
+        raise CorruptError(f"it is cut short or corrupt ({error})") from None
 
 
 def members(stream: Onward) -> Iterator[tuple[tarfile.TarInfo, IO[bytes] | None]]:
@@ -84,19 +84,19 @@ def members(stream: Onward) -> Iterator[tuple[tarfile.TarInfo, IO[bytes] | None]
     first = stream.peek(tarfile.BLOCKSIZE)
     if first[257:262] != b"ustar" and (first.strip(b"\0") or len(first) < tarfile.BLOCKSIZE):
         raise NotAnArchive("it is not a tar archive")
-    unpacking = Unpacking()
+    unpacking = ExtractionLimit()
     with tarfile.TarFile(fileobj=cast(IO[bytes], stream)) as archive:
         while member := archive.next():
-            unpacking.admit(member.size)
+            unpacking.add(member.size)
             archive.members.clear()  # type: ignore[attr-defined]  # or it would keep every entry
             yield member, archive.extractfile(member) if member.isfile() else None
         # tarfile takes a corrupt or partial header for the end.
         if stream.tell() % tarfile.BLOCKSIZE:
-            raise Damaged("it is cut short")
+            raise CorruptError("it is cut short")
     end = stream.tell()
     while rest := stream.read():
         if rest.strip(b"\0") or stream.tell() > end + _LARGEST_HEADER:
-            raise Damaged("an entry has a corrupt header")
+            raise CorruptError("an entry has a corrupt header")
 
 
 def add_member(tree: Tree, member: tarfile.TarInfo, content: IO[bytes] | None) -> None:

@@ -8,8 +8,8 @@ from dataclasses import dataclass, field, replace
 from struct import Struct
 from typing import NamedTuple
 
+from hpcbuild.audit.bounded_reader import BoundedReader, CorruptError
 from hpcbuild.audit.fatbin import GpuCode, read_gpu_code
-from hpcbuild.audit.window import Damaged, Window
 
 MAGIC = b"\x7fELF"
 MACHINES = {62: "x86_64", 183: "aarch64", 21: "powerpc64le"}
@@ -39,7 +39,7 @@ class Elf:
     needed: tuple[str, ...] = ()
     rpath: str | None = None
     runpath: str | None = None
-    skips_default_folders: bool = False
+    skips_default_directories: bool = False
     versions_needed: Mapping[str, frozenset[str]] = field(default_factory=dict)  # by library
     versions_defined: frozenset[str] = frozenset()
     gpu_code: GpuCode | None = None
@@ -64,17 +64,17 @@ class _Section(NamedTuple):
     link: int
 
 
-def read_elf(file: Window) -> Elf:
+def read_elf(file: BoundedReader) -> Elf:
     if file.read(4, 2, "the ELF header") in (b"\1\1", b"\1\2", b"\2\2"):
         return Elf()
     bits, order, kind, machine, segments_at, sections_at, *sizes = file.unpack(_HEADER, 0, "the ELF header")
     segment_size, segment_count, section_size, section_count, names_index = sizes
     if (bits, order) != (2, 1):
-        raise Damaged("the ELF header names no word size or byte order")
+        raise CorruptError("the ELF header names no word size or byte order")
     if machine not in MACHINES or kind == _ET_CORE:
         return Elf(CUBIN if machine == _EM_CUDA else "")
     if (segment_count and segment_size != _SEGMENT.size) or (sections_at and section_size != _SECTION.size):
-        raise Damaged("the ELF header gives a wrong size for its tables")
+        raise CorruptError("the ELF header gives a wrong size for its tables")
 
     sections = _sections(file, sections_at, section_count, names_index) if sections_at else {}
     if any(sections[name].kind == _SHT_NOBITS for name in (".text", ".dynamic") if name in sections):
@@ -90,30 +90,30 @@ def read_elf(file: Window) -> Elf:
     return _with_dynamic(elf, file, [*map(_Segment._make, _SEGMENT.iter_unpack(table))])
 
 
-def _sections(file: Window, offset: int, count: int, names_index: int) -> dict[str, _Section]:
+def _sections(file: BoundedReader, offset: int, count: int, names_index: int) -> dict[str, _Section]:
     # Numbers too large for the header are kept in the first entry.
     first = _Section._make(file.unpack(_SECTION, offset, "the section table"))
     table = file.read(offset, (count or first.size) * _SECTION.size, "the section table")
     sections = [*map(_Section._make, _SECTION.iter_unpack(table))]
     names_index = first.link if names_index == _SHN_XINDEX else names_index
     if names_index >= len(sections):
-        raise Damaged("the section names are in no section")
+        raise CorruptError("the section names are in no section")
     names = file.part(sections[names_index].offset, sections[names_index].size, "the section names")
     return {names.string(section.name): section for section in sections} if names_index else {}
 
 
-def _with_dynamic(elf: Elf, file: Window, segments: list[_Segment]) -> Elf:
+def _with_dynamic(elf: Elf, file: BoundedReader, segments: list[_Segment]) -> Elf:
     """By segments and addresses, as the loader does: a file needs no sections to run."""
     loaded = [(s.address, file.part(s.offset, s.size, "a segment")) for s in segments if s.kind == _PT_LOAD and s.size]
     by_kind = {segment.kind: segment for segment in segments if segment.size}
     if _PT_DYNAMIC not in by_kind:
         return elf
 
-    def at(address: int) -> Window:
+    def at(address: int) -> BoundedReader:
         for start, part in loaded:
             if start <= address < start + part.size:
                 return part.part(address - start, start + part.size - address, "a segment")
-        raise Damaged("the dynamic section points outside the file")
+        raise CorruptError("the dynamic section points outside the file")
 
     entries = list(_tags(file.part(by_kind[_PT_DYNAMIC].offset, by_kind[_PT_DYNAMIC].size, "the dynamic section")))
     tags = dict(entries)
@@ -129,13 +129,13 @@ def _with_dynamic(elf: Elf, file: Window, segments: list[_Segment]) -> Elf:
         needed=tuple(text(value) for tag, value in entries if tag == _DT_NEEDED),
         rpath=rpath if runpath is None else None,
         runpath=runpath,
-        skips_default_folders=bool(tags.get(_DT_FLAGS_1, 0) & _DF_1_NODEFLIB),
+        skips_default_directories=bool(tags.get(_DT_FLAGS_1, 0) & _DF_1_NODEFLIB),
         versions_needed=_versions_needed(at(tags[_DT_VERNEED]), text) if _DT_VERNEED in tags else {},
         versions_defined=_versions_defined(at(tags[_DT_VERDEF]), text) if _DT_VERDEF in tags else frozenset(),
     )
 
 
-def _tags(section: Window) -> Iterator[tuple[int, int]]:
+def _tags(section: BoundedReader) -> Iterator[tuple[int, int]]:
     count = min(section.size // _TAG.size, _MOST_ENTRIES)
     for tag, value in _TAG.iter_unpack(section.read(0, count * _TAG.size, "the dynamic section")):
         if not tag:
@@ -143,7 +143,7 @@ def _tags(section: Window) -> Iterator[tuple[int, int]]:
         yield tag, value
 
 
-def _chain(table: Window, layout: Struct, offset: int = 0) -> Iterator[tuple[int, ...]]:
+def _chain(table: BoundedReader, layout: Struct, offset: int = 0) -> Iterator[tuple[int, ...]]:
     """Each record's offset and fields. Its last field is the distance to the next."""
     for _ in range(_MOST_ENTRIES):
         *fields, distance = table.unpack(layout, offset, "the symbol versions")
@@ -151,10 +151,10 @@ def _chain(table: Window, layout: Struct, offset: int = 0) -> Iterator[tuple[int
         if not distance:
             return
         offset += distance
-    raise Damaged("the symbol versions have no end")
+    raise CorruptError("the symbol versions have no end")
 
 
-def _versions_needed(table: Window, text: Callable[[int], str]) -> dict[str, frozenset[str]]:
+def _versions_needed(table: BoundedReader, text: Callable[[int], str]) -> dict[str, frozenset[str]]:
     return {
         text(library): frozenset(
             text(name) for _, flags, name in _chain(table, _NEEDED_VERSION, offset + first) if not flags & _VER_FLG_WEAK
@@ -164,7 +164,7 @@ def _versions_needed(table: Window, text: Callable[[int], str]) -> dict[str, fro
     }
 
 
-def _versions_defined(table: Window, text: Callable[[int], str]) -> frozenset[str]:
+def _versions_defined(table: BoundedReader, text: Callable[[int], str]) -> frozenset[str]:
     return frozenset(
         text(table.unpack(_DEFINITION_NAME, offset + first, "the symbol versions")[0])
         for offset, first in _chain(table, _DEFINITION)

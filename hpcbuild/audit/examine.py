@@ -5,10 +5,10 @@ import shutil
 from io import BytesIO
 from typing import IO
 
+from hpcbuild.audit.bounded_reader import BoundedReader, CorruptError
 from hpcbuild.audit.elf import CUBIN, MAGIC, read_elf
 from hpcbuild.audit.tree import PLAIN, File
-from hpcbuild.audit.window import Damaged, Window
-from hpcbuild.temporary import temporary_directory
+from hpcbuild.util.temporary import temporary_directory
 
 STATIC_ARCHIVE = b"!<arch>\n"
 _SETTINGS = re.compile(r"/ld\.so\.|/share/hpcbuild/|^/etc/(.*\.conf|environment)$|^/\.singularity\.d/")
@@ -23,7 +23,7 @@ def examine(path: str, stream: IO[bytes], size: int, modified: int = 0, *, seeka
             return _binary(stream, size, modified)
         if size <= _LARGEST_IN_MEMORY:
             return _binary(BytesIO(head + stream.read(size)), size, modified)
-        with temporary_directory() as folder, (folder / "binary").open("w+b") as copy:
+        with temporary_directory() as directory, (directory / "binary").open("w+b") as copy:
             copy.write(head)
             shutil.copyfileobj(stream, copy, 1 << 20)
             return _binary(copy, size, modified)
@@ -42,8 +42,8 @@ def link(target: str, modified: int = 0) -> File:
 
 def _binary(stream: IO[bytes], size: int, modified: int) -> File:
     try:
-        elf = read_elf(Window(stream, size))
-    except Damaged as damage:
+        elf = read_elf(BoundedReader(stream, size))
+    except CorruptError as damage:
         return File(damage=str(damage), size=size, modified=modified)
     if elf.machine == CUBIN:
         return File(unread="files of GPU code that a program loads itself")

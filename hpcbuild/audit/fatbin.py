@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from struct import Struct
 
-from hpcbuild.audit.window import Damaged, Window
+from hpcbuild.audit.bounded_reader import BoundedReader, CorruptError
 from hpcbuild.cuda.sm import Sm
 
 _MAGIC = 0xBA55ED50
@@ -59,7 +59,7 @@ class _Entry:
     kind: int
     code: Code
     flags: int
-    payload: Window
+    payload: BoundedReader
     packed_size: int
     plain_size: int
 
@@ -81,10 +81,10 @@ class _Entry:
                 return bytes(lz4.block.decompress(packed, uncompressed_size=self.plain_size))
             return zstandard.ZstdDecompressor().stream_reader(packed).read(_LARGEST_EMPTY)
         except (lz4.block.LZ4BlockError, zstandard.ZstdError, ValueError):
-            raise Damaged(f"the GPU code for SM {self.code.sm} cannot be decompressed") from None
+            raise CorruptError(f"the GPU code for SM {self.code.sm} cannot be decompressed") from None
 
 
-def read_gpu_code(linked: Window | None, relocatable: Window | None) -> GpuCode | None:
+def read_gpu_code(linked: BoundedReader | None, relocatable: BoundedReader | None) -> GpuCode | None:
     sizes: Counter[str] = Counter()
     counts: tuple[Counter[Container], ...] = (Counter(), Counter())
     has_lto_ir = False
@@ -114,7 +114,7 @@ def _with_relocatable_ptx(linked: Counter[Container], relocatable: Counter[Conta
     return linked - Counter(bare) + Counter([completed])
 
 
-def _containers(section: Window) -> Iterator[Window]:
+def _containers(section: BoundedReader) -> Iterator[BoundedReader]:
     offset = 0
     while offset < section.size:
         ahead = section.read(offset, min(4096, section.size - offset), "padding")
@@ -123,19 +123,19 @@ def _containers(section: Window) -> Iterator[Window]:
             continue
         magic, header_size, size = section.unpack(_CONTAINER, offset, "a container of GPU code")
         if magic != _MAGIC or header_size < _CONTAINER.size:
-            raise Damaged(f"{section.name} has no container of GPU code at byte {offset}")
+            raise CorruptError(f"{section.name} has no container of GPU code at byte {offset}")
         yield section.part(offset + header_size, size, "a container of GPU code")
         offset += header_size + size
 
 
-def _entries(body: Window) -> Iterator[_Entry]:
+def _entries(body: BoundedReader) -> Iterator[_Entry]:
     offset = 0
     while offset < body.size:
         kind, header_size, size, packed_size, minor, major, number, flags, plain_size = body.unpack(
             _ENTRY, offset, "an entry"
         )
         if header_size < _ENTRY.size or (kind in (_PTX, _CUBIN) and not 10 <= number < 1000):
-            raise Damaged("an entry of GPU code has a senseless header")
+            raise CorruptError("an entry of GPU code has a senseless header")
         sm = Sm(number, "a" if flags & _ONE_GPU else "f" if flags & _FAMILY else "")
         code = Code(sm, (major, minor) if kind == _PTX else None, bool(flags & _ZSTD))
         yield _Entry(kind, code, flags, body.part(offset + header_size, size, "an entry"), packed_size, plain_size)

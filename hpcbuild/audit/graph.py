@@ -83,15 +83,15 @@ class DependencyGraph:
     def _mark_conflicts(self) -> None:
         """A binary is irregular if a name resolves in two ways below it: the order of loading then decides."""
         # Dependencies inherit an RPATH, so its folder is a node that resolves every name in it.
-        folders = set()
+        directories = set()
         for path, elf in self._binaries.items():
-            for folder in self._loader.rpaths(Library(path, path, elf)):
-                folders.add(node := f"{folder}/")
+            for directory in self._loader.rpaths(Library(path, path, elf)):
+                directories.add(node := f"{directory}/")
                 self._dependents[node].add(path)
         inherited: dict[str, dict[str | None, set[str]]] = defaultdict(lambda: defaultdict(set))
-        for folder in folders:
-            for name, library in self._loader.libraries_in(folder):
-                inherited[name][library.path if library.has_other_origin else library.real].add(folder)
+        for directory in directories:
+            for name, library in self._loader.libraries_in(directory):
+                inherited[name][library.path if library.has_other_origin else library.real].add(directory)
         for name, direct in self._resolutions.items():
             if len(files := direct.keys() | inherited[name].keys()) > 1:
                 counts: Counter[str] = Counter()

@@ -8,10 +8,10 @@ from dataclasses import dataclass, field
 from typing import IO, Any
 
 from hpcbuild.audit.archives import NotAnArchive, add_member, as_damage, decompressed, members
+from hpcbuild.audit.bounded_reader import CorruptError
 from hpcbuild.audit.subject import Config, Subject
 from hpcbuild.audit.tree import Tree, absolute
-from hpcbuild.audit.window import Damaged
-from hpcbuild.errors import BadInput
+from hpcbuild.util.errors import ConfigError
 
 _PART = re.compile(
     r"/(blobs/sha\d+/[0-9a-f]+|[^/]+/layer\.tar|(sha256:)?[0-9a-f]{64}(\.tar(\.\w+)?)?|[^/]+\.(json|tar(\.\w+)?))"
@@ -37,7 +37,7 @@ class Parts:
                 tree = self.layers[path] = Tree()
                 for member, file in members(content):
                     add_member(tree, member, file)
-        except (Damaged, RecursionError) as damage:
+        except (CorruptError, RecursionError) as damage:
             self.damage[path] = str(damage)
 
     @property
@@ -51,8 +51,8 @@ class Parts:
         try:
             config_path, layer_paths = self._choose(name, platform)
             config = _config(self._document(config_path).get("config") or {})
-        except (Damaged, AttributeError, KeyError, TypeError, ValueError, RecursionError) as fault:
-            cause = str(fault) if isinstance(fault, Damaged) else "its manifest is not one of Docker's or OCI's"
+        except (CorruptError, AttributeError, KeyError, TypeError, ValueError, RecursionError) as fault:
+            cause = str(fault) if isinstance(fault, CorruptError) else "its manifest is not one of Docker's or OCI's"
             return Subject(name, Tree(), damage={name: cause})
         tree, damage = Tree(), {}
         for path in (self.links.get(path, path) for path in layer_paths):
@@ -72,10 +72,12 @@ class Parts:
         real = [path for path in by_config if platforms[path] != "unknown/unknown"]  # those are attestations
         fitting = real if len(real) == 1 else [path for path in real if platforms[path] == platform]
         if not real:
-            raise Damaged("it holds no image")
+            raise CorruptError("it holds no image")
         if len(fitting) != 1:
             held = ", ".join(platforms[path] for path in real)
-            raise BadInput(f"{name} holds {len(real)} images ({held})", "Pick one with --platform, or save one alone.")
+            raise ConfigError(
+                f"{name} holds {len(real)} images ({held})", "Pick one with --platform, or save one alone."
+            )
         return fitting[0], by_config[fitting[0]]
 
     def _listed_in(self, index: Any) -> Iterator[tuple[str, list[str]]]:
@@ -88,7 +90,7 @@ class Parts:
 
     def _document(self, path: str) -> Any:
         if path not in self.documents:
-            raise Damaged(f"{path[1:]}: {self.damage.get(path, 'the archive lacks it')}")
+            raise CorruptError(f"{path[1:]}: {self.damage.get(path, 'the archive lacks it')}")
         return self.documents[path]
 
 
@@ -104,11 +106,11 @@ def read_archive(name: str, stream: IO[bytes], platform: str) -> Subject:
                 elif content:
                     parts.add(path, content)
                 else:
-                    folder = posixpath.dirname(path) if member.issym() else "/"
-                    parts.links[path] = absolute(posixpath.join(folder, member.linkname))
+                    directory = posixpath.dirname(path) if member.issym() else "/"
+                    parts.links[path] = absolute(posixpath.join(directory, member.linkname))
     except NotAnArchive:
         raise
-    except Damaged as fault:
+    except CorruptError as fault:
         damage = {name: str(fault)}
     if not parts.is_image:
         return Subject(name, tree, damage=damage)

@@ -7,14 +7,14 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from hpcbuild.audit.bounded_reader import CorruptError
 from hpcbuild.audit.elf import MAGIC
 from hpcbuild.audit.examine import STATIC_ARCHIVE, examine, link
 from hpcbuild.audit.squashfs import config_in, is_squashed, read_squashed
 from hpcbuild.audit.subject import Subject
 from hpcbuild.audit.tree import PLAIN, File, Tree, absolute
-from hpcbuild.audit.window import Damaged
-from hpcbuild.errors import BadInput, MachineLacks
-from hpcbuild.limits import Unpacking
+from hpcbuild.util.errors import ConfigError, PrerequisiteError
+from hpcbuild.util.limits import ExtractionLimit
 
 if TYPE_CHECKING:
     from hpcbuild.engines.protocol import Engine
@@ -23,15 +23,15 @@ _KINDS = "audit takes an image, a Docker or OCI archive, a SIF file, a folder, a
 _NOT_FILES = ("/dev", "/proc", "/sys")
 
 
-def read_named(target: str, platform: str, engine_with: Callable[[str], "Engine"]) -> Subject:
+def read_target(target: str, platform: str, engine_with: Callable[[str], "Engine"]) -> Subject:
     if target and Path(target).exists():
         return read_path(Path(target), platform)
     if not target or target.startswith(("/", ".", "~")) or target.endswith((".so", ".tar", ".gz", ".whl", ".sqsh")):
-        raise BadInput(f"there is no file or folder '{target}'", "Check the path.")
+        raise ConfigError(f"there is no file or folder '{target}'", "Check the path.")
     try:
         return read_image(engine_with(target), target, platform)
-    except MachineLacks as lack:
-        raise MachineLacks(f"'{target}' is no file, and {lack.message}", lack.hint) from None
+    except PrerequisiteError as lack:
+        raise PrerequisiteError(f"'{target}' is no file, and {lack.message}", lack.hint) from None
 
 
 def read_image(engine: "Engine", reference: str, platform: str) -> Subject:
@@ -44,13 +44,13 @@ def read_image(engine: "Engine", reference: str, platform: str) -> Subject:
 def read_path(path: Path, platform: str) -> Subject:
     try:
         if (path / "oci-layout").is_file():
-            return _read_oci_folder(path, platform)
+            return _read_oci_directory(path, platform)
         if not path.is_dir():
             return _read_file(path, platform)
-        tree = _read_folder(path)
+        tree = _read_directory(path)
         return Subject(str(path), tree, config_in(tree), prefix=str(path))
     except PermissionError as error:
-        raise BadInput(f"cannot read {error.filename or path}: {error.strerror}", "Check its rights.") from None
+        raise ConfigError(f"cannot read {error.filename or path}: {error.strerror}", "Check its rights.") from None
 
 
 def _read_file(path: Path, platform: str) -> Subject:
@@ -60,21 +60,21 @@ def _read_file(path: Path, platform: str) -> Subject:
         if head.startswith(MAGIC) and stream.seekable():
             return _one_file(path, examine("", stream, path.stat().st_size, seekable=True))
         if head.startswith(STATIC_ARCHIVE):
-            raise BadInput(f"{name} is a static archive", "Audit the library or program that it is linked into.")
+            raise ConfigError(f"{name} is a static archive", "Audit the library or program that it is linked into.")
         if is_squashed(head):
-            return read_squashed(path, _read_folder)
+            return read_squashed(path, _read_directory)
         if head.startswith(b"PK") or path.suffix == ".whl":
             return _read_wheel(path)
         from hpcbuild.audit.images import read_archive
 
         try:
             return read_archive(name, stream, platform)
-        except Damaged as fault:
+        except CorruptError as fault:
             if re.search(r"\.so(\.[0-9]+)*$", path.name):
                 return _one_file(path, File(damage="it is not an ELF file"))
             if ".tar" in path.suffixes or path.suffix == ".tgz":
                 return Subject(name, Tree(), damage={name: str(fault)})
-            raise BadInput(f"{name} is nothing that can be audited", _KINDS) from None
+            raise ConfigError(f"{name} is nothing that can be audited", _KINDS) from None
 
 
 def _one_file(path: Path, file: File) -> Subject:
@@ -83,20 +83,20 @@ def _one_file(path: Path, file: File) -> Subject:
     return Subject(str(path), tree, prefix=str(path.parent))
 
 
-def _read_folder(root: Path) -> Tree:
+def _read_directory(root: Path) -> Tree:
     tree, waiting = Tree(), [""]
     while waiting:
-        folder = waiting.pop()
-        tree.add(folder, None)
+        directory = waiting.pop()
+        tree.add(directory, None)
         try:
-            entries = list(os.scandir(f"{root}{folder}"))
+            entries = list(os.scandir(f"{root}{directory}"))
         except OSError:
-            if not folder:
+            if not directory:
                 raise
-            tree.add(folder, File(unread="files and folders that could not be opened"))
+            tree.add(directory, File(unread="files and folders that could not be opened"))
             continue
         for entry in entries:
-            path = f"{folder}/{entry.name}"
+            path = f"{directory}/{entry.name}"
             if not entry.is_dir(follow_symlinks=False):
                 tree.add(path, _read_entry(path, Path(entry)))
             elif not (path in _NOT_FILES and os.path.ismount(entry)):
@@ -117,7 +117,7 @@ def _read_entry(name: str, path: Path) -> File:
         return File(unread="files and folders that could not be opened")
 
 
-def _read_oci_folder(root: Path, platform: str) -> Subject:
+def _read_oci_directory(root: Path, platform: str) -> Subject:
     from hpcbuild.audit.images import Parts
 
     parts = Parts()
@@ -132,16 +132,16 @@ def _read_wheel(path: Path) -> Subject:
 
     from hpcbuild.audit.archives import as_damage
 
-    tree, damage, unpacking = Tree(), {}, Unpacking()
+    tree, damage, unpacking = Tree(), {}, ExtractionLimit()
     try:
         with as_damage(), zipfile.ZipFile(path) as wheel:
             for entry in wheel.infolist():
-                unpacking.admit(entry.file_size)
+                unpacking.add(entry.file_size)
                 if entry.header_offset < 0:
-                    raise Damaged("an entry lies outside it")
+                    raise CorruptError("an entry lies outside it")
                 if not entry.is_dir():
                     with wheel.open(entry) as stream:
                         tree.add(entry.filename, examine(absolute(entry.filename), stream, entry.file_size))
-    except (Damaged, zipfile.BadZipFile, NotImplementedError, RuntimeError, IndexError) as fault:
+    except (CorruptError, zipfile.BadZipFile, NotImplementedError, RuntimeError, IndexError) as fault:
         damage = {str(path): str(fault)}
     return Subject(str(path), tree, damage=damage, prefix="")

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from functools import cache, cached_property
 
 from hpcbuild.audit.graph import DependencyGraph
-from hpcbuild.audit.loader import Gap, Library, Loader, SearchedFolder
+from hpcbuild.audit.loader import Gap, Library, Loader, SearchedDirectory
 from hpcbuild.audit.subject import Subject
 
 # What the container toolkit mounts from the host. nvidia-container-toolkit's own libnvidia-container is not.
@@ -34,14 +34,14 @@ class Linkage:
                     self.providers[name].add(found[0])
 
     @cached_property
-    def on_path(self) -> list[tuple[SearchedFolder, Library]]:
+    def on_path(self) -> list[tuple[SearchedDirectory, Library]]:
         """Each library in a folder that every process searches, in order."""
         tree = self._subject.tree
         return [
-            (folder, Library(path, found[0], found[1].elf))
-            for folder in self.loader.folders
-            for name in tree.names(folder.path)
-            if ".so" in name and (found := tree.file(path := posixpath.join(folder.path, name))) and found[1].elf
+            (directory, Library(path, found[0], found[1].elf))
+            for directory in self.loader.directories
+            for name in tree.names(directory.path)
+            if ".so" in name and (found := tree.file(path := posixpath.join(directory.path, name))) and found[1].elf
         ]
 
     @cached_property
@@ -95,13 +95,15 @@ class Linkage:
 
     def _is_pythons(self, path: str) -> bool:
         """Packages load their own libraries, and each other's, by full path before their extensions."""
-        return path.startswith(self._python_folders) or bool(re.search(r"/(site|dist)-packages/", path))
+        return path.startswith(self._python_directories) or bool(re.search(r"/(site|dist)-packages/", path))
 
     @cached_property
-    def _python_folders(self) -> tuple[str, ...]:
+    def _python_directories(self) -> tuple[str, ...]:
         tree = self._subject.tree
-        folders = {path[:end] for path in self._subject.binaries for end, sign in enumerate(path) if sign == "/"}
-        return tuple(f"{folder}/" for folder in folders if any(n.endswith(".dist-info") for n in tree.names(folder)))
+        directories = {path[:end] for path in self._subject.binaries for end, sign in enumerate(path) if sign == "/"}
+        return tuple(
+            f"{directory}/" for directory in directories if any(n.endswith(".dist-info") for n in tree.names(directory))
+        )
 
     @cached_property
     def _findable(self) -> set[str]:

@@ -49,7 +49,7 @@ class Load:
 
 
 @dataclass(frozen=True)
-class SearchedFolder:
+class SearchedDirectory:
     path: str
     setting: str  # what puts it on the path
     is_inherited: bool
@@ -78,7 +78,7 @@ class Loader:
         self._defaults = [f"/{self._lib}", f"/usr/{self._lib}", "/lib", "/usr/lib"]
         if self._tree.resolve(f"/lib/ld-musl-{subject.machine}.so.1"):
             self._defaults.append("/usr/local/lib")
-        self._from_env = self._folders(self._config.env.get("LD_LIBRARY_PATH", "").replace(";", ":"), "")
+        self._from_env = self._directories(self._config.env.get("LD_LIBRARY_PATH", "").replace(";", ":"), "")
         self._configured = list(self._read_conf("/etc/ld.so.conf", set()))
         self._cache = self._read_cache()
         self._candidates: dict[str, Library | None] = {}
@@ -88,13 +88,13 @@ class Loader:
         self.preloaded = [name for name in re.split("[: ]", self._config.env.get("LD_PRELOAD", "")) if self.find(name)]
 
     @property
-    def folders(self) -> list[SearchedFolder]:
+    def directories(self) -> list[SearchedDirectory]:
         """Where every process looks, in order. The container toolkit runs ldconfig, so ld.so.conf counts in full."""
         in_base = self._subject.base_library_path
         return [
-            *(SearchedFolder(path, "LD_LIBRARY_PATH", path in in_base) for path in self._from_env),
+            *(SearchedDirectory(path, "LD_LIBRARY_PATH", path in in_base) for path in self._from_env),
             *self._configured,
-            *(SearchedFolder(path, "the loader's own list", True) for path in self._defaults),
+            *(SearchedDirectory(path, "the loader's own list", True) for path in self._defaults),
         ]
 
     def find(self, name: str, needer: Library | None = None, rpaths: Sequence[str] = ()) -> Library | None:
@@ -102,12 +102,14 @@ class Loader:
         elf, origin = (needer.elf, posixpath.dirname(needer.path)) if needer and needer.elf else (Elf(), "")
         paths: Iterable[str]
         if "/" in name:
-            paths = self._folders(name, origin)
+            paths = self._directories(name, origin)
         else:
-            folders = chain(rpaths if elf.runpath is None else (), self._from_env, self._folders(elf.runpath, origin))
-            paths = (f"{folder}/{name}" for folder in folders)
-            if not elf.skips_default_folders:
-                paths = chain(paths, self._cached(name), (f"{folder}/{name}" for folder in self._defaults))
+            directories = chain(
+                rpaths if elf.runpath is None else (), self._from_env, self._directories(elf.runpath, origin)
+            )
+            paths = (f"{directory}/{name}" for directory in directories)
+            if not elf.skips_default_directories:
+                paths = chain(paths, self._cached(name), (f"{directory}/{name}" for directory in self._defaults))
         return next(filter(None, map(self._candidate, paths)), None)
 
     def load(self, path: str) -> Load:
@@ -140,16 +142,16 @@ class Loader:
         return load
 
     def rpaths(self, library: Library) -> list[str]:
-        return self._folders(library.elf.rpath if library.elf else None, posixpath.dirname(library.path))
+        return self._directories(library.elf.rpath if library.elf else None, posixpath.dirname(library.path))
 
-    def libraries_in(self, folder: str) -> Iterator[tuple[str, Library]]:
+    def libraries_in(self, directory: str) -> Iterator[tuple[str, Library]]:
         """Each name that a search of this folder would find."""
-        for name in self._tree.names(folder):
-            if library := self._candidate(posixpath.join(folder, name)):
+        for name in self._tree.names(directory):
+            if library := self._candidate(posixpath.join(directory, name)):
                 yield name, library
 
     def awaits_ldconfig(self, name: str) -> bool:
-        return any(self._candidate(f"{folder.path}/{name}") for folder in self._configured)
+        return any(self._candidate(f"{directory.path}/{name}") for directory in self._configured)
 
     def _candidate(self, path: str) -> Library | None:
         if path not in self._candidates:
@@ -163,10 +165,10 @@ class Loader:
         """Without `..`, unless a link is on the way. $ORIGIN/../lib would otherwise grow with each library."""
         if not self._may_shorten or not path.startswith("/") or (short := posixpath.normpath(path)) == path:
             return path
-        folders = accumulate(f"{part}/" for part in path.split("/")[:-1])
-        return path if any(self._tree.file(folder[:-1], follow=False) for folder in folders) else short
+        directories = accumulate(f"{part}/" for part in path.split("/")[:-1])
+        return path if any(self._tree.file(directory[:-1], follow=False) for directory in directories) else short
 
-    def _folders(self, search_path: str | None, origin: str) -> list[str]:
+    def _directories(self, search_path: str | None, origin: str) -> list[str]:
         values = {"ORIGIN": origin, "LIB": self._lib, "PLATFORM": self._subject.machine}
         return [
             posixpath.join(
@@ -179,10 +181,10 @@ class Loader:
     def _cached(self, name: str) -> list[str]:
         """The loader knows ld.so.conf only through the cache. A tree with none gets the benefit of the doubt."""
         if self._cache is None:
-            return [f"{folder.path}/{name}" for folder in self._configured]
+            return [f"{directory.path}/{name}" for directory in self._configured]
         return self._cache.get(name, [])
 
-    def _read_conf(self, path: str, seen: set[str]) -> Iterator[SearchedFolder]:
+    def _read_conf(self, path: str, seen: set[str]) -> Iterator[SearchedDirectory]:
         found = self._tree.file(path)
         if not found or found[0] in seen or len(seen) > 500:
             return
@@ -191,12 +193,12 @@ class Loader:
             words = line.partition("#")[0].split()
             if words[:1] == ["include"]:
                 for pattern in words[1:]:
-                    folder, names = posixpath.split(posixpath.join(posixpath.dirname(path), pattern))
-                    for name in self._tree.names(folder):
+                    directory, names = posixpath.split(posixpath.join(posixpath.dirname(path), pattern))
+                    for name in self._tree.names(directory):
                         if fnmatchcase(name, names):
-                            yield from self._read_conf(f"{folder}/{name}", seen)
+                            yield from self._read_conf(f"{directory}/{name}", seen)
             elif words and words[0].startswith("/"):
-                yield SearchedFolder(line.partition("#")[0].strip(), path, self._subject.is_inherited(path))
+                yield SearchedDirectory(line.partition("#")[0].strip(), path, self._subject.is_inherited(path))
 
     def _read_cache(self) -> dict[str, list[str]] | None:
         # Older glibc puts a table in an older format first.

@@ -12,8 +12,8 @@ from hpcbuild.audit.rules.model import Case, Fault, Level, Rule
 from hpcbuild.audit.subject import Subject
 from hpcbuild.cuda.parse import parse_sm_list
 from hpcbuild.cuda.sm import SmList
-from hpcbuild.errors import BadInput
-from hpcbuild.spec.manifest import SM_LABEL
+from hpcbuild.model.manifest import SM_LABEL
+from hpcbuild.util.errors import ConfigError
 
 
 @dataclass(frozen=True)
@@ -93,8 +93,8 @@ def _own_sm_list(subject: Subject) -> SmList:
     text = label or ",".join(subject.manifest.sm if subject.manifest else ())
     try:
         return parse_sm_list(text) if text else SmList()
-    except BadInput as error:
-        raise BadInput(f"the label {SM_LABEL} of {subject.name}: {error.message}", "Pass --sm.") from None
+    except ConfigError as error:
+        raise ConfigError(f"the label {SM_LABEL} of {subject.name}: {error.message}", "Pass --sm.") from None
 
 
 def _weigh(subject: Subject, rule: Rule, fault: Fault, strict: bool) -> Finding:

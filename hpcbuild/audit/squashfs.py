@@ -8,12 +8,12 @@ from collections.abc import Callable
 from pathlib import Path
 from struct import Struct
 
-from hpcbuild import process
+from hpcbuild.audit.bounded_reader import BoundedReader, CorruptError
 from hpcbuild.audit.subject import Config, Subject
 from hpcbuild.audit.tree import Tree
-from hpcbuild.audit.window import Damaged, Window
-from hpcbuild.limits import Unpacking
-from hpcbuild.temporary import temporary_directory
+from hpcbuild.util import process
+from hpcbuild.util.limits import ExtractionLimit
+from hpcbuild.util.temporary import temporary_directory
 
 MAGIC = b"hsqs"
 _SIF_MAGIC_AT, _SIF_MAGIC = 32, b"SIF_MAGIC"
@@ -30,31 +30,31 @@ def is_squashed(head: bytes) -> bool:
     return head.startswith(MAGIC) or head.startswith(_SIF_MAGIC, _SIF_MAGIC_AT)
 
 
-def read_squashed(path: Path, read_folder: Callable[[Path], Tree]) -> Subject:
+def read_squashed(path: Path, read_directory: Callable[[Path], Tree]) -> Subject:
     name = str(path)
     try:
         with path.open("rb") as file:
-            offset = _offset(Window(file, path.stat().st_size))
-    except Damaged as damage:
+            offset = _offset(BoundedReader(file, path.stat().st_size))
+    except CorruptError as damage:
         return Subject(name, Tree(), damage={name: str(damage)})
-    unsquashfs, unpacking = [process.squashfs_tool("unsquashfs"), "-offset", str(offset)], Unpacking()
+    unsquashfs, unpacking = [process.squashfs_tool("unsquashfs"), "-offset", str(offset)], ExtractionLimit()
     for size in re.findall(
-        r"(?m)^-\S+ +\S+ +([0-9]+) ", process.attempt([*unsquashfs, "-lln", path.absolute()]).stdout
+        r"(?m)^-\S+ +\S+ +([0-9]+) ", process.run_unchecked([*unsquashfs, "-lln", path.absolute()]).stdout
     ):
-        unpacking.admit(int(size))
-    with temporary_directory() as folder:
-        flags = ["-no-progress", "-no-xattrs", "-no-exit-code", "-dest", f"{folder}/root"]
-        done = process.attempt([*unsquashfs, *flags, path.absolute()])
+        unpacking.add(int(size))
+    with temporary_directory() as directory:
+        flags = ["-no-progress", "-no-xattrs", "-no-exit-code", "-dest", f"{directory}/root"]
+        done = process.run_unchecked([*unsquashfs, *flags, path.absolute()])
         if done.returncode:
             cause = " ".join(done.stderr.strip().splitlines()[-1:])
             if "No space left" in done.stderr:
                 raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
             return Subject(name, Tree(), damage={name: f"it cannot be unpacked ({cause})"})
-        tree = read_folder(Path(folder, "root"))
+        tree = read_directory(Path(directory, "root"))
     return Subject(name, tree, config_in(tree) or Config(_enroots_environment(tree)))
 
 
-def _offset(file: Window) -> int:
+def _offset(file: BoundedReader) -> int:
     if file.read(0, len(MAGIC), "the header") == MAGIC:
         return 0
     count, start = file.unpack(_SIF_TABLE, 0, "the header")
@@ -62,7 +62,7 @@ def _offset(file: Window) -> int:
     for kind, used, offset, size, system, role in _DESCRIPTOR.iter_unpack(table):
         if used and (kind, system, role) == (_PARTITION, _SQUASHFS, _PRIMARY):
             return file.part(offset, size, "its file system").start
-    raise Damaged("it has no squashfs root, or that is encrypted")
+    raise CorruptError("it has no squashfs root, or that is encrypted")
 
 
 def config_in(tree: Tree) -> Config | None:

@@ -9,9 +9,9 @@ from functools import cached_property
 from hpcbuild.audit.elf import Elf
 from hpcbuild.audit.fatbin import GpuCode
 from hpcbuild.audit.tree import File, Tree
-from hpcbuild.spec.manifest import BASE_LISTING, MANIFEST, CarriedComponent, Manifest, parse_manifest
+from hpcbuild.model.manifest import BASE_LISTING, MANIFEST, Manifest, ManifestComponent, parse_manifest
 
-_LIBC_FOLDERS = ("/lib64", "/lib", "/usr/lib64", "/usr/lib")
+_LIBC_DIRECTORIES = ("/lib64", "/lib", "/usr/lib64", "/usr/lib")
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,9 @@ class Subject:
     @cached_property
     def is_system(self) -> bool:
         """Whether all that its files could load would be in it."""
-        has_loader = any(name.startswith("ld-") for folder in _LIBC_FOLDERS for name in self.tree.names(folder))
+        has_loader = any(
+            name.startswith("ld-") for directory in _LIBC_DIRECTORIES for name in self.tree.names(directory)
+        )
         has_libc = any(elf.soname == "libc.so.6" for elf in self.binaries.values())
         has_settings = any(name.startswith("ld.so.") or name == "os-release" for name in self.tree.names("/etc"))
         return not self.damage and bool(self.config or has_loader or has_libc or has_settings)
@@ -66,14 +68,14 @@ class Subject:
         content = self.tree.content(MANIFEST)
         return None if content is None else parse_manifest(content, self.name)
 
-    def compiler_of(self, path: str) -> CarriedComponent | None:
+    def compiler_of(self, path: str) -> ManifestComponent | None:
         """The component that compiled this file for the image's SM list."""
         if not self.manifest or self.is_inherited(path):
             return None
         holders = [c for c in self.manifest.components if not c.in_base and self._holds(c, path)]
         return next((component for component in holders if component.device_code), None)
 
-    def _holds(self, component: CarriedComponent, path: str) -> bool:
+    def _holds(self, component: ManifestComponent, path: str) -> bool:
         if component.shares_prefix:
             return path in self.tree.lines(component.file_list)
         prefix = self.tree.resolve(component.prefix)

@@ -7,6 +7,7 @@ from hpcbuild.audit.report import Finding, GpuFile, Report
 from hpcbuild.cuda.compat import fit
 from hpcbuild.cuda.hardware import GPUS
 from hpcbuild.cuda.sm import Sm
+from hpcbuild.util.units import format_size
 
 LEGEND = {
     "native": "has a cubin for it",
@@ -25,14 +26,6 @@ class Cell:
 def printable(text: str) -> str:
     """Names come from anyone's image, and must not steer a terminal."""
     return "".join(sign if sign.isprintable() else ascii(sign)[1:-1] for sign in text)
-
-
-def size_of(count: float) -> str:
-    for unit in ("B", "kB", "MB"):
-        if count < 999.5:
-            return f"{count:.{int(count < 9.95 and unit != 'B')}f} {unit}"
-        count /= 1000
-    return f"{count:.1f} GB"
 
 
 def header(report: Report) -> list[str]:
@@ -54,9 +47,9 @@ def row(file: GpuFile) -> tuple[list[Cell], list[Cell]]:
         fitting = [] if verdict == "none" else cubins or ptx
         keys = [key for key in fitting if key.rstrip("af") == fitting[-1].rstrip("af")]
         used.update(keys)
-        verdicts.append(Cell(verdict, size_of(sum(file.bytes[key] for key in keys)) if keys else ""))
+        verdicts.append(Cell(verdict, format_size(sum(file.bytes[key] for key in keys)) if keys else ""))
     keys = [key for key in (*file.cubins, *(f"ptx{sm}" for sm in file.ptx)) if key not in used]
-    return verdicts, [Cell(re.sub("^ptx", "PTX ", key), size_of(file.bytes[key])) for key in keys]
+    return verdicts, [Cell(re.sub("^ptx", "PTX ", key), format_size(file.bytes[key])) for key in keys]
 
 
 def remark(finding: Finding) -> str:

@@ -23,7 +23,7 @@ class File:
 
 
 PLAIN = File()
-Folder: TypeAlias = "dict[str, Folder | File]"
+Directory: TypeAlias = "dict[str, Directory | File]"
 
 
 def absolute(name: str) -> str:
@@ -33,19 +33,19 @@ def absolute(name: str) -> str:
 
 class Tree:
     def __init__(self) -> None:
-        self._root: Folder = {}
+        self._root: Directory = {}
 
     def add(self, path: str, file: File | None) -> None:
         """A file; or with None, a folder."""
         parts = [part for part in absolute(path).split("/") if part]
-        folder = self._root
+        directory = self._root
         for part in parts[:-1] if file else parts:
-            child = folder.get(part)
+            child = directory.get(part)
             if not isinstance(child, dict):
-                child = folder[part] = {}
-            folder = child
+                child = directory[part] = {}
+            directory = child
         if file and parts:
-            folder[parts[-1]] = file
+            directory[parts[-1]] = file
 
     def apply(self, layer: "Tree") -> None:
         """As an overlay does. Whiteouts hide only what lower layers have."""
@@ -68,9 +68,9 @@ class Tree:
                     below = lower[name] = {}
                 waiting.append((below, node))
 
-    def resolve(self, path: str, *, follow: bool = True) -> tuple[str, "Folder | File"] | None:
+    def resolve(self, path: str, *, follow: bool = True) -> tuple[str, "Directory | File"] | None:
         """The real path and what is there. Links stay inside the tree; a last one is kept unless `follow`."""
-        trail: list[tuple[str, Folder | File]] = [("", self._root)]
+        trail: list[tuple[str, Directory | File]] = [("", self._root)]
         waiting, links = path.split("/")[::-1], 0
         while waiting:
             part, here = waiting.pop(), trail[-1][1]
@@ -99,16 +99,16 @@ class Tree:
     def lines(self, path: str) -> list[str]:
         return (self.content(path) or b"").decode(errors="surrogateescape").split("\n")
 
-    def names(self, folder: str) -> list[str]:
-        found = self.resolve(folder)
+    def names(self, directory: str) -> list[str]:
+        found = self.resolve(directory)
         return sorted(found[1]) if found and isinstance(found[1], dict) else []
 
     def files(self) -> Iterator[tuple[str, File]]:
         """All that are of any interest."""
         waiting = [("", self._root)]
         while waiting:
-            path, folder = waiting.pop()
-            for name, node in folder.items():
+            path, directory = waiting.pop()
+            for name, node in directory.items():
                 if isinstance(node, dict):
                     waiting.append((f"{path}/{name}", node))
                 elif node is not PLAIN:

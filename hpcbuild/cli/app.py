@@ -13,8 +13,8 @@ from typing import Annotated
 import typer
 
 from hpcbuild.cli import heartbeat, verbose
-from hpcbuild.cli.output import note_output, print_error
-from hpcbuild.errors import HpcbuildError, MachineLacks
+from hpcbuild.cli.output import print_error, record_output
+from hpcbuild.util.errors import HpcbuildError, PrerequisiteError
 
 # Each command's module and function, and its line in --help. Only the one that is asked for is imported.
 COMMANDS = {
@@ -82,7 +82,7 @@ def main() -> None:
     sys.stderr = sys.stderr or os.fdopen(os.open(os.devnull, os.O_WRONLY), "w")
     if isinstance(sys.stdout, io.TextIOWrapper):  # a login node may have an ASCII locale
         sys.stdout.reconfigure(errors="replace")
-    note_output()
+    record_output()
     try:
         _run()
     except (BrokenPipeError, SystemExit) as ending:
@@ -107,19 +107,21 @@ def _run() -> None:
         raise
     except OSError as error:
         print_error(_explained(error))
-        sys.exit(MachineLacks.exit_code)
+        sys.exit(PrerequisiteError.exit_code)
 
 
-def _explained(error: OSError) -> MachineLacks:
+def _explained(error: OSError) -> PrerequisiteError:
     try:
         sys.stdout.flush()
     except OSError:
         _discard(sys.stdout.fileno())
     if error.errno == errno.EBADF:
-        return MachineLacks("cannot write to standard output: it is closed", "Redirect it to a file or to /dev/null.")
+        return PrerequisiteError(
+            "cannot write to standard output: it is closed", "Redirect it to a file or to /dev/null."
+        )
     if error.errno == errno.ENOSPC and not error.filename:  # every other write names its folder
-        return MachineLacks(f"cannot write to standard output: {error.strerror}", "Free up space on its disk.")
-    return MachineLacks(str(error), "Check that path, its rights and the space left on its disk.")
+        return PrerequisiteError(f"cannot write to standard output: {error.strerror}", "Free up space on its disk.")
+    return PrerequisiteError(str(error), "Check that path, its rights and the space left on its disk.")
 
 
 def _discard(*descriptors: int) -> None:

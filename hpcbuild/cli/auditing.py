@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from hpcbuild.cli import options as o
-from hpcbuild.cli.output import print_json, print_table, say, wrapped, wrapped_path
-from hpcbuild.errors import ProofFailed
-from hpcbuild.files import write_text
+from hpcbuild.cli.output import print_json, print_status, print_table, wrap, wrap_path
+from hpcbuild.util.errors import VerificationError
+from hpcbuild.util.files import write_text
 
 if TYPE_CHECKING:
     from hpcbuild.audit.report import Report
@@ -32,24 +32,24 @@ def audit(
 
     Example: hpcbuild audit mpi-cuda:cuda12.9-sm70-80 --sm ml.p4d.24xlarge --driver 535
     """
-    from hpcbuild.audit.inputs import read_named
+    from hpcbuild.audit.inputs import read_target
     from hpcbuild.audit.report import audit as run_audit
     from hpcbuild.cuda.drivers import parse_driver
 
     gpus = o.sm_list(",".join(sm)) if sm else None
     branch = None if driver is None else parse_driver(driver)
-    subject = read_named(target, platform or "linux/amd64", lambda reference: o.engine_with(reference, engine))
+    subject = read_target(target, platform or "linux/amd64", lambda reference: o.engine_with(reference, engine))
     report = run_audit(subject, gpus, branch, strict=strict)
     if html:
-        from hpcbuild.audit.page import page
+        from hpcbuild.audit.html import html_report
 
-        write_text(html, page(report))
+        write_text(html, html_report(report))
     if as_json:
         print_json(**report.as_json())
     else:
         _print_report(report)
     if not report.ok:
-        raise typer.Exit(ProofFailed.exit_code)
+        raise typer.Exit(VerificationError.exit_code)
 
 
 def _print_report(report: "Report") -> None:
@@ -61,13 +61,15 @@ def _print_report(report: "Report") -> None:
         held = ", ".join(f"{cell.text} ({cell.size})" for cell in others)
         cells = [f"{cell.text:7} {cell.size:>6}" for cell in verdicts]
         taken = len("  ".join(["", *cells, "PTX 100 (1 kB)"]))
-        rows.append([wrapped_path(table.printable(file.path), taken), *cells, held])
+        rows.append([wrap_path(table.printable(file.path), taken), *cells, held])
     if rows:
         print_table([name.upper() for name in table.header(report)], rows)
     print("" if rows else "No GPU code was found.\n")
     print_findings(report, stderr=False)
-    print(*map(wrapped, report.notes), sep="\n")
-    say("passed" if report.ok else "failed", f"{table.printable(report.subject)}: {report.tally}", stderr=False)
+    print(*map(wrap, report.notes), sep="\n")
+    print_status(
+        "passed" if report.ok else "failed", f"{table.printable(report.subject)}: {report.tally}", stderr=False
+    )
 
 
 def print_findings(report: "Report", *, stderr: bool) -> None:
@@ -79,8 +81,8 @@ def print_findings(report: "Report", *, stderr: bool) -> None:
         for finding in found[:_MOST_SHOWN]:
             level = "waived" if finding.waiver else finding.level
             text = printable(f"{finding.path}: {finding.message}") + remark(finding)
-            say(f"{level:7}", f"[{rule.name}] {text}", stderr=stderr)
+            print_status(f"{level:7}", f"[{rule.name}] {text}", stderr=stderr)
         if len(found) > _MOST_SHOWN:
-            say(" " * 7, f"And {len(found) - _MOST_SHOWN} more, which --json and --html list.", stderr=stderr)
+            print_status(" " * 7, f"And {len(found) - _MOST_SHOWN} more, which --json and --html list.", stderr=stderr)
         if any(not finding.waiver for finding in found):
-            say(" " * 7, rule.reason, stderr=stderr)
+            print_status(" " * 7, rule.reason, stderr=stderr)

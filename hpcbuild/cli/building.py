@@ -8,27 +8,28 @@ from typing import Annotated
 
 import typer
 
-from hpcbuild.builder import matrix, outcomes
-from hpcbuild.builder.build import Builder, Built
-from hpcbuild.builder.delivery import Delivery, Wishes
-from hpcbuild.builder.failure import BuildFailed
-from hpcbuild.builder.job import Job
-from hpcbuild.builder.supply import Supply
-from hpcbuild.builder.tags import variant
+from hpcbuild.checks.junit import junit_xml
 from hpcbuild.cli import options as o
 from hpcbuild.cli import reports
-from hpcbuild.cli.folding import add_to_summary
+from hpcbuild.cli.ci_logs import add_to_summary
 from hpcbuild.cli.jobs import Strictness, built_component, engine_and_jobs, job_maker, workers_for
-from hpcbuild.cli.output import print_error, print_json, print_table, say
-from hpcbuild.cli.views import BuildView
-from hpcbuild.engines.buildx import OtherBuilder
-from hpcbuild.errors import BadInput, HpcbuildError, StepFailed
-from hpcbuild.files import require_writable, write_text
-from hpcbuild.render.components import setup_stage
-from hpcbuild.smoke.junit import junit
-from hpcbuild.sources.bundle import Bundle
+from hpcbuild.cli.output import print_error, print_json, print_status, print_table
+from hpcbuild.cli.progress import BuildView
+from hpcbuild.engines.buildx import BuildxBuilder
+from hpcbuild.lock.bundle import Bundle
+from hpcbuild.render.graph.components import setup_stage
 from hpcbuild.sources.cache import Cache
 from hpcbuild.sources.credentials import Credentials
+from hpcbuild.util.errors import BuildError, ConfigError, HpcbuildError
+from hpcbuild.util.files import require_writable, write_text
+from hpcbuild.workflows.builder import matrix, results
+from hpcbuild.workflows.builder.export import ImageExport, OutputOptions
+from hpcbuild.workflows.builder.failure import BuildFailed
+from hpcbuild.workflows.builder.image_build import ImageBuild
+from hpcbuild.workflows.builder.inputs import BuildInputs
+from hpcbuild.workflows.builder.pipeline import Builder
+from hpcbuild.workflows.builder.results import BuildResult
+from hpcbuild.workflows.builder.tags import variant
 
 
 def build(
@@ -84,16 +85,16 @@ def build(
     selections = o.selections(project, images, sm, overrides, base, platform, userargs)
     # All input is judged before the first build starts.
     if output and len(selections) > 1:
-        raise BadInput("-o would give several images one name", "Build them one at a time.")
+        raise ConfigError("-o would give several images one name", "Build them one at a time.")
     if target and (tag or require_gpu or output or push):
-        raise BadInput("--target stops before the checks", "Leave out --tag, -o, --push and --require-gpu.")
-    if dry_run and any(each.is_plain_recipe for each in selections):
-        raise BadInput("--dry-run goes by components, and a plain recipe has none", "Leave it out.")
+        raise ConfigError("--target stops before the checks", "Leave out --tag, -o, --push and --require-gpu.")
+    if dry_run and any(each.is_hpccm_recipe for each in selections):
+        raise ConfigError("--dry-run goes by components, and a plain recipe has none", "Leave it out.")
     for file in filter(None, [junit_file, summary]):
         require_writable(file)
     credentials = Credentials.parse(secrets or (), ssh or ())
     strictness = Strictness(locked, offline or bool(bundle_file), Bundle.open(bundle_file) if bundle_file else None)
-    wishes = Wishes(project, tag or (), output, push, rebuild)
+    wishes = OutputOptions(project, tag or (), output, push, rebuild)
     makers = [job_maker(each, project, stage, target, strictness) for each in selections]
     wanted = engine_name or (o.EngineName.docker if builders else None)
     engine, to_do = engine_and_jobs(wanted, makers, wishes.require_distinct_names)
@@ -101,21 +102,23 @@ def build(
     workers = workers_for(engine, builders or (), registry_cache, network)
     is_matrix = len(to_do) > 1
 
-    def builder_of(job: Job, worker: OtherBuilder | None, view: BuildView) -> Builder:
-        supply = Supply(
+    def builder_of(job: ImageBuild, worker: BuildxBuilder | None, view: BuildView) -> Builder:
+        inputs = BuildInputs(
             engine, cache, project.settings, view, network, credentials, strictness.offline, strictness.bundle
         )
-        return Builder(job, supply, worker, jobs, registry_cache, no_cache)
+        return Builder(job, inputs, worker, jobs, registry_cache, no_cache)
 
     if dry_run:
         forecasts = [(job, builder_of(job, workers[0], BuildView()).forecast()) for job in to_do]
         reports.print_forecasts(forecasts, as_json=as_json)
         return
 
-    def build_one(selection: o.Selection, job: Job, delivery: Delivery, worker: OtherBuilder | None) -> Built:
+    def build_one(
+        selection: o.Selection, job: ImageBuild, delivery: ImageExport, worker: BuildxBuilder | None
+    ) -> BuildResult:
         title = f"{job.name}:{variant(job)}"
         if is_matrix:
-            say("...", f"building {title}" + (f" on {worker.name}" if worker else ""))
+            print_status("...", f"building {title}" + (f" on {worker.name}" if worker else ""))
         try:
             with BuildView(title if len(workers) > 1 else "") as view:
                 builder = builder_of(job, worker, view)
@@ -127,40 +130,40 @@ def build(
             if not is_matrix:
                 raise error from None
             print_error(error)
-            return Built(job, builder=worker.name if worker else None, error=error)
+            return BuildResult(job, builder=worker.name if worker else None, error=error)
         reports.announce(built)
         return built
 
-    tasks: list[Callable[[OtherBuilder | None], Built]] = [
+    tasks: list[Callable[[BuildxBuilder | None], BuildResult]] = [
         partial(build_one, *each) for each in zip(selections, to_do, deliveries, strict=True)
     ]
     with cache.in_use():
-        results = matrix.share(tasks, workers)
+        done = matrix.share(tasks, workers)
 
-    rows = [*map(reports.row, results)]
+    rows = [*map(reports.row, done)]
     add_to_summary(reports.HEADER, rows, summary)
     if junit_file:
-        suites = [(outcomes.label(b), b.place, b.proof.checks) for b in results if b.place and b.proof]
-        write_text(junit_file, junit(suites))
+        suites = [(results.label(b), b.place, b.proof.checks) for b in done if b.place and b.proof]
+        write_text(junit_file, junit_xml(suites))
     if is_matrix:
         print_table(reports.HEADER, rows, stderr=True)
-    error = outcomes.failure(results, for_tags=bool(deliveries[0].tags), locked=locked)
+    error = results.failure(done, for_tags=bool(deliveries[0].tags), locked=locked)
     if as_json:
-        print_json(ok=not error, engine=engine.name, images=[*map(outcomes.as_json, results)])
+        print_json(ok=not error, engine=engine.name, images=[*map(results.as_json, done)])
     else:
-        for built in results:
-            for name in filter(None, [built.unproven] if target else outcomes.names(built)):
+        for built in done:
+            for name in filter(None, [built.unproven] if target else results.names(built)):
                 print(name)
     if error:
         raise error
 
 
 def _with_shell_hint(error: HpcbuildError, selection: o.Selection, **flags: str | None) -> HpcbuildError:
-    if not (isinstance(error, BuildFailed) and error.component) or selection.is_plain_recipe:
+    if not (isinstance(error, BuildFailed) and error.component) or selection.is_hpccm_recipe:
         return error
     given = [word for name, value in flags.items() if value for word in (f"--{name}", value)]
     argv = ["hpcbuild", "shell", *selection.arguments(), *given, "--at", error.component]
-    return StepFailed(error.message, f"{error.hint}\nTo open that stage: {shlex.join(argv)}")
+    return BuildError(error.message, f"{error.hint}\nTo open that stage: {shlex.join(argv)}")
 
 
 def shell(
@@ -187,11 +190,11 @@ def shell(
     component = built_component(plan, at)
     stage = setup_stage(component)
     credentials = Credentials.parse(secrets or (), ssh or ())
-    engine, [job] = engine_and_jobs(engine_name, [lambda format: Job.of_plan(plan, format, stop_at=stage)])
+    engine, [job] = engine_and_jobs(engine_name, [lambda format: ImageBuild.from_plan(plan, format, stop_at=stage)])
     with cache.in_use(), BuildView() as view:
-        supply = Supply(engine, cache, project.settings, view, network, credentials)
-        built = Builder(job, supply, jobs=jobs).build_stage(stage)
-    say("...", f"to build {component} as its stage does: sh /hpcbuild/steps")
-    folder, steps = map(shlex.quote, job.rendering.shell_in(component))
-    script = f"printf %s {steps} >/hpcbuild/steps && cd {folder} && exec bash"
+        inputs = BuildInputs(engine, cache, project.settings, view, network, credentials)
+        built = Builder(job, inputs, jobs=jobs).build_stage(stage)
+    print_status("...", f"to build {component} as its stage does: sh /hpcbuild/steps")
+    directory, steps = map(shlex.quote, job.rendering.shell_script_of(component))
+    script = f"printf %s {steps} >/hpcbuild/steps && cd {directory} && exec bash"
     raise typer.Exit(engine.shell(str(built.id), script, network))

@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from hpcbuild.cli import options as o
-from hpcbuild.cli.output import deliver, print_json, print_table, say, warn, wrapped
+from hpcbuild.cli.output import print_json, print_status, print_table, print_warnings, wrap, write_document
 from hpcbuild.cli.proving import show_built
-from hpcbuild.errors import BadInput, Faults, HpcbuildError
+from hpcbuild.util.errors import ConfigError, ErrorCollector, HpcbuildError
 
 if TYPE_CHECKING:
+    from hpcbuild.config.project import Project
     from hpcbuild.plan.model import Component, Plan
-    from hpcbuild.render.text import Rendering
-    from hpcbuild.spec.project import Project
+    from hpcbuild.render.rendering import Rendering
 
 _LEGEND = (
     "built: from its real sources; rehearsed: with stand-in sources; rendered: only as text.\n"
@@ -41,16 +41,16 @@ def list_all(as_json: o.Json = False) -> None:
         print_json(images=images, components=components)
         return
     print_table(["IMAGE", "STATUS", "DESCRIPTION"], [[i["name"], i["status"] or "", i["description"]] for i in images])
-    print(f"\n{wrapped(_LEGEND)}\n")
+    print(f"\n{wrap(_LEGEND)}\n")
     print_table(["COMPONENT", "VERSION", "SUMMARY"], [[c["name"], c["version"], c["summary"]] for c in components])
 
 
 def _image_row(project: "Project", name: str) -> dict[str, Any]:
-    from hpcbuild.spec.layers import load_image
+    from hpcbuild.config.extends import load_image
 
     try:
         image = load_image(project, name)
-        Faults(image.faults).raise_any()
+        ErrorCollector(image.errors).raise_any()
     except HpcbuildError as error:
         return {"name": name, "status": "broken", "description": error.message}
     return {"name": name, "status": image.table.status, "description": image.table.description}
@@ -102,7 +102,7 @@ def show(
     for number, component in enumerate(plan.components.values(), 1):
         head, *details = _component_lines(plan, component)
         branch, stem = ("└─", "  ") if number == len(plan.components) else ("├─", "│ ")
-        print(f"{branch} {head}", *(f"{stem}   " + wrapped(line, f"{stem}     ") for line in details), sep="\n")
+        print(f"{branch} {head}", *(f"{stem}   " + wrap(line, f"{stem}     ") for line in details), sep="\n")
 
 
 def _component_json(component: "Component") -> dict[str, Any]:
@@ -113,12 +113,12 @@ def _component_json(component: "Component") -> dict[str, Any]:
         "prefix": component.prefix,
         "needs": [*component.needs],
         "device_code": component.device_code,
-        "options": dict(component.choice.options),
+        "options": dict(component.spec.options),
     }
 
 
 def _component_lines(plan: "Plan", component: "Component") -> list[str]:
-    options = [f"{key}={str(v).lower() if isinstance(v, bool) else v}" for key, v in component.choice.options.items()]
+    options = [f"{key}={str(v).lower() if isinstance(v, bool) else v}" for key, v in component.spec.options.items()]
     lines = [
         f"{component} in {component.prefix}" + (f", device code for SM {plan.sm}" if component.device_code else ""),
         f"from {component.source}" if component.source else "",
@@ -138,9 +138,9 @@ def schema(kind: Annotated[Kind, typer.Argument(help="Of which file.")] = Kind.i
 
     Example: hpcbuild schema -o image.schema.json
     """
-    from hpcbuild.spec.schemas import json_schema
+    from hpcbuild.config.schemas import json_schema
 
-    deliver(json_schema(o.find_project(), kind), output)
+    write_document(json_schema(o.find_project(), kind), output)
 
 
 def render(
@@ -163,7 +163,7 @@ def render(
     Example: hpcbuild render hugectr-2.3 --sm 70,80 -o Dockerfile
     """
     if output and context:
-        raise BadInput("-o and --context both say where to write", "Give one of them.")
+        raise ConfigError("-o and --context both say where to write", "Give one of them.")
     overrides = o.with_machines(overrides, on)
     selection = o.Selection(image, None, overrides, base, platform, userargs)
     if format == Format.bake:
@@ -171,38 +171,38 @@ def render(
     else:
         rendering, bake = _rendering(replace(selection, sm=o.only_one(sm)), format, stage), {}
     if context:
-        from hpcbuild.builder.context import write_context
+        from hpcbuild.workflows.context import write_context
 
-        beside = Path(image).resolve().parent if selection.is_plain_recipe else None
-        write_context(rendering, context, beside, bake, lambda message: say("warning:", message))
+        beside = Path(image).resolve().parent if selection.is_hpccm_recipe else None
+        write_context(rendering, context, beside, bake, lambda message: print_status("warning:", message))
         return
     if rendering.needs_context:
-        say("warning:", "the text copies local files from a build context, which --context DIR writes")
-    deliver(next(iter(bake.values()), rendering.text), output)
+        print_status("warning:", "the text copies local files from a build context, which --context DIR writes")
+    write_document(next(iter(bake.values()), rendering.text), output)
 
 
 def _rendering(selection: o.Selection, format: str, stage: str) -> "Rendering":
-    from hpcbuild.render.text import render as render_plan
+    from hpcbuild.render.rendering import render as render_plan
 
-    if not selection.is_plain_recipe:
+    if not selection.is_hpccm_recipe:
         return render_plan(selection.plan(o.find_project()), format, stage)
     foreign = selection.recipe(stage).render(format)
-    warn(foreign.warnings)
+    print_warnings(foreign.warnings)
     return foreign.rendering
 
 
 def _for_bake(selections: list[o.Selection], stage: str) -> tuple["Rendering", dict[str, str]]:
     """One of the renderings, since all take the same local sources; and the bake file, by its name."""
-    from hpcbuild.builder.delivery import Wishes
-    from hpcbuild.builder.job import Job
-    from hpcbuild.builder.tags import HASH
     from hpcbuild.render import bake
-    from hpcbuild.render.text import render as render_plan
+    from hpcbuild.render.rendering import render as render_plan
+    from hpcbuild.workflows.builder.export import OutputOptions
+    from hpcbuild.workflows.builder.image_build import ImageBuild
+    from hpcbuild.workflows.builder.tags import HASH
 
     project, images = o.find_project(), {}
     for plan in (selection.plan(project) for selection in selections):
-        [tag] = Wishes(project).tags_of(Job.of_plan(plan, "docker", stage))
+        [tag] = OutputOptions(project).tags_of(ImageBuild.from_plan(plan, "docker", stage))
         if HASH in tag:
-            raise BadInput(f"the tag has {HASH}, which only `hpcbuild build` knows", "Take it out of the settings.")
+            raise ConfigError(f"the tag has {HASH}, which only `hpcbuild build` knows", "Take it out of the settings.")
         images[tag] = render_plan(plan, "docker", stage)
     return images[tag], {bake.FILE_NAME: bake.bake_file(images, plan.table.platform)}

@@ -4,9 +4,10 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from hpcbuild import process
-from hpcbuild.activity import current_activities
-from hpcbuild.cli.output import duration, say, seconds_since_output
+from hpcbuild.cli.output import print_status, seconds_since_output
+from hpcbuild.util import process
+from hpcbuild.util.activity import current_activities
+from hpcbuild.util.units import format_duration
 
 LONGEST_SILENCE = 20.0  # seconds
 _TICK = 0.5
@@ -31,6 +32,6 @@ def periodically(action: Callable[[], None]) -> Iterator[None]:
 def beat() -> None:
     if seconds_since_output() < LONGEST_SILENCE:
         return
-    doing = [f"{description} ({duration(seconds)})" for description, seconds in current_activities()]
-    if doing := doing or [f"waiting for `{program}`" for program in process.running()]:
-        say("...", f"still {'; '.join(doing)}")
+    doing = [f"{description} ({format_duration(seconds)})" for description, seconds in current_activities()]
+    if doing := doing or [f"waiting for `{program}`" for program in process.running_commands()]:
+        print_status("...", f"still {'; '.join(doing)}")

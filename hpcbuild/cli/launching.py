@@ -12,14 +12,15 @@ from typing import Annotated
 import typer
 
 from hpcbuild.cli import options as o
-from hpcbuild.cli.output import deliver, duration, print_json, print_table, say, versioned, warn
-from hpcbuild.errors import BadInput, ProofFailed, StepFailed
+from hpcbuild.cli.output import print_json, print_status, print_table, print_warnings, with_schema, write_document
 from hpcbuild.launch import sagemaker, submission
 from hpcbuild.launch.docker import docker_run
 from hpcbuild.launch.job import DEVICES, Launch, parse_mount, parse_pairs
 from hpcbuild.launch.slurm import sbatch
 from hpcbuild.launch.targets import Target, parse_minutes
-from hpcbuild.spec.values import TAGGED
+from hpcbuild.model.references import TAGGED
+from hpcbuild.util.errors import BuildError, ConfigError, VerificationError
+from hpcbuild.util.units import format_duration
 
 
 class Format(StrEnum):
@@ -82,7 +83,7 @@ def launch(
     }
     for other, flags in only_for.items():
         if other != format and (flag := next((flag for flag, value in flags.items() if value), None)):
-            raise BadInput(f"{flag} is for --format {other}", "Leave it out.")
+            raise ConfigError(f"{flag} is for --format {other}", "Leave it out.")
     given, minutes = parse_pairs("--env", env or ()), None if time is None else parse_minutes(time)
     launches = [
         Launch(
@@ -101,49 +102,51 @@ def launch(
         for target in o.targets(o.find_project(), on, machine, {**os.environ, **given})
     ]
     first = launches[0]
-    if not first.is_a_file and not re.fullmatch(rf"{TAGGED}(@sha256:[0-9a-f]{{64}})?", reference, re.ASCII):
-        raise BadInput(f"'{reference}' is not an image reference", "Give NAME:TAG, or the path of its file.")
+    if not first.is_file and not re.fullmatch(rf"{TAGGED}(@sha256:[0-9a-f]{{64}})?", reference, re.ASCII):
+        raise ConfigError(f"'{reference}' is not an image reference", "Give NAME:TAG, or the path of its file.")
     if format == Format.sagemaker:
         if not (role and output_path):
-            raise BadInput("a training job needs --role and --output-path", "Give the role's ARN, and s3://BUCKET.")
+            raise ConfigError("a training job needs --role and --output-path", "Give the role's ARN, and s3://BUCKET.")
         pairs = (
             parse_pairs("--hyperparameter", hyperparameters or (), ".+"),
             parse_pairs("--channel", channels or (), ".+"),
         )
         training = sagemaker.Training(role, output_path, *pairs, volume or 30)
-        requests = [sagemaker.request_for(each, training, number) for number, each in enumerate(launches, 1)]
+        requests = [sagemaker.training_request(each, training, number) for number, each in enumerate(launches, 1)]
         if ".dkr.ecr" not in reference:
-            warn([f"{reference} is not in ECR, which SageMaker pulls from"])
+            print_warnings([f"{reference} is not in ECR, which SageMaker pulls from"])
         if output or not submit:
-            whole = versioned(requests=requests) if as_json else requests if requests[1:] else requests[0]
-            deliver(json.dumps(whole, indent=2) + "\n", output)
+            whole = with_schema(requests=requests) if as_json else requests if requests[1:] else requests[0]
+            write_document(json.dumps(whole, indent=2) + "\n", output)
         if submit:
             named = [(each.target.name, request) for each, request in zip(launches, requests, strict=True)]
-            _report(submission.submit(named, region, lambda text: say("...", text)), as_json)
+            _report(submission.submit(named, region, lambda text: print_status("...", text)), as_json)
     elif launches[1:]:
-        raise BadInput(f"--format {format} writes one job", "Name one target.")
+        raise ConfigError(f"--format {format} writes one job", "Name one target.")
     elif format == Format.docker:
-        deliver(docker_run(first, lambda text: warn([text]), with_mpirun=bool(ranks)), output)
+        write_document(docker_run(first, lambda text: print_warnings([text]), with_mpirun=bool(ranks)), output)
     else:
-        deliver(sbatch(first, runtime or Runtime.pyxis, pmi or Pmi.pmix, preflight=not no_preflight), output)
+        write_document(sbatch(first, runtime or Runtime.pyxis, pmi or Pmi.pmix, preflight=not no_preflight), output)
 
 
 def _environment(target: Target, given: Mapping[str, str]) -> dict[str, str]:
     arrays = target.config.arrays if target.config else ()
-    warn(f"{name} is an array, which no environment can hold. Give its words in the command" for name in arrays)
+    print_warnings(
+        f"{name} is an array, which no environment can hold. Give its words in the command" for name in arrays
+    )
     return {name: value for name, value in target.env.items() if name != DEVICES} | dict(given)
 
 
-def _report(outcomes: Sequence[submission.Outcome], as_json: bool) -> None:
+def _report(outcomes: Sequence[submission.JobResult], as_json: bool) -> None:
     statuses = {outcome.status for outcome in outcomes}
     if as_json:
         print_json(ok=statuses == {"Completed"}, jobs=[*map(asdict, outcomes)])
     else:
         print_table(["SET-UP", "OUTCOME", "TIME", "DIFFERENCE", "REASON"], map(_row, outcomes))
     if statuses != {"Completed"}:
-        raise typer.Exit((StepFailed if submission.REFUSED in statuses else ProofFailed).exit_code)
+        raise typer.Exit((BuildError if submission.REFUSED in statuses else VerificationError).exit_code)
 
 
-def _row(outcome: submission.Outcome) -> list[str]:
-    time, percent = duration(outcome.seconds) if outcome.seconds else "", outcome.difference_percent
+def _row(outcome: submission.JobResult) -> list[str]:
+    time, percent = format_duration(outcome.seconds) if outcome.seconds else "", outcome.difference_percent
     return [outcome.name, outcome.status.lower(), time, "" if percent is None else f"{percent:+.1f}%", outcome.reason]

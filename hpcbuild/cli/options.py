@@ -12,18 +12,18 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from hpcbuild.cli.output import warn
-from hpcbuild.errors import BadInput, HpcbuildError, suggest
-from hpcbuild.files import shown
+from hpcbuild.cli.output import print_warnings
+from hpcbuild.util.errors import ConfigError, HpcbuildError, suggest
+from hpcbuild.util.files import display_path
 
 if TYPE_CHECKING:
+    from hpcbuild.config import extends
+    from hpcbuild.config.project import Project
     from hpcbuild.cuda.sm import SmList
     from hpcbuild.engines.protocol import Engine
-    from hpcbuild.foreign.recipe import PlainRecipe
+    from hpcbuild.hpccm_compat.recipe import HpccmRecipe
     from hpcbuild.launch.targets import Target
     from hpcbuild.plan.model import Plan
-    from hpcbuild.spec import layers
-    from hpcbuild.spec.project import Project
 
 _DEFAULT_IMAGE = "mpi-cuda"
 
@@ -148,7 +148,7 @@ Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 
 
 def find_project() -> "Project":
-    from hpcbuild.spec.project import Project
+    from hpcbuild.config.project import Project
 
     return Project.find(Path.cwd())
 
@@ -158,10 +158,10 @@ def network_of(project: "Project", flag: Network | None) -> Network | None:
 
 
 def engine_with(reference: str, name: EngineName | None) -> "Engine":
-    from hpcbuild.engines import choose
+    from hpcbuild.engines import detect
     from hpcbuild.sources.cache import Cache
 
-    return choose.engine_with(reference, name, Cache.locate().root)
+    return detect.find_engine_with_image(reference, name, Cache.locate().root)
 
 
 def sm_list(text: str) -> "SmList":
@@ -176,7 +176,7 @@ def targets(
     from hpcbuild.launch.targets import find_targets
 
     found = find_targets(texts, project.hardware, machine, environment)
-    warn(warning for target in found if target.config for warning in target.config.warnings)
+    print_warnings(warning for target in found if target.config for warning in target.config.warnings)
     return found
 
 
@@ -188,7 +188,7 @@ def with_machines(overrides: Sequence[str] | None, on: Sequence[str] | None) -> 
 
 def only_one(sm: Sequence[str] | None) -> str | None:
     if sm and len(sm) > 1:
-        raise BadInput("this command takes one --sm", f"Join them: --sm {shlex.quote(','.join(sm))}")
+        raise ConfigError("this command takes one --sm", f"Join them: --sm {shlex.quote(','.join(sm))}")
     return sm[0] if sm else None
 
 
@@ -204,53 +204,53 @@ class Selection:
     userargs: Sequence[str] | None = None
 
     @property
-    def is_plain_recipe(self) -> bool:
+    def is_hpccm_recipe(self) -> bool:
         return self.image.lower().endswith(".py")
 
     def names_a_built_image(self) -> bool:
         is_built = self.image.endswith(".sif") or (":" in self.image and not Path(self.image).exists())
         if is_built and (self.sm or self.overrides or self.base or self.platform):
-            raise BadInput(f"'{self.image}' names a built image, which flags cannot change", "Leave them out.")
+            raise ConfigError(f"'{self.image}' names a built image, which flags cannot change", "Leave them out.")
         return is_built
 
-    def recipe(self, stage: str = "runtime") -> "PlainRecipe":
+    def recipe(self, stage: str = "runtime") -> "HpccmRecipe":
         from hpcbuild.cuda.sm import SmList
-        from hpcbuild.foreign.recipe import PlainRecipe
-        from hpcbuild.spec.image import PLATFORMS
+        from hpcbuild.hpccm_compat.recipe import HpccmRecipe
+        from hpcbuild.model.platforms import PLATFORMS
 
         if self.overrides or self.base or stage != "runtime":
-            raise BadInput(
+            raise ConfigError(
                 "--set, --on, --base and --stage are for image files", "A plain recipe takes --userarg KEY=VALUE."
             )
         if (platform := self.platform or "linux/amd64") not in PLATFORMS:
-            raise BadInput(f"unknown platform '{platform}'", suggest(platform, PLATFORMS))
+            raise ConfigError(f"unknown platform '{platform}'", suggest(platform, PLATFORMS))
         if wrong := [text for text in self.userargs or () if "=" not in text[1:]]:
-            raise BadInput(f"--userarg {wrong[0]}: not KEY=VALUE", "Such as --userarg cuda=12.9")
+            raise ConfigError(f"--userarg {wrong[0]}: not KEY=VALUE", "Such as --userarg cuda=12.9")
         userargs = {key: value for key, _, value in (text.partition("=") for text in self.userargs or ())}
-        return PlainRecipe(Path(self.image), userargs, SmList() if self.sm is None else sm_list(self.sm), platform)
+        return HpccmRecipe(Path(self.image), userargs, SmList() if self.sm is None else sm_list(self.sm), platform)
 
     def plan(self, project: "Project", *, locked: bool = False, needs_sm: bool = True) -> "Plan":
-        from hpcbuild.plan.planner import with_its_lock
+        from hpcbuild.plan.planner import apply_lock_file
 
-        plan = with_its_lock(project, *self.unlocked(project, needs_sm=needs_sm), strictly=locked)
-        warn(plan.warnings)
+        plan = apply_lock_file(project, *self.unlocked(project, needs_sm=needs_sm), locked=locked)
+        print_warnings(plan.warnings)
         return plan
 
-    def unlocked(self, project: "Project", *, needs_sm: bool = True) -> tuple["layers.Image", "Plan"]:
-        from hpcbuild.plan.planner import make_plan
-        from hpcbuild.spec.layers import load_image
+    def unlocked(self, project: "Project", *, needs_sm: bool = True) -> tuple["extends.Image", "Plan"]:
+        from hpcbuild.config.extends import load_image
+        from hpcbuild.plan.planner import create_plan
 
-        if self.is_plain_recipe:
-            raise BadInput(
+        if self.is_hpccm_recipe:
+            raise ConfigError(
                 f"{self.image} is a plain recipe, which has no components or sources",
                 "Use a plain render, build or test on it.",
             )
         if self.userargs:
-            raise BadInput("--userarg is for plain HPCCM recipes", "An image file takes --set KEY=VALUE.")
+            raise ConfigError("--userarg is for plain HPCCM recipes", "An image file takes --set KEY=VALUE.")
         named = {"base.image": self.base, "platform": self.platform}
         overrides = [f"{key}={json.dumps(value)}" for key, value in named.items() if value is not None]
         image = load_image(project, self.image, [*(self.overrides or ()), *overrides])
-        return image, make_plan(project, image, None if self.sm is None else sm_list(self.sm), needs_sm=needs_sm)
+        return image, create_plan(project, image, None if self.sm is None else sm_list(self.sm), needs_sm=needs_sm)
 
     def arguments(self) -> list[str]:
         """What to type to pick the same again."""
@@ -270,7 +270,7 @@ def selections(
 ) -> list[Selection]:
     """Each image with each SM list."""
     named = project.settings.default
-    defaults = [shown(project.root / name) if name.endswith((".toml", ".py")) else name for name in named]
+    defaults = [display_path(project.root / name) if name.endswith((".toml", ".py")) else name for name in named]
     return [
         Selection(image, sm, overrides, base, platform, userargs)
         for image in images or defaults or [_DEFAULT_IMAGE]

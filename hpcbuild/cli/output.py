@@ -10,8 +10,8 @@ from pathlib import Path
 from textwrap import TextWrapper
 from typing import TYPE_CHECKING
 
-from hpcbuild.errors import HpcbuildError
-from hpcbuild.files import write_text
+from hpcbuild.util.errors import HpcbuildError
+from hpcbuild.util.files import write_text
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -30,7 +30,7 @@ STYLES = {
 _last_output = time.monotonic()
 
 
-def note_output() -> None:
+def record_output() -> None:
     global _last_output
     _last_output = time.monotonic()
 
@@ -48,7 +48,7 @@ def console(*, stderr: bool = False) -> "Console":
     return Console(stderr=stderr, markup=False, emoji=False, highlight=False, width=None if stream.isatty() else 10_000)
 
 
-def wrapped(text: str, indent: str = "", *, stderr: bool = False) -> str:
+def wrap(text: str, indent: str = "", *, stderr: bool = False) -> str:
     """For a terminal, which would break inside words. `indent` starts new lines, and as much comes before the first."""
     if not (sys.stderr if stderr else sys.stdout).isatty():
         return text
@@ -57,45 +57,41 @@ def wrapped(text: str, indent: str = "", *, stderr: bool = False) -> str:
     return "\n".join(f"\n{indent}".join(wrapper.wrap(line)) for line in text.split("\n"))
 
 
-def wrapped_path(path: str, taken: int) -> str:
+def wrap_path(path: str, taken: int) -> str:
     """Broken after its slashes, to fit a terminal of which that many columns are taken."""
     if not sys.stdout.isatty() or (width := console().width - taken) < 16:
         return path
     return "\n".join(re.findall(rf".{{1,{width}}}(?:$|(?<=/))|.{{{width}}}", path))
 
 
-def say(word: str, text: str, *, stderr: bool = True) -> None:
+def print_status(word: str, text: str, *, stderr: bool = True) -> None:
     """One line that starts with a word in its colour."""
-    note_output()
+    record_output()
     if not (sys.stderr if stderr else sys.stdout).isatty():
         print(f"{word} {text}\n", end="", file=sys.stderr if stderr else sys.stdout, flush=True)
         return
     from rich.text import Text
 
     if not word.endswith(":"):  # errors and warnings have commands to copy
-        text = wrapped(text, " " * (len(word) + 1), stderr=stderr)
+        text = wrap(text, " " * (len(word) + 1), stderr=stderr)
     console(stderr=stderr).print(Text.assemble((word, STYLES.get(word.strip(" :"), "")), " ", text), soft_wrap=True)
 
 
-def duration(seconds: float) -> str:
-    return f"{seconds:.1f}s" if seconds < 60 else f"{int(seconds) // 60}m{int(seconds) % 60:02}s"
-
-
-def warn(warnings: Iterable[str]) -> None:
+def print_warnings(warnings: Iterable[str]) -> None:
     for warning in warnings:
-        say("warning:", warning)
+        print_status("warning:", warning)
 
 
 def print_error(error: HpcbuildError) -> None:
-    say("error:", str(error))
+    print_status("error:", str(error))
 
 
-def versioned(**result: object) -> dict[str, object]:
+def with_schema(**result: object) -> dict[str, object]:
     return {"schema": 1, **result}
 
 
 def print_json(**result: object) -> None:
-    print(json.dumps(versioned(**result), indent=2))
+    print(json.dumps(with_schema(**result), indent=2))
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[str]], *, stderr: bool = False) -> None:
@@ -121,7 +117,7 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[str]], *, stderr:
     print("\n".join(line.rstrip() for line in capture.get().splitlines()), file=stream)
 
 
-def deliver(text: str, file: Path | None) -> None:
+def write_document(text: str, file: Path | None) -> None:
     """A whole document, to a file or else to stdout."""
     if file:
         write_text(file, text)

@@ -7,25 +7,26 @@ from typing import Annotated
 
 import typer
 
-from hpcbuild.activity import activity
-from hpcbuild.audit.table import size_of
-from hpcbuild.builder import bundling, locking
-from hpcbuild.builder.job import Job
-from hpcbuild.builder.leftovers import prune_images
-from hpcbuild.builder.supply import Supply
 from hpcbuild.cli import options as o
 from hpcbuild.cli.jobs import engine_and_jobs
-from hpcbuild.cli.output import print_json, print_table, say, warn
-from hpcbuild.cli.views import BuildView
-from hpcbuild.errors import BadInput, ProofFailed
-from hpcbuild.files import require_writable, shown, write_text
+from hpcbuild.cli.output import print_json, print_status, print_table, print_warnings
+from hpcbuild.cli.progress import BuildView
+from hpcbuild.lock.lockfile import Lock, find_lock, format_lock_file, is_truncated, lock_paths, read_lock
+from hpcbuild.model.stages import lock_name
 from hpcbuild.plan.model import Plan
-from hpcbuild.plan.planner import why_stale
-from hpcbuild.render.steps import lock_name
-from hpcbuild.sources import upkeep
+from hpcbuild.plan.planner import stale_reasons
+from hpcbuild.sources import prune
 from hpcbuild.sources.cache import Cache
 from hpcbuild.sources.credentials import Credentials
-from hpcbuild.spec.lock import Lock, file_text, find_lock, is_truncated, lock_paths, read_lock
+from hpcbuild.util.activity import activity
+from hpcbuild.util.errors import ConfigError, VerificationError
+from hpcbuild.util.files import display_path, require_writable, write_text
+from hpcbuild.util.units import format_size
+from hpcbuild.workflows.builder import bundles, resolver
+from hpcbuild.workflows.builder.drift import fetched_package_versions, package_drift
+from hpcbuild.workflows.builder.image_build import ImageBuild
+from hpcbuild.workflows.builder.inputs import BuildInputs
+from hpcbuild.workflows.prune import prune_images
 
 
 def lock(
@@ -51,7 +52,7 @@ def lock(
     Example: hpcbuild lock mpi-cuda --update cuda
     """
     if check and update:
-        raise BadInput("--check changes nothing, and --update would", "Give one of them.")
+        raise ConfigError("--check changes nothing, and --update would", "Give one of them.")
     project, cache = o.find_project(), Cache.locate()
     overrides, network = o.with_machines(overrides, on), o.network_of(project, network)
     loaded, plan = o.Selection(image, o.only_one(sm), overrides, base, platform).unlocked(project, needs_sm=False)
@@ -61,39 +62,41 @@ def lock(
     if check:
         _check(plan, old if is_own else None, path if path and is_own else target, as_json)
         return
-    names = locking.to_update(plan, update or ())
+    names = resolver.pins_to_update(plan, update or ())
     credentials = Credentials.parse(secrets or (), ssh or ())
-    engine, _ = engine_and_jobs(engine_name, [lambda format: Job.of_plan(plan, format)])
+    engine, _ = engine_and_jobs(engine_name, [lambda format: ImageBuild.from_plan(plan, format)])
     with cache.in_use(), BuildView() as view:
-        supply = Supply(engine, cache, project.settings, view, network, credentials)
-        new = locking.make_lock(plan, old, names, supply, truncated=bool(old and path and is_truncated(path, old)))
+        inputs = BuildInputs(engine, cache, project.settings, view, network, credentials)
+        new = resolver.resolve_lock(plan, old, names, inputs, truncated=bool(old and path and is_truncated(path, old)))
     changed = _changes(old, new)
     target.parent.mkdir(exist_ok=True)
-    write_text(target, file_text(new))
-    warn(f"not pinned: {line}" for line in new.unpinned)
+    write_text(target, format_lock_file(new))
+    print_warnings(f"not pinned: {line}" for line in new.unpinned)
     if as_json:
         print_json(ok=True, file=str(target), changed=changed, unpinned=new.unpinned)
     else:
-        say("locked ", f"{shown(target)}: {', '.join(changed) or 'no pin has moved'}", stderr=False)
+        print_status("locked ", f"{display_path(target)}: {', '.join(changed) or 'no pin has moved'}", stderr=False)
 
 
 def _check(plan: Plan, found: Lock | None, path: Path, as_json: bool) -> None:
-    stale = why_stale(plan, found, path) if found else ["it does not exist"]
+    stale = stale_reasons(plan, found, path) if found else ["it does not exist"]
     unpinned = list(found.unpinned) if found else []
     if found and not any(line.startswith("the base") for line in unpinned):
         unpinned += [f"the base {key}" for key in map(plan.base.key, plan.base.pullable) if key not in found.bases]
-    warn(f"not pinned: {line}" for line in unpinned)
+    print_warnings(f"not pinned: {line}" for line in unpinned)
     if as_json:
         print_json(ok=not stale, file=str(path), stale=stale, unpinned=unpinned)
     if stale:
-        raise ProofFailed("\n  ".join([f"{shown(path)} is stale:", *stale]), "Run `hpcbuild lock` without --check.")
+        raise VerificationError(
+            "\n  ".join([f"{display_path(path)} is stale:", *stale]), "Run `hpcbuild lock` without --check."
+        )
     if not as_json:
-        say("passed ", f"{shown(path)} is up to date", stderr=False)
+        print_status("passed ", f"{display_path(path)} is up to date", stderr=False)
 
 
 def _changes(old: Lock | None, new: Lock) -> list[str]:
     before, after = (
-        {locking.BASE: each.bases, **each.sources, locking.OS_PACKAGES: each.os_packages} if each else {}
+        {resolver.BASE: each.bases, **each.sources, resolver.OS_PACKAGES: each.os_packages} if each else {}
         for each in (old, new)
     )
     return [name for name in {**before, **after} if (before.get(name) or None) != (after.get(name) or None)]
@@ -126,27 +129,30 @@ def fetch(
     credentials = Credentials.parse(secrets or (), ssh or ())
     if bundle:
         require_writable(bundle)
-    engine, [job] = engine_and_jobs(engine_name, [lambda format: Job.of_plan(plan, format, offline=True)])
-    warn(f"{name} downloads while it builds, so it cannot be built offline" for name in job.rendering.online)
+    engine, [job] = engine_and_jobs(engine_name, [lambda format: ImageBuild.from_plan(plan, format, offline=True)])
+    print_warnings(
+        f"{name} downloads while it builds, so it cannot be built offline"
+        for name in job.rendering.networked_components
+    )
     with cache.in_use(), BuildView() as view:
-        supply = Supply(engine, cache, project.settings, view, network, credentials)
-        supply.bases(job)
-        trees = supply.sources(job, job.rendering.stages)
-        if drift := locking.drift(plan.lock, locking.versions_in(trees)):
+        inputs = BuildInputs(engine, cache, project.settings, view, network, credentials)
+        inputs.bases(job)
+        trees = inputs.sources(job, job.rendering.stages)
+        if drift := package_drift(plan.lock, fetched_package_versions(trees)):
             message = f"OS packages have drifted from the lock: {', '.join(drift)}"
             if locked:
-                raise ProofFailed(message, "To take the new ones: hpcbuild lock --update os-packages")
+                raise VerificationError(message, "To take the new ones: hpcbuild lock --update os-packages")
             view.warn(message)
         if bundle:
-            view.note(f"writing {bundle}")
+            view.info(f"writing {bundle}")
             with activity(f"writing {bundle}"):
-                bundling.pack(job, plan, trees, supply, bundle)
+                bundles.create_bundle(job, plan, trees, inputs, bundle)
     if as_json:
         sources = [*map(lock_name, trees)]
         print_json(ok=True, sources=sources, bases=[*job.bases], drift=drift, bundle=bundle and str(bundle))
     else:
-        packed = f", packed in {bundle} ({size_of(bundle.stat().st_size)})" if bundle else ""
-        say("fetched", f"all that {plan.name} is built from{packed}", stderr=False)
+        packed = f", packed in {bundle} ({format_size(bundle.stat().st_size)})" if bundle else ""
+        print_status("fetched", f"all that {plan.name} is built from{packed}", stderr=False)
 
 
 class Action(StrEnum):
@@ -168,16 +174,16 @@ def cache(
     if action == Action.prune:
         with found.in_use(alone=True):
             images = prune_images(found, days)
-            removed = upkeep.prune(found, days)
-    parts = upkeep.usage(found)
+            removed = prune.prune(found, days)
+    parts = prune.usage(found)
     if as_json:
         print_json(folder=str(found.root), parts=[*map(asdict, parts)], removed_bytes=removed, removed_images=images)
         return
     for name in images:
-        say("removed", name)
+        print_status("removed", name)
     print(
-        f"{found.root}: {size_of(sum(part.bytes for part in parts))}"
-        + (f", {size_of(removed)} removed" * bool(removed))
+        f"{found.root}: {format_size(sum(part.bytes for part in parts))}"
+        + (f", {format_size(removed)} removed" * bool(removed))
     )
-    if rows := [[part.holds, str(part.entries), size_of(part.bytes)] for part in parts if part.entries]:
+    if rows := [[part.holds, str(part.entries), format_size(part.bytes)] for part in parts if part.entries]:
         print_table(["HOLDS", "ENTRIES", "SIZE"], rows)

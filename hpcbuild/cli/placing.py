@@ -7,14 +7,14 @@ from typing import Annotated
 import typer
 
 from hpcbuild.cli import options as o
-from hpcbuild.cli.output import print_json, print_table, say, warn
+from hpcbuild.cli.output import print_json, print_status, print_table, print_warnings
 from hpcbuild.cuda.drivers import parse_driver
-from hpcbuild.cuda.hardware import Hardware, gib, parse_mib
+from hpcbuild.cuda.hardware import Hardware, format_gib, parse_mib
 from hpcbuild.cuda.sm import Sm, SmList
-from hpcbuild.errors import BadInput, ProofFailed
-from hpcbuild.launch.fit import Offer, judge
+from hpcbuild.launch.fit import ImageFacts, check_fit
 from hpcbuild.launch.job import parse_pairs
 from hpcbuild.launch.targets import Target
+from hpcbuild.util.errors import ConfigError, VerificationError
 
 
 def target(
@@ -38,11 +38,11 @@ def target(
         return
     found, *more = o.targets(project, [name], machine, {**os.environ, **parse_pairs("--env", env or ())})
     if more:
-        raise BadInput("target takes one name", "`hpcbuild fit` takes several.")
+        raise ConfigError("target takes one name", "`hpcbuild fit` takes several.")
     if as_json:
         print_json(**_target_json(found))
         return
-    memory = f" of {gib(found.machine.memory_mib)}" if found.machine.memory_mib else ""
+    memory = f" of {format_gib(found.machine.memory_mib)}" if found.machine.memory_mib else ""
     print(f"{found.name}: {found.nodes} x {found.machine.name}")
     print(f"GPUs    {found.gpus_per_node} {found.machine.gpu}{memory} on each node, SM {found.machine.sm}")
     print(f"fabric  {found.machine.fabric or 'none'}")
@@ -73,7 +73,7 @@ def _list_machines(hardware: Hardware, as_json: bool) -> None:
         print_json(machines=[*map(asdict, machines)])
         return
     rows = [
-        [m.name, f"{m.gpus} x {m.gpu}", gib(m.memory_mib) if m.memory_mib else "", str(m.sm), m.fabric or ""]
+        [m.name, f"{m.gpus} x {m.gpu}", format_gib(m.memory_mib) if m.memory_mib else "", str(m.sm), m.fabric or ""]
         for m in machines
     ]
     print_table(["MACHINE", "GPUS", "MEMORY OF EACH", "SM", "FABRIC"], rows)
@@ -105,21 +105,21 @@ def fit(
     )
     selection = o.Selection(image, o.only_one(sm), overrides, base, None)
     if selection.names_a_built_image():
-        from hpcbuild.smoke.checks import read_manifest
-        from hpcbuild.smoke.places import Container
+        from hpcbuild.checks.runners import ContainerRunner
+        from hpcbuild.checks.suite import read_manifest
 
-        built = read_manifest(Container(o.engine_with(image, engine), image))
-        offer = Offer(built.cuda, SmList(map(Sm.of, built.sm)), built.has_ptx, built.fabrics)
+        built = read_manifest(ContainerRunner(o.engine_with(image, engine), image))
+        offer = ImageFacts(built.cuda, SmList(map(Sm.of, built.sm)), built.has_ptx, built.fabrics)
     else:
         plan = selection.unlocked(project)[1]
-        warn(plan.warnings)
-        offer = Offer(plan.cuda, plan.sm, plan.has_ptx, plan.fabrics)
-    verdicts = [judge(offer, each, memory, branch) for each in targets]
+        print_warnings(plan.warnings)
+        offer = ImageFacts(plan.cuda, plan.sm, plan.has_ptx, plan.fabrics)
+    verdicts = [check_fit(offer, each, memory, branch) for each in targets]
     if as_json:
         print_json(ok=all(verdict.fits for verdict in verdicts), targets=[*map(asdict, verdicts)])
     for verdict in [] if as_json else verdicts:
-        say("fits  " if verdict.fits else "unfit ", verdict.name, stderr=False)
+        print_status("fits  " if verdict.fits else "unfit ", verdict.name, stderr=False)
         for line in (*verdict.reasons, *(f"note: {note}" for note in verdict.notes)):
-            say(" " * 6, line, stderr=False)
+            print_status(" " * 6, line, stderr=False)
     if not all(verdict.fits for verdict in verdicts):
-        raise typer.Exit(ProofFailed.exit_code)
+        raise typer.Exit(VerificationError.exit_code)

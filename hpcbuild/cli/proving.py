@@ -8,8 +8,8 @@ import typer
 
 from hpcbuild.cli import options as o
 from hpcbuild.cli.output import print_json, print_table
-from hpcbuild.errors import BadInput, MachineLacks, ProofFailed
-from hpcbuild.files import require_writable, write_text
+from hpcbuild.util.errors import ConfigError, PrerequisiteError, VerificationError
+from hpcbuild.util.files import require_writable, write_text
 
 
 def test(
@@ -31,42 +31,44 @@ def test(
 
     Example: hpcbuild test mpi-cuda:cuda12.9-sm70-80 --require-gpu
     """
-    from hpcbuild.cli.folding import add_to_summary
-    from hpcbuild.cli.views import print_check
-    from hpcbuild.engines.client import Client
-    from hpcbuild.smoke import checks
-    from hpcbuild.smoke.junit import junit
-    from hpcbuild.smoke.places import Container, Here, Place
-    from hpcbuild.smoke.sagemaker import rehearse
+    from hpcbuild.checks import suite
+    from hpcbuild.checks.junit import junit_xml
+    from hpcbuild.checks.runners import CheckRunner, ContainerRunner, LocalRunner
+    from hpcbuild.checks.sagemaker import simulate_training
+    from hpcbuild.cli.ci_logs import add_to_summary
+    from hpcbuild.cli.progress import print_check
+    from hpcbuild.engines.oci import OciEngine
 
     if bool(reference) == here:
-        raise BadInput("test takes an image, or else --here", "Such as: hpcbuild test mpi-cuda:cuda12.9-sm70-80")
+        raise ConfigError("test takes an image, or else --here", "Such as: hpcbuild test mpi-cuda:cuda12.9-sm70-80")
     for file in filter(None, [junit_file, summary]):
         require_writable(file)
     selection = o.Selection(reference or "", o.only_one(sm), None, None, None, userargs)
-    if selection.is_plain_recipe:
+    if selection.is_hpccm_recipe:
         reference = _image_of(selection, engine)
     elif sm or userargs:
-        raise BadInput("--sm and --userarg only pick a plain recipe's image", "Leave them out.")
-    place: Place = Container.with_gpus(o.engine_with(reference, engine), reference) if reference else Here()
+        raise ConfigError("--sm and --userarg only pick a plain recipe's image", "Leave them out.")
+    place: CheckRunner = (
+        ContainerRunner.with_gpus(o.engine_with(reference, engine), reference) if reference else LocalRunner()
+    )
     if require_gpu:
-        checks.require_gpu(place)
-    client = place.engine if isinstance(place, Container) and isinstance(place.engine, Client) else None
+        suite.require_gpu(place)
+    client = place.engine if isinstance(place, ContainerRunner) and isinstance(place.engine, OciEngine) else None
     if sagemaker and not client:
-        raise BadInput("--sagemaker starts containers as the service does", "Name an image of Docker's or Podman's.")
+        raise ConfigError("--sagemaker starts containers as the service does", "Name an image of Docker's or Podman's.")
     report = partial(print_check, stderr=as_json)
-    results = checks.run_checks(place, report)
+    results = suite.run_checks(place, report)
     if sagemaker and client:
-        results += rehearse(client, place.name, report)
+        results += simulate_training(client, place.name, report)
     if junit_file:
-        write_text(junit_file, junit([(place.name, place, results)]))
+        write_text(junit_file, junit_xml([(place.name, place, results)]))
     rows = [[result.name, result.status, result.detail.partition("\n")[0]] for result in results]
     add_to_summary(["CHECK", "RESULT", "DETAIL"], rows, summary)
     if as_json:
         gpus = [{"name": gpu.name, "sm": str(gpu.sm)} for gpu in place.gpus]
         digests: list[str] = client.digests(place.name) if client else []
         print_json(
-            ok=checks.all_ok(results),
+            ok=suite.all_ok(results),
             image=reference,
             digests=sorted({entry.partition("@")[2] for entry in digests}),
             require_gpu=require_gpu,
@@ -75,31 +77,31 @@ def test(
             attached_by=place.attached_by,
         )
     else:
-        print(checks.tally(results))
-    if not checks.all_ok(results):
-        raise typer.Exit(ProofFailed.exit_code)
+        print(suite.summarize(results))
+    if not suite.all_ok(results):
+        raise typer.Exit(VerificationError.exit_code)
 
 
 def _image_of(selection: o.Selection, engine: o.EngineName | None) -> str:
     """What `build` makes of a plain recipe."""
-    from hpcbuild.builder.delivery import Wishes
-    from hpcbuild.builder.job import Job
-    from hpcbuild.builder.tags import default_file
+    from hpcbuild.workflows.builder.export import OutputOptions
+    from hpcbuild.workflows.builder.image_build import ImageBuild
+    from hpcbuild.workflows.builder.tags import default_file
 
     recipe = selection.recipe()
-    job = Job.of_recipe(recipe, recipe.render("docker"))
+    job = ImageBuild.from_recipe(recipe, recipe.render("docker"))
     if engine == "apptainer" or (engine is None and default_file(job).is_file()):
         return str(default_file(job))
-    return Wishes(o.find_project()).tags_of(job)[0]
+    return OutputOptions(o.find_project()).tags_of(job)[0]
 
 
 def show_built(reference: str, engine: o.EngineName | None, as_json: bool) -> None:
-    from hpcbuild.audit.table import size_of
-    from hpcbuild.smoke.checks import read_manifest
-    from hpcbuild.smoke.places import Container
-    from hpcbuild.smoke.sizes import measure
+    from hpcbuild.checks.runners import ContainerRunner
+    from hpcbuild.checks.sizes import measure
+    from hpcbuild.checks.suite import read_manifest
+    from hpcbuild.util.units import format_size
 
-    place = Container(o.engine_with(reference, engine), reference)
+    place = ContainerRunner(o.engine_with(reference, engine), reference)
     manifest = read_manifest(place)
     sizes = measure(place, manifest)
     if as_json:
@@ -115,12 +117,12 @@ def show_built(reference: str, engine: o.EngineName | None, as_json: bool) -> No
     def row(name: str, version: str, size: int | None) -> list[str]:
         if not size:
             return [name, version, "", "in the base" if size is None else "not in this stage"]
-        return [name, version, f"{size_of(size):>7}", "█" * round(40 * size / sizes.total)]
+        return [name, version, f"{format_size(size):>7}", "█" * round(40 * size / sizes.total)]
 
     print(f"{manifest.name} ({manifest.stage}): CUDA {manifest.cuda or 'none'}, SM {','.join(manifest.sm) or 'none'}")
     largest_first = sorted(manifest.components, key=lambda c: -(sizes.components[c.name] or 0))
     rows = [row(c.name, c.version, sizes.components[c.name]) for c in largest_first]
-    rest = [row("base and packages", "", sizes.rest), ["total", "", f"{size_of(sizes.total):>7}", ""]]
+    rest = [row("base and packages", "", sizes.rest), ["total", "", f"{format_size(sizes.total):>7}", ""]]
     print_table(["COMPONENT", "VERSION", "SIZE", ""], [*rows, *rest])
 
 
@@ -129,7 +131,7 @@ def doctor(as_json: o.Json = False) -> None:
 
     Example: hpcbuild doctor
     """
-    from hpcbuild.builder.doctor import examine
+    from hpcbuild.workflows.doctor import examine
 
     findings = examine()
     ok = all(finding.status != "missing" for finding in findings)
@@ -141,4 +143,4 @@ def doctor(as_json: o.Json = False) -> None:
             [[f.name, f.status, f"{f.detail.rstrip('.')}.\n{f.remedy}" if f.remedy else f.detail] for f in findings],
         )
     if not ok:
-        raise typer.Exit(MachineLacks.exit_code)
+        raise typer.Exit(PrerequisiteError.exit_code)

@@ -12,33 +12,34 @@ from typing import Annotated
 import typer
 
 from hpcbuild.cli import options as o
-from hpcbuild.cli.output import deliver, print_json, say, warn
-from hpcbuild.errors import BadInput, StepFailed
-from hpcbuild.files import read_text, write_text
+from hpcbuild.cli.output import print_json, print_status, print_warnings, write_document
+from hpcbuild.util.errors import BuildError, ConfigError
+from hpcbuild.util.files import read_text, write_text
+from hpcbuild.workflows.promote import require_gpu_report, require_passed
 
 _STARTER = Path(__file__).parents[1] / "starter"
 
 
-def init(folder: Annotated[Path, typer.Argument(help="Made if it is not there.")] = Path()) -> None:
+def init(directory: Annotated[Path, typer.Argument(help="Made if it is not there.")] = Path()) -> None:
     """Write a starter project: a small CUDA program, and its image file.
 
     Example: hpcbuild init solver
     """
-    from hpcbuild.spec.project import Project, Settings
-    from hpcbuild.spec.schemas import json_schema
+    from hpcbuild.config.project import Project, Settings
+    from hpcbuild.config.schemas import json_schema
 
     files = {path.relative_to(_STARTER): read_text(path) for path in sorted(_STARTER.rglob("*")) if path.is_file()}
-    files[Path("images/schema.json")] = json_schema(Project(folder, Settings()), "image")
+    files[Path("images/schema.json")] = json_schema(Project(directory, Settings()), "image")
     for file in files:
-        in_the_way = [path for path in (folder / file).parents if path.exists() and not path.is_dir()]
-        if taken := next(iter(in_the_way), os.path.lexists(folder / file) and folder / file):
-            raise BadInput(f"{taken} is already there", "Name a new folder: hpcbuild init FOLDER")
+        in_the_way = [path for path in (directory / file).parents if path.exists() and not path.is_dir()]
+        if taken := next(iter(in_the_way), os.path.lexists(directory / file) and directory / file):
+            raise ConfigError(f"{taken} is already there", "Name a new folder: hpcbuild init FOLDER")
     for file, text in files.items():
-        (folder / file).parent.mkdir(parents=True, exist_ok=True)
-        write_text(folder / file, text)
-        print(folder / file)
-    enter = "" if folder.samefile(".") else f"cd {shlex.quote(str(folder))} && "
-    say("next:", f"{enter}hpcbuild build")
+        (directory / file).parent.mkdir(parents=True, exist_ok=True)
+        write_text(directory / file, text)
+        print(directory / file)
+    enter = "" if directory.samefile(".") else f"cd {shlex.quote(str(directory))} && "
+    print_status("next:", f"{enter}hpcbuild build")
 
 
 def sbom(
@@ -56,20 +57,22 @@ def sbom(
 
     Example: hpcbuild sbom mpi-cuda:cuda12.9-sm70-80 -o sbom.cdx.json
     """
-    from hpcbuild.plan.pins import lockable
+    from hpcbuild.checks.runners import ContainerRunner
+    from hpcbuild.checks.suite import read_manifest
+    from hpcbuild.plan.pins import lockable_sources
     from hpcbuild.sbom import Contents, cyclonedx
-    from hpcbuild.smoke.places import Container
 
     overrides = o.with_machines(overrides, on)
     selection = o.Selection(image, o.only_one(sm), overrides, base, platform)
     if selection.names_a_built_image():
-        contents = Contents.of_image(Container(o.engine_with(image, engine), image))
+        runner = ContainerRunner(o.engine_with(image, engine), image)
+        contents = Contents.from_image(image, read_manifest(runner), runner.run)
     else:
         plan = selection.plan(o.find_project())
-        contents = Contents.of_plan(plan)
-        if open_ones := sorted(lockable(plan).keys() - (contents.lock.sources if contents.lock else {})):
-            warn([f"these have no hashes until `hpcbuild lock` pins them: {', '.join(open_ones)}"])
-    deliver(cyclonedx(contents), output)
+        contents = Contents.from_plan(plan)
+        if open_ones := sorted(lockable_sources(plan).keys() - (contents.lock.sources if contents.lock else {})):
+            print_warnings([f"these have no hashes until `hpcbuild lock` pins them: {', '.join(open_ones)}"])
+    write_document(cyclonedx(contents), output)
 
 
 class Service(StrEnum):
@@ -98,12 +101,14 @@ def ci(
     """
     from dataclasses import replace
 
-    from hpcbuild.builder.tags import variant
+    from hpcbuild.ci.steps import Pipeline, Variant
     from hpcbuild.cli.jobs import Strictness, job_maker
-    from hpcbuild.pipelines.steps import Pipeline, Variant
+    from hpcbuild.workflows.builder.tags import variant
 
     if install and re.search(r"https?://[^/]*@", install):
-        raise BadInput("--install has credentials, and a pipeline holds none", "Set the CI variable HPCBUILD_INSTALL.")
+        raise ConfigError(
+            "--install has credentials, and a pipeline holds none", "Set the CI variable HPCBUILD_INSTALL."
+        )
     overrides = o.with_machines(overrides, on)
     project, variants = o.find_project(), {}
     for selection in o.selections(project, images, sm, overrides, base, platform):
@@ -117,7 +122,7 @@ def ci(
     pipeline = Pipeline([*variants.values()], project.settings.registry, install or _installed_from())
     if output:
         output.parent.mkdir(parents=True, exist_ok=True)
-    deliver(import_module(f"hpcbuild.pipelines.{service}").write(pipeline), output)
+    write_document(import_module(f"hpcbuild.ci.{service}").write(pipeline), output)
 
 
 def _installed_from() -> str | None:
@@ -140,33 +145,32 @@ def promote(
 
     Example: hpcbuild promote registry.example.com/solver@sha256:... stable --report report.json
     """
-    from hpcbuild.builder import publishing
-    from hpcbuild.cli.views import print_check
+    from hpcbuild.checks import suite
+    from hpcbuild.checks.runners import ContainerRunner
+    from hpcbuild.cli.progress import print_check
     from hpcbuild.engines.registry import Registry
-    from hpcbuild.smoke import checks
-    from hpcbuild.smoke.places import Container
-    from hpcbuild.spec.values import TAGGED, repository_of
+    from hpcbuild.model.references import TAGGED, repository_of
 
     if not re.fullmatch(rf"{TAGGED}@sha256:[0-9a-f]{{64}}", candidate, re.ASCII):
-        raise BadInput(f"'{candidate}' is not REF@DIGEST", "A tag can move, so give what `build --push` printed.")
+        raise ConfigError(f"'{candidate}' is not REF@DIGEST", "A tag can move, so give what `build --push` printed.")
     repository, digest = repository_of(candidate), candidate.partition("@")[2]
     release = tag if re.search("[:/]", tag) else f"{repository}:{tag}"
     if not re.fullmatch(TAGGED, release, re.ASCII):
-        raise BadInput(f"'{tag}' is not a tag", "Such as stable, or registry.example.com/solver:1.0")
+        raise ConfigError(f"'{tag}' is not a tag", "Such as stable, or registry.example.com/solver:1.0")
     if report:
-        publishing.require_gpu_proof(report, digest)
+        require_gpu_report(report, digest)
     registry = Registry.connect(engine)
     if not registry.digest(exact := f"{repository}@{digest}"):
-        raise StepFailed(f"the registry has no {exact}", "Push it with `hpcbuild build --push`.")
+        raise BuildError(f"the registry has no {exact}", "Push it with `hpcbuild build --push`.")
     if not report:
-        place = Container.with_gpus(o.engine_with(exact, engine), exact)
-        checks.require_gpu(place)
-        results = checks.run_checks(place, lambda result: print_check(result, stderr=True))
-        publishing.require_passes([(result.name, result.status) for result in results])
+        place = ContainerRunner.with_gpus(o.engine_with(exact, engine), exact)
+        suite.require_gpu(place)
+        results = suite.run_checks(place, lambda result: print_check(result, stderr=True))
+        require_passed([(result.name, result.status) for result in results])
     previous = registry.digest(release)
     registry.copy(repository, digest, release)
     if as_json:
         print_json(ok=True, tag=release, digest=digest, previous=previous)
     else:
-        say("tagged ", release + (f", which was {previous}" if previous not in (None, digest) else ""))
+        print_status("tagged ", release + (f", which was {previous}" if previous not in (None, digest) else ""))
         print(f"{release}@{digest}")

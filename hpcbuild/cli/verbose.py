@@ -5,8 +5,8 @@ from typing import Any
 
 from typer.core import TyperCommand, TyperOption
 
-from hpcbuild import process
-from hpcbuild.cli.output import say
+from hpcbuild.cli.output import print_status
+from hpcbuild.util import process
 
 FLAGS = ("--verbose", "-v")
 HELP = "Log every external command, with secrets redacted."
@@ -14,7 +14,7 @@ HELP = "Log every external command, with secrets redacted."
 
 class _Printer(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        say("+", record.getMessage())
+        print_status("+", record.getMessage())
 
 
 _PRINTER = _Printer()

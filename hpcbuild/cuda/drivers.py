@@ -2,7 +2,7 @@
 
 import re
 
-from hpcbuild.errors import BadInput
+from hpcbuild.util.errors import ConfigError
 
 # Cubins need only a driver of their toolkit's major version.
 BY_MAJOR = {10: 410, 11: 450, 12: 525, 13: 580}
@@ -49,5 +49,5 @@ def driver_for_ptx_of(toolkit: str) -> int:
 def parse_driver(text: str) -> int:
     match = re.fullmatch(r"[rR]?([0-9]{3})(\.[0-9]+){0,2}", text.strip())
     if not match:
-        raise BadInput(f"'{text}' is not a driver version", "Give it as nvidia-smi does: 535, or 535.104.05.")
+        raise ConfigError(f"'{text}' is not a driver version", "Give it as nvidia-smi does: 535, or 535.104.05.")
     return int(match[1])

@@ -4,7 +4,7 @@ import re
 import shutil
 from dataclasses import dataclass
 
-from hpcbuild import process
+from hpcbuild.util import process
 
 QUERY = ("nvidia-smi", "--query-gpu=name,compute_cap", "--format=csv,noheader")
 
@@ -21,4 +21,4 @@ def parse_gpus(output: str) -> list[Gpu]:
 
 
 def host_gpus() -> list[Gpu]:
-    return parse_gpus(process.attempt(QUERY, timeout=30).stdout) if shutil.which(QUERY[0]) else []
+    return parse_gpus(process.run_unchecked(QUERY, timeout=30).stdout) if shutil.which(QUERY[0]) else []

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from hpcbuild.cuda.drivers import parse_driver
-from hpcbuild.errors import BadInput
+from hpcbuild.util.errors import ConfigError
 
 _GPUS_BY_SM = {
     60: "P100",
@@ -62,7 +62,7 @@ class Hardware:
         if machine := self.get(name):
             return machine
         nearest = "".join(f"Did you mean '{word}'? " for word in self.nearest(name))
-        raise BadInput(
+        raise ConfigError(
             f"unknown machine '{name}'", f"{nearest}`hpcbuild target` lists them, and hpcbuild.toml may add more."
         )
 
@@ -81,18 +81,18 @@ def shipped_hardware() -> Hardware:
 def parse_mib(text: str) -> int:
     match = re.fullmatch(r"([0-9]{1,9}(?:\.[0-9]+)?) *([a-z]+)", text.strip().lower())
     if not match or match[2] not in _UNITS:
-        raise BadInput(f"'{text}' is not an amount of memory", "Give it with its unit, as 20GiB or 22888MiB.")
+        raise ConfigError(f"'{text}' is not an amount of memory", "Give it with its unit, as 20GiB or 22888MiB.")
     return ceil(float(match[1]) * _UNITS[match[2]] / 2**20)
 
 
-def gib(mib: int) -> str:
+def format_gib(mib: int) -> str:
     return f"{round(mib / 1024, 2):g} GiB"
 
 
 def _machine(name: str, table: Mapping[str, Any]) -> Machine:
     gpu = _gpu_named(table["gpu"])
     if not (sm := table.get("sm") or (gpu and GPUS[gpu])):
-        raise BadInput(f"the SM of the GPU '{table['gpu']}' is not known", "Give it too, as sm = 80.")
+        raise ConfigError(f"the SM of the GPU '{table['gpu']}' is not known", "Give it too, as sm = 80.")
     memory = parse_mib(table["memory"]) if table.get("memory") else None
     driver = parse_driver(table["driver"]) if table.get("driver") else None
     return Machine(name, gpu or table["gpu"], int(sm), table["gpus"], memory, table.get("fabric"), driver)

@@ -7,7 +7,7 @@ from hpcbuild.cuda.gpus import host_gpus
 from hpcbuild.cuda.hardware import Hardware, shipped_hardware
 from hpcbuild.cuda.sm import Sm, SmList
 from hpcbuild.cuda.toolkits import KNOWN_SMS
-from hpcbuild.errors import BadInput, MachineLacks
+from hpcbuild.util.errors import ConfigError, PrerequisiteError
 
 _NUMBER = re.compile(r"(?:sm_?|compute_)?([0-9]{1,2})\.?([0-9])([af]?)(?:-real|-virtual|\+ptx)?")
 _EXAMPLES = "Give SMs (70,80), GPUs (V100,A100), machines (dgx2) or native."
@@ -21,7 +21,7 @@ def split_names(text: str) -> list[str]:
 def parse_sm_list(text: str, hardware: Callable[[], Hardware] = shipped_hardware) -> SmList:
     """The hardware is asked for only if there is a name to look up."""
     if not (words := split_names(text)):
-        raise BadInput("the SM list is empty", _EXAMPLES)
+        raise ConfigError("the SM list is empty", _EXAMPLES)
     return SmList(sm for word in words for sm in _resolve(word, hardware))
 
 
@@ -31,17 +31,17 @@ def _resolve(word: str, hardware: Callable[[], Hardware]) -> list[Sm]:
     if match := _NUMBER.fullmatch(word.lower()):
         sm = Sm(int(match[1] + match[2]), match[3])
         if sm not in KNOWN_SMS:
-            raise BadInput(f"no CUDA toolkit has SM {sm}", f"Known SMs: {SmList(KNOWN_SMS)}.")
+            raise ConfigError(f"no CUDA toolkit has SM {sm}", f"Known SMs: {SmList(KNOWN_SMS)}.")
         return [sm]
     if machine := hardware().get(word):
         return [Sm(machine.sm)]
-    raise BadInput(f"'{word}' is not an SM, a GPU or a machine", _hint(word, hardware()))
+    raise ConfigError(f"'{word}' is not an SM, a GPU or a machine", _hint(word, hardware()))
 
 
 def _native() -> list[Sm]:
     if gpus := host_gpus():
         return [Sm(gpu.sm) for gpu in gpus]
-    raise MachineLacks(
+    raise PrerequisiteError(
         "SM 'native' needs a GPU on this machine, and nvidia-smi shows none",
         "Name the GPUs that the image is for, such as --sm 70,80 or --sm A100.",
     )

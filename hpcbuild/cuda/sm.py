@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Self
 
-from hpcbuild.errors import BadInput
+from hpcbuild.util.errors import ConfigError
 
 
 @dataclass(frozen=True, order=True)
@@ -95,7 +95,7 @@ class SmList:
 
     def _bare(self, separator: str) -> str:
         if special := [sm for sm in self if sm.suffix]:
-            raise BadInput(
+            raise ConfigError(
                 f"its build takes bare SM numbers, and {special[0]} has a suffix",
                 f"Use {special[0].number} instead.",
             )

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from hpcbuild.cuda.sm import Sm, SmList
-from hpcbuild.errors import BadInput
+from hpcbuild.util.errors import ConfigError
 
 # The toolkit is the one component that plans and checks know by name.
 TOOLKIT = "cuda"
@@ -64,7 +64,7 @@ def find_toolkit(version: str) -> Toolkit:
     """The toolkit of a version such as 12.9 or 12.9.1."""
     match = re.fullmatch(r"(\d+\.\d+)(\.\d+)?", version)
     if not match or match[1] not in TOOLKITS:
-        raise BadInput(f"unknown CUDA toolkit '{version}'", f"Choose from: {', '.join(TOOLKITS)}.")
+        raise ConfigError(f"unknown CUDA toolkit '{version}'", f"Choose from: {', '.join(TOOLKITS)}.")
     return TOOLKITS[match[1]]
 
 
@@ -78,7 +78,7 @@ def require_support(toolkit: Toolkit, sms: SmList) -> None:
     """Refuse what nvcc would, and name a toolkit that would do."""
     for sm in sms:
         if sm.suffix == "f" and Sm(sm.number) in sms.values:
-            raise BadInput(f"nvcc cannot build both {sm.number} and {sm} into one file", f"Keep {sm} alone.")
+            raise ConfigError(f"nvcc cannot build both {sm.number} and {sm} into one file", f"Keep {sm} alone.")
     missing = SmList(set(sms) - toolkit.sms)
     if not missing:
         return
@@ -90,7 +90,7 @@ def require_support(toolkit: Toolkit, sms: SmList) -> None:
         remedy = f"CUDA {span} can build for {sms}."
     else:
         remedy = f"No one toolkit builds for {sms}: make an image for each group."
-    raise BadInput(
+    raise ConfigError(
         f"CUDA {toolkit.version} {'dropped' if dropped else 'cannot build for'} SM {missing}",
         f"{remedy} CUDA {toolkit.version} takes {SmList(toolkit.sms)}.",
     )

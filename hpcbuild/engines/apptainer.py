@@ -18,16 +18,15 @@ from subprocess import CompletedProcess
 from typing import ClassVar
 from urllib.parse import quote
 
-from hpcbuild import process
 from hpcbuild.cuda.gpus import host_gpus
-from hpcbuild.engines.client import require_platform
 from hpcbuild.engines.events import BuildEnded, BuildRequest, Event, StepOutput, Steps, StepState, follow
-from hpcbuild.errors import MachineLacks, StepFailed
-from hpcbuild.files import drafting, pack
-from hpcbuild.render.fetching import context_folder
+from hpcbuild.engines.oci import require_platform
+from hpcbuild.model.stages import SOURCE_DIR, context_directory
 from hpcbuild.render.singularity import SECRETS_VARIABLE
-from hpcbuild.render.steps import SOURCE_DIR
-from hpcbuild.temporary import temporary_directory
+from hpcbuild.util import process
+from hpcbuild.util.errors import BuildError, PrerequisiteError
+from hpcbuild.util.files import atomic_write, create_tar
+from hpcbuild.util.temporary import temporary_directory
 
 _FROM_A_REGISTRY = re.compile(r"(?im)^bootstrap: docker\nfrom: (\S+)$")
 _STAGE = re.compile(r"(?im)^stage: (\S+)$")
@@ -42,7 +41,7 @@ _NO_BINDS = {
 _ALL_TO_ROOT = "\n%post\n    find / -xdev ! -user 0 -exec chown -h 0:0 {} + 2>/dev/null || true\n"
 
 
-def _work_folder() -> AbstractContextManager[Path]:
+def _work_directory() -> AbstractContextManager[Path]:
     parent = os.environ.get("APPTAINER_TMPDIR") or os.environ.get("SINGULARITY_TMPDIR")
     return temporary_directory(Path(parent) if parent else None)
 
@@ -60,7 +59,7 @@ class Apptainer:
     def connect(cls, cache: Path) -> "Apptainer":
         program = next(filter(shutil.which, ("apptainer", "singularity")), None)
         if not program:
-            raise MachineLacks("there is no apptainer or singularity on PATH", "Install one, or load its module.")
+            raise PrerequisiteError("there is no apptainer or singularity on PATH", "Install one, or load its module.")
         return cls(program, process.run([program, "version"]).strip(), cache / "sif")
 
     @property
@@ -74,7 +73,7 @@ class Apptainer:
     @cached_property
     def _packing(self) -> list[str]:
         """gzip's highest level, the default, takes several times as long for a few percent."""
-        is_known = "--mksquashfs-args" in process.attempt([self.program, "build", "--help"]).stdout
+        is_known = "--mksquashfs-args" in process.run_unchecked([self.program, "build", "--help"]).stdout
         return ["--mksquashfs-args=-comp gzip -Xcompression-level 4"] if is_known else []
 
     def require_builder(self, platform: str | None = None) -> None:
@@ -98,7 +97,7 @@ class Apptainer:
 
     def convert(self, source: str, target: Path, cwd: Path | None = None) -> None:
         """From a definition without commands, or from an address. This needs no fakeroot."""
-        with drafting(target) as draft:
+        with atomic_write(target) as draft:
             flags = ["--force", "--notest", *self._packing]
             process.run([self.program, "--quiet", "build", *flags, draft, source], cwd=cwd)
 
@@ -106,14 +105,14 @@ class Apptainer:
         self.store.mkdir(parents=True, exist_ok=True)
         try:
             self.convert(f"docker://{reference}", self._file(reference))
-        except StepFailed as failure:
+        except BuildError as failure:
             return failure.message.splitlines()[-1]
         return None
 
     def load(self, archive: Path, reference: str) -> None:
         self.store.mkdir(parents=True, exist_ok=True)
         if archive.suffix == ".sif":
-            with drafting(self._file(reference)) as draft:
+            with atomic_write(self._file(reference)) as draft:
                 shutil.copyfile(archive, draft)
         else:
             self.convert(f"docker-archive:{archive}", self._file(reference))
@@ -124,68 +123,68 @@ class Apptainer:
     def is_local_only(self, reference: str) -> bool:
         return Path(reference).is_file()
 
-    def import_root(self, archive: Path, reference: str, platform: str) -> None:
+    def import_rootfs(self, archive: Path, reference: str, platform: str) -> None:
         """By way of Docker's archive, which Apptainer unpacks without any rights."""
         with archive.open("rb") as root:
             layers = {"type": "layers", "diff_ids": [f"sha256:{file_digest(root, 'sha256').hexdigest()}"]}
         config = {"os": "linux", "architecture": platform.partition("/")[2], "rootfs": layers, "config": {}}
         documents = {"config.json": config, "manifest.json": [{"Config": "config.json", "Layers": ["layer.tar"]}]}
         self.store.mkdir(parents=True, exist_ok=True)
-        with _work_folder() as folder:
-            with tarfile.open(f"{folder}/image.tar", "w") as image:
+        with _work_directory() as directory:
+            with tarfile.open(f"{directory}/image.tar", "w") as image:
                 image.add(archive, "layer.tar")
                 for name, document in documents.items():
                     member, data = tarfile.TarInfo(name), json.dumps(document).encode()
                     member.size = len(data)
                     image.addfile(member, io.BytesIO(data))
-            self.convert(f"docker-archive:{folder}/image.tar", self._file(reference))
+            self.convert(f"docker-archive:{directory}/image.tar", self._file(reference))
 
     def build(self, request: BuildRequest) -> Iterator[Event]:
         self.store.mkdir(parents=True, exist_ok=True)
-        with _work_folder() as folder:
-            self._prepare(request, folder)
-            result = folder / ("sandbox" if request.export_to else "image.sif")
+        with _work_directory() as directory:
+            self._prepare(request, directory)
+            result = directory / ("sandbox" if request.export_to else "image.sif")
             # Without these binds, %post would work in the host's own /tmp and /var/tmp.
-            flags = ["--force", "--notest", f"--bind={folder}/tmp:/tmp,{folder}/var-tmp:/var/tmp"]
+            flags = ["--force", "--notest", f"--bind={directory}/tmp:/tmp,{directory}/var-tmp:/var/tmp"]
             flags += ["--fakeroot"] if os.geteuid() else []
             flags += ["--sandbox", "--fix-perms"] if request.export_to else self._packing
             env = {f"{brand}ENV_{SECRETS_VARIABLE}": "/tmp/.secrets" for brand in ("APPTAINER", "SINGULARITY")}
-            argv = [self.program, "build", *flags, str(result), str(folder / "Singularity.def")]
+            argv = [self.program, "build", *flags, str(result), str(directory / "Singularity.def")]
             reader = _Reader(_STAGE.findall(request.text))
-            for event in follow(argv, reader, cwd=request.context or folder, env={**_NO_BINDS, **env}):
+            for event in follow(argv, reader, cwd=request.context or directory, env={**_NO_BINDS, **env}):
                 if isinstance(event, BuildEnded) and event.ok and request.export_to:
                     shutil.copytree(f"{result}{SOURCE_DIR}", request.export_to, symlinks=True, dirs_exist_ok=True)
                 elif isinstance(event, BuildEnded) and event.ok and request.tag:
-                    with drafting(self._file(request.tag)) as draft:
+                    with atomic_write(self._file(request.tag)) as draft:
                         shutil.move(result, draft)
                 yield event
 
-    def _prepare(self, request: BuildRequest, folder: Path) -> None:
+    def _prepare(self, request: BuildRequest, directory: Path) -> None:
         def from_the_store(match: re.Match[str]) -> str:
             file = self.image_id(match[1])
             return f"Bootstrap: localimage\nFrom: {file}" if file else match[0]
 
         text = _FROM_A_REGISTRY.sub(from_the_store, request.text) + (_ALL_TO_ROOT if request.export_to else "")
-        (folder / "Singularity.def").write_text(text, encoding="utf-8")
+        (directory / "Singularity.def").write_text(text, encoding="utf-8")
         for name in ("tmp", "var-tmp", "tmp/.secrets"):
-            (folder / name).mkdir()
-            (folder / name).chmod(0o1777)  # apt drops to a user of its own; the folder above is private
+            (directory / name).mkdir()
+            (directory / name).chmod(0o1777)  # apt drops to a user of its own; the folder above is private
         for name, content in request.secrets.items():
-            (folder / "tmp/.secrets" / name).write_bytes(content)
+            (directory / "tmp/.secrets" / name).write_bytes(content)
         for stage, tree in request.contexts.items():
-            pack(tree / SOURCE_DIR[1:], folder / f"{context_folder(stage)}.tar")
+            create_tar(tree / SOURCE_DIR[1:], directory / f"{context_directory(stage)}.tar")
 
-    def gpu_attachments(self) -> dict[str, Sequence[str]]:
+    def gpu_options(self) -> dict[str, Sequence[str]]:
         return {"--nv": ["--nv"]} if host_gpus() else {}
 
     def run(self, image: str, script: str, *, timeout: float, attach: Sequence[str] = ()) -> CompletedProcess[str]:
         return self._exec(self._runnable(image), script, timeout, attach)
 
     def _exec(self, root: Path, script: str, timeout: float, flags: Sequence[str] = ()) -> CompletedProcess[str]:
-        with _work_folder() as work:  # for /tmp, which would else hold 64 MB
+        with _work_directory() as work:  # for /tmp, which would else hold 64 MB
             alone = ["--containall", f"--workdir={work}", "--pwd=/", "--net", "--network=none"]
             argv: process.Argv = [self.program, "--quiet", "exec", *alone, *flags, root, "/bin/sh", "-c", script]
-            return process.attempt(argv, env=_NO_BINDS, timeout=timeout)
+            return process.run_unchecked(argv, env=_NO_BINDS, timeout=timeout)
 
     def _runnable(self, image: str) -> Path:
         """The file itself; or where FUSE is not allowed, a copy that is unpacked once."""
@@ -195,24 +194,24 @@ class Apptainer:
             if self._exec(file, "true", 300).returncode:
                 stack = ExitStack()
                 weakref.finalize(self, stack.close)
-                root = self._unpacked[file] = stack.enter_context(_work_folder()) / "root"
+                root = self._unpacked[file] = stack.enter_context(_work_directory()) / "root"
                 self._unpack(file, root)
                 if (done := self._exec(root, "true", 300)).returncode:
                     cause = re.sub(r"\x1b\[\d+m", "", done.stderr).strip().rpartition("\n")[2]
                     hint = "Run it as an ordinary user, on a host that allows user namespaces."
-                    raise MachineLacks(f"{self.program} cannot start a container: {cause}", hint)
+                    raise PrerequisiteError(f"{self.program} cannot start a container: {cause}", hint)
         return self._unpacked[file]
 
-    def _unpack(self, file: Path, folder: Path) -> None:
-        process.run([self.program, "--quiet", "build", "--sandbox", "--fix-perms", folder, file])
+    def _unpack(self, file: Path, directory: Path) -> None:
+        process.run([self.program, "--quiet", "build", "--sandbox", "--fix-perms", directory, file])
 
     def shell(self, image: str, script: str, network: str | None) -> int:
-        with _work_folder() as folder:
-            self._unpack(self._file(image), Path(folder, "root"))
+        with _work_directory() as directory:
+            self._unpack(self._file(image), Path(directory, "root"))
             flags = ["--writable", "--containall", "--no-home", "--pwd=/", *(["--fakeroot"] if os.geteuid() else [])]
             flags += ["--net", "--network=none"] if network in (None, "none") else []
-            return process.interact(
-                [self.program, "--quiet", "exec", *flags, f"{folder}/root", "/bin/sh", "-c", script]
+            return process.run_interactive(
+                [self.program, "--quiet", "exec", *flags, f"{directory}/root", "/bin/sh", "-c", script]
             )
 
 

@@ -8,7 +8,7 @@ from dataclasses import replace
 from datetime import datetime
 from typing import Any
 
-from hpcbuild.engines.events import CacheNotSaved, EngineTask, StepOutput, StepState, Update
+from hpcbuild.engines.events import CacheExportFailed, EngineTask, StepOutput, StepState, Update
 
 _STEP_NAME = re.compile(r"\[(?:\S+/\S+ )?(\S+) +(\d+)/(\d+)\] (.*)", re.DOTALL)
 _CACHE_EXPORT = "exporting cache to registry"
@@ -32,7 +32,7 @@ class BuildKitReader:
             for log in update.get("logs") or ()
         ]
         steps = [step for vertex in started for step in self._steps(vertex)]
-        unsaved = [CacheNotSaved(v["error"]) for v in started if v.get("name") == _CACHE_EXPORT and "error" in v]
+        unsaved = [CacheExportFailed(v["error"]) for v in started if v.get("name") == _CACHE_EXPORT and "error" in v]
         others = [vertex for vertex in started if not _STEP_NAME.match(vertex.get("name", ""))]
         tasks = [EngineTask(v["digest"], v.get("name", ""), "completed" in v) for v in others]
         # A step's last lines may come with its end, and its first with its start.

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Protocol
 
-from hpcbuild import process
+from hpcbuild.util import process
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,7 +55,7 @@ class EngineTask:
 
 
 @dataclass(frozen=True)
-class CacheNotSaved:
+class CacheExportFailed:
     cause: str
 
 
@@ -65,7 +65,7 @@ class BuildEnded:
     message: str  # what the engine said outside any step
 
 
-Update = StepState | StepOutput | EngineTask | CacheNotSaved
+Update = StepState | StepOutput | EngineTask | CacheExportFailed
 Event = Update | BuildEnded
 
 

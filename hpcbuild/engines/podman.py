@@ -9,28 +9,28 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from hpcbuild import process
-from hpcbuild.engines.client import Client, require_platform
 from hpcbuild.engines.events import BuildRequest, Event, StepOutput, Steps, StepState
-from hpcbuild.errors import MachineLacks
-from hpcbuild.spec.values import repository_of
+from hpcbuild.engines.oci import OciEngine, require_platform
+from hpcbuild.model.references import repository_of
+from hpcbuild.util import process
+from hpcbuild.util.errors import PrerequisiteError
 
 _INSTALL = "Install Podman 5 or later."
 _STAGE = re.compile(r"(?m)^FROM (?:--\S+ )*(\S+) AS (\S+)\n")
 _STEP = re.compile(r"(?:\[(\d+)/\d+\] )?STEP (\d+)/(\d+): (.*)")
 
 
-class Podman(Client):
+class Podman(OciEngine):
     name = "podman"
 
     @classmethod
     def connect(cls) -> "Podman":
         if not shutil.which("podman"):
-            raise MachineLacks("there is no podman on PATH", _INSTALL)
-        done = process.attempt(["podman", "info", "--format=json"], timeout=60)
+            raise PrerequisiteError("there is no podman on PATH", _INSTALL)
+        done = process.run_unchecked(["podman", "info", "--format=json"], timeout=60)
         if done.returncode:
             cause = " ".join(done.stderr.strip().splitlines()[-1:])
-            raise MachineLacks(f"Podman does not work: {cause}", "Mend what `podman info` complains of.")
+            raise PrerequisiteError(f"Podman does not work: {cause}", "Mend what `podman info` complains of.")
         return cls(json.loads(done.stdout))
 
     @property
@@ -47,10 +47,10 @@ class Podman(Client):
 
     def require_builder(self, platform: str | None = None) -> None:
         if int(self.version.partition(".")[0]) < 5:
-            raise MachineLacks(f"Podman {self.version} is too old for here-documents in a Dockerfile", _INSTALL)
+            raise PrerequisiteError(f"Podman {self.version} is too old for here-documents in a Dockerfile", _INSTALL)
         host = self.info["host"]
         if host.get("serviceIsRemote"):
-            raise MachineLacks(
+            raise PrerequisiteError(
                 "this Podman is a remote client, as on macOS and Windows, so it cannot export fetched sources",
                 "Use Docker, or run hpcbuild on the Linux machine that runs Podman, without CONTAINER_HOST.",
             )
@@ -72,7 +72,7 @@ class Podman(Client):
         has_host = slash and (re.search("[.:]", first) or first == "localhost")
         return super().pull(reference if has_host else f"docker.io/{reference}", platform)
 
-    def import_root(self, archive: Path, reference: str, platform: str) -> None:
+    def import_rootfs(self, archive: Path, reference: str, platform: str) -> None:
         architecture = f"--arch={platform.removeprefix('linux/')}"
         process.run(["podman", "import", architecture, '--change=CMD ["bash"]', archive, reference])
 
@@ -83,17 +83,17 @@ class Podman(Client):
         stages = [name for _, name in _STAGE.findall(request.text)]
         return self.build_by(command, replace(request, text=_keyed_by_inputs(request)), _Reader(stages))
 
-    def _output_flag(self, folder: Path) -> str:
-        return f"--output=type=local,dest={folder}"
+    def _output_flag(self, directory: Path) -> str:
+        return f"--output=type=local,dest={directory}"
 
-    def gpu_attachments(self) -> dict[str, Sequence[str]]:
+    def gpu_options(self) -> dict[str, Sequence[str]]:
         return {"CDI": ["--device=nvidia.com/gpu=all", "--security-opt=label=disable"]}
 
 
 def _keyed_by_inputs(request: BuildRequest) -> str:
     """Not every Podman looks at what a step mounts before it reuses the step. An argument makes sure."""
     head, *parts = _STAGE.split(request.text)
-    keys = {stage: folder.name for stage, folder in request.contexts.items()}  # the hash of its content
+    keys = {stage: directory.name for stage, directory in request.contexts.items()}  # the hash of its content
     written = [head]
     for header, parent, name, body in zip(_STAGE.finditer(request.text), *(parts[n::3] for n in range(3)), strict=True):
         mounted = [keys.get(stage, "") for stage in re.findall(r"--mount=from=([^,\s]+)", body)]

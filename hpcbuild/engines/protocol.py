@@ -36,7 +36,7 @@ class Engine(Protocol):
     def pull(self, reference: str, platform: str | None) -> str | None:
         """The reason, if it fails."""
 
-    def import_root(self, archive: Path, reference: str, platform: str) -> None: ...
+    def import_rootfs(self, archive: Path, reference: str, platform: str) -> None: ...
 
     def load(self, archive: Path, reference: str) -> None:
         """Take in what `save` gave, under this name."""
@@ -54,7 +54,7 @@ class Engine(Protocol):
 
     def untag(self, reference: str) -> None: ...
 
-    def gpu_attachments(self) -> dict[str, Sequence[str]]:
+    def gpu_options(self) -> dict[str, Sequence[str]]:
         """The ways in which it might give a container its GPUs, by name."""
 
     def run(self, image: str, script: str, *, timeout: float, attach: Sequence[str] = ()) -> CompletedProcess[str]:

@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from hpcbuild.errors import BadInput
 from hpcbuild.launch.job import DEVICES, QUOTED_IS_TEXT, Launch
+from hpcbuild.util.errors import ConfigError
 
 INFINIBAND = Path("/dev/infiniband")
 _STACK = 64 << 20
@@ -17,15 +17,15 @@ _CAP_SYS_RESOURCE = 1 << 24
 
 
 def docker_run(launch: Launch, warn: Callable[[str], None], *, with_mpirun: bool) -> str:
-    if launch.is_a_file:
-        raise BadInput(f"Docker cannot start the file {launch.image}", "Name the image's tag.")
+    if launch.is_file:
+        raise ConfigError(f"Docker cannot start the file {launch.image}", "Name the image's tag.")
     if launch.nodes > 1:
         warn(f"{launch.target.name} has {launch.nodes} nodes, and this starts just one")
-    folders = {
+    directories = {
         inside: launch.env.get(name) or launch.target.setting(name) or os.environ.get(name)
-        for name, inside in launch.usual_folders.items()
+        for name, inside in launch.usual_directories.items()
     }
-    mounts = [*launch.mounts, *(f"{Path(host).absolute()}:{to}" for to, host in folders.items() if host)]
+    mounts = [*launch.mounts, *(f"{Path(host).absolute()}:{to}" for to, host in directories.items() if host)]
     mpirun = ["mpirun", "--allow-run-as-root", "--bind-to", "none", "-n", str(launch.ranks)] if with_mpirun else []
     lines = [
         ["docker", "run", "--rm", "--init", *["--gpus=all"] * launch.uses_gpus],

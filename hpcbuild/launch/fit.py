@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from hpcbuild.cuda import compat
 from hpcbuild.cuda.drivers import BY_MAJOR, driver_for_ptx_of
-from hpcbuild.cuda.hardware import gib
+from hpcbuild.cuda.hardware import format_gib
 from hpcbuild.cuda.sm import Sm, SmList
 from hpcbuild.cuda.toolkits import TOOLKITS
 from hpcbuild.launch.targets import Target
@@ -14,7 +14,7 @@ Remark = tuple[bool, str]  # whether it rules the target out, and the words
 
 
 @dataclass(frozen=True)
-class Offer:
+class ImageFacts:
     """What an image brings."""
 
     cuda: str | None
@@ -24,24 +24,24 @@ class Offer:
 
 
 @dataclass(frozen=True)
-class Verdict:
+class FitResult:
     name: str
     fits: bool
     reasons: Sequence[str]
     notes: Sequence[str]
 
 
-def judge(offer: Offer, target: Target, memory_mib: int | None, driver: int | None) -> Verdict:
+def check_fit(offer: ImageFacts, target: Target, memory_mib: int | None, driver: int | None) -> FitResult:
     remarks = [
         *_code(offer, target, driver or target.machine.driver),
         *_fabric(offer, target),
         *_memory(target, memory_mib),
     ]
     reasons = [text for is_fatal, text in remarks if is_fatal]
-    return Verdict(target.name, not reasons, reasons, [text for is_fatal, text in remarks if not is_fatal])
+    return FitResult(target.name, not reasons, reasons, [text for is_fatal, text in remarks if not is_fatal])
 
 
-def _code(offer: Offer, target: Target, driver: int | None) -> Iterator[Remark]:
+def _code(offer: ImageFacts, target: Target, driver: int | None) -> Iterator[Remark]:
     gpu = f"SM {target.machine.sm} ({target.machine.gpu})"
     if not offer.cuda:
         yield False, "the image has no CUDA toolkit, so only `hpcbuild audit` can judge its SMs and driver"
@@ -63,7 +63,7 @@ def _code(offer: Offer, target: Target, driver: int | None) -> Iterator[Remark]:
         yield True, f"driver: {code} needs {least} or later, not {driver}"
 
 
-def _fabric(offer: Offer, target: Target) -> Iterator[Remark]:
+def _fabric(offer: ImageFacts, target: Target) -> Iterator[Remark]:
     machine = target.machine
     if target.nodes > 1 and not machine.fabric:
         yield False, "it has no known fabric, so its nodes talk over TCP"
@@ -76,4 +76,8 @@ def _memory(target: Target, wanted: int | None) -> Iterator[Remark]:
     if wanted and not held:
         yield False, "its GPUs' memory is not known"
     elif wanted and held and held < wanted:
-        yield True, f"memory: each GPU has {gib(held)}, and the job needs {gib(wanted)}. More GPUs do not add to that"
+        yield (
+            True,
+            f"memory: each GPU has {format_gib(held)}, and the job needs {format_gib(wanted)}. "
+            "More GPUs do not add to that",
+        )

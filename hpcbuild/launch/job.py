@@ -5,13 +5,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from hpcbuild.errors import BadInput
 from hpcbuild.launch.targets import Target
+from hpcbuild.util.errors import ConfigError
 
 QUOTED_IS_TEXT = "# shellcheck disable=SC1003,SC1111,SC1112,SC2016,SC2088,SC2089,SC2090 # what is quoted is text"
 DEVICES = "DGXIBDEVICES"  # flags for Docker, of no use to the job
 # MLPerf's names for the folders that its images expect.
-_FOLDERS = {"DATADIR": "/data", "LOGDIR": "/results"}
+_DIRECTORIES = {"DATADIR": "/data", "LOGDIR": "/results"}
 
 
 @dataclass(frozen=True)
@@ -28,21 +28,21 @@ class Launch:
     uses_gpus: bool = True
 
     @property
-    def is_a_file(self) -> bool:
+    def is_file(self) -> bool:
         return self.image.startswith(("/", "./", "../")) or self.image.endswith((".sif", ".sqsh"))
 
     @property
-    def usual_folders(self) -> dict[str, str]:
+    def usual_directories(self) -> dict[str, str]:
         """MLPerf's, by the variable that names each on the host, less those that a mount has taken."""
         taken = {mount.split(":")[1] for mount in self.mounts}
-        return {name: inside for name, inside in _FOLDERS.items() if inside not in taken}
+        return {name: inside for name, inside in _DIRECTORIES.items() if inside not in taken}
 
 
 def parse_pairs(flag: str, texts: Sequence[str], names: str = r"[A-Za-z_][A-Za-z0-9_]*") -> dict[str, str]:
     pairs = [text.partition("=") for text in texts]
     for name, equals, value in pairs:
         if not equals or not re.fullmatch(names, name):
-            raise BadInput(f"{flag} {name}{equals}{value}: not NAME=VALUE", f"Such as {flag} max_steps=80")
+            raise ConfigError(f"{flag} {name}{equals}{value}: not NAME=VALUE", f"Such as {flag} max_steps=80")
     return {name: value for name, _, value in pairs}
 
 
@@ -50,6 +50,8 @@ def parse_mount(text: str) -> str:
     """Runtimes split their lists at commas and colons, and cannot escape either."""
     match = re.fullmatch(r"([^:,]+)(?::(/[^:,]*))?(:r[ow])?", text)
     if not match:
-        raise BadInput(f"cannot mount '{text}'", "Give HOST:/INSIDE or HOST:/INSIDE:ro, with no other colon or comma.")
+        raise ConfigError(
+            f"cannot mount '{text}'", "Give HOST:/INSIDE or HOST:/INSIDE:ro, with no other colon or comma."
+        )
     host = Path(match[1]).absolute()
     return f"{host}:{match[2] or host}{match[3] or ''}"

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from hpcbuild.errors import BadInput
 from hpcbuild.launch.job import Launch
+from hpcbuild.util.errors import ConfigError
 
 Request = dict[str, Any]
 
@@ -45,14 +45,14 @@ class Training:
     volume_gb: int
 
 
-def request_for(launch: Launch, training: Training, number: int) -> Request:
+def training_request(launch: Launch, training: Training, number: int) -> Request:
     machine, minutes = launch.target.machine, launch.minutes or _DAY
-    if launch.is_a_file or launch.mounts:
-        raise BadInput("SageMaker takes no image file and no --mount", "Push the image to ECR, and use --channel.")
+    if launch.is_file or launch.mounts:
+        raise ConfigError("SageMaker takes no image file and no --mount", "Push the image to ECR, and use --channel.")
     if not machine.name.startswith("ml.") or machine.name.endswith(".metal"):
-        raise BadInput(f"SageMaker does not train on {machine.name}", "Name one of its types, as ml.p4d.24xlarge.")
+        raise ConfigError(f"SageMaker does not train on {machine.name}", "Name one of its types, as ml.p4d.24xlarge.")
     if minutes > _MOST_DAYS * _DAY:
-        raise BadInput(f"SageMaker stops a job after {_MOST_DAYS} days at most", "Give a shorter --time.")
+        raise ConfigError(f"SageMaker stops a job after {_MOST_DAYS} days at most", "Give a shorter --time.")
     mpi = {"sagemaker_mpi_enabled": "true", "sagemaker_mpi_num_of_processes_per_host": str(launch.ranks)}
     # The toolkit reads each as JSON, in which False would be a text, and so true.
     own = {
@@ -74,9 +74,9 @@ def request_for(launch: Launch, training: Training, number: int) -> Request:
         },
         "StoppingCondition": {"MaxRuntimeInSeconds": minutes * 60},
     }
-    if faults := [*_faults(request, launch, training)]:
-        raise BadInput(
-            "\n  ".join(["SageMaker would refuse this job:", *faults]), "Put long values in a channel's file."
+    if errors := [*_faults(request, launch, training)]:
+        raise ConfigError(
+            "\n  ".join(["SageMaker would refuse this job:", *errors]), "Put long values in a channel's file."
         )
     return {key: value for key, value in request.items() if value}
 

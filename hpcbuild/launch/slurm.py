@@ -4,9 +4,9 @@ import re
 import shlex
 from collections.abc import Iterator, Sequence
 
-from hpcbuild.errors import BadInput
 from hpcbuild.launch.job import QUOTED_IS_TEXT, Launch
-from hpcbuild.spec.manifest import WORLD_CHECK
+from hpcbuild.model.manifest import WORLD_CHECK
+from hpcbuild.util.errors import ConfigError
 
 # For a PMIx in the image that is not the host's: its shared-memory store may differ, and it has no munge.
 _PMIX = {"PMIX_MCA_gds": "hash", "PMIX_MCA_psec": "^munge"}
@@ -25,7 +25,7 @@ _PREFLIGHT = r"""
 
 def sbatch(launch: Launch, runtime: str, pmi: str, *, preflight: bool) -> str:
     if not launch.command:
-        raise BadInput("a batch job needs a command", "Give it last, after --.")
+        raise ConfigError("a batch job needs a command", "Give it last, after --.")
     ranks = launch.ranks
     srun = [f"--mpi={pmi}", f"--ntasks-per-node={ranks}", "--distribution=block:block", "--cpu-bind=cores"]
     cores = f"$((SLURM_CPUS_ON_NODE < {ranks} ? 1 : SLURM_CPUS_ON_NODE / {ranks}))"
@@ -78,15 +78,15 @@ def _exports(launch: Launch, runtime: str, pmi: str) -> Iterator[str]:
 
 def _mounts(launch: Launch) -> Iterator[str]:
     yield f"hpcbuild_mounts={shlex.quote(','.join(launch.mounts))}"
-    for name, inside in launch.usual_folders.items():
+    for name, inside in launch.usual_directories.items():
         yield f'[ -z "${{{name}-}}" ] || hpcbuild_mounts+="${{hpcbuild_mounts:+,}}${name}:{inside}"'
 
 
 def _pyxis(launch: Launch) -> Iterator[str]:
     if launch.image.endswith(".sif"):
-        raise BadInput("pyxis cannot start a SIF file", "Pass --runtime apptainer.")
+        raise ConfigError("pyxis cannot start a SIF file", "Pass --runtime apptainer.")
     host, slash, rest = launch.image.partition("/")
-    if launch.is_a_file:
+    if launch.is_file:
         image = launch.image if slash else f"./{launch.image}"
     else:  # enroot ends a registry's name with #
         image = f"{host}#{rest}" if slash and re.search(r"[.:]|^localhost$", host) else launch.image
@@ -102,9 +102,9 @@ def _pyxis(launch: Launch) -> Iterator[str]:
 
 def _apptainer(launch: Launch) -> Iterator[str]:
     if launch.image.endswith(".sqsh"):
-        raise BadInput("a .sqsh file is for enroot", "Pass --runtime pyxis, or build it with -o FILE.sif.")
+        raise ConfigError("a .sqsh file is for enroot", "Pass --runtime pyxis, or build it with -o FILE.sif.")
     image = shlex.quote(launch.image)
-    if not launch.is_a_file:
+    if not launch.is_file:
         yield "# Pulled once, into a folder that all nodes see."
         yield 'hpcbuild_file="$PWD/.hpcbuild-$SLURM_JOB_ID.sif"'
         yield """trap 'rm -f "$hpcbuild_file"' EXIT"""

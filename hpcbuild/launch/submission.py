@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from hpcbuild.errors import MachineLacks, StepFailed
 from hpcbuild.launch.sagemaker import Request
+from hpcbuild.util.errors import BuildError, PrerequisiteError
 
 POLL_SECONDS = 30
 REFUSED = "Refused"  # not one of the service's states: the job was never made
@@ -14,7 +14,7 @@ _ENDS = ("Completed", "Failed", "Stopped", REFUSED)
 
 
 @dataclass(frozen=True)
-class Outcome:
+class JobResult:
     name: str
     job: str
     status: str
@@ -23,51 +23,53 @@ class Outcome:
     difference_percent: float | None = None  # in time, from the first that completed
 
 
-def submit(requests: Sequence[tuple[str, Request]], region: str | None, note: Callable[[str], None]) -> list[Outcome]:
+def submit(requests: Sequence[tuple[str, Request]], region: str | None, info: Callable[[str], None]) -> list[JobResult]:
     """Each request comes with the name of its set-up. One that is refused does not stop the others."""
     try:
         import boto3
         from botocore import exceptions
         from botocore.config import Config
     except ImportError:
-        raise MachineLacks("--submit needs boto3", "Install hpcbuild with its extra: hpcbuild[sagemaker]") from None
+        raise PrerequisiteError(
+            "--submit needs boto3", "Install hpcbuild with its extra: hpcbuild[sagemaker]"
+        ) from None
 
-    outcomes: list[Outcome] = []
+    outcomes: list[JobResult] = []
     try:
         client = boto3.Session(region_name=region).client("sagemaker", config=Config(retries={"mode": "standard"}))
         for name, request in requests:
-            outcome = Outcome(name, request["TrainingJobName"], "InProgress")
+            outcome = JobResult(name, request["TrainingJobName"], "InProgress")
             try:
                 client.create_training_job(**request)
-                note(f"{name}: started {outcome.job}")
+                info(f"{name}: started {outcome.job}")
             except exceptions.ClientError as refusal:
                 outcome = replace(outcome, status=REFUSED, reason=refusal.response["Error"].get("Message", ""))
             outcomes.append(outcome)
         while True:
-            outcomes[:] = [each if each.status in _ENDS else _asked(client, each, note) for each in outcomes]
+            outcomes[:] = [each if each.status in _ENDS else _asked(client, each, info) for each in outcomes]
             if all(each.status in _ENDS for each in outcomes):
                 return _compared(outcomes)
             time.sleep(POLL_SECONDS)
     except (exceptions.NoCredentialsError, exceptions.NoRegionError, exceptions.ProfileNotFound) as lack:
-        raise MachineLacks(f"cannot use AWS: {lack}", "Run `aws configure`, and pass --region.") from None
+        raise PrerequisiteError(f"cannot use AWS: {lack}", "Run `aws configure`, and pass --region.") from None
     except (exceptions.BotoCoreError, exceptions.ClientError) as error:
-        raise StepFailed(f"SageMaker does not answer: {error}") from None
+        raise BuildError(f"SageMaker does not answer: {error}") from None
     finally:
         for each in outcomes:
             if each.status not in _ENDS:
-                note(f"this job goes on, and is billed: aws sagemaker stop-training-job --training-job-name {each.job}")
+                info(f"this job goes on, and is billed: aws sagemaker stop-training-job --training-job-name {each.job}")
 
 
-def _asked(client: Any, outcome: Outcome, note: Callable[[str], None]) -> Outcome:
+def _asked(client: Any, outcome: JobResult, info: Callable[[str], None]) -> JobResult:
     found = client.describe_training_job(TrainingJobName=outcome.job)
     if (status := found["TrainingJobStatus"]) in _ENDS:
-        note(f"{outcome.name}: {status.lower()}")
+        info(f"{outcome.name}: {status.lower()}")
     return replace(
         outcome, status=status, reason=found.get("FailureReason", ""), seconds=found.get("TrainingTimeInSeconds")
     )
 
 
-def _compared(outcomes: Sequence[Outcome]) -> list[Outcome]:
+def _compared(outcomes: Sequence[JobResult]) -> list[JobResult]:
     """How soon a job failed says nothing of its speed."""
     times = [each.seconds if each.status == "Completed" else None for each in outcomes]
     first = next(filter(None, times), 0)

@@ -2,39 +2,39 @@
 
 import re
 
+from hpcbuild.config.extends import Image
+from hpcbuild.config.image_file import BOOTSTRAP
 from hpcbuild.cuda.toolkits import find_toolkit
-from hpcbuild.errors import BadInput
+from hpcbuild.model.distros import DISTROS, find_distro, parse_cuda_version, parse_distro
 from hpcbuild.plan.model import Base
-from hpcbuild.spec.distros import DISTROS, cuda_in, distro_in, find_distro
-from hpcbuild.spec.image import BOOTSTRAP
-from hpcbuild.spec.layers import Image
+from hpcbuild.util.errors import ConfigError
 
 
 def plan_base(image: Image) -> Base:
     table = image.table.base
     with image.at("base", "image"):
         if table.image is None:
-            raise BadInput("the image has no base", 'Set `extends = "mpi-cuda"`, or `image` under [base].')
-        distro = distro_in(table.image)
+            raise ConfigError("the image has no base", 'Set `extends = "mpi-cuda"`, or `image` under [base].')
+        distro = parse_distro(table.image)
         if not (distro or table.distro):
-            raise BadInput(
+            raise ConfigError(
                 f"the name '{table.image}' does not state a supported distro",
                 f"Set base.distro (--set base.distro=NAME) to one of: {', '.join(DISTROS)}.",
             )
-        if cuda_in(table.image) and re.search(r"-(base|runtime)-", table.image):
-            raise BadInput(
+        if parse_cuda_version(table.image) and re.search(r"-(base|runtime)-", table.image):
+            raise ConfigError(
                 f"'{table.image}' has no CUDA compiler",
                 "Name its -devel- twin as base.image, and this one as base.runtime.",
             )
     with image.at("base", "distro"):
         distro = distro if distro and not table.distro else find_distro(table.distro or "")
     with image.at("base", "cuda" if table.cuda else "image"):
-        cuda = table.cuda or cuda_in(table.image)
+        cuda = table.cuda or parse_cuda_version(table.image)
         cuda = cuda and find_toolkit(cuda).version
 
     bootstrapped = table.image == BOOTSTRAP
     if bootstrapped and not distro.uses_apt:
-        raise BadInput(f"a bootstrap base can be Debian or Ubuntu, not {distro.name}", "Name a base image.")
+        raise ConfigError(f"a bootstrap base can be Debian or Ubuntu, not {distro.name}", "Name a base image.")
     architecture = image.table.platform.removeprefix("linux/")
     name = f"hpcbuild-bootstrap:{distro.name}-{architecture}" if bootstrapped else _tagged(table.image)
     runtime = _tagged(table.runtime) if table.runtime else _runtime_twin(name)

@@ -8,21 +8,23 @@ from pathlib import Path
 
 from packaging.version import InvalidVersion, Version
 
+from hpcbuild.config.build_systems import PIP, custom_recipe, pip_recipe
+from hpcbuild.config.documents import keys_of, normalize_key
+from hpcbuild.config.extends import Image
+from hpcbuild.config.image_file import CheckTable, ComponentTable, SourceTable
+from hpcbuild.config.project import Project, recipe_errors
+from hpcbuild.config.values import COMPONENT_NAME
 from hpcbuild.cuda.toolkits import TOOLKIT, find_toolkit
-from hpcbuild.errors import BadInput, Faults, suggest
+from hpcbuild.model.platforms import PLATFORMS
+from hpcbuild.model.recipe import DEFAULT_PATHS, Check, Option, OptionValue, Packages, PerSpec, Recipe, Spec, evaluate
+from hpcbuild.model.sources import Conda, FromBase, Source
+from hpcbuild.model.stages import FINAL_STAGES
+from hpcbuild.model.type_checks import require
 from hpcbuild.plan.model import Base, Component
-from hpcbuild.plan.origins import BASE, choose_source, spelled_out
-from hpcbuild.spec.documents import folded, keys_of
-from hpcbuild.spec.image import PLATFORMS, CheckTable, ComponentTable, SourceTable
-from hpcbuild.spec.layers import Image
-from hpcbuild.spec.own import PIP, own_recipe, pip_recipe
-from hpcbuild.spec.project import Project, blame
-from hpcbuild.spec.recipe import USUAL_PATHS, Check, Choice, Option, OptionValue, Packages, PerChoice, Recipe, settle
-from hpcbuild.spec.sources import Conda, FromBase, Source
-from hpcbuild.spec.typed import require
-from hpcbuild.spec.values import COMPONENT_NAME
+from hpcbuild.plan.sources import BASE, choose_source, spelled_out
+from hpcbuild.util.errors import ConfigError, ErrorCollector, suggest
 
-_STAGE_NAMES = ("base", "context", "devel", "runtime", "scratch")
+_STAGE_NAMES = ("base", "context", "scratch", *FINAL_STAGES)
 
 
 @dataclass(frozen=True)
@@ -31,13 +33,13 @@ class Resolver:
     image: Image
     base: Base
     fabrics: Collection[str]  # of the machines that it is for
-    faults: Faults
+    errors: ErrorCollector
 
     def component(self, name: str) -> Component:
         table = self._table(name)
         recipe, file = self._recipe(name, table)
-        with blame(file):
-            choice = Choice(
+        with recipe_errors(file):
+            spec = Spec(
                 version=self._version(name, table, recipe),
                 options=self._options(name, table, recipe),
                 source="",
@@ -47,20 +49,20 @@ class Resolver:
                 cuda_in_base=bool(self.base.cuda),
             )
             with self.image.at("components", name, "version"):
-                if recipe.versions and not choice.matches(recipe.versions):
-                    raise BadInput(f"the recipe builds {name} {recipe.versions}, not {choice.version}")
+                if recipe.versions and not spec.matches(recipe.versions):
+                    raise ConfigError(f"the recipe builds {name} {recipe.versions}, not {spec.version}")
             source: Source | None = None
-            if offered := _sources(recipe.sources, choice):
+            if offered := _sources(recipe.sources, spec):
                 with self.image.at("components", name, "source"):
-                    kind, source = choose_source(offered, table.source, choice.version)
+                    kind, source = choose_source(offered, table.source, spec.version)
                     if name == TOOLKIT and isinstance(source, FromBase) and not self.base.cuda:
-                        raise BadInput(
-                            f"CUDA {choice.version} has to come with the base, and this base brings none",
+                        raise ConfigError(
+                            f"CUDA {spec.version} has to come with the base, and this base brings none",
                             "Choose a CUDA base, say in base.cuda which toolkit it has, or install CUDA 12 or later.",
                         )
-                choice = replace(choice, source=kind)
+                spec = replace(spec, source=kind)
             with self.image.at("components", name):
-                return _settle(name, recipe, file, table, choice, source)
+                return _settle(name, recipe, file, table, spec, source)
 
     def _table(self, name: str) -> ComponentTable:
         table = self.image.table.components.get(name) or ComponentTable()
@@ -68,7 +70,7 @@ class Resolver:
             return table
         with self.image.at("components", name):
             if table.version and find_toolkit(table.version).version != self.base.cuda:
-                raise BadInput(
+                raise ConfigError(
                     f"the base brings CUDA {self.base.cuda}, so {table.version} cannot be installed",
                     "Choose a base with that toolkit, or a plain distro.",
                 )
@@ -83,24 +85,24 @@ class Resolver:
             return pip_recipe(self.image.table.pip), None
         with self.image.at("components", name):
             if name in (*_STAGE_NAMES, PIP) or not re.fullmatch(COMPONENT_NAME, name):
-                raise BadInput(f"a component cannot be called '{name}'", "Give it another name.")
+                raise ConfigError(f"a component cannot be called '{name}'", "Give it another name.")
             recipes = self.project.recipes()
             if not table.build and name in recipes:
                 return self.project.recipe(name), recipes[name]
             if table.source is None:
                 hint = "For your own code, give it `source` and `build`."
                 problem = f"{name} needs a source" if table.build else f"there is no recipe for '{name}'"
-                raise BadInput(problem, hint if table.build else f"{suggest(name, recipes)} {hint}")
+                raise ConfigError(problem, hint if table.build else f"{suggest(name, recipes)} {hint}")
         with self.image.at("components", name, "source"):
             source = spelled_out(table.source, table.version or "")
             if source is None:
-                raise BadInput("your own code needs a table here", 'Such as source = { path = "../src" }.')
+                raise ConfigError("your own code needs a table here", 'Such as source = { path = "../src" }.')
             if isinstance(source, Conda) == bool(table.build):
-                raise BadInput(
+                raise ConfigError(
                     "conda packages are already built" if table.build else f"{name} needs a build system",
                     "Remove `build`." if table.build else "Set `build` to cmake, autotools, make or pip.",
                 )
-            return own_recipe(table, source), None
+            return custom_recipe(table, source), None
 
     def _version(self, name: str, table: ComponentTable, recipe: Recipe) -> str:
         if table.version and table.version != recipe.version:
@@ -108,7 +110,7 @@ class Resolver:
                 try:
                     Version(table.version)
                 except InvalidVersion:
-                    raise BadInput(
+                    raise ConfigError(
                         f"'{table.version}' is not a release number such as {recipe.version}",
                         "For a branch, give the nearest release, and a git `source` with that ref.",
                     ) from None
@@ -117,20 +119,20 @@ class Resolver:
 
     def _options(self, name: str, table: ComponentTable, recipe: Recipe) -> dict[str, OptionValue]:
         options = {key: option.default for key, option in recipe.options.items()}
-        spellings = {folded(key): key for key in options}
+        spellings = {normalize_key(key): key for key in options}
         for given, value in (table.model_extra or {}).items():
             key = spellings.get(given, given)
-            with self.faults.gathering(), self.image.at("components", name, key):
+            with self.errors.collect(), self.image.at("components", name, key):
                 if key not in options:
                     words = [*options, *keys_of(ComponentTable)]
-                    raise BadInput(f"{name} has no option '{key}'", suggest(key, words))
+                    raise ConfigError(f"{name} has no option '{key}'", suggest(key, words))
                 options[key] = _option_value(recipe.options[key], value)
         options |= {key: True for key, option in recipe.options.items() if option.for_fabric in self.fabrics}
         return options
 
 
-def _sources(field: PerChoice[Mapping[str, Source]], choice: Choice) -> dict[str, Source]:
-    sources = settle(field, choice)
+def _sources(field: PerSpec[Mapping[str, Source]], spec: Spec) -> dict[str, Source]:
+    sources = evaluate(field, spec)
     require(sources, Mapping[str, Source], "its sources")
     return dict(sources)
 
@@ -141,67 +143,67 @@ def _option_value(option: Option, value: object) -> OptionValue:
         return int(value)
     if not isinstance(value, bool | int | str) or type(value) is not kind:
         expected = {bool: "true or false", int: "a whole number", str: "text in quotes"}[kind]
-        raise BadInput(f"must be {expected}, not {value!r}")
+        raise ConfigError(f"must be {expected}, not {value!r}")
     if not option.choices:
         return value
     choices = {choice.lower(): choice for choice in option.choices}
     if str(value).lower() not in choices:
-        raise BadInput(f"unknown value '{value}'", suggest(str(value), option.choices))
+        raise ConfigError(f"unknown value '{value}'", suggest(str(value), option.choices))
     return choices[str(value).lower()]
 
 
 def _settle(
-    name: str, recipe: Recipe, file: Path | None, table: ComponentTable, choice: Choice, source: Source | None
+    name: str, recipe: Recipe, file: Path | None, table: ComponentTable, spec: Spec, source: Source | None
 ) -> Component:
     for patch in table.patches:
         if not patch.is_file():
-            raise BadInput(f"the patch {patch} does not exist", "Paths are relative to the image file.")
+            raise ConfigError(f"the patch {patch} does not exist", "Paths are relative to the image file.")
     if isinstance(source, FromBase | Conda) and (table.patches or table.args or table.subdir):
-        raise BadInput(f"{name} comes ready from {source}", "Remove its patches, args and subdir.")
+        raise ConfigError(f"{name} comes ready from {source}", "Remove its patches, args and subdir.")
     if table.build_requires is not None and table.build != "pip":
-        raise BadInput('build-requires goes with build = "pip"', "Remove it.")
-    device_code = settle(recipe.device_code, choice) or bool(table.build and table.device_code)
+        raise ConfigError('build-requires goes with build = "pip"', "Remove it.")
+    device_code = evaluate(recipe.device_code, spec) or bool(table.build and table.device_code)
     if table.device_code not in (None, device_code):
-        raise BadInput("its recipe decides whether it compiles device code", "Remove device-code.")
+        raise ConfigError("its recipe decides whether it compiles device code", "Remove device-code.")
 
     prefix = table.prefix or recipe.prefix or f"/usr/local/{name}"
     if isinstance(source, FromBase):
         prefix = table.prefix or source.prefix
-    paths = settle(recipe.paths, choice)
+    paths = evaluate(recipe.paths, spec)
     if paths is None:
-        paths = {} if prefix == "/usr" else USUAL_PATHS
+        paths = {} if prefix == "/usr" else DEFAULT_PATHS
     needs = dict.fromkeys([*table.needs, *([TOOLKIT] if device_code else [])], "")
-    checks = [*settle(recipe.checks, choice), *map(check_from, table.checks)]
+    checks = [*evaluate(recipe.checks, spec), *map(check_from, table.checks)]
     return Component(
         name=name,
         recipe=recipe,
         recipe_file=file,
-        choice=choice,
+        spec=spec,
         license=table.license or recipe.license,
         source=source,
-        extra_sources=_sources(recipe.extra_sources, choice),
+        extra_sources=_sources(recipe.extra_sources, spec),
         patches=tuple(table.patches),
         subdir=table.subdir,
         args=tuple(table.args),
-        needs=dict(sorted({**needs, **settle(recipe.needs, choice)}.items())),
-        packages=settle(recipe.packages, choice) + Packages(**table.packages.model_dump()),
+        needs=dict(sorted({**needs, **evaluate(recipe.needs, spec)}.items())),
+        packages=evaluate(recipe.packages, spec) + Packages(**table.packages.model_dump()),
         prefix=prefix,
         device_code=device_code,
-        ptx=device_code and settle(recipe.ptx, choice),
-        network=settle(recipe.network, choice) if table.network is None else table.network,
+        ptx=device_code and evaluate(recipe.ptx, spec),
+        network=evaluate(recipe.network, spec) if table.network is None else table.network,
         paths={key: tuple(f"{prefix}/{entry}".rstrip("/") for entry in paths[key]) for key in paths},
         env={
-            **{key: value.replace("{prefix}", prefix) for key, value in settle(recipe.env, choice).items()},
+            **{key: value.replace("{prefix}", prefix) for key, value in evaluate(recipe.env, spec).items()},
             **table.env,
         },
         checks=tuple(replace(check, name=f"{name}: {check.name}") for check in checks),
-        waivers=tuple(replace(w, path=posixpath.join(prefix, w.path)) for w in settle(recipe.waivers, choice)),
-        runtime=settle(recipe.runtime, choice),
-        trim=settle(recipe.trim, choice),
-        strip=settle(recipe.strip, choice),
-        devel_only=tuple(settle(recipe.devel_only, choice)),
-        loads=tuple(settle(recipe.loads, choice)),
-        fabrics=tuple(settle(recipe.fabrics, choice)),
+        waivers=tuple(replace(w, path=posixpath.join(prefix, w.path)) for w in evaluate(recipe.waivers, spec)),
+        runtime=evaluate(recipe.runtime, spec),
+        trim=evaluate(recipe.trim, spec),
+        strip=evaluate(recipe.strip, spec),
+        devel_only=tuple(evaluate(recipe.devel_only, spec)),
+        loads=tuple(evaluate(recipe.loads, spec)),
+        fabrics=tuple(evaluate(recipe.fabrics, spec)),
     )
 
 

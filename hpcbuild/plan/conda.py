@@ -3,11 +3,11 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from hpcbuild.errors import BadInput
+from hpcbuild.config.extends import Image
+from hpcbuild.model.recipe import Packages, evaluate
+from hpcbuild.model.sources import Conda, conda_package_name
 from hpcbuild.plan.model import Component
-from hpcbuild.spec.layers import Image
-from hpcbuild.spec.recipe import Packages, settle
-from hpcbuild.spec.sources import Conda, conda_package_name
+from hpcbuild.util.errors import ConfigError
 
 
 def conda_groups(components: Mapping[str, Component]) -> list[dict[str, Conda]]:
@@ -45,9 +45,9 @@ def _provided_by_conda(components: Mapping[str, Component]) -> dict[str, Compone
 
 
 def _refuse_a_second_copy(member: Component, need: Component, group: str | None) -> None:
-    for name, source in settle(need.recipe.sources, need.choice).items():
+    for name, source in evaluate(need.recipe.sources, need.spec).items():
         if isinstance(source, Conda) and source.group == group:
-            raise BadInput(
+            raise ConfigError(
                 f"conda-forge's {member.name} is linked with conda-forge's {need.name}, "
                 f"but the image takes {need.name} from another source",
                 f'Set components.{need.name}.source = "{name}" too, or build {member.name} from source.',

@@ -5,15 +5,15 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
+from hpcbuild.config.image_file import ImageTable
 from hpcbuild.cuda.sm import SmList
 from hpcbuild.cuda.toolkits import TOOLKIT
-from hpcbuild.spec.distros import Distro
-from hpcbuild.spec.image import ImageTable
-from hpcbuild.spec.lock import Lock
-from hpcbuild.spec.manifest import Waiver
-from hpcbuild.spec.recipe import Check, Choice, Packages, Recipe
-from hpcbuild.spec.sources import FromBase, Local, Source
-from hpcbuild.spec.values import repository_of
+from hpcbuild.lock.lockfile import Lock
+from hpcbuild.model.distros import Distro
+from hpcbuild.model.manifest import Waiver
+from hpcbuild.model.recipe import Check, Packages, Recipe, Spec
+from hpcbuild.model.references import repository_of
+from hpcbuild.model.sources import FromBase, Local, Source
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class Base:
         own, main = (each.partition("@")[0].rpartition("/")[2] for each in (name, self.image))
         return f"{own} (runtime)" if own == main and name != self.image else own
 
-    def exactly(self, name: str) -> str:
+    def pinned_reference(self, name: str) -> str:
         """The reference to build from. Singularity takes a tag or a digest, and not both."""
         return self.copies.get(name) or (
             f"{repository_of(name)}@{self.digests[name]}" if name in self.digests else name
@@ -54,7 +54,7 @@ class Component:
     name: str
     recipe: Recipe
     recipe_file: Path | None
-    choice: Choice
+    spec: Spec
     license: str
     source: Source | None
     extra_sources: Mapping[str, Source]
@@ -79,12 +79,12 @@ class Component:
     fabrics: tuple[str, ...]
 
     @property
-    def has_local_folder(self) -> bool:
+    def has_local_directory(self) -> bool:
         return any(isinstance(s, Local) and s.path.is_dir() for s in (self.source, *self.extra_sources.values()))
 
     @property
     def version(self) -> str:
-        return self.choice.version
+        return self.spec.version
 
     @property
     def is_built(self) -> bool:
@@ -107,13 +107,13 @@ class Plan:
     lock: Lock | None = None  # the one that it follows
 
     @property
-    def at_run_time(self) -> list[Component]:
+    def runtime_components(self) -> list[Component]:
         """Those that the runtime stage has something of."""
         return [component for component in self.components.values() if component.runtime or component.name == TOOLKIT]
 
     @property
     def cuda(self) -> str | None:
-        return self.components[TOOLKIT].choice.cuda if TOOLKIT in self.components else None
+        return self.components[TOOLKIT].spec.cuda if TOOLKIT in self.components else None
 
     @property
     def fabrics(self) -> list[str]:
@@ -123,7 +123,7 @@ class Plan:
     def has_ptx(self) -> bool:
         return all(component.ptx for component in self.components.values() if component.device_code)
 
-    def all_needs(self, component: Component) -> list[Component]:
+    def dependencies(self, component: Component) -> list[Component]:
         """What a component needs, directly or not, in build order."""
         found, waiting = set(), [*component.needs]
         while waiting:

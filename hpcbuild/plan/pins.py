@@ -3,37 +3,37 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+from hpcbuild.lock.lockfile import Lock, LockedSource, lock_key
+from hpcbuild.model.sources import AptSource, Conda, Git, Pin, Pypi, Source, Url, Wheels
 from hpcbuild.plan.model import Component, Plan
-from hpcbuild.spec.lock import Lock, LockedSource, asked_by
-from hpcbuild.spec.sources import AptSource, Conda, Git, Pin, Pypi, Source, Url, Wheels
 
 
 def empty_lock(plan: Plan) -> Lock:
     return Lock(distro=plan.base.distro.name, platform=plan.table.platform)
 
 
-def lockable(plan: Plan) -> dict[str, Source]:
+def lockable_sources(plan: Plan) -> dict[str, Source]:
     """Each source that is downloaded, by its name in a lock: `ucx`, or `mpi4py.wheels`."""
     found: dict[str, Source] = {}
     for component in plan.components.values():
         found |= {component.name: component.source} if component.source else {}
         found |= {f"{component.name}.{key}": source for key, source in component.extra_sources.items()}
-    return {name: source for name, source in found.items() if asked_by(source)}
+    return {name: source for name, source in found.items() if lock_key(source)}
 
 
-def os_asks(plan: Plan) -> list[str]:
+def requested_os_packages(plan: Plan) -> list[str]:
     own = [*plan.table.packages.build, *plan.table.packages.run]
     return sorted({*own, *(name for c in plan.components.values() for name in (*c.packages.build, *c.packages.run))})
 
 
-def applies(lock: Lock, plan: Plan) -> bool:
+def matches_platform(lock: Lock, plan: Plan) -> bool:
     return (lock.distro, lock.platform) == (plan.base.distro.name, plan.table.platform)
 
 
-def pin_of(lock: Lock, name: str, source: Source) -> LockedSource | None:
+def lock_entry(lock: Lock, name: str, source: Source) -> LockedSource | None:
     """The lock's entry, if it is still for this source."""
     entry = lock.sources.get(name)
-    if not entry or entry.asks != asked_by(source):
+    if not entry or entry.asks != lock_key(source):
         return None
     if isinstance(source, Git):
         return entry if entry.commit and source.commit in (None, entry.commit) else None
@@ -46,7 +46,7 @@ def can_be_pinned(source: Source) -> bool:
     return not (isinstance(source, Wheels) and any("@" in requirement for requirement in source.requirements))
 
 
-def is_decided(source: Source) -> bool:
+def is_pinned(source: Source) -> bool:
     """Whether the plan alone says what its bytes are."""
     match source:
         case Url() | Pypi():
@@ -58,7 +58,7 @@ def is_decided(source: Source) -> bool:
     return False
 
 
-def pinned(source: Source, entry: LockedSource | None) -> Source:
+def with_pin(source: Source, entry: LockedSource | None) -> Source:
     if entry and isinstance(source, Git):
         return replace(source, commit=entry.commit, by_commit=True)
     if entry and isinstance(source, Url | Pypi):
@@ -68,13 +68,13 @@ def pinned(source: Source, entry: LockedSource | None) -> Source:
     return source
 
 
-def follow(plan: Plan, lock: Lock) -> Plan:
+def apply_lock(plan: Plan, lock: Lock) -> Plan:
     """The plan with every pin that still holds."""
-    if not applies(lock, plan):
+    if not matches_platform(lock, plan):
         return plan
 
     def held(name: str, source: Source) -> Source:
-        return pinned(source, pin_of(lock, name, source))
+        return with_pin(source, lock_entry(lock, name, source))
 
     def with_pins(c: Component) -> Component:
         extras = {key: held(f"{c.name}.{key}", source) for key, source in c.extra_sources.items()}
@@ -91,16 +91,16 @@ def follow(plan: Plan, lock: Lock) -> Plan:
 
 def disagreements(plan: Plan, lock: Lock) -> Iterator[str]:
     """Why the lock is stale."""
-    if not applies(lock, plan):
+    if not matches_platform(lock, plan):
         yield f"it is for {lock.distro} on {lock.platform}, not {plan.base.distro.name} on {plan.table.platform}"
         return
-    sources = lockable(plan)
+    sources = lockable_sources(plan)
     for name, source in sources.items():
-        if not pin_of(lock, name, source):
+        if not lock_entry(lock, name, source):
             yield f"{name} has changed" if name in lock.sources else f"{name} is new"
     yield from (f"{name} is no longer used" for name in sorted(lock.sources.keys() - sources.keys()))
     wanted = {plan.base.key(name): plan.base.named_digests.get(name) for name in (plan.base.image, plan.base.runtime)}
     if any(key not in wanted or wanted[key] not in (None, digest) for key, digest in lock.bases.items()):
         yield "the base has changed"
-    if changed := sorted({*lock.os_packages.asks} ^ {*os_asks(plan)}):
+    if changed := sorted({*lock.os_packages.asks} ^ {*requested_os_packages(plan)}):
         yield f"the OS packages have changed ({', '.join(changed)})"

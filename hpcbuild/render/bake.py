@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Mapping
 
-from hpcbuild.render.text import Rendering
+from hpcbuild.render.rendering import Rendering
 
 FILE_NAME = "docker-bake.json"
 

@@ -14,10 +14,10 @@ from typing import assert_never
 
 from hpccm.primitives import comment
 
-from hpcbuild.errors import BadInput
-from hpcbuild.quoting import command, quote
-from hpcbuild.render.blocks import hpccm_scope
-from hpcbuild.render.steps import Config, Copy, Download, Env, Include, Run, Stage, Step, Workdir, Write
+from hpcbuild.model.stages import Copy, CopyFromContext, Download, Env, ImageConfig, Run, Stage, Step, Workdir, Write
+from hpcbuild.render.graph.hpccm_blocks import hpccm_scope
+from hpcbuild.util.errors import ConfigError
+from hpcbuild.util.quoting import command, quote
 
 # Names a folder of files that Docker would mount at /run/secrets.
 SECRETS_VARIABLE = "HPCBUILD_SECRETS"
@@ -50,7 +50,7 @@ def steps_text(steps: Sequence[Step], *, is_last: bool = False) -> str:
     return _joined(_Sections.of(steps).by_name(is_last))
 
 
-def conversion(archive: Path, config: Config | None) -> str:
+def conversion_definition(archive: Path, config: ImageConfig | None) -> str:
     """The definition that makes a SIF file of a Docker archive.
 
     Apptainer's own script for the image's variables would run a `$(...)` in a value. ENVIRONMENT_SCRIPT replaces it.
@@ -85,7 +85,7 @@ class _Sections:
     files: dict[str, list[str]] = field(default_factory=dict)  # by stage; "" is the build context
     post: list[str] = field(default_factory=list)
     environment: list[str] = field(default_factory=list)
-    config: Config | None = None
+    config: ImageConfig | None = None
     aside: int = 0
     has_secrets: bool = False
 
@@ -109,11 +109,11 @@ class _Sections:
                 self.environment += _exports(step)
             case Workdir():
                 self.post += [command("mkdir", "-p", step.path), f"cd {quote(step.path)} || exit"]
-            case Config():
+            case ImageConfig():
                 self.config = step
                 self.post += [command("mkdir", "-p", step.workdir)] if step.workdir else []
                 self.post += _padded_labels(step.labels)
-            case Download() | Include():
+            case Download() | CopyFromContext():
                 raise AssertionError("this format downloads with curl, and mounts local files from archives")
             case _:
                 assert_never(step)
@@ -170,15 +170,15 @@ def _padded_labels(labels: Mapping[str, str]) -> list[str]:
     return [inherited, f"""printf '{{%s%s' "$inherited" {quote(json.dumps(padded)[1:])} >{file}"""] if padded else []
 
 
-def _config_sections(config: Config) -> dict[str, list[str]]:
+def _config_sections(config: ImageConfig) -> dict[str, list[str]]:
     if config.user:
-        raise BadInput(
+        raise ConfigError(
             "Singularity runs an image as whoever starts it, so it cannot honour `user`",
             "Remove `user` from the image file, or render for Docker.",
         )
     for name, value in config.labels.items():
         if "{{" in value:
-            raise BadInput(f"Singularity would take '{{{{' in label {name} for a build argument", "Remove it.")
+            raise ConfigError(f"Singularity would take '{{{{' in label {name} for a build argument", "Remove it.")
     return {
         "labels": [f"{name} {value}" for name, value in config.labels.items() if value and value == value.strip()],
         "runscript": list(_runscript(config)),
@@ -187,7 +187,7 @@ def _config_sections(config: Config) -> dict[str, list[str]]:
     }
 
 
-def _runscript(config: Config) -> Iterator[str]:
+def _runscript(config: ImageConfig) -> Iterator[str]:
     if config.workdir:
         yield f"cd {quote(config.workdir)} || exit"
     if config.workdir or config.entrypoint is not None or config.cmd is not None:

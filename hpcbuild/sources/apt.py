@@ -6,13 +6,13 @@ import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
-from hpcbuild import process
-from hpcbuild.errors import MachineLacks, StepFailed
+from hpcbuild.model.distros import Distro
+from hpcbuild.model.sources import AptSource
 from hpcbuild.sources.host import apt_mirrors
 from hpcbuild.sources.trees import sha256_of
-from hpcbuild.spec.distros import Distro
-from hpcbuild.spec.sources import AptSource
-from hpcbuild.temporary import temporary_directory
+from hpcbuild.util import process
+from hpcbuild.util.errors import BuildError, PrerequisiteError
+from hpcbuild.util.temporary import temporary_directory
 
 # apt takes usrmerge, which brings 47 MB of Perl, though its work is done once the base is made.
 _WITHOUT_PERL = (
@@ -21,22 +21,22 @@ _WITHOUT_PERL = (
 )
 
 
-def private_apt(folder: Path, kind: str, distro: Distro) -> list[str]:
+def private_apt(directory: Path, kind: str, distro: Distro) -> list[str]:
     """An up-to-date apt-get for `deb` or `deb-src` that keeps all in `folder`, and so needs no rights."""
     key = f"/usr/share/keyrings/{distro.id}-archive-keyring.gpg"
     lines = [f"{kind} [signed-by={key}] {uri} {suite} {_areas(distro)}\n" for uri, suite in apt_mirrors(distro)]
-    (folder / "sources.list").write_text("".join(lines))
-    sources = {"Dir::Etc::SourceList": folder / "sources.list", "Dir::Etc::SourceParts": os.devnull}
-    apt = [*apt_with_state_in(folder), *(f"-o{name}={value}" for name, value in sources.items())]
+    (directory / "sources.list").write_text("".join(lines))
+    sources = {"Dir::Etc::SourceList": directory / "sources.list", "Dir::Etc::SourceParts": os.devnull}
+    apt = [*apt_with_state_in(directory), *(f"-o{name}={value}" for name, value in sources.items())]
     process.run([*apt, "update"])
     return apt
 
 
-def apt_with_state_in(folder: Path) -> list[str]:
-    (folder / "lists/partial").mkdir(parents=True)
+def apt_with_state_in(directory: Path) -> list[str]:
+    (directory / "lists/partial").mkdir(parents=True)
     options = {
-        "Dir::State::Lists": folder / "lists",
-        "Dir::Cache": folder,
+        "Dir::State::Lists": directory / "lists",
+        "Dir::Cache": directory,
         "APT::Sandbox::User": "root",
         "Acquire::Retries": 3,
         "Acquire::http::Timeout": 30,
@@ -45,21 +45,21 @@ def apt_with_state_in(folder: Path) -> list[str]:
 
 
 def fetch_source_package(source: AptSource, distro: Distro, target: Path) -> None:
-    with temporary_directory() as folder:
-        apt = private_apt(folder, "deb-src", distro)
+    with temporary_directory() as directory:
+        apt = private_apt(directory, "deb-src", distro)
         process.run([*apt, "source", "--download-only", "--only-source", *source.wanted], cwd=target)
     tarball = next(target.glob(source.tarball), None)
     if not any(target.glob(source.of_this_version)) or (source.sha256 and not tarball):
         held = re.sub(r"\.(dsc|debian|orig|tar).*", "", max(target.iterdir()).name).replace("_", " ")
-        raise StepFailed(f"{distro.name} has {held}", "Set the component's version to that, or take another source.")
+        raise BuildError(f"{distro.name} has {held}", "Set the component's version to that, or take another source.")
     if tarball and source.sha256 not in (None, found := sha256_of(tarball)):
-        raise StepFailed(f"{tarball.name} has sha256 {found}, not {source.sha256}", "Take another source.")
+        raise BuildError(f"{tarball.name} has sha256 {found}, not {source.sha256}", "Take another source.")
 
 
 def bootstrap(distro: Distro, platform: str, mirrors: Sequence[str], archive: Path) -> None:
     """Make a minimal root file system. With no mirror in the settings or on the host, mmdebstrap has its own."""
     if not shutil.which("mmdebstrap"):
-        raise MachineLacks("a bootstrap base is made by mmdebstrap, which is not on PATH", "Install mmdebstrap.")
+        raise PrerequisiteError("a bootstrap base is made by mmdebstrap, which is not on PATH", "Install mmdebstrap.")
     suites = [(uri, distro.codename) for uri in mirrors] or apt_mirrors(distro)
     process.run(
         [

@@ -22,11 +22,11 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote, unquote
 
-from hpcbuild.activity import activity
-from hpcbuild.errors import HpcbuildError, MachineLacks
-from hpcbuild.files import write_text
 from hpcbuild.sources.trees import contents_of, digest_of, scan, signature
-from hpcbuild.temporary import temporary_directory
+from hpcbuild.util.activity import activity
+from hpcbuild.util.errors import HpcbuildError, PrerequisiteError
+from hpcbuild.util.files import write_text
+from hpcbuild.util.temporary import temporary_directory
 
 # Only these folders are the cache's own, wherever HPCBUILD_CACHE points. `hpcbuild cache` shows these.
 PARTS = {
@@ -51,17 +51,17 @@ class Cache:
         home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
         return cls(Path(os.environ.get("HPCBUILD_CACHE") or home / "hpcbuild").absolute())
 
-    def folder(self, name: str) -> Path:
+    def directory(self, name: str) -> Path:
         try:
             (self.root / name).mkdir(parents=True, exist_ok=True)
             if not os.access(self.root / name, os.W_OK):
                 raise OSError(errno.EROFS, "it is read-only")
         except OSError as error:
             hint = "Point HPCBUILD_CACHE at a folder that you can write to."
-            raise MachineLacks(f"cannot use the cache {self.root}: {error.strerror}", hint) from None
+            raise PrerequisiteError(f"cannot use the cache {self.root}: {error.strerror}", hint) from None
         return self.root / name
 
-    def own_folders(self, source: Path) -> list[Path]:
+    def own_directories(self, source: Path) -> list[Path]:
         """What a source folder must leave out, if the cache lies inside it."""
         root = self.root.resolve()
         return [root / name for name in (*PARTS, *_BOOKKEEPING)] if root == source.resolve() else [root]
@@ -80,26 +80,26 @@ class Cache:
         shutil.rmtree(tree, ignore_errors=True)
 
     def partial(self, request: object) -> Path:
-        return self.folder("partial") / _hash(request)
+        return self.directory("partial") / _hash(request)
 
     def in_use(self, *, alone: bool = False) -> AbstractContextManager[None]:
         """Any number of runs may use the cache, but it is pruned only while none does."""
-        return _locked(self.folder("trees"), fcntl.LOCK_EX | fcntl.LOCK_NB if alone else fcntl.LOCK_SH)
+        return _locked(self.directory("trees"), fcntl.LOCK_EX | fcntl.LOCK_NB if alone else fcntl.LOCK_SH)
 
-    def turn_for(self, request: object) -> AbstractContextManager[None]:
+    def lock(self, request: object) -> AbstractContextManager[None]:
         """Wait for any other thread or process that is working on an equal request."""
-        (lock := self.folder("locks") / _hash(request)).touch()
+        (lock := self.directory("locks") / _hash(request)).touch()
         return _locked(lock, fcntl.LOCK_EX)
 
     def add(self, fill: Callable[[Path], str | None]) -> Path:
         """Have `fill` write into an empty folder, and return the digest if it knows it. If it fails, nothing stays."""
-        with temporary_directory(self.folder("incoming"), "HPCBUILD_CACHE") as folder:
-            draft = folder / "tree"
+        with temporary_directory(self.directory("incoming"), "HPCBUILD_CACHE") as directory:
+            draft = directory / "tree"
             source = draft / "source"
             source.mkdir(parents=True)
             digest = fill(source) or digest_of(contents_of(source))
             (draft / "stamp").write_bytes(_stamp(draft))
-            tree = self.folder("trees") / digest
+            tree = self.directory("trees") / digest
             try:
                 draft.rename(tree)
             except OSError:  # it was there already, or another process got there first
@@ -107,22 +107,22 @@ class Cache:
                     draft.rename(tree)
             return tree
 
-    def remember(self, request: object, fill: Callable[[Path], None], is_current: Callable[[Path], bool]) -> Path:
+    def get_or_add(self, request: object, fill: Callable[[Path], None], is_current: Callable[[Path], bool]) -> Path:
         """The tree that an equal request gave before, if it is still current, or else a new one."""
-        with self.turn_for(request):
-            record = self.folder("requests") / _hash(request)
+        with self.lock(request):
+            record = self.directory("requests") / _hash(request)
             digest = record.read_text(errors="replace") if record.is_file() else ""
             if digest.isalnum() and (tree := self.tree(digest)) and is_current(tree):
                 return tree
             return self.record(request, self.add(fill))
 
     def record(self, request: object, tree: Path) -> Path:
-        write_text(self.folder("requests") / _hash(request), tree.name)
+        write_text(self.directory("requests") / _hash(request), tree.name)
         return tree
 
     def record_temporary_tag(self, engine: str, name: str) -> None:
         with suppress(HpcbuildError, OSError):
-            (self.folder(f"images/{_hash(engine)}") / quote(name, safe="")).touch()
+            (self.directory(f"images/{_hash(engine)}") / quote(name, safe="")).touch()
 
     def temporary_tags(self, engine: str) -> list[str]:
         return [unquote(record.name) for record in (self.root / "images" / _hash(engine)).glob("*")]
@@ -130,11 +130,11 @@ class Cache:
     def forget_temporary_tag(self, engine: str, name: str) -> None:
         (self.root / "images" / _hash(engine) / quote(name, safe="")).unlink(missing_ok=True)
 
-    def note(self, request: object, value: object) -> None:
+    def write_record(self, request: object, value: object) -> None:
         with suppress(HpcbuildError):
-            write_text(self.folder("notes") / _hash(request), json.dumps(value))
+            write_text(self.directory("notes") / _hash(request), json.dumps(value))
 
-    def recall(self, request: object) -> Any:
+    def read_record(self, request: object) -> Any:
         try:
             return json.loads((self.root / "notes" / _hash(request)).read_bytes())
         except (OSError, ValueError):
@@ -153,7 +153,7 @@ def _locked(path: Path, how: int) -> Iterator[None]:
             with activity("waiting for a lock on the cache, which another build or prune holds"):
                 fcntl.flock(descriptor, how)
         except BlockingIOError:
-            raise MachineLacks("another hpcbuild is using the cache", "Try again when it has ended.") from None
+            raise PrerequisiteError("another hpcbuild is using the cache", "Try again when it has ended.") from None
         except OSError:
             pass  # some cluster file systems have no locks; entries are still whole, and work may be done twice
         yield

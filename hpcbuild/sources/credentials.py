@@ -12,10 +12,10 @@ from functools import cached_property
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
-from hpcbuild.errors import BadInput
-from hpcbuild.redaction import redact, register_secrets
-from hpcbuild.render.fetching import CLIENT_SECRETS
+from hpcbuild.model.stages import CLIENT_SECRETS
 from hpcbuild.sources.host import PipSettings, ca_bundle
+from hpcbuild.util.errors import ConfigError
+from hpcbuild.util.redaction import redact, register_secrets
 
 # BuildKit's names for these.
 _FOR_A_HOST = re.compile(r"HTTP_AUTH_(TOKEN|HEADER)_[\w.-]+|GIT_AUTH_(TOKEN|HEADER)(\.[\w.-]+)?")
@@ -46,7 +46,7 @@ class Credentials:
             found = _read_netrc(given if given is not None else own.read_text() if own.is_file() else "")
         except (netrc.NetrcParseError, OSError, UnicodeDecodeError):
             if given is not None:
-                raise BadInput(
+                raise ConfigError(
                     "the secret netrc cannot be read", "Write: machine HOST login NAME password WORD"
                 ) from None
             found = {}
@@ -124,19 +124,21 @@ def _secret(text: str) -> tuple[str, str]:
     """The message never repeats the text, in case a password was typed in its place."""
     keys = {key.replace("source", "src"): value for key, _, value in (part.partition("=") for part in text.split(","))}
     if "id" not in keys or keys.keys() - {"id", "src", "env", "type"}:
-        raise BadInput("--secret is not id=NAME,src=FILE or id=NAME,env=VARIABLE", "Never give the value itself.")
+        raise ConfigError("--secret is not id=NAME,src=FILE or id=NAME,env=VARIABLE", "Never give the value itself.")
     name = keys["id"]
     if name not in CLIENT_SECRETS and not _FOR_A_HOST.fullmatch(name):
-        raise BadInput(f"no source would use the secret '{name}'", f"Choose from: {_KNOWN}.")
+        raise ConfigError(f"no source would use the secret '{name}'", f"Choose from: {_KNOWN}.")
     if "src" in keys and keys.get("type") != "env":
         try:
             value = Path(keys["src"]).expanduser().read_text(encoding="utf-8-sig")
         except (OSError, UnicodeDecodeError):
-            raise BadInput(f"cannot read the file of the secret {name}", "Check src=, and that it is UTF-8.") from None
+            raise ConfigError(
+                f"cannot read the file of the secret {name}", "Check src=, and that it is UTF-8."
+            ) from None
     elif not (value := os.environ.get(keys.get("env") or keys.get("src") or name, "")):
-        raise BadInput(f"the variable for the secret {name} is not set", "Set it, or give src=FILE.")
+        raise ConfigError(f"the variable for the secret {name} is not set", "Set it, or give src=FILE.")
     if name not in CLIENT_SECRETS and not re.fullmatch(r"[ -~]+", value.strip()):
-        raise BadInput(f"the secret {name} is not one line of ASCII", "It goes into an HTTP header.")
+        raise ConfigError(f"the secret {name} is not one line of ASCII", "It goes into an HTTP header.")
     return name, value
 
 
@@ -144,9 +146,9 @@ def _ssh(text: str) -> list[Path]:
     name, equals, listed = text.partition("=")
     if not equals and name == "default":
         if not os.environ.get("SSH_AUTH_SOCK"):
-            raise BadInput("--ssh default needs an agent, and none is running", "Give a key: --ssh default=FILE")
+            raise ConfigError("--ssh default needs an agent, and none is running", "Give a key: --ssh default=FILE")
         return [Path(os.environ["SSH_AUTH_SOCK"])]
     paths = [Path(path).expanduser().absolute() for path in (listed or name).split(",")]
     if missing := [path for path in paths if not path.exists()]:
-        raise BadInput(f"--ssh: there is no {missing[0]}", "Give `default` for the agent, or default=KEY_FILE.")
+        raise ConfigError(f"--ssh: there is no {missing[0]}", "Give `default` for the agent, or default=KEY_FILE.")
     return paths

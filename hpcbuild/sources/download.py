@@ -11,12 +11,11 @@ from pathlib import Path
 import httpx2
 from unearth.fetchers import PyPIClient
 
-from hpcbuild.errors import StepFailed
-from hpcbuild.render.fetching import archive_format
-from hpcbuild.sources.filetypes import defect_of
+from hpcbuild.sources.filetypes import archive_format, defect_of
 from hpcbuild.sources.host import ca_bundle
 from hpcbuild.sources.transfer import Interrupted, Transfer
 from hpcbuild.sources.trees import sha256_of
+from hpcbuild.util.errors import BuildError
 
 _LEAST_RATE = 1000  # bytes a second
 _MOST_ROUNDS, _LONGEST_PAUSE = 50, 60
@@ -66,30 +65,30 @@ def download(
     transfer = transfer or Transfer()
     with client_for(transfer) as client:
         attempt = _Download(client, transfer, sha256, (sha256 and transfer.partial) or path, name or path.name)
-        faults: dict[str, _Fault] = {}
+        errors: dict[str, _Fault] = {}
         pauses, furthest = iter(Transfer.PAUSES), 0
         for _ in range(_MOST_ROUNDS):
             for url in urls:
                 try:
-                    if url not in faults or faults[url].may_pass:
+                    if url not in errors or errors[url].may_pass:
                         attempt.get(url)
                         attempt.file.replace(path)
                         if attempt.version[1].startswith('"'):
                             transfer.etags[url] = attempt.version[1]
                         return
                 except _Fault as fault:
-                    faults[url] = fault
-            url = next((url for url in urls if faults[url].may_pass), "")
+                    errors[url] = fault
+            url = next((url for url in urls if errors[url].may_pass), "")
             pause = 0 if attempt.size > furthest else next(pauses, None)
             if not url or pause is None:
                 break
             furthest = max(furthest, attempt.size)
-            transfer.pause(max(pause, faults[url].wait), f"{url} {faults[url].what}")
+            transfer.pause(max(pause, errors[url].wait), f"{url} {errors[url].what}")
     attempt.file.unlink(missing_ok=True)
-    lines = "\n".join(f"{url} {fault.what}" for url, fault in faults.items())
+    lines = "\n".join(f"{url} {fault.what}" for url, fault in errors.items())
     private = "If it is private, pass --secret. " if re.search("answered 40[13]|login page", lines) else ""
     remedy = f"{private}Add a mirror in hpcbuild.toml, or give the component another `source`."
-    raise StepFailed(transfer.credentials.redact(lines), remedy)
+    raise BuildError(transfer.credentials.redact(lines), remedy)
 
 
 @dataclass

@@ -2,14 +2,21 @@
 
 import lzma
 import mimetypes
+import re
 import tarfile
 import zipfile
 import zlib
 from pathlib import Path
 
-from hpcbuild.render.fetching import archive_format
-
 _HTML = "text/html"
+_TAR = re.compile(r"\.(tar(\.(gz|bz2|xz))?|tgz|tbz2?|txz)$")
+
+_ZIP = re.compile(r"\.(zip|whl)$")
+
+
+def archive_format(name: str) -> str | None:
+    """`tar` or `zip`, for a file that is unpacked."""
+    return "zip" if _ZIP.search(name) else "tar" if _TAR.search(name) else None
 
 
 def defect_of(file: Path, name: str, content_type: str) -> str | None:

@@ -6,12 +6,12 @@ import shutil
 import time
 from pathlib import Path
 
-from hpcbuild import process
-from hpcbuild.errors import StepFailed
-from hpcbuild.render.steps import PINS
+from hpcbuild.model.sources import Git
+from hpcbuild.model.stages import PINS
 from hpcbuild.sources.transfer import Transfer
 from hpcbuild.sources.trees import walk
-from hpcbuild.spec.sources import Git
+from hpcbuild.util import process
+from hpcbuild.util.errors import BuildError
 
 # Fail where git would ask for a password, or wait on a silent server.
 _UNATTENDED = {"GIT_TERMINAL_PROMPT": "0", "GIT_HTTP_LOW_SPEED_LIMIT": "1", "GIT_HTTP_LOW_SPEED_TIME": "30"}
@@ -24,7 +24,7 @@ def _git(source: Git, transfer: Transfer, *arguments: str, cwd: Path | None = No
     env = _UNATTENDED | transfer.credentials.for_git(source.url)
     pauses = iter(Transfer.PAUSES)
     while True:
-        done = process.attempt(["git", "-c", "core.autocrlf=false", *arguments], cwd=cwd, env=env, timeout=limit)
+        done = process.run_unchecked(["git", "-c", "core.autocrlf=false", *arguments], cwd=cwd, env=env, timeout=limit)
         if not done.returncode:
             return done.stdout
         process.require_space(done.stderr, cwd)
@@ -33,7 +33,7 @@ def _git(source: Git, transfer: Transfer, *arguments: str, cwd: Path | None = No
             hint = (
                 "If it is private, pass --ssh or --secret." if _REFUSED.search(said) else "Check the address and ref."
             )
-            raise StepFailed(f"git {arguments[0]} failed: {said}", hint)
+            raise BuildError(f"git {arguments[0]} failed: {said}", hint)
         transfer.pause(pause, said.splitlines()[-1])
 
 
@@ -47,32 +47,32 @@ def resolve(source: Git, transfer: Transfer) -> str:
     for name in (f"refs/tags/{ref}^{{}}", f"refs/tags/{ref}", f"refs/heads/{ref}", ref):
         if name in commits:
             return commits[name]
-    raise StepFailed(f"{source.url} has no ref '{ref}'", "Give a tag, a branch or a whole commit id.")
+    raise BuildError(f"{source.url} has no ref '{ref}'", "Give a tag, a branch or a whole commit id.")
 
 
-def check_out(source: Git, commit: str, folder: Path, transfer: Transfer) -> None:
+def check_out(source: Git, commit: str, directory: Path, transfer: Transfer) -> None:
     def git(*arguments: str) -> str:
-        return _git(source, transfer, *arguments, cwd=folder)
+        return _git(source, transfer, *arguments, cwd=directory)
 
-    for entry in folder.iterdir():  # what another address has left
+    for entry in directory.iterdir():  # what another address has left
         shutil.rmtree(entry) if entry.is_dir() and not entry.is_symlink() else entry.unlink()
     git("init", "--quiet")
     git("remote", "add", "--", "origin", source.url)
     git("fetch", "--quiet", "--depth=1", "--", "origin", source.wanted)
     git("checkout", "--quiet", "FETCH_HEAD")
     if (found := git("rev-parse", "HEAD").strip()) != commit:
-        raise StepFailed(f"'{source.ref}' is now commit {found}, not {commit}", "If you trust it, pin that one.")
+        raise BuildError(f"'{source.ref}' is now commit {found}, not {commit}", "If you trust it, pin that one.")
     git("submodule", "update", "--quiet", "--init", "--recursive")
     submodules = git("submodule", "--quiet", "foreach", "--recursive", 'echo "$sha1  $displaypath"')
-    for path in list(folder.rglob(".git")):
+    for path in list(directory.rglob(".git")):
         shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
-    (folder / PINS).unlink(missing_ok=True)
-    (folder / PINS).write_text(f"{commit}  .\n{submodules}", encoding="utf-8")
-    level_times(folder)
+    (directory / PINS).unlink(missing_ok=True)
+    (directory / PINS).write_text(f"{commit}  .\n{submodules}", encoding="utf-8")
+    level_times(directory)
 
 
-def level_times(folder: Path) -> None:
+def level_times(directory: Path) -> None:
     """Give all files one time, or make would regenerate whatever happened to be written first."""
     now = time.time_ns()
-    for entry in walk(folder):
-        os.utime(folder / entry, ns=(now, now), follow_symlinks=False)
+    for entry in walk(directory):
+        os.utime(directory / entry, ns=(now, now), follow_symlinks=False)

@@ -9,10 +9,10 @@ import ssl
 from dataclasses import dataclass
 from pathlib import Path
 
-from hpcbuild import process
-from hpcbuild.errors import BadInput
-from hpcbuild.files import read_text
-from hpcbuild.spec.distros import Distro
+from hpcbuild.model.distros import Distro
+from hpcbuild.util import process
+from hpcbuild.util.errors import ConfigError
+from hpcbuild.util.files import read_text
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class PipSettings:
             parser.read([*files, os.environ.get("PIP_CONFIG_FILE", "")])
             own.read_string(given or "")
         except configparser.Error:  # its message would show the line, which may hold a password
-            raise BadInput(
+            raise ConfigError(
                 "a pip.conf cannot be read", "Start it with [global], and give NAME = VALUE lines."
             ) from None
 
@@ -77,7 +77,7 @@ def apt_mirrors(distro: Distro) -> list[tuple[str, str]]:
     if not codename:
         return []
     query = ["apt-get", "indextargets", "--no-release-info", "--format", "$(REPO_URI) $(RELEASE)"]
-    listed = process.attempt([*query, "Component: main"]).stdout
+    listed = process.run_unchecked([*query, "Component: main"]).stdout
     listed = re.sub(r"(?m)^mirror\+file:(\S+)", lambda match: _preferred_mirror(Path(match[1])), listed)
     pattern = rf"^(https?://[^@\s]+/{distro.id}(?:-security)?)/? {codename}(|-updates|-security)$"
     return [(uri, distro.codename + pocket) for uri, pocket in dict.fromkeys(re.findall(pattern, listed, re.M))]

@@ -6,10 +6,10 @@ renaming a class or a field changes no key.
 
 from collections.abc import Callable, Sequence
 
+from hpcbuild.model.sources import AptSource, Conda, Git, OsPackages, Pin, Pypi, Url, Wheels
+from hpcbuild.model.stages import Stage
 from hpcbuild.plan.model import Plan
-from hpcbuild.render.fetching import file_name
-from hpcbuild.render.steps import Stage
-from hpcbuild.spec.sources import AptSource, Conda, Git, OsPackages, Pin, Pypi, Url, Wheels
+from hpcbuild.render.graph.sources import file_name
 
 
 class _Record:

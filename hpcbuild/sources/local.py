@@ -9,12 +9,12 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from hpcbuild.activity import activity
-from hpcbuild.errors import BadInput
+from hpcbuild.model.sources import Local
 from hpcbuild.sources.cache import Cache
 from hpcbuild.sources.selection import dockerignore, links_that_leave, root_of, select
-from hpcbuild.sources.trees import FOLDER, Contents, Listing, content_of, digest_of, sha256_of, signature
-from hpcbuild.spec.sources import Local
+from hpcbuild.sources.trees import DIRECTORY, Contents, Listing, content_of, digest_of, sha256_of, signature
+from hpcbuild.util.activity import activity
+from hpcbuild.util.errors import ConfigError
 
 Warn = Callable[[str], None]
 
@@ -25,15 +25,15 @@ def contents(source: Local, cache: Cache, warn: Warn) -> Contents:
     """What a snapshot would hold. Like git's index, a note spares reading the files whose signature is unchanged."""
     root, rules = root_of(source), dockerignore(source)
     key = ("index", str(source.path), source.whole, rules.patterns)
-    old = noted if isinstance(noted := cache.recall(key), dict) else {}
+    old = noted if isinstance(noted := cache.read_record(key), dict) else {}
     settled = time.time() - _CLOCK_RESOLUTION  # a newer file could change again and keep its signature
     found, new = {}, {}
     with activity(f"reading {source}"), _reading():
-        listing = select(source, rules, cache.own_folders(source.path), old)
+        listing = select(source, rules, cache.own_directories(source.path), old)
         _warn_of_links(source, root, listing, warn)
         for path, status in listing.items():
             if stat.S_ISDIR(status.st_mode):
-                found[path] = FOLDER
+                found[path] = DIRECTORY
                 continue
             entry = old.get(path)
             if not entry or entry[0] != signature(status):
@@ -42,7 +42,7 @@ def contents(source: Local, cache: Cache, warn: Warn) -> Contents:
             if status.st_ctime < settled:
                 new[path] = entry
     if new != old:
-        cache.note(key, new)
+        cache.write_record(key, new)
     return found
 
 
@@ -50,13 +50,13 @@ def snapshot(source: Local, found: Contents, cache: Cache) -> Path:
     """A file that has changed since `contents` read it is taken as it is now, and the tree's name says so."""
     root = root_of(source)
     with activity(f"copying {source}"), _reading():
-        return cache.tree(digest_of(found)) or cache.add(lambda folder: _link_tree(root, found, folder, cache))
+        return cache.tree(digest_of(found)) or cache.add(lambda directory: _link_tree(root, found, directory, cache))
 
 
 def copy(source: Local, target: Path, cache: Cache, warn: Warn) -> None:
     root = root_of(source)
     with _reading():
-        listing = select(source, dockerignore(source), cache.own_folders(source.path))
+        listing = select(source, dockerignore(source), cache.own_directories(source.path))
         _warn_of_links(source, root, listing, warn)
         for path, status in listing.items():
             if stat.S_ISREG(status.st_mode):
@@ -71,9 +71,9 @@ def _reading() -> Iterator[None]:
     try:
         yield
     except PermissionError as error:
-        raise BadInput(f"cannot read {error.filename}", "Mend its rights, or list it in .dockerignore.") from None
+        raise ConfigError(f"cannot read {error.filename}", "Mend its rights, or list it in .dockerignore.") from None
     except FileNotFoundError as error:
-        raise BadInput(f"{error.filename} does not exist", "If the source was changing, run this again.") from None
+        raise ConfigError(f"{error.filename} does not exist", "If the source was changing, run this again.") from None
 
 
 def _warn_of_links(source: Local, root: Path, listing: Listing, warn: Warn) -> None:
@@ -86,13 +86,13 @@ def _warn_of_links(source: Local, root: Path, listing: Listing, warn: Warn) -> N
             )
 
 
-def _link_tree(root: Path, wanted: Contents, folder: Path, cache: Cache) -> str:
+def _link_tree(root: Path, wanted: Contents, directory: Path, cache: Cache) -> str:
     """Fill a folder with hard links to the cache's one copy of each file, and return its digest."""
-    objects, stored = cache.folder("objects"), dict(wanted)
+    objects, stored = cache.directory("objects"), dict(wanted)
     copies = Counter[str]()
     for path, content in wanted.items():
-        target = folder / path
-        if content == FOLDER or content.startswith("link "):
+        target = directory / path
+        if content == DIRECTORY or content.startswith("link "):
             _create(target, content)
             continue
         # Equal files of one tree stay apart, or a build that wrote to one would change the other.
@@ -108,12 +108,12 @@ def _link_tree(root: Path, wanted: Contents, folder: Path, cache: Cache) -> str:
         if stored[path] == content:
             with suppress(OSError):
                 shared.hardlink_to(target)
-    folder.chmod(0o755)
+    directory.chmod(0o755)
     return digest_of(stored)
 
 
 def _create(path: Path, content: str) -> None:
-    if content == FOLDER:
+    if content == DIRECTORY:
         path.mkdir()
         path.chmod(0o755)
     else:

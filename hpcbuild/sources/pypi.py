@@ -7,11 +7,11 @@ import httpx2
 from unearth import Link, PackageFinder, TargetPython
 from unearth.fetchers import Fetcher
 
-from hpcbuild.errors import StepFailed
+from hpcbuild.model.distros import Distro
+from hpcbuild.model.sources import Pypi
 from hpcbuild.sources.download import client_for, download
 from hpcbuild.sources.transfer import Transfer
-from hpcbuild.spec.distros import Distro
-from hpcbuild.spec.sources import Pypi
+from hpcbuild.util.errors import BuildError
 
 
 def fetch_release(source: Pypi, distro: Distro, machine: str, path: Path, transfer: Transfer | None = None) -> None:
@@ -42,10 +42,10 @@ def _find(source: Pypi, distro: Distro, machine: str, transfer: Transfer) -> Lin
         try:
             matches = list(finder.find_matches(f"{source.name}=={source.version}", allow_yanked=True))
         except httpx2.HTTPError as error:
-            raise StepFailed(f"the package index failed: {error}", "Check pip's index-url and proxy.") from None
+            raise BuildError(f"the package index failed: {error}", "Check pip's index-url and proxy.") from None
     if not matches:
         kind = f"wheel for {machine}" if source.wheel else "source distribution"
-        raise StepFailed(
+        raise BuildError(
             f"the package index gave no {kind} of {source.name} {source.version} for Python {distro.python}",
             "Check the version and pip's index-url. Ready wheels go under `pip` in the image file.",
         )

@@ -21,14 +21,14 @@ class Transfer:
     PAUSES: ClassVar[Sequence[float]] = (1, 2, 4)  # before each new round of tries that got no further
 
     credentials: Credentials = field(default_factory=Credentials)
-    note: Callable[[str], None] = lambda message: None
+    info: Callable[[str], None] = lambda message: None
     meter: Callable[[int, int | None], None] = lambda received, total: None
     stop: Event = field(default_factory=Event)
     partial: Path | None = None  # where the bytes wait, so that a later run can go on from them
     etags: dict[str, str] = field(default_factory=dict)  # a finished download adds its own, by URL
 
     def pause(self, seconds: float, reason: str) -> None:
-        self.note(f"{self.credentials.redact(reason)}; trying again in {seconds:g} s")
+        self.info(f"{self.credentials.redact(reason)}; trying again in {seconds:g} s")
         if self.stop.wait(seconds):
             raise Interrupted
 

@@ -10,7 +10,7 @@ from pathlib import Path
 Listing = Mapping[str, os.stat_result]  # by relative path, with each folder before its contents
 Contents = Mapping[str, str]  # in the same order: "folder", "link TARGET", or a file's executable bit and its hash
 
-FOLDER = "folder"
+DIRECTORY = "folder"
 
 
 def sha256_of(path: Path | str) -> str:
@@ -18,7 +18,9 @@ def sha256_of(path: Path | str) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def scan(root: Path, include: Callable[[str, bool], bool] = lambda path, is_folder: True) -> dict[str, os.stat_result]:
+def scan(
+    root: Path, include: Callable[[str, bool], bool] = lambda path, is_directory: True
+) -> dict[str, os.stat_result]:
     """Files, folders and links, in a fixed order. Links are not followed."""
     listing = {}
 
@@ -26,12 +28,12 @@ def scan(root: Path, include: Callable[[str, bool], bool] = lambda path, is_fold
         descriptor = os.open(f"{root}/{below}", os.O_RDONLY | os.O_DIRECTORY)  # so that each stat looks up one name
         try:
             for entry in sorted(os.scandir(descriptor), key=attrgetter("name")):
-                is_folder = entry.is_dir(follow_symlinks=False)
-                if include(path := below + entry.name, is_folder) and (
-                    is_folder or entry.is_symlink() or entry.is_file()
+                is_directory = entry.is_dir(follow_symlinks=False)
+                if include(path := below + entry.name, is_directory) and (
+                    is_directory or entry.is_symlink() or entry.is_file()
                 ):
                     listing[path] = entry.stat(follow_symlinks=False)
-                    if is_folder:
+                    if is_directory:
                         visit(f"{path}/")
         finally:
             os.close(descriptor)
@@ -40,26 +42,26 @@ def scan(root: Path, include: Callable[[str, bool], bool] = lambda path, is_fold
     return listing
 
 
-def walk(folder: Path) -> list[Path]:
-    return [Path(path) for path in scan(folder)]
+def walk(directory: Path) -> list[Path]:
+    return [Path(path) for path in scan(directory)]
 
 
-def folders_of(paths: Collection[str]) -> set[str]:
+def directories_of(paths: Collection[str]) -> set[str]:
     """All their parents, with "" for the top."""
-    folders: set[str] = set()
-    while paths := {path.rpartition("/")[0] for path in paths} - folders:
-        folders.update(paths)
-    return folders
+    directories: set[str] = set()
+    while paths := {path.rpartition("/")[0] for path in paths} - directories:
+        directories.update(paths)
+    return directories
 
 
 def content_of(path: str, status: os.stat_result) -> str:
     if stat.S_ISLNK(status.st_mode):
         return f"link {Path(path).readlink()}"
-    return FOLDER if stat.S_ISDIR(status.st_mode) else f"{status.st_mode & stat.S_IXUSR} {sha256_of(path)}"
+    return DIRECTORY if stat.S_ISDIR(status.st_mode) else f"{status.st_mode & stat.S_IXUSR} {sha256_of(path)}"
 
 
-def contents_of(folder: Path) -> Contents:
-    return {path: content_of(f"{folder}/{path}", status) for path, status in scan(folder).items()}
+def contents_of(directory: Path) -> Contents:
+    return {path: content_of(f"{directory}/{path}", status) for path, status in scan(directory).items()}
 
 
 def digest_of(contents: Contents) -> str:
@@ -76,5 +78,5 @@ def differences(old: Contents, new: Contents) -> dict[str, str]:
     return {
         path: "added" if path not in old else "deleted" if path not in new else "modified"
         for path in sorted(old.keys() | new.keys())
-        if old.get(path, FOLDER) != new.get(path, FOLDER)
+        if old.get(path, DIRECTORY) != new.get(path, DIRECTORY)
     }

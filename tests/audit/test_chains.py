@@ -19,10 +19,10 @@ def program(*needed, **fields):
     return library(None, *needed, interpreter="/lib/ld.so", **fields)
 
 
-def chain(length, folder, *end, **fields):
+def chain(length, directory, *end, **fields):
     """Each library needs the one before it, and the first needs `end`."""
     needs = [end, *([f"lib{n}.so"] for n in range(length - 1))]
-    return {f"{folder}/lib{n}.so": library(f"lib{n}.so", *needs[n], **fields) for n in range(length)}
+    return {f"{directory}/lib{n}.so": library(f"lib{n}.so", *needs[n], **fields) for n in range(length)}
 
 
 def findings(files, **env):
@@ -41,11 +41,11 @@ def findings(files, **env):
 )
 @pytest.mark.parametrize("end", ["whole", "missing", "version", "cycle", "stub"])
 def test_a_chain_takes_linear_work(monkeypatch, end, search, has_program):
-    folder, lookups, find = "/opt/app/lib" if search else "/usr/lib", [], Loader.find
+    directory, lookups, find = "/opt/app/lib" if search else "/usr/lib", [], Loader.find
     monkeypatch.setattr(Loader, "find", lambda *args: lookups.append(args) or find(*args))
 
     def work(length):
-        top, first = f"lib{length - 1}.so", f"{folder}/lib0.so"
+        top, first = f"lib{length - 1}.so", f"{directory}/lib0.so"
         needed, expected = {
             "whole": ("libc.so.6", []),
             "missing": ("libgone.so", [("missing-library", first)]),
@@ -53,13 +53,13 @@ def test_a_chain_takes_linear_work(monkeypatch, end, search, has_program):
             "cycle": (top, []),
             "stub": ("/opt/stubs/libcuda.so", [("cuda-stub", "/opt/stubs/libcuda.so")]),
         }[end]
-        files = chain(length, folder, needed, **search)
+        files = chain(length, directory, needed, **search)
         files["/lib/libc.so.6"] = library("libc.so.6", versions_defined=frozenset({"V1"}))
         files["/opt/stubs/libcuda.so"] = library("libcuda.so.1")
         if end == "version":
             files[first] = replace(files[first], versions_needed={needed: frozenset({"V2"})})
         if has_program:
-            files["/usr/bin/main"] = program(top, runpath=folder)
+            files["/usr/bin/main"] = program(top, runpath=directory)
         lookups.clear()
         assert findings(files) == expected
         return len(lookups)

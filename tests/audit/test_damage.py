@@ -10,11 +10,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from hpcbuild.audit.examine import examine
+from hpcbuild.audit.html import html_report
 from hpcbuild.audit.inputs import read_path
-from hpcbuild.audit.page import page
 from hpcbuild.audit.report import audit
 from hpcbuild.cuda.parse import parse_sm_list
-from hpcbuild.errors import BadInput
+from hpcbuild.util.errors import ConfigError
 from tests.support.archives import Link, docker_archive, findings, oci_files, tar
 
 EDITS = st.lists(
@@ -36,7 +36,7 @@ def edited(data, edits, start=0, size=None):
 def audit_of(path, data):
     path.write_bytes(data)
     report = audit(read_path(path, "linux/amd64"), parse_sm_list("70,80"), 535)
-    assert page(report).encode()
+    assert html_report(report).encode()
     return report
 
 
@@ -93,7 +93,7 @@ def gives_a_report(binaries, name, edits):
     edits = [(telling[at % len(telling)], new) for at, new in edits]
     try:
         assert audit_of(binaries.parent / name, edited(data, edits)).rules
-    except BadInput as error:
+    except ConfigError as error:
         assert error.hint
 
 

@@ -3,7 +3,7 @@
 import pytest
 
 from hpcbuild.audit.rules import RULES
-from hpcbuild.spec.manifest import AUDIT_RULES
+from hpcbuild.model.manifest import AUDIT_RULES
 from tests.support.archives import docker_archive, findings, tar
 from tests.support.workspace import CHECKOUT
 
@@ -40,7 +40,7 @@ RUN echo /cases/stale/lib >/etc/ld.so.conf.d/b.conf"""
         ("RUN head -c 5000 /bin/ls >/bin/cut-short", {("damaged-file", "error", "/usr/bin/cut-short")}),
         (
             f"COPY named/libg.so {LIB}/\nCOPY named/libg.so /opt/plug-ins/",
-            {("missing-library", "error", f"{folder}/libg.so") for folder in (LIB, "/opt/plug-ins")},
+            {("missing-library", "error", f"{directory}/libg.so") for directory in (LIB, "/opt/plug-ins")},
         ),
         (
             f"COPY named/libcuda.so.1 {LIB}/libcuda.so.535.1\nCOPY named/libcuda.so.1 /opt/libcuda.so.550.1",

@@ -8,9 +8,9 @@ import time
 
 import pytest
 
-from hpcbuild import process
-from hpcbuild.cli import heartbeat, output, views
+from hpcbuild.cli import heartbeat, output, progress
 from hpcbuild.engines.events import EngineTask, StepOutput
+from hpcbuild.util import process
 from tests.support.samples import MAKE, installer, own
 from tests.support.servers import http_git, tarball
 
@@ -21,8 +21,10 @@ def until_said(monkeypatch):
     said = []
     monkeypatch.setattr(heartbeat, "LONGEST_SILENCE", 0.05)
     monkeypatch.setattr(heartbeat, "_TICK", 0.01)
-    monkeypatch.setattr(views, "_SECONDS_UNTIL_RUNNING", 0.02)
-    monkeypatch.setattr(heartbeat, "say", lambda word, text: (output.say(word, text), said.append(text)))
+    monkeypatch.setattr(progress, "_SECONDS_UNTIL_RUNNING", 0.02)
+    monkeypatch.setattr(
+        heartbeat, "print_status", lambda *line: (output.print_status(*line), said.append(line[1]))
+    )
 
     def wait(words):
         deadline = time.monotonic() + 30
@@ -97,12 +99,12 @@ def test_a_stage_that_is_only_queued_is_not_called_running(
 ):
     def wait():
         yield from events
-        monkeypatch.setattr(views, "_SECONDS_UNTIL_RUNNING", 0.02)
+        monkeypatch.setattr(progress, "_SECONDS_UNTIL_RUNNING", 0.02)
         until_said(words)
         time.sleep(0.1)
-        monkeypatch.setattr(views, "_SECONDS_UNTIL_RUNNING", 60)
+        monkeypatch.setattr(progress, "_SECONDS_UNTIL_RUNNING", 60)
 
-    monkeypatch.setattr(views, "_SECONDS_UNTIL_RUNNING", 60)
+    monkeypatch.setattr(progress, "_SECONDS_UNTIL_RUNNING", 60)
     project.image(own(project, "a", MAKE))
     fake.during[stage] = wait
     assert not re.search(r"^running a", project.build().err, re.M)

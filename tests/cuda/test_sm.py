@@ -6,7 +6,7 @@ from hpcbuild.cuda.compat import fit
 from hpcbuild.cuda.parse import parse_sm_list
 from hpcbuild.cuda.sm import Sm
 from hpcbuild.cuda.toolkits import KNOWN_SMS, find_toolkit, require_support
-from hpcbuild.errors import BadInput
+from hpcbuild.util.errors import ConfigError
 
 
 @pytest.mark.parametrize(
@@ -57,7 +57,7 @@ def test_ptx_has_no_suffix_so_that_it_carries_over():
 
 
 def test_a_build_that_takes_bare_numbers_refuses_a_suffix():
-    with pytest.raises(BadInput, match="Use 90 instead"):
+    with pytest.raises(ConfigError, match="Use 90 instead"):
         _ = parse_sm_list("90a").commas
 
 
@@ -83,7 +83,7 @@ def test_a_toolkit_takes_a_set_and_not_a_range(toolkit, sm, taken):
 
 
 def test_no_toolkit_spans_the_list():
-    with pytest.raises(BadInput, match="No one toolkit builds for 70,110"):
+    with pytest.raises(ConfigError, match="No one toolkit builds for 70,110"):
         require_support(find_toolkit("12.9"), parse_sm_list("70,110"))
 
 

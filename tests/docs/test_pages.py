@@ -8,15 +8,15 @@ import zipfile
 
 import pytest
 
-from hpcbuild.builder.job import Job
+from hpcbuild.config.image_file import ImageTable
+from hpcbuild.lock.bundle import BundledBase, BundledSource, BundleIndex, write_bundle
+from hpcbuild.lock.lockfile import lock_key
+from hpcbuild.model.manifest import AUDIT_RULES
+from hpcbuild.model.stages import lock_name
+from hpcbuild.plan.resolution import resolved_lock
 from hpcbuild.recipe import Recipe
-from hpcbuild.render.steps import lock_name
-from hpcbuild.sources.bundle import Index, PackedBase, PackedSource, write_bundle
 from hpcbuild.sources.cache import Cache
-from hpcbuild.sources.pins import resolution
-from hpcbuild.spec.image import ImageTable
-from hpcbuild.spec.lock import asked_by
-from hpcbuild.spec.manifest import AUDIT_RULES
+from hpcbuild.workflows.builder.image_build import ImageBuild
 from tests.support.archives import docker_archive, tar
 from tests.support.pages import PAGES, blocks, commands, files
 from tools.docs import reference
@@ -77,13 +77,13 @@ def write_named_files(reader, argv):
 
 def write_bundle_for(plan, path):
     """It lists all that the plan needs, and holds none of it."""
-    stages = [stage for stage in Job.of_plan(plan, "docker", offline=True).rendering.stages if stage.source]
-    sources = {lock_name(s.name): PackedSource(asked_by(s.source) or "", "empty", s.install_at) for s in stages}
+    stages = [stage for stage in ImageBuild.from_plan(plan, "docker", offline=True).rendering.stages if stage.source]
+    sources = {lock_name(s.name): BundledSource(lock_key(s.source) or "", "empty", s.install_at) for s in stages}
     cache = Cache(path.parent)
     (cache.root / "trees/empty/source").mkdir(parents=True)
     (cache.root / "base").touch()
-    index = Index(plan.name, sources, {"debian:12": PackedBase("base", "0" * 64)})
-    write_bundle(path, index, resolution(plan, {}), cache, cache.root)
+    index = BundleIndex(plan.name, sources, {"debian:12": BundledBase("base", "0" * 64)})
+    write_bundle(path, index, resolved_lock(plan, {}), cache, cache.root)
 
 
 @pytest.mark.parametrize("block", [block for page in PAGES for block in blocks(page, "console")])

@@ -4,14 +4,14 @@ import shlex
 
 import pytest
 
-from hpcbuild.render.environment import combine
-from hpcbuild.render.steps import Env
-from hpcbuild.render.text import render
+from hpcbuild.model.stages import Env
+from hpcbuild.render.graph.environment import combine
+from hpcbuild.render.rendering import render
 from tests.support.workspace import SHIPPED_IMAGES
 
 
 def words_of(plan, component):
-    return shlex.split(render(plan).shell_in(component)[1].replace("\\\n", ""))
+    return shlex.split(render(plan).shell_script_of(component)[1].replace("\\\n", ""))
 
 
 def test_hugectr_2_3_keeps_the_originals_prefixes_and_environment(project):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from hpcbuild.spec import build
+from hpcbuild.model import build
 from tests.support import rehearsal as r
 
 pytestmark = pytest.mark.full("rehearsals")

@@ -9,8 +9,8 @@ import pytest
 from hypothesis import assume, event, given, settings
 from hypothesis import strategies as st
 
-from hpcbuild.errors import BadInput
-from hpcbuild.launch.bash.sourcing import source
+from hpcbuild.launch.bash.interpreter import source
+from hpcbuild.util.errors import ConfigError
 
 NAMES = ["A", "B", "N", "M", "GIVEN", "DGXSYSTEM", "WALLTIME", "ITEMS"]
 ENVIRONMENT = {"HOME": "/home/a user", "GIVEN": "7", "PATH": "/usr/bin:/bin"}
@@ -114,8 +114,8 @@ def test_it_gives_what_bash_gives(examples):
 
 
 def agrees_with_bash(config, sibling, crlf):
-    with tempfile.TemporaryDirectory() as folder:
-        files = {Path(folder, "config_DGXA100_2x8.sh"): config, Path(folder, "common.sh"): sibling}
+    with tempfile.TemporaryDirectory() as directory:
+        files = {Path(directory, "config_DGXA100_2x8.sh"): config, Path(directory, "common.sh"): sibling}
         for path, text in files.items():
             path.write_text(text)
         due = by_bash(next(iter(files)))
@@ -124,7 +124,7 @@ def agrees_with_bash(config, sibling, crlf):
             path.write_text(text, newline="\r\n" if crlf else "\n")
         try:
             assert by_us(next(iter(files))) == due
-        except BadInput as refusal:
+        except ConfigError as refusal:
             # Only a variable that holds text, where a number is due, may be refused.
             assume(not re.search("cannot read (`expr|the arithmetic|the test)", refusal.message))
             raise
@@ -186,7 +186,7 @@ def test_anything_else_is_refused_with_its_line_and_never_run(project, line):
 )
 def test_a_file_cannot_take_endless_time_or_memory(tmp_path, text, complaint):
     (tmp_path / "config.sh").write_text(text)
-    with pytest.raises(BadInput, match=complaint):
+    with pytest.raises(ConfigError, match=complaint):
         source(tmp_path / "config.sh", {})
 
 
@@ -194,5 +194,5 @@ def test_only_a_comment_may_be_in_another_encoding(tmp_path):
     (config := tmp_path / "config.sh").write_bytes(b"# J\xfcrgen\nA=1\n")
     assert source(config, {}).variables == {"A": "1"}
     config.write_bytes(b"A=J\xfcrgen\n")
-    with pytest.raises(BadInput, match="the value of A is not UTF-8"):
+    with pytest.raises(ConfigError, match="the value of A is not UTF-8"):
         source(config, {})

@@ -2,8 +2,8 @@
 
 import pytest
 
+from hpcbuild.checks.sagemaker import training_job
 from hpcbuild.engines.docker import Docker
-from hpcbuild.smoke.sagemaker import training_job
 
 pytestmark = pytest.mark.full
 CASES = ("a job succeeds", "a failure gives its reason", "SIGTERM reaches the program", "MPI spans two hosts")
@@ -30,9 +30,9 @@ def test_success_failure_sigterm_and_two_hosts(project, docker, trainer):
 
 
 def test_each_case_fails_on_a_broken_image(project, docker, trainer):
-    faults = ["s/, .job.to_cmd_args()//", "s/if status and not/if 0 and/", "s/os.kill(pid, number)/os._exit(1)/"]
-    faults += ["s/if not is_on(job/if 1 or is_on(job/"]
-    script = "; ".join(faults)
+    errors = ["s/, .job.to_cmd_args()//", "s/if status and not/if 0 and/", "s/os.kill(pid, number)/os._exit(1)/"]
+    errors += ["s/if not is_on(job/if 1 or is_on(job/"]
+    script = "; ".join(errors)
     assert (
         statuses(project, docker.derive(trainer, f"RUN sed -i '{script}' {TRAIN}", project.root), 1) == ["failed"] * 4
     )

@@ -69,8 +69,8 @@ def test_awkward_values_reach_srun_unchanged(project, runtime, image):
 def test_docker_gets_the_devices_that_exist_and_the_limits_that_the_host_allows(project, monkeypatch):
     project.write(OLD_NAME, OLD)
     for name in ("rdma_cm", "uverbs1", "umad1"):
-        folder = project.write(f"infiniband/{name}", "").parent
-    monkeypatch.setattr(docker_format, "INFINIBAND", folder)
+        directory = project.write(f"infiniband/{name}", "").parent
+    monkeypatch.setattr(docker_format, "INFINIBAND", directory)
     monkeypatch.setattr(docker_format, "_daemon_may_raise_limits", lambda: False)
     monkeypatch.setattr(resource, "getrlimit", lambda kind: (0, 4096 if kind == resource.RLIMIT_MEMLOCK else -1))
     outcome = project.run("launch", "a:1", "--on", OLD_NAME, "--format", "docker", "--", "run")

@@ -4,7 +4,7 @@ import tomllib
 
 import pytest
 
-from hpcbuild.builder.locking import to_update
+from hpcbuild.workflows.builder.resolver import pins_to_update
 from tests.support.workspace import CHECKOUT
 
 GROUP = {"hwloc", "ucx", "openmpi"}
@@ -28,7 +28,7 @@ def test_names_prefixes_and_checks_are_those_of_a_source_build(project):
 
 
 def test_their_pins_move_together(project):
-    assert to_update(project.plan("mpi-cuda-prebuilt"), ["ucx"]) == GROUP
+    assert pins_to_update(project.plan("mpi-cuda-prebuilt"), ["ucx"]) == GROUP
     change = '--set=components.hwloc={ version = "2.12.2", source = "conda" }'
     stale = project.run("lock", "mpi-cuda-prebuilt", "--check", "--json", change, code=1).json["stale"]
     assert set(stale) == {f"{name} has changed" for name in GROUP}

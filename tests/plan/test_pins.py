@@ -6,7 +6,7 @@ import pytest
 from cyclonedx.schema import SchemaVersion
 from cyclonedx.validation.json import JsonStrictValidator
 
-from hpcbuild.spec.lock import read_lock
+from hpcbuild.lock.lockfile import read_lock
 from tests.support.workspace import CHECKOUT
 
 HASH, COMMIT, DIGEST = "a" * 64, "b" * 40, "sha256:" + "c" * 64

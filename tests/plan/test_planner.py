@@ -1,6 +1,6 @@
 import pytest
 
-from hpcbuild.spec.distros import DISTROS
+from hpcbuild.model.distros import DISTROS
 
 
 def test_needs_pull_in_components_in_order(project):

@@ -3,7 +3,7 @@
 import cProfile
 import pstats
 
-from hpcbuild.render.text import render
+from hpcbuild.render.rendering import render
 
 
 def calls_for(project, count):

@@ -9,9 +9,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hpcbuild.quoting import command
-from hpcbuild.render.blocks import hpccm_scope
-from hpcbuild.render.text import render
+from hpcbuild.render.graph.hpccm_blocks import hpccm_scope
+from hpcbuild.render.rendering import render
+from hpcbuild.util.quoting import command
 
 IMPORTS = "from hpccm.building_blocks import *\nfrom hpccm.primitives import *"
 
@@ -31,7 +31,7 @@ def test_any_text_arrives_as_one_word(words):
 
 
 def test_a_failed_step_ends_a_singularity_script(project):
-    script = rendered(project, "[shell(commands=['false && true', 'echo reached'])]").shell_in("tool")[1]
+    script = rendered(project, "[shell(commands=['false && true', 'echo reached'])]").shell_script_of("tool")[1]
     done = subprocess.run(
         ["sh", "-e"], input=script.replace(". /hpcbuild/step.sh", ":"), capture_output=True, text=True
     )
@@ -46,7 +46,7 @@ def test_environment_is_resolved_whatever_its_order(project):
 
 def test_the_job_count_and_the_work_folder_are_ours(project):
     build = "[generic_autotools(package=b.folder_of('x') + '/x.tar.gz', prefix=b.prefix)]"
-    stage = rendered(project, build, extra_sources="{'x': Inline({'x.tar.gz': ''})}").shell_in("tool")[1]
+    stage = rendered(project, build, extra_sources="{'x': Inline({'x.tar.gz': ''})}").shell_script_of("tool")[1]
     assert 'make -j"$JOBS"' in stage
     assert "/var/tmp" not in stage
 
@@ -79,7 +79,9 @@ ARGUMENTS = {
 def test_a_recipe_can_use_any_building_block(project, block):
     arguments = ARGUMENTS.get(block, "ospackages=['bc']" if block in ("apt_get", "packages", "yum") else "")
     build = f"[{block}(eula=True, prefix=b.prefix, {arguments})]"
-    script = rendered(project, build, network="True", extra_sources="{'x': Inline({'x': ''})}").shell_in("tool")[1]
+    script = rendered(project, build, network="True", extra_sources="{'x': Inline({'x': ''})}").shell_script_of("tool")[
+        1
+    ]
     with hpccm_scope():
         names = {
             **vars(hpccm.building_blocks),

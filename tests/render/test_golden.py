@@ -5,15 +5,17 @@ from pathlib import Path
 
 import pytest
 
-from hpcbuild.builder.job import Job
-from hpcbuild.render.text import render
+from hpcbuild.render.rendering import render
+from hpcbuild.workflows.builder.image_build import ImageBuild
 from tests.support.workspace import SHIPPED_IMAGES
 
 GOLDEN = Path(__file__).with_name("golden")
 VARIANTS = {
     "Dockerfile": lambda plan: render(plan, "docker"),
     "def": lambda plan: render(plan, "singularity"),
-    "build.Dockerfile": lambda plan: Job.of_plan(plan, "docker").rendering,  # what `hpcbuild build` gives the engine
+    "build.Dockerfile": lambda plan: (
+        ImageBuild.from_plan(plan, "docker").rendering
+    ),  # what `hpcbuild build` gives the engine
 }
 
 

@@ -7,8 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 import hpccm.config
 import pytest
 
-from hpcbuild.render.text import render
-from hpcbuild.spec.distros import DISTROS
+from hpcbuild.model.distros import DISTROS
+from hpcbuild.render.rendering import render
 from tests.support.linters import lint
 from tests.support.samples import AWKWARD, MAKE, own, toml
 from tests.support.workspace import SHIPPED_IMAGES

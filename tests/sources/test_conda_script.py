@@ -9,7 +9,7 @@ import sys
 
 import pytest
 
-from hpcbuild.render.steps import SCRIPTS
+from hpcbuild.render.graph.scripts import SCRIPTS
 from tests.support.archives import tar
 
 PATH = "noarch/greeting-1-0.tar.bz2"

@@ -9,10 +9,10 @@ from base64 import b64encode
 
 import pytest
 
-from hpcbuild.errors import StepFailed
 from hpcbuild.sources.cache import Cache
 from hpcbuild.sources.credentials import Credentials
 from hpcbuild.sources.transfer import Transfer
+from hpcbuild.util.errors import BuildError
 from tests.support.fetching import cached_files, fetch
 from tests.support.servers import http_git, sha256, ssh_server, tarball
 
@@ -80,7 +80,7 @@ def trickle(request):
 )
 def test_a_bad_answer_is_retried_if_it_may_pass_and_yields_to_a_mirror(project, web, answer, tries, words):
     url = web.serve("/up/a.tgz", answer)
-    with pytest.raises(StepFailed) as error:
+    with pytest.raises(BuildError) as error:
         fetch(project, by_url(url))
     assert f"a: cannot fetch {url}" in str(error.value)
     assert words in str(error.value)
@@ -95,8 +95,8 @@ def test_a_bad_answer_is_retried_if_it_may_pass_and_yields_to_a_mirror(project, 
 
 def test_a_busy_server_is_given_the_time_that_it_asks_for(project, web):
     busy, notes = in_turn(lambda r: reply(r, 429, Retry_After=1), lambda r: reply(r, 500), whole), []
-    assert (fetch(project, by_url(web.serve("/a.tgz", busy)), note=notes.append) / "a.tgz").read_bytes() == GOOD
-    assert [note.partition("answered ")[2] for note in notes[1:]] == [
+    assert (fetch(project, by_url(web.serve("/a.tgz", busy)), info=notes.append) / "a.tgz").read_bytes() == GOOD
+    assert [info.partition("answered ")[2] for info in notes[1:]] == [
         "429 Too Many Requests; trying again in 1 s",
         "500 Internal Server Error; trying again in 0 s",
     ]
@@ -106,8 +106,10 @@ def test_a_busy_server_is_given_the_time_that_it_asks_for(project, web):
 def test_half_a_file_is_resumed(project, web, is_pinned):
     seen = []
     url = web.serve("/a.tgz", in_turn(half, rest))
-    folder = fetch(project, by_url(url) if is_pinned else f'{{ url = "{url}" }}', meter=lambda *args: seen.append(args))
-    assert (folder / "a.tgz").read_bytes() == GOOD
+    directory = fetch(
+        project, by_url(url) if is_pinned else f'{{ url = "{url}" }}', meter=lambda *args: seen.append(args)
+    )
+    assert (directory / "a.tgz").read_bytes() == GOOD
     assert seen[-1] == ("a", len(GOOD), len(GOOD))
     assert [size for _, size, _ in seen] == sorted(size for _, size, _ in seen)
 
@@ -144,9 +146,9 @@ def test_several_processes_fetch_a_source_once(project, web):
     script = "from tests.support.fetching import fetch_app; print(fetch_app())"
     env = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
     runs = [subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE, env=env) for _ in range(3)]
-    [folder] = {run.communicate()[0].decode().strip() for run in runs}
+    [directory] = {run.communicate()[0].decode().strip() for run in runs}
     assert ([run.returncode for run in runs], web.requests) == ([0, 0, 0], ["/a.tgz"])
-    assert (project.root / folder / "a.tgz").read_bytes() == GOOD
+    assert (project.root / directory / "a.tgz").read_bytes() == GOOD
 
 
 def basic(user):
@@ -168,7 +170,7 @@ def test_a_secret_reaches_its_host_and_no_other(project, web, name, content, hea
 
     web.serve("/storage", lambda request: reply(request, 400) if request.headers["Authorization"] else whole(request))
     source = by_url(web.serve("/a.tgz", private))
-    with pytest.raises(StepFailed, match="answered 401"):
+    with pytest.raises(BuildError, match="answered 401"):
         fetch(project, source)
     credentials = Credentials.parse([f"id={name},src={project.write('secret', content)}"], [])
     assert (fetch(project, source, credentials) / "a.tgz").read_bytes() == GOOD
@@ -185,7 +187,7 @@ def test_a_private_package_index(project, web, monkeypatch):
     web.serve("/mine-1.0.tar.gz", guarded(GOOD))
     monkeypatch.setenv("CONF", f"[global]\nindex-url = {web.url.replace('//', f'//me:{TOKEN}@')}/simple")
     credentials = Credentials.parse(["id=pip.conf,env=CONF"], [])
-    with pytest.raises(StepFailed) as error:
+    with pytest.raises(BuildError) as error:
         fetch(project, f'{{ pypi = "mine==1.0", sha256 = "{sha256(b"other")}" }}', credentials)
     assert TOKEN not in str(error.value)
     assert (fetch(project, '{ pypi = "mine==1.0" }', credentials) / "package").read_bytes() == GOOD
@@ -194,7 +196,7 @@ def test_a_private_package_index(project, web, monkeypatch):
 def test_private_git_over_http(project, git, web, monkeypatch):
     git.commit("repo", {"a": "1"})
     source = f'{{ git = "{http_git(web, git, "repo", basic("x-access-token"))}", ref = "main" }}'
-    with pytest.raises(StepFailed, match="pass --ssh or --secret"):
+    with pytest.raises(BuildError, match="pass --ssh or --secret"):
         fetch(project, source)
     monkeypatch.setenv("GIT_AUTH_TOKEN", TOKEN)
     assert (fetch(project, source, Credentials.parse(["id=GIT_AUTH_TOKEN"], [])) / "a").read_text() == "1"
@@ -205,7 +207,7 @@ def test_private_git_over_ssh(project, git, tmp_path, monkeypatch):
     with ssh_server(tmp_path) as (port, key, client):
         monkeypatch.setenv("GIT_SSH_COMMAND", client)
         source = f'{{ git = "ssh://git@127.0.0.1:{port}{git.root}/repo", ref = "main" }}'
-        with pytest.raises(StepFailed, match="pass --ssh or --secret"):
+        with pytest.raises(BuildError, match="pass --ssh or --secret"):
             fetch(project, source)
         assert (fetch(project, source, Credentials.parse([], [f"default={key}"])) / "a").read_text() == "1"
 

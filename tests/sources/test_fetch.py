@@ -2,12 +2,12 @@ import os
 
 import pytest
 
-from hpcbuild.errors import StepFailed
-from hpcbuild.render.steps import PINS
-from hpcbuild.render.text import render
+from hpcbuild.model.stages import PINS
+from hpcbuild.render.rendering import render
 from hpcbuild.sources.cache import Cache
 from hpcbuild.sources.fetch import Fetcher
 from hpcbuild.sources.trees import walk
+from hpcbuild.util.errors import BuildError
 from tests.support.fetching import fetch
 from tests.support.servers import sha256
 
@@ -54,7 +54,7 @@ def test_a_branch_is_followed_and_a_pinned_tag_may_not_move(project, git):
     first = git.commit("repo", {"a": "1"}, tag="v1")
     branch = f'{{ git = "{git.url("repo")}", ref = "main" }}'
     second = git.commit("repo", {"a": "2"}, tag="v1")
-    with pytest.raises(StepFailed, match=f"'v1' is now commit {second}, not {first}"):
+    with pytest.raises(BuildError, match=f"'v1' is now commit {second}, not {first}"):
         fetch(project, f'{{ git = "{git.url("repo")}", ref = "v1", commit = "{first}" }}')
     assert (fetch(project, branch) / "a").read_text() == "2"
     git.commit("repo", {"a": "3"})

@@ -7,8 +7,8 @@ import zipfile
 
 import pytest
 
-from hpcbuild.errors import StepFailed
 from hpcbuild.sources.transfer import Transfer
+from hpcbuild.util.errors import BuildError
 from tests.support.fetching import cached_files, fetch
 from tests.support.servers import sha256, tarball
 
@@ -62,7 +62,7 @@ BAD = {
 def test_a_bad_answer_is_not_cached(project, web, monkeypatch, case):
     monkeypatch.setattr(Transfer, "PAUSES", ())
     name, answer, words = BAD[case]
-    with pytest.raises(StepFailed, match=words):
+    with pytest.raises(BuildError, match=words):
         fetch(project, f'{{ url = "{web.serve(f"/{name}", answer)}" }}')
     assert cached_files() == []
 

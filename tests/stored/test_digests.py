@@ -4,16 +4,16 @@ from pathlib import Path
 
 import pytest
 
-from hpcbuild.builder.job import Job
-from hpcbuild.plan.pins import lockable
-from hpcbuild.render.packages import toolchain
-from hpcbuild.render.steps import Stage, lock_name
+from hpcbuild.lock.lockfile import lock_key
+from hpcbuild.model.distros import DISTROS
+from hpcbuild.model.sources import AptSource, Conda, Git, OsPackages, Pin, Pypi, Url, Wheels
+from hpcbuild.model.stages import Stage, lock_name
+from hpcbuild.plan.pins import lockable_sources
+from hpcbuild.render.graph.packages import toolchain
 from hpcbuild.sources.cache import Cache
 from hpcbuild.sources.keys import cache_key
 from hpcbuild.sources.trees import contents_of, digest_of
-from hpcbuild.spec.distros import DISTROS
-from hpcbuild.spec.lock import asked_by
-from hpcbuild.spec.sources import AptSource, Conda, Git, OsPackages, Pin, Pypi, Url, Wheels
+from hpcbuild.workflows.builder.image_build import ImageBuild
 
 HASH, COMMIT = "a" * 64, "b" * 40
 PINS = (Pin("a", "1", "a-1.whl", HASH), Pin("b", "2", "b-2.whl", HASH))
@@ -52,7 +52,7 @@ def keys_of(project, source):
     project.image("")
     cache = Cache(Path("cache"))
     stage = Stage("a.source", "", [], image="debian:12", source=source, install_at="/usr/local/a")
-    return asked_by(source), cache.partial(cache_key(stage, project.plan(), str)).name[:16]
+    return lock_key(source), cache.partial(cache_key(stage, project.plan(), str)).name[:16]
 
 
 @pytest.mark.parametrize("name", SOURCES)
@@ -69,10 +69,10 @@ def test_a_tree_keeps_its_digest(project):
 
 def test_sources_keep_their_names_in_locks_and_bundles(project):
     plan = project.plan("mpi-cuda")
-    stages = Job.of_plan(plan, "docker", offline=True).rendering.stages
-    downloaded = {lock_name(stage.name) for stage in stages if stage.source and asked_by(stage.source)}
-    assert lockable(plan).keys() == {"cuda", "hwloc", "ucx", "openmpi", "nccl", "mpi4py", "mpi4py.wheels"}
-    assert downloaded - lockable(plan).keys() == {"base.packages", "runtime.packages"}
+    stages = ImageBuild.from_plan(plan, "docker", offline=True).rendering.stages
+    downloaded = {lock_name(stage.name) for stage in stages if stage.source and lock_key(stage.source)}
+    assert lockable_sources(plan).keys() == {"cuda", "hwloc", "ucx", "openmpi", "nccl", "mpi4py", "mpi4py.wheels"}
+    assert downloaded - lockable_sources(plan).keys() == {"base.packages", "runtime.packages"}
 
 
 def test_the_toolchain_needs_no_package_that_a_bundle_lacks():

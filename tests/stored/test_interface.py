@@ -3,11 +3,13 @@
 import inspect
 
 from hpcbuild import api, recipe
+from hpcbuild.cuda.sm import SmList
+from hpcbuild.model.distros import Distro
 from tests.support.promises import keys, require_as_promised
 from tests.support.samples import CUDA_MAKE, own
 from tools.docs.reference import commands
 
-ONLY_RECEIVED = (api.Image, api.Plan, recipe.Build, recipe.Choice)
+ONLY_RECEIVED = (api.Image, api.Plan, recipe.Build, recipe.Spec, SmList, Distro)
 UNDOCUMENTED = {"self", "pins", "by_commit", "wanted", "of_this_version", "tarball", "whole"}
 UNDOCUMENTED |= {"solved_with", "private_folder"}
 
@@ -49,6 +51,7 @@ def test_python_names():
         for module in (api, recipe)
         for n in module.__all__
     ]
+    public += [("recipe.Build.sm", SmList), ("recipe.Spec.distro", Distro)]
     require_as_promised("python", (line for path, thing in public for line in lines(path, thing)))
 
 

@@ -4,9 +4,9 @@ import json
 import shutil
 from pathlib import Path
 
-from hpcbuild.sources.bundle import Bundle
+from hpcbuild.lock.bundle import Bundle
+from hpcbuild.model.manifest import MANIFEST, parse_manifest
 from hpcbuild.sources.cache import Cache
-from hpcbuild.spec.manifest import MANIFEST, parse_manifest
 from tests.support.archives import docker_archive, tar
 
 HERE = Path(__file__).parent

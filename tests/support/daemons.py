@@ -16,16 +16,16 @@ NO_NETWORK = ("unshare", "--net")
 
 
 @contextmanager
-def empty_daemon(folder, settings=None, *, under=()):
+def empty_daemon(directory, settings=None, *, under=()):
     """Yields the environment that points a client at it."""
     if os.geteuid() and not os.environ.get("CI"):
         pytest.skip("a second daemon needs root")
-    folder.mkdir(exist_ok=True)
+    directory.mkdir(exist_ok=True)
     try:
-        with private_engine(folder, settings, under) as env:
+        with private_engine(directory, settings, under) as env:
             yield env
     finally:
-        shutil.rmtree(folder / "docker-data", ignore_errors=True)
+        shutil.rmtree(directory / "docker-data", ignore_errors=True)
 
 
 @contextmanager

@@ -3,18 +3,18 @@
 from pathlib import Path
 
 from hpcbuild.cli.options import Selection
-from hpcbuild.render.text import render
+from hpcbuild.config.project import Project
+from hpcbuild.render.rendering import render
 from hpcbuild.sources.cache import Cache
 from hpcbuild.sources.credentials import Credentials
 from hpcbuild.sources.fetch import Fetcher
 from hpcbuild.sources.transfer import Transfer
-from hpcbuild.spec.project import Project
 
 
-def fetch_app(credentials=None, note=lambda message: None, meter=lambda *args: None):
+def fetch_app(credentials=None, info=lambda message: None, meter=lambda *args: None):
     project = Project.find(Path.cwd())
     plan = Selection("app", None, None, None, None).plan(project)
-    transfer = Transfer(credentials or Credentials(), note)
+    transfer = Transfer(credentials or Credentials(), info)
     fetcher = Fetcher(plan, Cache.locate(), project.settings.mirrors, None, transfer, meter)
     return fetcher.fetch_all(render(plan).stages)["a.source"] / "source"
 

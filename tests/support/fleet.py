@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from hpcbuild.errors import MachineLacks
+from hpcbuild.util.errors import PrerequisiteError
 from tests.support.workspace import Outcome, Workspace
 from tools.testbed import TOOLS
 from tools.testbed.accounts import Account, ordinary_account, own_account
@@ -26,19 +26,19 @@ class Fleet:
     registry: object
     ordinary: Account
     own: Account
-    folder: Path
+    directory: Path
 
     @classmethod
     @contextmanager
     def start(cls, site, registry):
         try:
             ordinary = ordinary_account()
-        except MachineLacks as lack:
+        except PrerequisiteError as lack:
             (pytest.fail if os.environ.get("CI") else pytest.skip)(str(lack))
         ordinary.env["APPTAINER_NO_HTTPS"] = "1"
-        with tempfile.TemporaryDirectory(prefix="hpcbuild-fleet-") as folder:
-            Path(folder).chmod(0o755)
-            fleet = cls(site, registry, ordinary, own_account(ordinary), Path(folder))
+        with tempfile.TemporaryDirectory(prefix="hpcbuild-fleet-") as directory:
+            Path(directory).chmod(0o755)
+            fleet = cls(site, registry, ordinary, own_account(ordinary), Path(directory))
             for account in (fleet.ordinary, fleet.own):
                 insecure = f'[[registry]]\nlocation = "{registry.host}"\ninsecure = true\n'
                 (account.home / ".config/containers/registries.conf.d/tests.conf").write_text(insecure)
@@ -57,7 +57,7 @@ class Fleet:
             account = replace(account, env=account.env | env | {"PATH": path})
         if account.home == self.own.home:
             account = replace(account, env=account.env | {"HPCBUILD_CACHE": str(TOOLS / "cache")})
-        root = self.folder / secrets.token_hex(4)
+        root = self.directory / secrets.token_hex(4)
         root.mkdir()
         return Seat(self, engine.split()[-1], account, root)
 

@@ -37,23 +37,23 @@ class Registry:
     compilers: str
 
     @classmethod
-    def describe(cls, site, folder):
-        (folder / "plain.toml").write_text('base = "debian:12"')
-        compilers = site.hpcbuild_image(folder / "plain.toml", "--stage", "devel")
-        compilers = site.derive(compilers, "RUN rm -r /usr/local/share/hpcbuild /usr/local/bin/hpcbuild", folder)
+    def describe(cls, site, directory):
+        (directory / "plain.toml").write_text('base = "debian:12"')
+        compilers = site.hpcbuild_image(directory / "plain.toml", "--stage", "devel")
+        compilers = site.derive(compilers, "RUN rm -r /usr/local/share/hpcbuild /usr/local/bin/hpcbuild", directory)
         host = f"127.0.0.1:{free_port()}"
         settings = {"version": 0.1, "storage": {"filesystem": {"rootdirectory": "/data"}}, "http": {"addr": host}}
-        (folder / "config.yml").write_text(json.dumps(settings))
-        shutil.copy(debian_programs("registry", "docker-registry") / "usr/bin/docker-registry", folder)
+        (directory / "config.yml").write_text(json.dumps(settings))
+        shutil.copy(debian_programs("registry", "docker-registry") / "usr/bin/docker-registry", directory)
         service = {
-            "image": site.derive(site.base, "COPY docker-registry config.yml /", folder),
+            "image": site.derive(site.base, "COPY docker-registry config.yml /", directory),
             "command": ["/docker-registry", "serve", "/config.yml"],
             "network_mode": "host",
             "pull_policy": "never",
             "stop_signal": "SIGKILL",
         }
-        (folder / "compose.yml").write_text(json.dumps({"services": {"registry": service}}))
-        return cls(host, str(folder / "compose.yml"), compilers)
+        (directory / "compose.yml").write_text(json.dumps({"services": {"registry": service}}))
+        return cls(host, str(directory / "compose.yml"), compilers)
 
     @property
     def base(self):

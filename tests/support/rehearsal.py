@@ -4,13 +4,13 @@ import shutil
 import tarfile
 import zipfile
 
-from hpcbuild.render.fetching import file_name
+from hpcbuild.model.distros import DISTROS
+from hpcbuild.model.sources import Pypi, Url
+from hpcbuild.render.graph.sources import file_name
 from hpcbuild.sources.download import download
 from hpcbuild.sources.fetch import Fetcher
 from hpcbuild.sources.host import apt_mirrors
 from hpcbuild.sources.pypi import fetch_release
-from hpcbuild.spec.distros import DISTROS
-from hpcbuild.spec.sources import Pypi, Url
 from tests.support.site import SUPPORT
 
 UPSTREAM = SUPPORT / "stand_ins/upstream"
@@ -21,9 +21,9 @@ DEBIANS_OPEN_MPI = ['--set=components.openmpi={ version = "4.1.4", source = "deb
 
 
 def stand_in(name):
-    def fill(folder):
+    def fill(directory):
         for part in ("common", name):
-            shutil.copytree(UPSTREAM / part, folder, dirs_exist_ok=True)
+            shutil.copytree(UPSTREAM / part, directory, dirs_exist_ok=True)
 
     fill.identity = [
         path.read_bytes()
@@ -37,11 +37,11 @@ def stand_in(name):
 def debians(tarball):
     """An upstream tarball on Debian's mirror."""
 
-    def fill(folder):
+    def fill(directory):
         name, mirror = tarball.partition("_")[0], apt_mirrors(DISTROS["debian12"])[0][0]
-        download([f"{mirror}/pool/main/{name[0]}/{name}/{tarball}"], None, folder.parent / tarball)
-        shutil.unpack_archive(folder.parent / tarball, folder.parent / "unpacked")
-        next((folder.parent / "unpacked").iterdir()).rename(folder)
+        download([f"{mirror}/pool/main/{name[0]}/{name}/{tarball}"], None, directory.parent / tarball)
+        shutil.unpack_archive(directory.parent / tarball, directory.parent / "unpacked")
+        next((directory.parent / "unpacked").iterdir()).rename(directory)
 
     fill.identity = tarball
     return fill
@@ -50,11 +50,11 @@ def debians(tarball):
 def cmake_from_wheel(version):
     """The wheel has the same programs as the release."""
 
-    def fill(folder):
-        fetch_release(Pypi("cmake", version, wheel=True), DISTROS["debian12"], "x86_64", folder.parent / "wheel")
-        with zipfile.ZipFile(folder.parent / "wheel") as wheel:
-            wheel.extractall(folder.parent / "unpacked")
-        next((folder.parent / "unpacked").glob("**/cmake/data")).rename(folder)
+    def fill(directory):
+        fetch_release(Pypi("cmake", version, wheel=True), DISTROS["debian12"], "x86_64", directory.parent / "wheel")
+        with zipfile.ZipFile(directory.parent / "wheel") as wheel:
+            wheel.extractall(directory.parent / "unpacked")
+        next((directory.parent / "unpacked").glob("**/cmake/data")).rename(directory)
 
     fill.identity = ("cmake", version)
     return fill
@@ -80,7 +80,7 @@ def rehearse(monkeypatch, tmp_path, trees):
                 shutil.copytree(tree, target, dirs_exist_ok=True)
 
         request = ("stand-in", stage.source, trees[stage.name].identity)
-        return fetcher.cache.remember(request, fill, is_current=lambda tree: True)
+        return fetcher.cache.get_or_add(request, fill, is_current=lambda tree: True)
 
     monkeypatch.setattr(Fetcher, "_fetch", fetch)
 

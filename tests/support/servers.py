@@ -186,13 +186,13 @@ def http_git(web, repositories, name, authorization):
 
 
 @contextmanager
-def ssh_server(folder):
+def ssh_server(directory):
     """Serves git to one key. Yields its port, that key, and a client that trusts it and has no key of its own."""
     host_key, key = (asyncssh.generate_private_key("ssh-ed25519") for _ in range(2))
-    key.write_private_key(folder / "key")
-    (folder / "key").chmod(0o600)
+    key.write_private_key(directory / "key")
+    (directory / "key").chmod(0o600)
     port = free_port()
-    (folder / "known_hosts").write_bytes(f"[127.0.0.1]:{port} ".encode() + host_key.export_public_key())
+    (directory / "known_hosts").write_bytes(f"[127.0.0.1]:{port} ".encode() + host_key.export_public_key())
 
     async def upload(session):
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
@@ -212,8 +212,10 @@ def ssh_server(folder):
     server = loop.run_until_complete(listen())
     threading.Thread(target=loop.run_forever, daemon=True).start()
     try:
-        options = f"-oUserKnownHostsFile={folder}/known_hosts -oBatchMode=yes -oIdentityAgent=none -oIdentityFile=none"
-        yield port, folder / "key", f"ssh -F /dev/null {options}"
+        options = (
+            f"-oUserKnownHostsFile={directory}/known_hosts -oBatchMode=yes -oIdentityAgent=none -oIdentityFile=none"
+        )
+        yield port, directory / "key", f"ssh -F /dev/null {options}"
     finally:
         loop.call_soon_threadsafe(server.close)
         loop.call_soon_threadsafe(loop.stop)

@@ -55,13 +55,13 @@ class Site:
     def sh(self, image, script, *flags):
         return self("run", "--rm", "--pull=never", "--network=none", "--entrypoint=sh", *flags, image, "-c", script)
 
-    def run_and_collect(self, image, script, folder):
+    def run_and_collect(self, image, script, directory):
         """Run a script in an empty folder of a container, and bring back what it leaves there."""
         whole = f"mkdir /out && cd /out && (\n{script}\n) >&2 && tar -c ."
         argv = ["docker", "run", "--rm", "--pull=never", "--network=none", "--entrypoint=sh", image, "-c", whole]
         done = subprocess.run(argv, capture_output=True)
         assert done.returncode == 0, done.stderr.decode()
-        subprocess.run(["tar", "-xC", folder], input=done.stdout, check=True)
+        subprocess.run(["tar", "-xC", directory], input=done.stdout, check=True)
 
     def hpcbuild_image(self, image, *flags):
         """For fixtures that outlive one test's project."""
@@ -81,11 +81,11 @@ class Site:
         self("buildx", "build", "--network=none", "--tag", tag, "--file=-", context, input=f"FROM {image}\n{steps}\n")
         return tag
 
-    def plain_build(self, folder, *flags):
+    def plain_build(self, directory, *flags):
         """With no hpcbuild. Clients in the stages are lent the host's certificates and index."""
         tag, lent = self.new_tag(), []
         for name, content in Credentials().for_clients().items():
-            (folder.parent / name).write_bytes(content)
-            lent.append(f"--secret=id={name},src={folder.parent / name}")
-        self("buildx", "build", "--progress=plain", "--tag", tag, *self.network, *lent, *flags, folder)
+            (directory.parent / name).write_bytes(content)
+            lent.append(f"--secret=id={name},src={directory.parent / name}")
+        self("buildx", "build", "--progress=plain", "--tag", tag, *self.network, *lent, *flags, directory)
         return tag

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from hpcbuild.cli.app import main
 from hpcbuild.cli.options import Selection
-from hpcbuild.spec.project import Project
+from hpcbuild.config.project import Project
 
 CHECKOUT = Path(__file__).resolve().parents[2]
 SHIPPED_IMAGES = sorted(path.stem for path in CHECKOUT.glob("images/*.toml"))
@@ -54,8 +54,8 @@ class Workspace:
 
     def program(self, name, script):
         """A stand-in program, first on PATH."""
-        folder = self.write(f"../bin/{name}", f"#!/bin/sh\n{textwrap.dedent(script)}\n", executable=True).parent
-        self._monkeypatch.setenv("PATH", f"{folder}{os.pathsep}{os.environ['PATH']}")
+        directory = self.write(f"../bin/{name}", f"#!/bin/sh\n{textwrap.dedent(script)}\n", executable=True).parent
+        self._monkeypatch.setenv("PATH", f"{directory}{os.pathsep}{os.environ['PATH']}")
 
     def plan(self, image="app", *overrides, sm=None):
         return Selection(image, sm, overrides, None, None).plan(Project.find(self.root))

@@ -41,9 +41,9 @@ def compare_audit() -> None:
     theirs = report("`cuobjdump -lelf libcudf.so`", [first for first, _ in rounds])
     ours = report("`hpcbuild audit libcudf.so --sm 70,80`", [second for _, second in rounds])
     for copies in (1, 4):
-        with tempfile.TemporaryDirectory(dir=cudf.parent) as folder:
-            with tarfile.open(Path(folder, "files.tar"), "w") as archive:
+        with tempfile.TemporaryDirectory(dir=cudf.parent) as directory:
+            with tarfile.open(Path(directory, "files.tar"), "w") as archive:
                 for number in range(copies):
                     archive.add(cudf, f"libcudf{number}.so")
-            report(f"`hpcbuild audit` on a tar with {copies} of it", [measure([*AUDIT, Path(folder, "files.tar")])])
+            report(f"`hpcbuild audit` on a tar with {copies} of it", [measure([*AUDIT, Path(directory, "files.tar")])])
     print(f"\nThe audit is {theirs / ours:.1f} times as fast, on {os.cpu_count()} cores.")

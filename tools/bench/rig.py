@@ -14,11 +14,11 @@ from pathlib import Path
 from typing import Any
 
 from hpcbuild.cuda.parse import parse_sm_list
+from hpcbuild.model.distros import DISTROS
+from hpcbuild.model.sources import AptSource, Pypi
 from hpcbuild.sources.apt import fetch_source_package
 from hpcbuild.sources.pypi import fetch_release
 from hpcbuild.sources.transfer import Transfer
-from hpcbuild.spec.distros import DISTROS
-from hpcbuild.spec.sources import AptSource, Pypi
 from tools.testbed import say
 from tools.testbed.engine import private_engine
 from tools.testbed.programs import debian_programs
@@ -41,16 +41,16 @@ class Timed:
 
 @dataclass(frozen=True)
 class Rig:
-    folder: Path
+    directory: Path
     env: Mapping[str, str]
 
     def run(self, *argv: str | Path) -> Timed:
         """A whole process. What it prints on stderr goes to bench.log."""
-        with (self.folder / "bench.log").open("a") as log:
+        with (self.directory / "bench.log").open("a") as log:
             print(f"\n{time.strftime('%T')} $", *argv, file=log, flush=True)
             started = time.perf_counter()
             env = {**os.environ, **self.env}
-            done = subprocess.run(argv, cwd=self.folder / "stack", env=env, stdout=subprocess.PIPE, stderr=log)
+            done = subprocess.run(argv, cwd=self.directory / "stack", env=env, stdout=subprocess.PIPE, stderr=log)
         if done.returncode:
             sys.exit(f"{argv[0]} failed; see {log.name}")
         return Timed(time.perf_counter() - started, done.stdout.decode())
@@ -64,7 +64,7 @@ class Rig:
 
     def theirs(self, flags: Sequence[str] = ("--tag=theirs",), **choices: str) -> Timed:
         text = self.peer_text(**choices)
-        (self.folder / "Dockerfile").write_text(text.output)
+        (self.directory / "Dockerfile").write_text(text.output)
         built = self.build("--file=../Dockerfile", *flags)
         return Timed(text.seconds + built.seconds, built.output)
 
@@ -77,12 +77,12 @@ class Rig:
     @contextmanager
     def new_machine(self, name: str, *, with_bases: bool = True) -> Iterator["Rig"]:
         """A daemon that has just the bases, and an empty cache for hpcbuild."""
-        home = self.folder / name
+        home = self.directory / name
         home.mkdir()
         try:
             with private_engine(home, _CONTAINERD_STORE) as env:
                 rig = replace(self, env={**env, "HPCBUILD_CACHE": str(home / "cache")})
-                if with_bases and not (self.folder / "bases.tar").exists():
+                if with_bases and not (self.directory / "bases.tar").exists():
                     rig._make_bases()
                 if with_bases:
                     rig.run("docker", "load", "--input=../bases.tar")
@@ -92,7 +92,7 @@ class Rig:
 
     def _make_bases(self) -> None:
         say("making the bases")
-        (self.folder / "toolkit.toml").write_text('base = "debian:12"\ncomponents.cuda = "12.9"')
+        (self.directory / "toolkit.toml").write_text('base = "debian:12"\ncomponents.cuda = "12.9"')
         self.run("hpcbuild", "build", "../toolkit.toml", "--target=cuda", "--base=bootstrap", "--network=host")
         plain = "--build-arg=PLAIN=hpcbuild-bootstrap:debian12-amd64"
         for base in BASES:
@@ -106,47 +106,49 @@ class Rig:
     def registry(self) -> Iterator[str]:
         with socket.create_server(("127.0.0.1", 0)) as probe:
             host = f"127.0.0.1:{probe.getsockname()[1]}"
-        storage = {"filesystem": {"rootdirectory": str(self.folder / "registry")}}
-        (self.folder / "registry.yml").write_text(
+        storage = {"filesystem": {"rootdirectory": str(self.directory / "registry")}}
+        (self.directory / "registry.yml").write_text(
             json.dumps({"version": 0.1, "storage": storage, "http": {"addr": host}})
         )
         program = debian_programs("registry", "docker-registry") / "usr/bin/docker-registry"
         quiet = subprocess.DEVNULL
-        with subprocess.Popen([program, "serve", self.folder / "registry.yml"], stdout=quiet, stderr=quiet) as server:
+        with subprocess.Popen(
+            [program, "serve", self.directory / "registry.yml"], stdout=quiet, stderr=quiet
+        ) as server:
             try:
                 yield host
             finally:
                 server.terminate()
 
 
-def lay_out(folder: Path, *, with_sources: bool) -> Rig:
+def lay_out(directory: Path, *, with_sources: bool) -> Rig:
     """The peer is handed its archives. hpcbuild fetches its own, on its own time."""
-    shutil.rmtree(folder, ignore_errors=True)
-    stack, rig = shutil.copytree(STACK, folder / "stack"), Rig(folder, {})
+    shutil.rmtree(directory, ignore_errors=True)
+    stack, rig = shutil.copytree(STACK, directory / "stack"), Rig(directory, {})
     (stack / "gpu_cache").mkdir()
     if not with_sources:
         return rig
     say("fetching the sources")
     for name, version in (("hwloc", "2.9.0"), ("ucx", "1.13.1"), ("openmpi", "4.1.4")):
-        (download := folder / f"{name}.files").mkdir()
+        (download := directory / f"{name}.files").mkdir()
         source = AptSource(name, version)
         fetch_source_package(source, _DEBIAN, download)
         if name == "ucx":
-            rig.run("dpkg-source", "--no-check", "-x", next(download.glob("*.dsc")), folder / name)
+            rig.run("dpkg-source", "--no-check", "-x", next(download.glob("*.dsc")), directory / name)
         else:
-            _unpack(rig, next(download.glob(source.tarball)), folder / name)
-        rig.run("tar", "-czf", f"{name}.tar.gz", "-C", folder, name)
+            _unpack(rig, next(download.glob(source.tarball)), directory / name)
+        rig.run("tar", "-czf", f"{name}.tar.gz", "-C", directory, name)
     for release in (Pypi("merlin-sok", "2.1.0"), Pypi("cmake", "3.31.10", wheel=True)):
-        fetch_release(release, _DEBIAN, "x86_64", folder / f"{release.name}.archive", Transfer())
-    _unpack(rig, folder / "merlin-sok.archive", folder / "sok")
-    (folder / "sok/gpu_cache").replace(stack / "gpu_cache")
+        fetch_release(release, _DEBIAN, "x86_64", directory / f"{release.name}.archive", Transfer())
+    _unpack(rig, directory / "merlin-sok.archive", directory / "sok")
+    (directory / "sok/gpu_cache").replace(stack / "gpu_cache")
     shutil.copy(STACK / "CMakeLists.txt", stack / "gpu_cache")
-    shutil.unpack_archive(folder / "cmake.archive", folder / "cmake", "zip")
-    (folder / "cmake/cmake/data").rename(stack / "cmake")
+    shutil.unpack_archive(directory / "cmake.archive", directory / "cmake", "zip")
+    (directory / "cmake/cmake/data").rename(stack / "cmake")
     rig.run("chmod", "-R", "+x", "cmake/bin")
     return rig
 
 
-def _unpack(rig: Rig, archive: Path, folder: Path) -> None:
-    folder.mkdir()
-    rig.run("tar", "-xf", archive, "--strip-components=1", "-C", folder)
+def _unpack(rig: Rig, archive: Path, directory: Path) -> None:
+    directory.mkdir()
+    rig.run("tar", "-xf", archive, "--strip-components=1", "-C", directory)

@@ -52,7 +52,14 @@ class Builds:
     def ccache(self) -> Iterator[Row]:
         """What it costs to run the preprocessor for every file. The peer is the same build with plain ccache."""
         self.rig.run("hpcbuild", "build", "stack.toml", "--sm=70,80", "--stage=devel", "--tag=devel", "--network=host")
-        container = ("docker", "run", "--rm", "--network=none", f"--volume={self.rig.folder}/stack:/stack:ro", "devel")
+        container = (
+            "docker",
+            "run",
+            "--rm",
+            "--network=none",
+            f"--volume={self.rig.directory}/stack:/stack:ro",
+            "devel",
+        )
         for project in ("ucx", "gpu_cache"):
             safe, plain = (
                 map(float, self.rig.run(*container, "bash", "/stack/compile-twice.sh", project, mode).output.split())
@@ -77,7 +84,7 @@ class Builds:
 
     def line(self) -> Iterator[Row]:
         pairs = []
-        for file in sorted((self.rig.folder / "stack/gpu_cache/src").glob("*.cu")):
+        for file in sorted((self.rig.directory / "stack/gpu_cache/src").glob("*.cu")):
             text = file.read_text()
             file.write_text(f"{text}int changed_{file.stem} = 1;\n")
             pairs.append((self.rig.ours(), self.rig.theirs()))
@@ -127,7 +134,7 @@ def scale(rig: Rig) -> Iterator[Row]:
     def seconds(count: int) -> float:
         table = '[components.part{}]\nsource = {{ path = "gpu_cache" }}\nbuild = "make"\nneeds = ["openmpi"]\n'
         text = 'extends = "./stack.toml"\n' + "".join(map(table.format, range(count - 6)))
-        (rig.folder / "stack/wide.toml").write_text(text)
+        (rig.directory / "stack/wide.toml").write_text(text)
         return _median(lambda: rig.run("hpcbuild", "render", "wide.toml", "--sm=70,80"))
 
     yield Row("`render` of 200 components, against 20", seconds(200), seconds(20), 10.0)
@@ -135,11 +142,11 @@ def scale(rig: Rig) -> Iterator[Row]:
 
 def source(rig: Rig) -> Iterator[Row]:
     """A path source of 100,000 files in 1,000 folders, in git and with a .dockerignore."""
-    top = rig.folder / "stack/large"
+    top = rig.directory / "stack/large"
     for number in range(100_000):
         if not number % 100:
-            (folder := top / f"module{number // 5000}/part{number // 100}").mkdir(parents=True)
-        (folder / f"file{number}.c").write_text(f"int variable{number};\n" * 40)
+            (directory := top / f"module{number // 5000}/part{number // 100}").mkdir(parents=True)
+        (directory / f"file{number}.c").write_text(f"int variable{number};\n" * 40)
     (top / "Makefile").write_text("all:\ninstall:\n")
     (top / ".dockerignore").write_text("**/*.o\nbuild\n*.log\n!keep.log\n")
     (top.parent / "large.toml").write_text(

@@ -14,7 +14,7 @@ import pyte
 
 from tools.testbed.site import build_flags
 
-FOLDER = Path(__file__).parents[2] / "docs/pictures"
+DIRECTORY = Path(__file__).parents[2] / "docs/pictures"
 _COLUMNS, _ROWS = 80, 200
 _WIDTH, _HEIGHT, _MARGIN = 8.4, 18, 14  # of a character, and around them all
 _COLOURS = {"green": "#7ec97e", "red": "#f07878", "brown": "#e2c069", "blue": "#7aaef0", "cyan": "#6cc9d1"}
@@ -57,8 +57,8 @@ def svg(screen: pyte.Screen) -> str:
 
 
 if __name__ == "__main__":
-    FOLDER.mkdir(exist_ok=True)
+    DIRECTORY.mkdir(exist_ok=True)
     build = ["hpcbuild", "build", "hugectr-cache", "--sm", "70,80", *build_flags()]
-    (FOLDER / "build.svg").write_text(svg(screen_after(build, 0)))
+    (DIRECTORY / "build.svg").write_text(svg(screen_after(build, 0)))
     audit = ["hpcbuild", "audit", "hugectr-cache:cuda12.9-sm70-80", "--sm", "P100,V100,H100"]
-    (FOLDER / "audit.svg").write_text(svg(screen_after(audit, 1)))
+    (DIRECTORY / "audit.svg").write_text(svg(screen_after(audit, 1)))

@@ -8,10 +8,10 @@ from typing import Any
 
 import typer
 
-from hpcbuild import limits
 from hpcbuild.cli.app import application
-from hpcbuild.cuda.hardware import gib, shipped_hardware
-from hpcbuild.spec.project import SHIPPED, Project, Settings
+from hpcbuild.config.project import SHIPPED, Project, Settings
+from hpcbuild.cuda.hardware import format_gib, shipped_hardware
+from hpcbuild.util import limits
 
 PAGE = Path(__file__).parents[2] / "docs/reference.md"
 
@@ -79,7 +79,7 @@ def _machines() -> Iterator[str]:
     yield _table(
         ["Machine", "GPUs", "Memory of each", "SM", "Fabric"],
         (
-            [f"`{m.name}`", f"{m.gpus} x {m.gpu}", gib(m.memory_mib or 0), m.sm, m.fabric or ""]
+            [f"`{m.name}`", f"{m.gpus} x {m.gpu}", format_gib(m.memory_mib or 0), m.sm, m.fabric or ""]
             for m in shipped_hardware().machines.values()
         ),
     )
@@ -89,13 +89,14 @@ def _limits() -> Iterator[str]:
     yield "## Limits"
     yield "Input past these is refused at once. A source's archive is unpacked in the build, on the engine's disk."
     rows = {
-        "An image file, settings, a lock or a run config": f"{limits.FILE_BYTES >> 20} MiB",
-        "Depth of `extends`, or of `source`": limits.NESTED_FILES,
-        "Files that a run config sources": limits.SOURCED_FILES,
-        "One value in a run config": f"{limits.VALUE_BYTES >> 10} KiB",
-        "Components in an image": f"{limits.COMPONENTS:,}",
-        "Layers of one stage, after its steps are combined": limits.LAYERS,
-        "A bundle, or what is audited, unpacked": f"{limits.UNPACKED_BYTES >> 30} GiB, {limits.UNPACKED_FILES:,} files",
+        "An image file, settings, a lock or a run config": f"{limits.MAX_FILE_BYTES >> 20} MiB",
+        "Depth of `extends`, or of `source`": limits.MAX_NESTED_FILES,
+        "Files that a run config sources": limits.MAX_SOURCED_FILES,
+        "One value in a run config": f"{limits.MAX_VALUE_BYTES >> 10} KiB",
+        "Components in an image": f"{limits.MAX_COMPONENTS:,}",
+        "Layers of one stage, after its steps are combined": limits.MAX_LAYERS,
+        "A bundle, or what is audited, unpacked": f"{limits.MAX_EXTRACTED_BYTES >> 30} GiB, "
+        f"{limits.MAX_EXTRACTED_FILES:,} files",
     }
     yield _table(["Input", "At most"], rows.items())
 

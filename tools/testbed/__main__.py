@@ -6,7 +6,7 @@ import subprocess
 import sys
 from collections.abc import Sequence
 
-from hpcbuild.errors import HpcbuildError
+from hpcbuild.util.errors import HpcbuildError
 from tools.testbed import say
 from tools.testbed.demo import demo
 from tools.testbed.engine import fit_engine

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
 
-from hpcbuild import process
-from hpcbuild.errors import MachineLacks
+from hpcbuild.util import process
+from hpcbuild.util.errors import PrerequisiteError
 from tools.testbed import TOOLS, say
 from tools.testbed.programs import conda_programs
 
@@ -37,7 +37,7 @@ class Account:
 def ordinary_account() -> Account:
     if not shutil.which("newuidmap"):
         if os.geteuid():
-            raise MachineLacks("rootless engines need newuidmap", "Install the package uidmap.")
+            raise PrerequisiteError("rootless engines need newuidmap", "Install the package uidmap.")
         say("adding the system package uidmap, for rootless engines")
         process.run(["sh", "-c", "apt-get update -qq && apt-get install -y -qq --no-install-recommends uidmap"])
     if os.geteuid():
@@ -59,31 +59,31 @@ def own_account(ordinary: Account) -> Account:
     return _account(TOOLS / "own", (), Path(ordinary.env["PYTHONPATH"].partition(os.pathsep)[0]).parent)
 
 
-def _install(folder: Path) -> Path:
+def _install(directory: Path) -> Path:
     python = f"python={sys.version_info.major}.{sys.version_info.minor}"
-    conda_programs("engines", "apptainer", "podman", "runc", "skopeo", python, folder=folder)
+    conda_programs("engines", "apptainer", "podman", "runc", "skopeo", python, directory=directory)
     requirements = tomllib.loads((_CHECKOUT / "pyproject.toml").read_text())["project"]["dependencies"]
-    stamp = folder / "packages/.requirements"
+    stamp = directory / "packages/.requirements"
     if not stamp.exists() or stamp.read_text() != str(requirements):
         process.run([sys.executable, "-m", "pip", "install", "--upgrade", f"--target={stamp.parent}", *requirements])
         stamp.write_text(str(requirements))
-    shutil.rmtree(folder / "checkout", ignore_errors=True)
+    shutil.rmtree(directory / "checkout", ignore_errors=True)
     for name in ("hpcbuild", "images", "recipes"):
-        shutil.copytree(_CHECKOUT / name, folder / "checkout" / name)
-    installed = folder / "checkout/hpcbuild.dist-info"  # as pip would leave it
+        shutil.copytree(_CHECKOUT / name, directory / "checkout" / name)
+    installed = directory / "checkout/hpcbuild.dist-info"  # as pip would leave it
     installed.mkdir()
     (installed / "METADATA").write_text(metadata.distribution("hpcbuild").read_text("METADATA") or "")
     # Only these go first on PATH: the environment's own openssl and tar would hide the system's.
-    programs = folder / "bin"
+    programs = directory / "bin"
     shutil.rmtree(programs, ignore_errors=True)
     programs.mkdir()
     for name in ("apptainer", "conmon", "podman", "runc", "skopeo"):
-        (programs / name).symlink_to(folder / "engines/bin" / name)
+        (programs / name).symlink_to(directory / "engines/bin" / name)
     if mmdebstrap := shutil.which("mmdebstrap"):
         shutil.copy(mmdebstrap, programs)
-    (programs / "hpcbuild").write_text(f'#!/bin/sh\nexec "{folder}/engines/bin/python" -m hpcbuild "$@"\n')
+    (programs / "hpcbuild").write_text(f'#!/bin/sh\nexec "{directory}/engines/bin/python" -m hpcbuild "$@"\n')
     (programs / "hpcbuild").chmod(0o755)
-    return folder
+    return directory
 
 
 def _account(home: Path, switch: tuple[str, ...], tools: Path) -> Account:

@@ -10,9 +10,9 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 
-from hpcbuild.engines.choose import engine_to_build
-from hpcbuild.errors import MachineLacks
+from hpcbuild.engines.detect import find_build_engine
 from hpcbuild.sources.cache import Cache
+from hpcbuild.util.errors import PrerequisiteError
 from tools.testbed import TOOLS, say
 from tools.testbed.programs import conda_programs, debian_programs
 
@@ -29,10 +29,12 @@ _NO_NETWORK_CHANGES = (
 def fit_engine() -> Iterator[None]:
     """The user's engine if it can build; else a private one, for as long as this lasts."""
     try:
-        engine_to_build("docker", Cache.locate().root)
-    except MachineLacks as lack:
+        find_build_engine("docker", Cache.locate().root)
+    except PrerequisiteError as lack:
         if os.geteuid():
-            raise MachineLacks(lack.message, f"{lack.hint}\nOr run this as root, to get a private daemon.") from None
+            raise PrerequisiteError(
+                lack.message, f"{lack.hint}\nOr run this as root, to get a private daemon."
+            ) from None
         say(lack.message)
     else:
         yield
@@ -51,7 +53,7 @@ def private_engine(
     `under` is a command that starts it, such as `unshare --net`.
     """
     if os.geteuid() != 0:
-        raise MachineLacks(
+        raise PrerequisiteError(
             "there is no fit engine, and a private one needs root",
             "Install Docker 23 or later with its buildx plug-in (on Debian 13: docker.io and docker-buildx), "
             "and join the docker group.",
@@ -115,4 +117,4 @@ def _wait_until_ready(process: subprocess.Popen[bytes], env: dict[str, str], log
             return
         time.sleep(0.3)
     last = "\n".join(log.read_text().splitlines()[-5:])
-    raise MachineLacks(f"the private engine did not start; {log} ends with:\n{last}")
+    raise PrerequisiteError(f"the private engine did not start; {log} ends with:\n{last}")

@@ -9,11 +9,11 @@ from pathlib import Path
 
 import rattler
 
-from hpcbuild import process
-from hpcbuild.errors import MachineLacks
+from hpcbuild.model.distros import DISTROS
 from hpcbuild.sources.apt import apt_with_state_in, private_apt
 from hpcbuild.sources.host import apt_mirrors
-from hpcbuild.spec.distros import DISTROS
+from hpcbuild.util import process
+from hpcbuild.util.errors import PrerequisiteError
 from tools.testbed import TOOLS, say
 
 
@@ -37,13 +37,13 @@ def for_tests() -> None:
             _put_on_path(conda_programs(name, package) / "bin")
 
 
-def _put_on_path(folder: Path) -> None:
-    os.environ["PATH"] += f"{os.pathsep}{folder}"
+def _put_on_path(directory: Path) -> None:
+    os.environ["PATH"] += f"{os.pathsep}{directory}"
 
 
-def conda_programs(name: str, *specs: str, folder: Path = TOOLS) -> Path:
+def conda_programs(name: str, *specs: str, directory: Path = TOOLS) -> Path:
     """Install conda-forge packages into an environment of their own, and return its prefix."""
-    prefix = folder / name
+    prefix = directory / name
     stamp = prefix / ".specs"
     if not stamp.exists() or stamp.read_text() != " ".join(specs):
         say(f"installing {', '.join(specs)} from conda-forge into {prefix}")
@@ -60,16 +60,16 @@ def debian_programs(name: str, *packages: str, release: str | None = None) -> Pa
     if root.exists():
         return root
     if not shutil.which("apt-get"):
-        raise MachineLacks(f"this host has no apt, to download {', '.join(packages)} with", "Install them.")
+        raise PrerequisiteError(f"this host has no apt, to download {', '.join(packages)} with", "Install them.")
     say(f"unpacking {', '.join(packages)} into {root}")
     TOOLS.mkdir(exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=TOOLS) as folder:
-        work = Path(folder)
+    with tempfile.TemporaryDirectory(dir=TOOLS) as directory:
+        work = Path(directory)
         if release and platform.freedesktop_os_release()["ID"] == "debian" and apt_mirrors(DISTROS[release]):
             apt = private_apt(work, "deb", DISTROS[release])
         else:
             apt = apt_with_state_in(work)
-            process.attempt([*apt, "-oAcquire::Retries=0", "update"])  # an unrelated source may be out of reach
+            process.run_unchecked([*apt, "-oAcquire::Retries=0", "update"])  # an unrelated source may be out of reach
         process.run([*apt, "download", *packages], cwd=work)
         for package in work.glob("*.deb"):
             process.run(["dpkg", "-x", package, "root"], cwd=work)

@@ -67,8 +67,8 @@ def _has_a_drivers_name(case: Case, path: str) -> bool:
 
 def _is_stub(case: Case, path: str) -> bool:
     """A copy of one is told from the driver's library by its size, and by having no driver version in its name."""
-    folder, name = posixpath.split(path)
-    if folder.endswith("/stubs") and re.match(r"lib(cu|nv|npp)", name):
+    directory, name = posixpath.split(path)
+    if directory.endswith("/stubs") and re.match(r"lib(cu|nv|npp)", name):
         return True
     is_small = case.subject.files[path].size < _LARGEST_STUB
     return is_small and _has_a_drivers_name(case, path) and not re.search(r"\.so\.\d{3}\.", name)
@@ -79,14 +79,14 @@ def _reachable(case: Case, is_wrong: Callable[[str], bool], what: str) -> Iterat
     subject, seen = case.subject, set()
     # What the image itself did comes first, so that no finding in the base hides it.
     entries = [
-        (folder.is_inherited and subject.is_inherited(library.path), folder, library)
-        for folder, library in case.linkage.on_path
+        (directory.is_inherited and subject.is_inherited(library.path), directory, library)
+        for directory, library in case.linkage.on_path
         if library.real in subject.binaries and is_wrong(library.real)
     ]
-    for inherited, folder, library in sorted(entries, key=lambda entry: entry[0]):
+    for inherited, directory, library in sorted(entries, key=lambda entry: entry[0]):
         if library.real not in seen:
             seen.add(library.real)
-            message = f"is {what}, and {folder.setting} has {folder.path}. Take it off the loader's path."
+            message = f"is {what}, and {directory.setting} has {directory.path}. Take it off the loader's path."
             yield library.real, Fault("error", library.real, message, may_be_inherited=inherited)
     graph, wrong = case.linkage.graph, set(filter(is_wrong, subject.binaries))
     first_users = {min(users) for path in wrong - seen if (users := graph.users(path) - wrong)}

@@ -9,7 +9,7 @@ from typing import Literal
 from hpcbuild.launch.bash.arithmetic import calculate
 from hpcbuild.launch.bash.programs import PROGRAMS, unveil
 from hpcbuild.launch.bash.syntax import Arithmetic, BashError, Home, Parameter, Refused, Substitution, Text, Word
-from hpcbuild.limits import VALUE_BYTES
+from hpcbuild.util.limits import MAX_VALUE_BYTES
 
 # Only `loose` text is split into words, and only `quoted` text is never a pattern.
 Piece = tuple[str, Literal["quoted", "bare", "loose"]]
@@ -132,8 +132,8 @@ def _refuse_bashs_own(name: str) -> None:
 
 
 def _refuse_oversize(size: int) -> None:
-    if size > VALUE_BYTES:
-        raise Refused(f"a value of more than {VALUE_BYTES} bytes")
+    if size > MAX_VALUE_BYTES:
+        raise Refused(f"a value of more than {MAX_VALUE_BYTES} bytes")
 
 
 def _trimmed(value: str, operator: str, pattern: re.Pattern[str]) -> str:

@@ -10,16 +10,16 @@ import secrets
 from contextlib import nullcontext
 from dataclasses import replace
 
-from hpcbuild import process
-from hpcbuild.engines.client import Client
 from hpcbuild.engines.events import BuildEnded, StepOutput, StepState
-from hpcbuild.errors import StepFailed
-from hpcbuild.render.packages import LIST_PACKAGES
-from hpcbuild.spec.manifest import FOLDER
+from hpcbuild.engines.oci import OciEngine
+from hpcbuild.model.manifest import METADATA_DIR
+from hpcbuild.render.graph.packages import LIST_PACKAGES
+from hpcbuild.util import process
+from hpcbuild.util.errors import BuildError
 from tests.support.archives import docker_archive, tar
 
 _STAGE = re.compile(r"(?ms)^FROM \S+ AS (\S+)$(.*?)(?=^FROM |\Z)")
-_CARRIED = re.compile(rf"(?ms)^COPY <<'(\w+)' {FOLDER}/(\S+)\n(.*?)^\1$")
+_CARRIED = re.compile(rf"(?ms)^COPY <<'(\w+)' {METADATA_DIR}/(\S+)\n(.*?)^\1$")
 
 
 def _digest(*parts):
@@ -39,13 +39,13 @@ class FakeRegistry:
         self.digests[tag] = digest
 
 
-class FakeEngine(Client):
+class FakeEngine(OciEngine):
     name, version, identity, cores = "fake", "1", "fake", 2
     flags = network = base_flags = ()  # as tests/support/site.py has them
 
-    def __init__(self, folder):
+    def __init__(self, directory):
         super().__init__({})
-        self.folder, self.registry = folder, FakeRegistry()
+        self.directory, self.registry = directory, FakeRegistry()
         self.tags = {"debian:12": _digest("debian")}
         self.images = {_digest("debian"): {}}  # the files of each
         self.pulled = {}  # the digest of each reference that came from the registry
@@ -79,7 +79,7 @@ class FakeEngine(Client):
 
     def tag(self, image, reference):
         if not self.image_id(image):
-            raise StepFailed(f"No such image: {image}")
+            raise BuildError(f"No such image: {image}")
         self.tags[reference] = self.image_id(image)
 
     def untag(self, reference):
@@ -113,23 +113,25 @@ class FakeEngine(Client):
 
     def save(self, reference):
         files = self.images[self.image_id(reference)]
-        return nullcontext(io.BytesIO(docker_archive(tar({f"{FOLDER[1:]}/{name}": files[name] for name in files}))))
+        return nullcontext(
+            io.BytesIO(docker_archive(tar({f"{METADATA_DIR[1:]}/{name}": files[name] for name in files})))
+        )
 
     def load(self, archive, reference):
         self.tags[reference] = _digest(archive.read_bytes())
         self.images[self.tags[reference]] = {}
 
-    def gpu_attachments(self):
+    def gpu_options(self):
         return {"--gpus": ["--gpus=all"]}
 
     def run(self, image, script, *, timeout, attach=()):
         self.scripts.append(script)
-        (root := self.folder / secrets.token_hex(4)).mkdir(parents=True)
+        (root := self.directory / secrets.token_hex(4)).mkdir(parents=True)
         for name, content in self.images[self.image_id(image)].items():
             (root / name).write_bytes(content)
-        script = script.replace(FOLDER, str(root)).replace(LIST_PACKAGES, f"printf %s '{self._listing()}'")
+        script = script.replace(METADATA_DIR, str(root)).replace(LIST_PACKAGES, f"printf %s '{self._listing()}'")
         script = f"echo '{self.gpus}'" if script.startswith("nvidia-smi") else script
-        return process.attempt(["/bin/sh", "-c", script], cwd=root, timeout=timeout)
+        return process.run_unchecked(["/bin/sh", "-c", script], cwd=root, timeout=timeout)
 
     def shell(self, image, script, network):
         self.shell_network = network

@@ -25,21 +25,21 @@ exec runc "$@"
 
 @dataclass
 class StandInMachine:
-    folder: Path
+    directory: Path
 
     def install(self):
         """Return the daemon's settings. It also needs `bin` on its PATH."""
-        self._write("bin/attach", ATTACH.format(folder=self.folder))
-        self._write("bin/nvidia-container-runtime-hook", HOOK.format(folder=self.folder, way="--gpus"))
-        hook = self._write("bin/cdi-hook", HOOK.format(folder=self.folder, way="CDI"))
+        self._write("bin/attach", ATTACH.format(directory=self.directory))
+        self._write("bin/nvidia-container-runtime-hook", HOOK.format(directory=self.directory, way="--gpus"))
+        hook = self._write("bin/cdi-hook", HOOK.format(directory=self.directory, way="CDI"))
         edits = {"hooks": [{"hookName": "createRuntime", "path": hook}]}
         spec = {"cdiVersion": "0.5.0", "kind": "nvidia.com/gpu", "devices": [{"name": "all", "containerEdits": edits}]}
         self._write("cdi/nvidia.json", json.dumps(spec))
         self._write("driver/etc/ld.so.preload", "/stand-in.so")
         return {
             "features": {"cdi": True},
-            "cdi-spec-dirs": [f"{self.folder}/cdi"],
-            "runtimes": {"nvidia": {"path": self._write("bin/runtime", RUNTIME.format(folder=self.folder))}},
+            "cdi-spec-dirs": [f"{self.directory}/cdi"],
+            "runtimes": {"nvidia": {"path": self._write("bin/runtime", RUNTIME.format(directory=self.directory))}},
         }
 
     def set(self, way="--gpus", gpu="Stand-in A100, 8.0", fault=""):
@@ -48,7 +48,7 @@ class StandInMachine:
         self._write("driver/etc/stand-in-fault", fault)
 
     def _write(self, name, text):
-        path = self.folder / name
+        path = self.directory / name
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(text)
         path.chmod(0o755)

@@ -1,0 +1,38 @@
+"""Results as JUnit XML, which CI systems show."""
+
+import re
+from collections.abc import Sequence
+from xml.etree.ElementTree import Element, SubElement, indent, tostring
+
+from hpcbuild.checks.runners import CheckRunner
+from hpcbuild.checks.suite import CheckResult
+
+_NOT_XML = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
+
+
+def junit_xml(suites: Sequence[tuple[str, CheckRunner, Sequence[CheckResult]]]) -> str:
+    """Each suite is an image's name, where its checks ran, and their results."""
+    root = Element("testsuites", _counts([result for _, _, results in suites for result in results]))
+    for name, place, results in suites:
+        suite = SubElement(root, "testsuite", _counts(results), name=name)
+        properties = SubElement(suite, "properties")
+        facts = {"gpus": ", ".join(gpu.name for gpu in place.gpus), "attached_by": place.attached_by}
+        for key, value in facts.items():
+            SubElement(properties, "property", name=key, value=value or "none")
+        for result in results:
+            case = SubElement(suite, "testcase", classname=name, name=result.name, time=f"{result.seconds:.2f}")
+            if result.status != "passed":
+                tag = "failure" if result.status == "failed" else "skipped"
+                SubElement(case, tag, message=result.detail.partition("\n")[0]).text = result.detail
+    indent(root)
+    return _NOT_XML.sub("\ufffd", f'<?xml version="1.0" encoding="utf-8"?>\n{tostring(root, encoding="unicode")}\n')
+
+
+def _counts(results: Sequence[CheckResult]) -> dict[str, str]:
+    return {
+        "tests": str(len(results)),
+        "failures": str(sum(result.status == "failed" for result in results)),
+        "errors": "0",
+        "skipped": str(sum(result.status == "skipped" for result in results)),
+        "time": f"{sum(result.seconds for result in results):.2f}",
+    }

@@ -1,0 +1,54 @@
+"""Where checks run: in a container that an engine starts, or right here."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from subprocess import CompletedProcess
+from typing import Protocol
+
+from hpcbuild.cuda.gpus import QUERY, Gpu, host_gpus, parse_gpus
+from hpcbuild.engines.protocol import Engine
+from hpcbuild.util import process
+
+
+class CheckRunner(Protocol):
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def gpus(self) -> Sequence[Gpu]: ...
+
+    @property
+    def attached_by(self) -> str | None: ...
+
+    def run(self, script: str, timeout: float) -> CompletedProcess[str]: ...
+
+
+@dataclass(frozen=True)
+class ContainerRunner:
+    engine: Engine
+    name: str
+    gpus: Sequence[Gpu] = ()
+    attached_by: str | None = None
+    flags: Sequence[str] = ()
+
+    @classmethod
+    def with_gpus(cls, engine: Engine, image: str) -> "ContainerRunner":
+        """By the first way that shows a GPU inside the container; or with none."""
+        for way, flags in engine.gpu_options().items():
+            if gpus := parse_gpus(engine.run(image, " ".join(QUERY), timeout=60, attach=flags).stdout):
+                return cls(engine, image, gpus, way, flags)
+        return cls(engine, image)
+
+    def run(self, script: str, timeout: float) -> CompletedProcess[str]:
+        return self.engine.run(self.name, script, timeout=timeout, attach=self.flags)
+
+
+class LocalRunner:
+    name = "this system"
+    attached_by = None
+
+    def __init__(self) -> None:
+        self.gpus = host_gpus()
+
+    def run(self, script: str, timeout: float) -> CompletedProcess[str]:
+        return process.run_unchecked(["/bin/sh", "-c", script], timeout=timeout)

@@ -1,0 +1,50 @@
+"""GitLab CI."""
+
+from hpcbuild.ci.steps import INSTALL, OUT, PASSWORD, REGISTRY, USER, Pipeline, Variant, document
+
+_NOTES = (
+    "Save it as .gitlab-ci.yml. It takes runners with Docker and Python 3.11: tagged `docker`, and with a GPU `gpu`.",
+    f"For a registry that needs a login, set the masked variables {USER} and {PASSWORD}.",
+)
+
+
+def write(pipeline: Pipeline) -> str:
+    unset = [*([] if pipeline.registry else [REGISTRY]), *([] if pipeline.requirement else [INSTALL])]
+    content = {
+        "stages": ["build", "test", "promote"],
+        ".hpcbuild": {"tags": ["docker"], "before_script": [pipeline.install(), pipeline.log_in()]},
+        **{name: job for variant in pipeline.variants for name, job in _jobs(pipeline, variant).items()},
+    }
+    return document([*_NOTES, *(f"Set the variable {name}." for name in unset)], content)
+
+
+def _jobs(pipeline: Pipeline, variant: Variant) -> dict[str, object]:
+    build, test, promote = (f"{kind}_{variant.id}" for kind in ("build", "test", "promote"))
+
+    def keep(**reports: str) -> dict[str, object]:
+        return {"when": "always", "paths": [OUT], "reports": {kind: f"{OUT}/{name}" for kind, name in reports.items()}}
+
+    return {
+        build: {
+            "extends": ".hpcbuild",
+            "stage": "build",
+            "script": [pipeline.builder(), pipeline.build(variant, "CI_COMMIT_SHA")],
+            "artifacts": keep(junit="build.xml", cyclonedx="sbom.cdx.json"),
+        },
+        test: {
+            "extends": ".hpcbuild",
+            "stage": "test",
+            "needs": [build],
+            "tags": ["gpu"],
+            "script": [pipeline.test()],
+            "artifacts": keep(junit="gpu.xml"),
+        },
+        promote: {
+            "extends": ".hpcbuild",
+            "stage": "promote",
+            "needs": [test],
+            "rules": [{"if": "$CI_COMMIT_TAG || $CI_COMMIT_BRANCH == $CI_DEFAULT_BRANCH"}],
+            "resource_group": promote,
+            "script": [pipeline.promote(variant)],
+        },
+    }

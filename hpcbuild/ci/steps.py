@@ -1,0 +1,131 @@
+"""What a pipeline does, whichever service runs it."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import yaml
+
+from hpcbuild.util.quoting import Shell, command, quote
+
+REGISTRY, INSTALL = "HPCBUILD_REGISTRY", "HPCBUILD_INSTALL"
+USER, PASSWORD = "HPCBUILD_REGISTRY_USER", "HPCBUILD_REGISTRY_PASSWORD"
+OUT = "hpcbuild-out"
+_TOOL = ".hpcbuild-venv"
+_HPCBUILD = f"{_TOOL}/bin/hpcbuild"
+
+
+@dataclass(frozen=True)
+class Variant:
+    """One image for one SM list. Each has its own jobs, so that a failure holds up no other."""
+
+    name: str
+    tag: str
+    arguments: Sequence[str]  # what picks it, for `hpcbuild build`
+
+    @property
+    def id(self) -> str:
+        return re.sub(r"\W", "_", f"{self.name}_{self.tag}", flags=re.ASCII)
+
+
+@dataclass(frozen=True)
+class Pipeline:
+    variants: Sequence[Variant]
+    registry: str | None
+    requirement: str | None  # what pip installs hpcbuild from
+
+    def install(self) -> str:
+        requirement = (
+            quote(self.requirement) if self.requirement else _variable(INSTALL, "a pip requirement for hpcbuild")
+        )
+        return _script(f"python3 -m venv {_TOOL}", f"{_TOOL}/bin/pip install --quiet {requirement}")
+
+    def log_in(self, *, to_ecr: bool = False) -> str:
+        given = f'printf %s "${PASSWORD}" | docker login --username "${USER}" --password-stdin "${{registry%%/*}}"'
+        ecr = 'aws ecr get-login-password | docker login --username AWS --password-stdin "${registry%%/*}"'
+        return self._at_registry(
+            f'if [ -n "${{{PASSWORD}-}}" ]; then\n  {given}\nfi',
+            *([f"case $registry in *.dkr.ecr.*)\n  {ecr} ;;\nesac"] if to_ecr else []),
+        )
+
+    def builder(self) -> str:
+        return _script(
+            "# Docker's own builder cannot write a registry cache, unless it has the containerd store.",
+            'docker buildx inspect "${HPCBUILD_BUILDER:-hpcbuild}" >/dev/null 2>&1 ||\n'
+            "  docker buildx create --name hpcbuild",
+        )
+
+    def build(self, variant: Variant, commit: str) -> str:
+        """`commit` is the service's variable that has it."""
+        flags = [
+            Shell('--builder="${HPCBUILD_BUILDER:-hpcbuild}"'),
+            Shell(f'--cache="$registry/{variant.name}:cache"'),
+            Shell(f"--tag={_candidate(variant, commit)}"),
+            "--push",
+            f"--junit={OUT}/build.xml",
+            f"--summary={OUT}/summary.md",
+        ]
+        return self._at_registry(
+            f"mkdir -p {OUT}",
+            f"{command(_HPCBUILD, 'build', *variant.arguments, *flags)} >{OUT}/candidate",
+            f'{_HPCBUILD} sbom "$(cat {OUT}/candidate)" -o {OUT}/sbom.cdx.json',
+        )
+
+    def find_candidate(self, variant: Variant, commit: str) -> str:
+        """For a service whose jobs share no files."""
+        return self._at_registry(
+            f"mkdir -p {OUT}",
+            f"tag={_candidate(variant, commit)}",
+            """digest=$(docker buildx imagetools inspect --raw "$tag" | sha256sum)""",
+            f'echo "$tag@sha256:${{digest%% *}}" >{OUT}/candidate',
+        )
+
+    def test(self) -> str:
+        flags = ("--require-gpu", "--json", f"--junit={OUT}/gpu.xml", f"--summary={OUT}/summary.md")
+        return _script(f"{command(_HPCBUILD, 'test', Shell(_CANDIDATE), *flags)} >{OUT}/report.json")
+
+    def promote(self, variant: Variant) -> str:
+        release = Shell(f'"$registry/{variant.name}:{variant.tag}"')
+        return self._at_registry(
+            command(_HPCBUILD, "promote", Shell(_CANDIDATE), release, f"--report={OUT}/report.json")
+        )
+
+    def _at_registry(self, *lines: str) -> str:
+        return _script(
+            f"registry={quote(self.registry) if self.registry else _variable(REGISTRY, 'HOST/TEAM')}", *lines
+        )
+
+
+_CANDIDATE = f'"$(cat {OUT}/candidate)"'
+
+
+def _candidate(variant: Variant, commit: str) -> str:
+    return f'"$registry/{variant.name}:candidate-{variant.tag}-${commit}"'
+
+
+def _variable(name: str, meaning: str) -> str:
+    return f'"${{{name}:?set this CI variable to {meaning}}}"'
+
+
+def _script(*lines: str) -> str:
+    """A line break in a user's text is written as $NL."""
+    text = "".join(f"{line}\n" for line in lines)
+    return f"NL='\n'\n{text}" if '"$NL"' in text else text
+
+
+class _Dumper(yaml.SafeDumper):
+    def ignore_aliases(self, data: object) -> bool:
+        return True
+
+    def represent_str(self, data: str) -> yaml.ScalarNode:
+        # YAML 1.1 takes these for line breaks too, and only double quotes can escape them.
+        style = '"' if re.search("[\x85\u2028\u2029]", data) else "|" if "\n" in data else None
+        return self.represent_scalar("tag:yaml.org,2002:str", data, style=style)
+
+
+_Dumper.add_representer(str, _Dumper.represent_str)
+
+
+def document(notes: Sequence[str], content: object) -> str:
+    head = "".join(f"# {line}\n" for line in ("Written by `hpcbuild ci`, and yours to change.", *notes))
+    return head + yaml.dump(content, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=1000)

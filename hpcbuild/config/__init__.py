@@ -1,0 +1,1 @@
+"""Reads what users write: image files, project settings and `--set` overrides."""

@@ -1,0 +1,137 @@
+"""The keys of an image file. All are optional, since `extends` and `--set` each give only some."""
+
+from functools import partial
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, ConfigDict, Field
+
+from hpcbuild.config import values as v
+from hpcbuild.config.documents import Table, map_keys
+from hpcbuild.model.manifest import AUDIT_RULES
+from hpcbuild.model.platforms import PLATFORMS
+
+BUILD_SYSTEMS = ("autotools", "cmake", "make", "pip")
+# How far an image has been proven, weakest first.
+STATUSES = ("rendered", "rehearsed", "built")
+BOOTSTRAP = "bootstrap"
+
+# Each kind of source, with the keys that may go with it.
+SOURCE_KINDS = {
+    "name": (),
+    "url": ("sha256",),
+    "git": ("ref", "commit"),
+    "path": ("prebuilt",),
+    "pypi": ("sha256",),
+    "apt-source": ("sha256",),
+    "conda": (),
+}
+
+
+class SourceTable(Table):
+    name: v.Line | None = None  # one of the recipe's own sources
+    url: v.HttpUrl | None = None
+    sha256: v.Sha256 | None = None
+    git: v.GitUrl | None = None
+    ref: v.GitRef | None = None
+    commit: v.Commit | None = None
+    path: v.LocalPath | None = None
+    prebuilt: Annotated[list[v.SourcePath], v.OneOrMany] = []
+    pypi: v.PipRequirement | None = None
+    apt_source: v.Name | None = None
+    conda: Annotated[list[v.Line], v.OneOrMany] | None = None
+
+
+class PackagesTable(Table):
+    build: list[v.Package] = []
+    run: list[v.Package] = []
+
+
+class CheckTable(Table):
+    run: v.Argument
+    name: v.Line | None = None
+    expect: Annotated[list[str], v.OneOrMany] = []
+    reject: Annotated[list[str], v.OneOrMany] = []
+    gpu: bool = False
+    driver_stub: bool = False
+    devel: bool = False
+    timeout: v.Positive = 120
+
+
+class WaiverTable(Table):
+    rule: Annotated[str, v.OneOf("audit rule", AUDIT_RULES)]
+    path: v.Line = "*"
+    reason: v.Reason
+
+
+def _text_for(key: str) -> v.ShortForms:
+    return v.ShortForms(lambda value: {key: value} if isinstance(value, str) else value, ("string",))
+
+
+PackageLists = Annotated[PackagesTable, v.ShortForms(lambda x: {"run": x} if isinstance(x, list) else x, ("array",))]
+SourceOrName = Annotated[SourceTable, _text_for("name")]
+
+
+class ComponentTable(Table):
+    """Any other key is an option, which is checked against the recipe."""
+
+    model_config = ConfigDict(extra="allow")
+
+    version: v.Version | None = None
+    license: v.Line | None = None
+    source: SourceOrName | None = None
+    build: Annotated[str, v.OneOf("build system", BUILD_SYSTEMS)] | None = None
+    build_requires: list[v.PipRequirement] | None = None
+    args: list[v.Argument] = []
+    needs: list[v.Name] = []
+    device_code: bool | None = None
+    network: bool | None = None
+    prefix: v.Prefix | None = None
+    packages: PackageLists = Field(default_factory=PackagesTable)
+    patches: list[v.LocalPath] = []
+    subdir: v.Subdir | None = None
+    env: dict[v.Variable, v.Value] = {}
+    checks: list[CheckTable] = []
+
+
+def _component(value: Any) -> Any:
+    if isinstance(value, bool):
+        return {} if value else None
+    return {"version": value} if isinstance(value, str | int | float) else value
+
+
+ComponentOrNone = Annotated[ComponentTable | None, v.ShortForms(_component, ("string", "boolean"))]  # None: removed
+
+
+def _sm_text(value: Any) -> Any:
+    items = value if isinstance(value, list) else [value]
+    return ",".join(map(str, items)) if all(type(item) in (str, int, float) for item in items) else value
+
+
+class BaseTable(Table):
+    image: v.Reference | None = None
+    runtime: v.Reference | None = None
+    distro: v.Line | None = None
+    cuda: v.Version | None = None
+
+
+class ImageTable(Table):
+    schema_: v.Schema = 1
+    extends: v.Line | None = None
+    description: v.Line = ""
+    status: Annotated[str, v.OneOf("status", STATUSES)] | None = None
+    sm: Annotated[str, v.ShortForms(_sm_text, ("array", "number"))] | None = None
+    on: Annotated[list[v.Line], v.OneOrMany] = []
+    platform: Annotated[str, v.OneOf("platform", PLATFORMS)] = "linux/amd64"
+    base: Annotated[BaseTable, _text_for("image")] = Field(default_factory=BaseTable)
+    components: Annotated[dict[v.Name, ComponentOrNone], BeforeValidator(partial(map_keys, change=str.lower))] = {}
+    packages: PackageLists = Field(default_factory=PackagesTable)
+    pip: list[v.PipRequirement] = []
+    files: dict[v.ImagePath, v.LocalPath] = {}
+    env: dict[v.Variable, v.Value] = {}
+    labels: dict[v.LabelKey, v.Value] = {}
+    checks: list[CheckTable] = []
+    waivers: list[WaiverTable] = []
+    entrypoint: list[v.Line] | None = None
+    cmd: list[v.Line] | None = None
+    user: v.User | None = None
+    workdir: v.ImagePath | None = None

@@ -1,0 +1,127 @@
+"""A project: its settings, and the recipes and images that it adds to the shipped ones."""
+
+import runpy
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Annotated
+
+from hpcbuild.config import values as v
+from hpcbuild.config.documents import Document, Table, read_document
+from hpcbuild.cuda.hardware import Hardware, shipped_hardware
+from hpcbuild.model.recipe import Recipe
+from hpcbuild.util.errors import ConfigError, suggest
+from hpcbuild.util.files import display_path, read_text
+
+_PACKAGE = Path(__file__).resolve().parents[1]
+# A wheel has recipes/ and images/ inside the package; a checkout has them beside it.
+SHIPPED = _PACKAGE / "shipped" if (_PACKAGE / "shipped").is_dir() else _PACKAGE.parent
+
+
+class MachineTable(Table):
+    gpu: v.Line
+    gpus: v.Positive
+    memory: v.Line | None = None  # of each GPU
+    sm: v.SmNumber | None = None
+    fabric: v.Name | None = None
+    driver: v.Value | None = None
+
+
+class Settings(Table):
+    schema_: v.Schema = 1
+    default: Annotated[list[v.Line], v.OneOrMany] = []
+    registry: v.Registry | None = None
+    tag: v.Line | None = None
+    network: Annotated[str, v.OneOf("network", ("default", "host", "none"))] | None = None
+    mirrors: dict[str, Annotated[list[v.HttpUrl], v.OneOrMany]] = {}
+    machines: dict[v.MachineName, MachineTable] = {}
+    fabrics: dict[v.Name, list[v.Name]] = {}
+
+
+@dataclass(frozen=True)
+class Project:
+    root: Path
+    settings: Settings
+    hardware: Hardware = field(default_factory=shipped_hardware)
+    _loaded: dict[str, Recipe] = field(default_factory=dict, compare=False)
+
+    @classmethod
+    def find(cls, start: Path) -> "Project":
+        """The nearest folder, going up, that has settings; else `start` itself."""
+        for directory in (start, *start.parents):
+            if (directory / "hpcbuild.toml").is_file():
+                return cls._of(directory, read_document(directory / "hpcbuild.toml"))
+            pyproject = directory / "pyproject.toml"
+            if pyproject.is_file() and "tool.hpcbuild" in read_text(pyproject):
+                document = read_document(pyproject)
+                if "hpcbuild" in document.data.get("tool", {}):
+                    return cls._of(directory, document, under=("tool", "hpcbuild"))
+        return cls(start, Settings())
+
+    @classmethod
+    def _of(cls, root: Path, document: Document, under: tuple[str, ...] = ()) -> "Project":
+        settings = document.validate(Settings, under)
+        hardware = shipped_hardware().extended({}, settings.fabrics)
+        for name, table in settings.machines.items():
+            try:
+                if table.fabric and table.fabric not in hardware.fabrics:
+                    raise ConfigError(f"unknown fabric '{table.fabric}'", suggest(table.fabric, hardware.fabrics))
+                hardware = hardware.extended({name: table.model_dump()}, {})
+            except ConfigError as error:
+                raise ConfigError(
+                    f"{document.place([*under, 'machines', name])}: {error.message}", error.hint
+                ) from None
+        return cls(root, settings, hardware)
+
+    def images(self) -> dict[str, Path]:
+        return self._files("images/*.toml")
+
+    def recipes(self) -> dict[str, Path]:
+        return self._recipe_files
+
+    @cached_property
+    def _recipe_files(self) -> dict[str, Path]:
+        return self._files("recipes/[!_]*.py")
+
+    def _files(self, pattern: str) -> dict[str, Path]:
+        found = {path.stem.lower(): path for root in (SHIPPED, self.root) for path in sorted(root.glob(pattern))}
+        return {name: found[name] for name in sorted(found) if not name.startswith(".")}
+
+    def image_path(self, image: str, directory: Path) -> Path:
+        """The file of an image that is given by name, or by a path from `folder`."""
+        if image.lower().endswith(".toml") or "/" in image:
+            return directory / image
+        images = self.images()
+        if image.lower() not in images:
+            raise ConfigError(f"unknown image '{image}'", suggest(image, images))
+        return images[image.lower()]
+
+    def recipe(self, name: str) -> Recipe:
+        """Run one recipe file. The others stay unread, so a broken one breaks only its own users."""
+        if name not in self._loaded:
+            path = self.recipes()[name]
+            with recipe_errors(path):
+                recipe = runpy.run_path(str(path)).get("recipe")
+            if not isinstance(recipe, Recipe):
+                raise ConfigError(f"{display_path(path)} defines no recipe", "End it with `recipe = Recipe(...)`.")
+            self._loaded[name] = recipe
+        return self._loaded[name]
+
+
+@contextmanager
+def recipe_errors(recipe_file: Path | None) -> Iterator[None]:
+    """Report a fault in a recipe's own code with its file and line."""
+    try:
+        yield
+    except ConfigError:
+        raise
+    except (Exception, SystemExit) as error:
+        if recipe_file is None:
+            raise
+        frames = traceback.extract_tb(error.__traceback__)
+        lines = [f":{frame.lineno}" for frame in frames if frame.filename == str(recipe_file)]
+        place = display_path(recipe_file) + "".join(lines[-1:])
+        raise ConfigError(f"{place}: {type(error).__name__}: {error}", "Mend that recipe.") from None

@@ -1,0 +1,126 @@
+"""Runs a plain recipe, and gives its text what hpcbuild's own images have."""
+
+import json
+import re
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from hpcbuild.config.extends import image_name
+from hpcbuild.cuda.sm import SmList
+from hpcbuild.cuda.toolkits import TOOLKITS, require_support
+from hpcbuild.hpccm_compat import definitions, host_tmp
+from hpcbuild.model.distros import parse_cuda_version
+from hpcbuild.model.manifest import SM_LABEL
+from hpcbuild.model.platforms import PLATFORMS
+from hpcbuild.model.recipe import Check
+from hpcbuild.model.stages import ImageConfig, Step
+from hpcbuild.render import dockerfile, singularity
+from hpcbuild.render.graph.manifest import manifest_text
+from hpcbuild.render.graph.metadata import base_listing_stage, metadata_steps
+from hpcbuild.render.rendering import Rendering
+from hpcbuild.util import process
+from hpcbuild.util.errors import ConfigError
+from hpcbuild.util.files import display_path, read_text
+from hpcbuild.util.temporary import temporary_directory
+
+_FROM = re.compile(r"(?m)^FROM (\S+)(?: AS (\S+))?$")
+
+
+@dataclass(frozen=True)
+class RenderedRecipe:
+    name: str
+    rendering: Rendering
+    bases: Sequence[str]
+    cuda: str | None
+    has_checks: bool
+    warnings: Sequence[str]
+
+
+@dataclass(frozen=True)
+class HpccmRecipe:
+    path: Path
+    userargs: Mapping[str, str]
+    sm: SmList
+    platform: str
+
+    def render(self, format: str, *, to_build: bool = False) -> RenderedRecipe:
+        """A build of ours has a private /tmp, and its image carries checks."""
+        texts, warnings, tests = self._run(format)
+        if format == "singularity":
+            stages = definitions.standalone(texts)
+            warnings += host_tmp.judge(stages, display_path(self.path), is_private=to_build)
+            texts, names = [stage.text for stage in stages], [stage.name for stage in stages]
+            roots = [stage.docker_base for stage in stages]
+        else:
+            texts, names, roots = _named(texts, rename=to_build)
+        bases = [base for base in dict.fromkeys(roots) if base]
+        cuda = next(filter(None, map(parse_cuda_version, bases)), None)
+        if cuda in TOOLKITS:
+            require_support(TOOLKITS[cuda], self.sm)
+
+        writer = singularity if format == "singularity" else dockerfile
+        steps: list[Step] = []
+        checks = [Check(" ".join(test.split()), test) for test in tests]
+        if to_build and roots[-1]:
+            listing = base_listing_stage(roots[-1])
+            texts.insert(-1, writer.stage_text(listing))  # so that no earlier stage's number changes
+            names.insert(-1, listing.name)
+            facts = {"name": image_name(self.path), "stage": "runtime", "cuda": cuda}
+            steps += metadata_steps(manifest_text(facts, self.sm, has_ptx=True, checks=checks))
+        steps += [ImageConfig({SM_LABEL: str(self.sm)})] if self.sm else []
+        if steps:
+            texts[-1] += "\n\n" + writer.steps_text(steps).strip("\n")
+        rendering = Rendering(format, "\n\n".join(texts) + "\n", names)
+        return RenderedRecipe(
+            image_name(self.path), rendering, bases, cuda, bool(roots[-1]), [*dict.fromkeys(warnings)]
+        )
+
+    def _run(self, format: str) -> tuple[list[str], list[str], list[str]]:
+        read_text(self.path)
+        arguments = [format, PLATFORMS[self.platform], json.dumps({**_spellings(self.sm), **self.userargs})]
+        with temporary_directory() as directory:
+            file, recipe = Path(directory, "result.json"), self.path.absolute()
+            child = Path(__file__).with_name("worker.py")
+            done = process.run_unchecked([sys.executable, "-B", child, recipe, *arguments, file], cwd=recipe.parent)
+            result = json.loads(file.read_text(encoding="utf-8") if file.exists() else '{"error": "it ended early"}')
+        if "error" in result:
+            place = display_path(self.path) + (f":{result['line']}" if result.get("line") else "")
+            raise ConfigError(f"{place}: {result['error']}", "Mend that recipe, or its --userarg values.")
+        if not result["stages"]:
+            hint = "A plain HPCCM recipe adds to Stage0. A component's recipe is used through an image file."
+            raise ConfigError(f"{display_path(self.path)} has no stage", hint)
+        printed = [f"the recipe prints: {line}" for line in (done.stdout + done.stderr).splitlines()]
+        return result["stages"], [*printed, *result["warnings"]], result["checks"]
+
+
+def _spellings(sm: SmList) -> dict[str, str]:
+    if not sm:
+        return {}
+    semicolons = str(sm).replace(",", ";")
+    return {
+        "sm": str(sm),
+        "sm_semicolons": semicolons,
+        "sm_cmake": sm.cmake,
+        "sm_gencode": sm.gencode,
+        "sm_torch": sm.torch,
+    }
+
+
+def _named(texts: Sequence[str], *, rename: bool) -> tuple[list[str], list[str], list[str | None]]:
+    """The stages' texts and names, and the image that each starts from in the end."""
+    written: list[str] = []
+    roots: dict[str, str | None] = {}
+    for text in texts:
+        parts = re.split(r"(?m)^(?=FROM )", text)  # one Stage may hold several baseimage() calls
+        for number, part in enumerate(parts):
+            if match := _FROM.match(part):
+                name = (match[2] or f"stage{len(roots)}").lower()
+                roots[name] = roots.get(match[1].lower(), None if match[1] == "scratch" else match[1])
+                parts[number] = _FROM.sub(rf"FROM \1 AS {name}", part, 1) if rename else part
+        whole = [part for part in parts if part]
+        written += [part.rstrip("\n") for part in whole] if rename else [text]
+    if not roots and rename:
+        raise ConfigError("the recipe has no base", "Start it with Stage0 += baseimage(image=...).")
+    return written, [*roots], [*roots.values()] or [None]

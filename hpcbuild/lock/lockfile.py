@@ -1,0 +1,158 @@
+"""The lock file. It holds names, versions and hashes, and never an address, so it works behind any mirror."""
+
+import hashlib
+import json
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from pydantic import Field
+
+from hpcbuild.config import values as v
+from hpcbuild.config.documents import Document, Table, read_document
+from hpcbuild.config.extends import Image
+from hpcbuild.config.project import SHIPPED, Project
+from hpcbuild.model.sources import AptSource, Conda, Git, OsPackages, Pypi, Source, Url, Wheels
+from hpcbuild.util.errors import ConfigError
+from hpcbuild.util.files import read_text
+
+_END = "# End of the lock."
+_PROMISE = f'# This file is complete if it ends with "{_END}"'
+
+
+class LockedFile(Table):
+    name: v.Package
+    version: v.PackageVersion = ""
+    file: v.FileName
+    sha256: v.Sha256
+
+
+class LockedSource(Table):
+    asks: v.Line
+    commit: v.Commit | None = None
+    submodules: dict[str, v.Commit] = {}
+    files: list[LockedFile] = []
+
+
+class LockedPackages(Table):
+    asks: list[str] = []
+    versions: dict[str, str] = {}
+
+
+class Lock(Table):
+    schema_: v.Schema = 1
+    distro: v.Line
+    platform: v.Line
+    unpinned: list[str] = []
+    bases: dict[str, v.Digest] = {}
+    sources: dict[str, LockedSource] = {}
+    os_packages: LockedPackages = Field(default_factory=LockedPackages)
+
+    def text(self) -> str:
+        """Sorted, with one fact a line, so that a change is easy to review."""
+        head = {"schema": self.schema_, "distro": self.distro, "platform": self.platform, "unpinned": self.unpinned}
+        tables = ["# Written by `hpcbuild lock`.\n" + _table("", head), _table("bases", _by_name(self.bases))]
+        for name, source in sorted(self.sources.items()):
+            files = [file.model_dump(exclude_defaults=True) for file in sorted(source.files, key=lambda f: f.file)]
+            keys = {"asks": source.asks, "commit": source.commit, "files": files}
+            tables.append(_table(f"sources.{_key(name)}", keys))
+            tables.append(_table(f"sources.{_key(name)}.submodules", _by_name(source.submodules)))
+        tables.append(_table("os-packages", {"asks": self.os_packages.asks}))
+        tables.append(_table("os-packages.versions", _by_name(self.os_packages.versions)))
+        return "\n".join(filter(None, tables))
+
+
+def _by_name(values: Mapping[str, str]) -> dict[str, str]:
+    return {_key(name): values[name] for name in sorted(values)}
+
+
+def _key(name: str) -> str:
+    return name if name.isascii() and name.replace("-", "").isalnum() else _value(name)
+
+
+def _value(value: object) -> str:
+    if isinstance(value, dict):
+        return "{ " + ", ".join(f"{key} = {_value(item)}" for key, item in value.items()) + " }"
+    if isinstance(value, list):
+        return "[\n" + "".join(f"  {_value(item)},\n" for item in value) + "]"
+    return json.dumps(value, ensure_ascii=False)
+
+
+def _table(name: str, keys: Mapping[str, object]) -> str:
+    body = "".join(f"{key} = {_value(value)}\n" for key, value in keys.items() if value)
+    return f"[{name}]\n{body}" if name and body else body
+
+
+def parse_lock(document: Document) -> Lock:
+    if isinstance(schema := document.data.get("schema"), int) and schema > 1:
+        raise ConfigError(f"{document.name} was written by a newer hpcbuild (schema {schema})", "Upgrade hpcbuild.")
+    return document.validate(Lock)
+
+
+def read_lock(path: Path) -> Lock:
+    try:
+        return parse_lock(read_document(path))
+    except ConfigError as error:
+        remedy = "Restore it from version control, or remove it and run `hpcbuild lock`."
+        raise ConfigError(error.message, error.hint if "Upgrade" in error.hint else remedy) from None
+
+
+def format_lock_file(lock: Lock) -> str:
+    return f"{_PROMISE}\n{lock.text()}\n{_END}\n"
+
+
+def is_truncated(path: Path, lock: Lock) -> bool:
+    """A lock that is cut at the end of a line is still valid TOML."""
+    text = read_text(path)
+    if _PROMISE in text:
+        return _END not in map(str.strip, text.split("\n"))
+    # Earlier releases wrote no last line. On every distro, their sorted list of OS packages runs from bash to zlib.
+    names = lock.os_packages.versions
+    return "bash" in names and not any(name.startswith("zlib") for name in names)
+
+
+def lock_paths(project: Project, image: Image) -> Sequence[Path]:
+    """Where the image's own lock is written; then the others that it follows, while it has none, nearest first."""
+    architecture = image.table.platform.removeprefix("linux/")
+    suffix = ".lock" if architecture == "amd64" else f".{architecture}.lock"
+    paths = []
+    for file in reversed(image.files):
+        if file.resolve().parent == SHIPPED / "images":  # a project may lock a shipped image anew
+            paths.append(project.root / "images" / f"{file.stem}{suffix}")
+        paths.append(file.with_name(f"{file.stem}{suffix}"))
+    return paths
+
+
+def find_lock(project: Project, image: Image) -> tuple[Path | None, bool]:
+    """The one to follow, and whether it is the image's own."""
+    paths = lock_paths(project, image)
+    found = next((path for path in paths if path.exists()), None)
+    return found, bool(found and found.name == paths[0].name)
+
+
+def lock_key(source: Source) -> str | None:
+    """What a source asks for, less the address. A pin holds for as long as this stays the same."""
+    match source:
+        case Url():
+            parts = urlsplit(source.url)
+            query = f"?{hashlib.sha256(parts.query.encode()).hexdigest()[:12]}" if parts.query else ""  # may be signed
+            return f"the file {parts.path.lstrip('/')}{query}"
+        case Git():
+            path = urlsplit(source.url).path if "://" in source.url else source.url.rpartition(":")[2]
+            return f"git: {'/'.join(path.strip('/').removesuffix('.git').split('/')[-2:])} at {source.ref}"
+        case Pypi():
+            return f"PyPI: the {'wheel' if source.wheel else 'source'} of {source.name} {source.version}"
+        case Wheels():
+            named = [
+                text.partition("@")[0].strip() + " by URL" if "@" in text else text for text in source.requirements
+            ]
+            return f"wheels: {', '.join(sorted(named))}"
+        case Conda():
+            lists = {"conda-forge": source.specs, "solved with": source.solved_with, "constraints": source.constraints}
+            return "; ".join(f"{label}: {', '.join(sorted(specs))}" for label, specs in lists.items() if specs)
+        case AptSource():
+            words = [source.name, source.version, source.distro and f"of {source.distro}"]
+            return f"apt source: {' '.join(filter(None, words))}" + ("" if source.patched else ", the tarball alone")
+        case OsPackages():
+            return f"OS packages: {', '.join(source.names)}"
+    return None

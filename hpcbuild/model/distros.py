@@ -1,0 +1,76 @@
+"""The distros that images can start from, and what a base image's name tells."""
+
+import re
+from dataclasses import dataclass
+from typing import TypeVar
+
+from hpcbuild.util.errors import ConfigError, suggest
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Distro:
+    id: str
+    version: str
+    codename: str
+    gcc: int
+    glibc: int  # 36 for 2.36
+    python: str
+
+    @property
+    def name(self) -> str:
+        return self.id + self.version
+
+    @property
+    def uses_apt(self) -> bool:
+        return self.id in ("debian", "ubuntu")
+
+    def pick(self, *, apt: T, dnf: T) -> T:
+        """The value for this distro's package manager."""
+        return apt if self.uses_apt else dnf
+
+
+DISTROS = {
+    distro.name: distro
+    for distro in (
+        Distro("debian", "12", "bookworm", 12, 36, "3.11"),
+        Distro("debian", "13", "trixie", 14, 41, "3.13"),
+        Distro("ubuntu", "18.04", "bionic", 7, 27, "3.6"),
+        Distro("ubuntu", "20.04", "focal", 9, 31, "3.8"),
+        Distro("ubuntu", "22.04", "jammy", 11, 35, "3.10"),
+        Distro("ubuntu", "24.04", "noble", 13, 39, "3.12"),
+        Distro("rocky", "8", "", 8, 28, "3.6"),
+        Distro("rocky", "9", "", 11, 34, "3.9"),
+        Distro("ubi", "8", "", 8, 28, "3.6"),
+        Distro("ubi", "9", "", 11, 34, "3.9"),
+    )
+}
+
+
+def find_distro(name: str) -> Distro:
+    key = re.sub(r"linux|[-_: ]", "", name.lower())
+    if key not in DISTROS:
+        raise ConfigError(f"unknown distro '{name}'", suggest(name, DISTROS))
+    return DISTROS[key]
+
+
+def parse_distro(image: str) -> Distro | None:
+    """The distro that an image's name states, as in debian:12, ubuntu:jammy or cuda:12.9.1-devel-ubi9."""
+    path = _without_registry(image)
+    for distro in DISTROS.values():
+        numbered = rf"{distro.id}(linux)?:?{re.escape(distro.version)}"
+        pattern = f"{numbered}|{distro.codename}" if distro.codename else numbered
+        if re.search(rf"(?<![a-z])({pattern})(?![a-z0-9])", path):
+            return distro
+    return None
+
+
+def parse_cuda_version(image: str) -> str | None:
+    """The toolkit version in a name that follows NVIDIA's pattern, cuda:12.9.1-devel-ubuntu24.04."""
+    match = re.search(r"(?:^|/)cuda:(\d+\.\d+)(?:\.\d+)?-", _without_registry(image))
+    return match[1] if match else None
+
+
+def _without_registry(image: str) -> str:
+    return re.sub(r"^[^/]*[.:][^/]*/|@.*", "", image.lower())

@@ -1,0 +1,27 @@
+"""Describes what the sources of a plan resolved to, as a lock."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from hpcbuild.lock.lockfile import Lock
+from hpcbuild.model.stages import lock_name
+from hpcbuild.plan.model import Plan
+from hpcbuild.plan.pins import empty_lock, lock_entry, lockable_sources
+from hpcbuild.sources.pins import declared, resolved
+
+
+def resolved_lock(plan: Plan, trees: Mapping[str, Path]) -> Lock:
+    """What the plan's sources are: as they were fetched into these trees, or else as they are pinned."""
+    fetched = {lock_name(stage): tree for stage, tree in trees.items()}
+    entries = {
+        name: resolved(source, fetched[name])
+        if name in fetched
+        else (plan.lock and lock_entry(plan.lock, name, source)) or declared(source)
+        for name, source in lockable_sources(plan).items()
+    }
+    return empty_lock(plan).model_copy(
+        update={
+            "bases": {plan.base.key(name): digest for name, digest in plan.base.digests.items()},
+            "sources": {name: entry for name, entry in entries.items() if entry},
+        }
+    )

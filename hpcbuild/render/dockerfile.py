@@ -1,0 +1,105 @@
+"""Writes stages as a Dockerfile."""
+
+import json
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import assert_never
+
+import hpccm
+from hpccm.primitives import comment, raw, shell
+
+from hpcbuild.model.build import WORK_DIR
+from hpcbuild.model.stages import Copy, CopyFromContext, Download, Env, ImageConfig, Run, Stage, Step, Workdir, Write
+from hpcbuild.render.graph.hpccm_blocks import hpccm_scope
+
+_IGNORED_RULES = {
+    "DL3002": "packages are installed as root, and `user` in the image file sets the user to run as",
+    "DL3003": "a step's cd ends with that step",
+    "DL3008": "distro mirrors keep only the newest version of a package, so a pin would rot",
+    "DL3041": "likewise for dnf",
+    "DL3009": "a stage that fetches source packages needs apt's lists, and is in no image",
+    "DL3013": "pip is taken at the newest version that the base's Python can run",
+    "DL3059": "steps stay apart where each should fail by itself",
+    "SC2016": "a $ in an image file's text is quoted so that it stays text",
+}
+
+
+def dockerfile(stages: Sequence[Stage], header: str) -> str:
+    ignored = [f"{rule}: {reason}." for rule, reason in _IGNORED_RULES.items()]
+    preamble = [header, "", *ignored, f"hadolint global ignore={','.join(_IGNORED_RULES)}"]
+    with hpccm_scope():
+        head = str(comment("\n".join(preamble), reformat=False)).replace("# \n", "#\n")
+    return "\n\n".join([head, *map(stage_text, stages)]) + "\n"
+
+
+def stage_text(stage: Stage) -> str:
+    steps = [replace(s, mounts=[*stage.bind_mounts, *s.mounts]) if isinstance(s, Run) else s for s in stage.steps]
+    with hpccm_scope():
+        text = hpccm.Stage(separator="\n")
+        text += comment(stage.comment, reformat=False)
+        text += raw(docker=f"FROM {stage.parent or stage.image} AS {stage.name}")
+        if not stage.parent and stage.image != "scratch":
+            text += raw(docker="USER 0")
+        return f"{text}\n{steps_text(steps)}".rstrip()
+
+
+def steps_text(steps: Sequence[Step]) -> str:
+    with hpccm_scope():
+        return "\n".join(line for step in steps for line in _lines(step))
+
+
+def _shell(step: Run) -> object:
+    flags = [] if step.network else ["--network=none"]
+    flags += [f"--mount=from={m.stage},source={m.source},target={m.target}" for m in step.mounts]
+    flags += [f"--mount=type=secret,id={secret}" for secret in step.secrets]
+    flags += [f"--mount=type=cache,target={WORK_DIR}/shared"] if step.cache_mount else []
+    # HPCCM's own blocks break lines too. Indent every continued line one level below its command.
+    commands = [re.sub(r" *\\\n\s*", " \\\\\n        ", line) for line in step.commands]
+    one_line = len(flags) + len(commands) <= 2 and len(" ".join([*flags, *commands])) < 100
+    separator = " \\\n    " if len(" ".join(flags)) > 110 else " "
+    return shell(commands=commands, _arguments=separator.join(flags) + ("" if one_line or not flags else " \\\n   "))
+
+
+def _lines(step: Step) -> Iterator[str]:
+    match step:
+        case Run():
+            yield str(_shell(step))
+        case Copy():
+            yield f"COPY {'' if step.merge else '--link '}--from={step.stage} {step.source} {step.target}"
+        case CopyFromContext():
+            yield f"COPY {step.source} {step.target}"
+        case Write():
+            end, mode = step.terminator, "--chmod=755 " if step.executable else ""
+            # hadolint cannot read on unless an empty line follows.
+            yield f"COPY {mode}<<'{end}' {step.path}\n{step.text.removesuffix(chr(10))}\n{end}\n"
+        case Download():
+            checksum = f"--checksum=sha256:{step.sha256} \\\n    " if step.sha256 else ""
+            url = re.sub(r"""[$"'\\<]""", lambda match: f"\\{match[0]}", step.url)
+            yield f"ADD {checksum}{url} \\\n    {step.path}"
+        case Env():
+            # `${X:+:$X}` keeps what the base has, and leaves no empty entry where it has nothing.
+            paths = {n: _quoted(":".join(entries), f"${{{n}:+:${n}}}") for n, entries in step.paths.items()}
+            yield from _pairs("ENV", {**paths, **{name: _quoted(value) for name, value in step.values.items()}})
+        case Workdir():
+            yield f"WORKDIR {step.path if re.fullmatch(r'[A-Za-z0-9_./+-]+', step.path) else _quoted(step.path)}"
+        case ImageConfig():
+            yield from _pairs("LABEL", {name: _quoted(value) for name, value in step.labels.items()})
+            if step.user:
+                yield f"USER {step.user}"
+            if step.workdir:
+                yield from _lines(Workdir(step.workdir))
+            for instruction, argv in (("ENTRYPOINT", step.entrypoint), ("CMD", step.cmd)):
+                if argv is not None:
+                    yield f"{instruction} {json.dumps(list(argv), ensure_ascii=False)}"
+        case _:
+            assert_never(step)
+
+
+def _pairs(instruction: str, values: dict[str, str]) -> Iterator[str]:
+    if values:
+        yield f"{instruction} " + " \\\n    ".join(f"{name}={value}" for name, value in values.items())
+
+
+def _quoted(text: str, unescaped_tail: str = "") -> str:
+    return '"' + re.sub(r'[\\"$]', lambda match: f"\\{match[0]}", text) + unescaped_tail + '"'

@@ -1,0 +1,1 @@
+"""Turns a plan into the stage graph that both output formats are written from."""

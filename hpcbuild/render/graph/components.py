@@ -1,0 +1,111 @@
+"""A component's two stages: NAME.setup has all that it is built with, and NAME builds it."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+
+from hpcbuild.cuda.toolkits import TOOLKIT
+from hpcbuild.model.build import WORK_DIR
+from hpcbuild.model.recipe import Recipe
+from hpcbuild.model.sources import Conda, Local
+from hpcbuild.model.stages import TOOLCHAIN, Env, Mount, Run, Stage, Step, Workdir
+from hpcbuild.plan.model import Component, Plan
+from hpcbuild.render.graph.environment import combine, from_table
+from hpcbuild.render.graph.hpccm_blocks import lower
+from hpcbuild.render.graph.layout import Layout
+from hpcbuild.render.graph.packages import install, toolchain
+from hpcbuild.render.graph.runtime import TOOL
+from hpcbuild.render.graph.scripts import script
+from hpcbuild.render.graph.sources import unpack
+from hpcbuild.util.quoting import command, quote
+
+
+def setup_stage(component: str) -> str:
+    return f"{component}.setup"
+
+
+def toolchain_stage(plan: Plan) -> Stage:
+    base = plan.base
+    steps: list[Step] = [
+        *install(base.distro, toolchain(base.distro)),
+        *map(script, ("step.sh", "launch.pl", "compiler-cache.pl", "unpack.sh")),
+        replace(script("runtime.sh"), path=TOOL),
+    ]
+    if base.cuda:
+        # The SM list was checked against this version, so it had better be the true one.
+        version = f'"$({plan.components[TOOLKIT].prefix}/bin/nvcc --version)"'
+        has_it = f"case {version} in *'release {base.cuda},'*) true ;; *) false ;; esac"
+        steps.append(_insist(has_it, f"the base has no nvcc {base.cuda}. Correct base.cuda"))
+    return Stage(TOOLCHAIN, "Compilers, which every component starts from.", steps, image=base.image)
+
+
+def add_component(layout: Layout, component: Component) -> None:
+    plan, name = layout.plan, component.name
+    directory = f"{WORK_DIR}/src/{name}"
+    extra_directories = {key: f"{directory}.{key}" for key in component.extra_sources}
+    lowered = lower(plan, component, extra_directories)
+    layout.exported[name] = lowered.exported
+
+    needs = plan.dependencies(component)
+    memory = component.recipe.job_memory
+    job_size = Env({"HPCBUILD_JOB_MIB": str(memory)} if memory != Recipe.job_memory else {})
+    # Docker's default store would keep a copy of each need for each stage, so they are mounted where they can be.
+    copies = layout.copies(needs)
+    bind_mounts = [Mount(copy.stage, copy.source, copy.target) for copy in copies if not copy.merge]
+    setup: list[Step] = [
+        *layout.install([*needs, component]),
+        *(copy for copy in copies if copy.merge),
+        combine([*layout.environments(needs), from_table(component.env), job_size]),
+    ]
+    steps: list[Step] = [
+        replace(step, commands=[f". {WORK_DIR}/step.sh", *step.commands], secrets=["jobs"], cache_mount=True)
+        if isinstance(step, Run)
+        else step
+        for step in lowered.steps
+    ]
+    if name in layout.sharing:
+        setup += [script("share.sh"), Run([f"sh {WORK_DIR}/share.sh before {component.prefix}"])]
+        steps.append(Run([f"sh {WORK_DIR}/share.sh collect {component.prefix} {name}"]))
+    setup += _unpacked_sources(layout, component, directory, extra_directories)
+
+    for_sm = f", for SM {plan.sm}" if component.device_code else ""
+    layout.stages += [
+        Stage(setup_stage(name), f"What {name} is built with.", setup, parent=TOOLCHAIN),
+        Stage(
+            name, f"{component}{for_sm}: {component.recipe.summary}", steps, setup_stage(name), bind_mounts=bind_mounts
+        ),
+    ]
+
+
+def _unpacked_sources(
+    layout: Layout, component: Component, directory: str, extra_directories: Mapping[str, str]
+) -> Iterator[Step]:
+    name = component.name
+    if component.has_local_directory:
+        yield from map(script, ("local-source.sh", "make.pl"))
+    if isinstance(source := component.source, Conda) and source.group:
+        mount = layout.mount(f"{name}.source", source, component.prefix)
+        isolate = f"sh {WORK_DIR}/isolate.sh {directory} {component.prefix} {source.private_folder}"
+        yield script("isolate.sh")
+        yield Run([*unpack(source, mount.target, directory), isolate], [mount])
+    elif component.source:
+        target = component.prefix if isinstance(component.source, Conda) else directory
+        mount = layout.mount(f"{name}.source", component.source, target)
+        commands = [f"mkdir -p {component.prefix}", *unpack(component.source, mount.target, target)]
+        yield Run([*dict.fromkeys(commands)], [mount])
+    else:
+        yield Run([f"mkdir -p {component.prefix}"])
+    for key, source in component.extra_sources.items():
+        mount = layout.mount(f"{name}.source.{key}", source, extra_directories[key])
+        yield Run(unpack(source, mount.target, extra_directories[key]), [mount])
+    for number, patch in enumerate(component.patches, 1):
+        mount = layout.mount(f"{name}.patch.{number}", Local(patch))
+        flags = ("-p1", "--batch", "--forward", f"--directory={directory}", f"--input={mount.target}/{patch.name}")
+        yield Run([command("patch", *flags)], [mount])
+    if component.subdir:
+        directory = f"{directory}/{component.subdir}"
+        yield _insist(f"test -d {quote(directory)}", f"the source has no folder {component.subdir}. Correct subdir")
+    yield Workdir(directory)
+
+
+def _insist(test: str, complaint: str) -> Run:
+    return Run([f"{test} || {{ echo {quote(f'hpcbuild: error: {complaint}')}; false; }}"])

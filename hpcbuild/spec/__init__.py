@@ -1,1 +1,0 @@
-"""What users write: image files, project settings and recipes."""

@@ -1,0 +1,1 @@
+"""General helpers that know nothing of images: errors, files, processes, quoting and limits."""

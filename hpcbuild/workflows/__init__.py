@@ -1,0 +1,1 @@
+"""What each command does. The command line and the Python API both call these, and neither prints nor exits here."""

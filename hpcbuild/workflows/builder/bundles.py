@@ -1,0 +1,84 @@
+"""Packs what a job is built from into a bundle, and fits a plan to one."""
+
+import shutil
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from pathlib import Path
+
+from hpcbuild.lock.bundle import Bundle, BundledBase, BundledSource, BundleIndex, write_bundle
+from hpcbuild.lock.lockfile import LockedPackages, lock_key
+from hpcbuild.model.stages import lock_name
+from hpcbuild.plan import pins
+from hpcbuild.plan.model import Plan
+from hpcbuild.plan.resolution import resolved_lock
+from hpcbuild.render.graph.packages import REPOSITORIES, packages_of
+from hpcbuild.render.rendering import render
+from hpcbuild.sources.trees import sha256_of
+from hpcbuild.util.errors import ConfigError
+from hpcbuild.util.temporary import temporary_directory
+from hpcbuild.workflows.builder.drift import fetched_package_versions
+from hpcbuild.workflows.builder.image_build import ImageBuild
+from hpcbuild.workflows.builder.inputs import BuildInputs
+
+
+def create_bundle(job: ImageBuild, plan: Plan, trees: Mapping[str, Path], inputs: BuildInputs, path: Path) -> None:
+    sources = {
+        lock_name(stage.name): BundledSource(asks, trees[stage.name].name, stage.install_at)
+        for stage in job.rendering.stages
+        if stage.source and (asks := lock_key(stage.source))
+    }
+    packages = LockedPackages(asks=pins.requested_os_packages(plan), versions=fetched_package_versions(trees))
+    lock = resolved_lock(plan, trees).model_copy(update={"os_packages": packages})
+    with temporary_directory(inputs.cache.directory("incoming")) as directory:
+        bases = {plan.base.key(name): _save(job.pinned_reference(name), inputs, directory) for name in job.bases}
+        write_bundle(path, BundleIndex(plan.name, sources, bases), lock, inputs.cache, directory)
+
+
+def _save(reference: str, inputs: BuildInputs, directory: Path) -> BundledBase:
+    draft = directory / "draft"
+    with inputs.engine.save(reference) as saved:
+        if isinstance(saved, Path):
+            shutil.copyfile(saved, draft)
+        else:
+            with draft.open("wb") as file:
+                shutil.copyfileobj(saved, file)
+    sha256 = sha256_of(draft)
+    return BundledBase(
+        draft.rename(directory / f"{sha256}{'.sif' if isinstance(saved, Path) else '.tar'}").name, sha256
+    )
+
+
+def apply_bundle(plan: Plan, bundle: Bundle) -> Plan:
+    """The plan with the bundle's pins, and its copies of the bases."""
+    if lacks := list(_lacks(plan, bundle)):
+        raise ConfigError(
+            "\n  ".join([f"{bundle.path} was packed for {bundle.index.image}, and does not fit:", *lacks]),
+            "Give the --base and --set that it was fetched with, or fetch a new bundle.",
+        )
+    held = pins.apply_lock(plan, bundle.lock)
+    names = (plan.base.image, plan.base.runtime)
+    copies = {name: f"hpcbuild-bundled:{bundle.index.bases[plan.base.key(name)].sha256[:32]}" for name in names}
+    return replace(held, lock=plan.lock or bundle.lock, base=replace(held.base, copies=copies))
+
+
+def _lacks(plan: Plan, bundle: Bundle) -> Iterator[str]:
+    lock, index = bundle.lock, bundle.index
+    if not pins.matches_platform(lock, plan):
+        yield f"it is for {lock.distro} on {lock.platform}"
+        return
+    for name in dict.fromkeys([plan.base.image, plan.base.runtime]):
+        if plan.base.key(name) not in index.bases:
+            yield f"it has the base {' and '.join(index.bases)}, not {plan.base.key(name)}"
+        elif plan.base.digests.get(name) not in (None, lock.bases.get(plan.base.key(name))):
+            yield f"its {plan.base.key(name)} is not the locked one"
+    prefixes = {lock_name(stage.name): stage.install_at for stage in render(plan).stages if stage.source}
+    for name, source in pins.lockable_sources(plan).items():
+        entry = pins.lock_entry(lock, name, source)
+        if not entry or name not in index.sources or index.sources[name].install_at != prefixes[name]:
+            yield f"it lacks {name}: {source}"
+        elif getattr(source, "pins", ()) and pins.with_pin(source, entry) != source:
+            yield f"its {name} is not the locked one"
+    for final, stage in REPOSITORIES.items():
+        packed = index.sources[stage].asks.partition(": ")[2].split(", ") if stage in index.sources else []
+        if missing := sorted({*packages_of(plan, final)} - {*packed}):
+            yield f"it lacks the OS packages {', '.join(missing)} for the {final} stage"

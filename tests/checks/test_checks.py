@@ -1,0 +1,54 @@
+"""Judging, with checks run by this machine's own shell."""
+
+import json
+import shutil
+
+import pytest
+
+
+@pytest.fixture
+def carry(project, monkeypatch):
+    def write(*checks, **keys):
+        manifest = {"schema": 1, "name": "app", "stage": "runtime", "cuda": None, "sm": [], "components": []}
+        named = [{"name": "it", **check} for check in checks]
+        file = project.write("image.json", json.dumps({**manifest, "checks": named, **keys}))
+        monkeypatch.setattr("hpcbuild.checks.suite.MANIFEST", str(file))
+
+    project.program("nvidia-smi", "exit 6")
+    return write
+
+
+@pytest.mark.parametrize(
+    ("check", "detail"),
+    [
+        ({"run": "echo fine; exit 3"}, "exit status 3"),
+        ({"run": "echo rank 0 of 1", "expect": ["rank 0 of 2"]}, "the output lacks 'rank 0 of 2'"),
+        ({"run": "echo Terminated with error >&2", "reject": ["with error"]}, "the output has 'with error'"),
+        ({"run": "sleep 60", "timeout": 1}, "no result in 1 seconds"),
+    ],
+)
+def test_output_is_judged_as_well_as_status(project, carry, check, detail):
+    carry(check, {"run": "echo fine", "expect": ["fine"]})
+    report = project.run("test", "--here", "--json", code=1).json
+    assert [result["status"] for result in report["checks"]] == ["failed", "passed"]
+    assert detail in report["checks"][0]["detail"]
+    assert (report["schema"], report["ok"]) == (1, False)
+
+
+def test_with_no_gpu_its_checks_are_skipped_and_never_passed(project, carry):
+    carry({"run": "true", "gpu": True})
+    assert project.run("test", "--here").out == "skipped it: there is no GPU\n1 skipped\n"
+    assert "there is no GPU" in project.run("test", "--here", "--require-gpu", code=3).err
+
+
+def test_an_image_from_a_later_release_says_so(project, carry):
+    carry(schema=2)
+    assert "Upgrade hpcbuild" in project.refused("test", "--here")
+
+
+def test_an_engine_that_cannot_start_containers_is_not_the_image_s_fault(project, docker):
+    failing = '[ "$1" = run ] && { echo "runc create failed" >&2; exit 125; }'
+    project.image("")
+    tag = project.build().tag
+    project.program("docker", f'{failing}\nexec {shutil.which("docker")} "$@"')
+    assert "cannot start a container: runc create failed" in project.run("test", tag, code=3).err

@@ -1,0 +1,141 @@
+"""Files of `Stage0 += ...`."""
+
+import json
+import re
+import secrets
+import subprocess
+import sys
+import tarfile
+from importlib.metadata import version
+from pathlib import Path
+
+import pytest
+
+from hpcbuild.model.distros import DISTROS
+from hpcbuild.model.sources import Pypi
+from hpcbuild.sources.pypi import fetch_release
+from tests.support.fleet import ROOTS_PODMAN
+
+BASE = "Stage0 += baseimage(image='ubuntu:22.04')\n"
+SINGULARITY = ("render", "recipe.py", "--format", "singularity")
+
+
+def test_every_example_that_hpccm_renders_is_rendered(project):
+    fetch_release(Pypi("hpccm", version("hpccm")), DISTROS["debian12"], "x86_64", project.root / "hpccm.tar.gz")
+    with tarfile.open("hpccm.tar.gz") as archive:
+        archive.extractall(filter="data")
+    rendered = 0
+    for recipe in sorted(project.root.glob("hpccm-*/recipes/**/*.py")):
+        hpccm = [Path(sys.executable).with_name("hpccm"), "--recipe", recipe]
+        theirs = subprocess.run(hpccm, cwd=recipe.parent, capture_output=True, text=True)
+        if theirs.returncode or not theirs.stdout.strip():
+            continue
+        rendered += 1
+        assert project.run("render", recipe).out.strip() == theirs.stdout.strip()
+        definition = project.run("render", recipe, "--format", "singularity").out
+        assert len(re.findall(r"^Stage: ", definition, re.M)) == len(re.findall(r"^FROM ", theirs.stdout, re.M))
+    assert rendered >= 17
+
+
+def test_userargs_and_every_spelling_of_the_sm_list(project):
+    project.write("recipe.py", f"import json\n{BASE}Stage0 += raw(docker=json.dumps(USERARG))")
+    text = project.run("render", "recipe.py", "--sm", "A100,V100", "--userarg", "a=b=c d", "--userarg=sm_torch=own").out
+    assert json.loads(re.search(r"^\{.*", text, re.M)[0]) == {
+        "a": "b=c d",
+        "sm": "70,80",
+        "sm_semicolons": "70;80",
+        "sm_cmake": "70-real;80",
+        "sm_gencode": " ".join(
+            f"-gencode=arch=compute_{code}" for code in ("70,code=sm_70", "80,code=sm_80", "80,code=compute_80")
+        ),
+        "sm_torch": "own",
+    }
+    assert text.endswith('LABEL hpcbuild.sm="70,80"\n')
+
+
+@pytest.mark.parametrize(
+    ("text", "flags", "words"),
+    [
+        (f"{BASE}Stage0 += opnmpi()", [], "recipe.py:2: NameError"),
+        (f"{BASE}if", [], "recipe.py:2: SyntaxError"),
+        ("import os; os._exit(0)", [], "ended early"),
+        ("pass", [], "has no stage"),
+        (BASE, ["--userarg", "a"], "not KEY=VALUE"),
+        (BASE, ["--base", "debian:12"], "for image files"),
+        ("Stage0 += baseimage(image='nvidia/cuda:13.0.0-devel-ubuntu24.04')", ["--sm", "70"], "dropped SM 70"),
+    ],
+)
+def test_bad_input(project, text, flags, words):
+    project.write("recipe.py", text)
+    assert words in project.refused("render", "recipe.py", *flags)
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "rm -rf /tmp",
+        "rm -rf /var/tmp/",
+        "apt-get clean && rm -rf /var/lib/apt/lists/* /tmp/*",
+        'rm -rf "/var/tmp"/build-*',
+        "rm -rf /var/{cache,tmp}/*",
+        "cd /var/tmp; sudo /bin/rm -r ./*",
+        "find /tmp -mindepth 1 -delete",
+        "sh -c 'rm -rf /tmp/.[a-z]*'",
+    ],
+)
+def test_a_step_that_would_delete_the_hosts_files_is_refused(project, command):
+    project.write("recipe.py", f"{BASE}Stage0 += shell(commands=[{command!r}])")
+    assert "delete the host's files" in project.refused(*SINGULARITY)
+    assert project.run("render", "recipe.py").err == ""
+
+
+@pytest.mark.parametrize(
+    ("step", "warning"),
+    [
+        ("shell(commands=['rm -rf /var/tmp/own /tmp/own/*'])", "shares /tmp and /var/tmp"),
+        ("shell(commands=['rm -rf /opt/tmp/* /tmpfiles'])", None),
+        ("user(user='me')", "recipe.py:2: Singularity drops this user()"),
+        ("workdir(directory='/srv')", "drops this workdir()"),
+        ("raw(docker='EXPOSE 80')", "drops this raw()"),
+        ("shell(commands=['true'], _arguments='--network=none')", "_arguments"),
+    ],
+)
+def test_other_use_and_dropped_steps_warn(project, step, warning):
+    project.write("recipe.py", f"{BASE}Stage0 += {step}")
+    err = project.run(*SINGULARITY).err
+    assert warning in err if warning else err == ""
+
+
+THREE_STAGES = """
+Stage0 += baseimage(image=USERARG['base'], _distro='ubuntu22')
+Stage0 += copy(src='kernels.so', dest='/var/tmp/')
+Stage0 += shell(commands=['mkdir /opt/own && cp /var/tmp/kernels.so /opt/own/', 'touch /tmp/' + USERARG['mark']])
+Stage0 += shell(commands=[USERARG.get('step', 'true'), 'true'])
+
+Stage1 += baseimage(image=USERARG['base'], _as='middle', _distro='ubuntu22')
+Stage1 += copy(_from='0', src='/opt/own', dest='/opt/own')
+
+Stage2 = Stage()
+Stage2 += baseimage(image='middle', _distro='ubuntu22')
+Stage2 += shell(commands=['echo %s >/opt/own/sm' % USERARG['sm']])
+Stage2 += shell(commands=['grep 0 /opt/own/sm'], _test=True)
+"""
+
+
+@pytest.mark.parametrize("engine", ["docker", ROOTS_PODMAN, "apptainer"])
+@pytest.mark.full("engines")
+def test_it_is_built_audited_and_tested(fleet, binaries, engine):
+    seat, mark = fleet.seat(engine), f"hpcbuild-{secrets.token_hex(8)}"
+    seat.write("recipe.py", THREE_STAGES)
+    seat.write("kernels.so", (binaries / "gpu/lz4.so").read_bytes())
+    flags = ["--engine", engine, f"--userarg=base={fleet.registry.base}", f"--userarg=mark={mark}"]
+    fleet.site.images.append("recipe:sm70-80")
+    build = ["build", "recipe.py", "--network=host", *flags]
+    [name] = seat.run(*build, "--sm", "70,80").out.split()
+    assert name == ("recipe_sm70-80.sif" if engine == "apptainer" else "recipe:sm70-80")
+    assert seat.start(name, "cat", "/opt/own/sm") == "70,80\n"
+    assert "passed  grep 0 /opt/own/sm" in seat.run("test", "recipe.py", "--sm", "70,80", *flags).out
+    assert not Path("/tmp", mark).exists()
+    assert "/opt/own/kernels.so: no code for SM 90" in seat.run(*build, "--sm", "90", code=1).err
+    failed = seat.run(*build, "--sm", "80", "--userarg=step=false && true", code=4)
+    assert "stage0 failed" in failed.err

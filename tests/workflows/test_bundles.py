@@ -1,0 +1,139 @@
+"""Builds with no network at all, on an engine and a cache that start empty."""
+
+import json
+import os
+import subprocess
+import sys
+import tarfile
+
+import pytest
+
+from hpcbuild.lock.bundle import Bundle
+from hpcbuild.sources.cache import Cache
+from hpcbuild.util.errors import ConfigError
+from tests.support.archives import Link, tar
+from tests.support.daemons import NO_NETWORK, empty_daemon
+from tests.support.samples import CUDA_MAKE, MAKE, installer, own
+from tests.support.servers import tarball
+from tests.support.workspace import CHECKOUT
+
+FIRST_RELEASE = "37098d0"
+
+
+def build_in_an_air_gap(project, directory, *argv):
+    """The one image's JSON."""
+    with empty_daemon(directory / "daemon", under=NO_NETWORK) as env:
+        command = [*NO_NETWORK, sys.executable, "-m", "hpcbuild", "build", "--offline", "--json", *argv]
+        env = os.environ | env | {"HPCBUILD_CACHE": str(directory / "empty")}
+        done = subprocess.run(command, cwd=project.root, env=env, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout)["images"][0]
+
+
+@pytest.mark.full("bundles")
+def test_a_small_image_builds_from_a_bundle_for_another_sm_list(project, docker, web, git, tmp_path):
+    git.commit("repo", installer("git"))
+    project.image(
+        f"""sm = [70]
+pip = ["six"]
+packages = ["bc"]
+checks = [{{ run = "solver && bc -v && python3 -c 'import six' && cat /usr/local/*/origin", expect = "git\\nurl" }}]
+[components]
+url = {{ build = "make", source = {{ url = "{web.serve("/a.tar.bz2", tarball(installer("url")))}" }} }}
+git = {{ build = "make", source = {{ git = "{git.url("repo")}", ref = "main" }} }}
+{own(project, "solver", CUDA_MAKE, device_code="true")}"""
+    )
+    project.run("fetch", "app", "--bundle", "app.bundle", *docker.flags)
+    image = build_in_an_air_gap(project, tmp_path, "app", "--bundle", "app.bundle", "--sm", "80,90", *docker.base_flags)
+    assert [file["cubins"] for file in image["audit"]["files"]] == [["80", "90"]]
+    assert [check["status"] for check in image["checks"]] == ["passed"]
+
+    def refusal(*flags):
+        return project.refused("build", "app", "--bundle", "app.bundle", *docker.base_flags, *flags)
+
+    assert "it lacks the OS packages less" in refusal("--set", 'packages=["less"]')
+    assert "it lacks pip.wheels" in refusal("--set", 'pip=["idna"]')
+    assert "not debian:bookworm" in refusal("--base", "debian:bookworm")
+
+
+@pytest.mark.full("bundles")
+def test_offline_takes_what_fetch_has_left_in_the_cache(project, docker, web):
+    url = web.serve("/a.tar.bz2", tarball(installer(web.url)))
+    project.image(f'components.a = {{ build = "make", source = {{ url = "{url}" }} }}')
+    assert "Run `hpcbuild fetch`" in project.build("--offline", code=4).err
+    assert web.requests == []
+    project.run("fetch", "app", *docker.flags)
+    assert docker.sh(project.build("--offline").tag, "cat /usr/local/a/origin") == f"{web.url}\n"
+    assert web.requests == ["/a.tar.bz2"]
+
+
+def chain_of_links(top):
+    """Resolving `out` passes PATH_MAX, where realpath gives up and the kernel goes on."""
+    entries, path, long_name = {}, top, "d" * 250
+    for _ in range(17):
+        entries |= {f"{path}/{long_name}": None, f"{path}/s": Link(long_name)}
+        path += "/s"
+    up = f"{path.removeprefix(top + '/')}/up"
+    return entries | {f"{path}/up": Link("../" * 17), f"{top}/out": Link(f"{up}{'/..' * 5}")}
+
+
+@pytest.mark.parametrize("way", ["dots", "symbolic link", "hard link", "chain of links"])
+def test_a_bundle_writes_nothing_outside_its_folder(tmp_path, way):
+    (mine := tmp_path / "mine").write_text("mine")
+    entries = {
+        "dots": {f"trees/a/{'../' * 30}{mine}": b"theirs"},
+        "symbolic link": {"trees/a/out": Link(str(tmp_path)), "trees/a/out/mine": b"theirs"},
+        "hard link": {"trees/a/out": Link(str(mine), tarfile.LNKTYPE), "trees/a/./out": b"theirs"},
+        "chain of links": {**chain_of_links("trees/a"), "trees/a/out/mine": b"theirs"},
+    }
+    (tmp_path / "bundle").write_bytes(tar(entries[way]))
+    with pytest.raises(ConfigError, match="damaged"):
+        Bundle(tmp_path / "bundle", None, None).tree("a", Cache(tmp_path / "cache"))
+    assert mine.read_text() == "mine"
+
+
+def test_a_damaged_bundle_is_refused(project, fake, web, monkeypatch, tmp_path):
+    project.image(f'components.a = {{ build = "make", source = {{ url = "{web.serve("/a.txt", b"the release")}" }} }}')
+    project.run("fetch", "app", "--bundle", "good")
+    monkeypatch.setenv("HPCBUILD_CACHE", str(tmp_path / "empty"))
+    with tarfile.open(project.root / "good") as tar:
+        place = next(member for member in tar if member.name.endswith("/a.txt")).offset_data
+    with (project.root / "good").open("r+b") as file:
+        file.seek(place)
+        file.write(b"THE")
+    assert "has other bytes than it was packed with" in project.build("--bundle", "good", code=2).err
+    os.truncate(project.root / "good", 600)
+    assert "is not a bundle, or is damaged" in project.build("--bundle", "good", code=2).err
+
+
+@pytest.mark.full("bundles")
+@pytest.mark.parametrize("engine", ["rootless podman", "apptainer"])
+def test_other_engines_make_and_take_bundles(fleet, engine):
+    seat = fleet.seat(engine)
+    seat.image(f'packages = ["bc"]\n{own(seat, "hello", MAKE)}', compilers=True)
+    seat.run("fetch", "app", "--bundle", "app.bundle", "--engine", seat.engine, "--network=host")
+    assert seat.start(seat.build("--bundle", "app.bundle").tag, "sh", "-c", "hello; echo 6*7 | bc") == "hello 1\n42\n"
+
+
+def assert_mpi_bundle_builds_offline(project, docker, directory):
+    image = build_in_an_air_gap(project, directory, "--bundle", "mpi.bundle", "--sm", "75", *docker.base_flags)
+    assert {"name": "mpi4py: two ranks over UCX", "status": "passed"}.items() <= next(
+        check for check in image["checks"] if check["name"].startswith("mpi4py")
+    ).items()
+
+
+@pytest.mark.full("mpi-cuda-offline")
+def test_mpi_cuda_builds_from_a_bundle(project, docker, tmp_path):
+    project.run("fetch", "mpi-cuda", "--bundle", "mpi.bundle", *docker.flags)
+    assert_mpi_bundle_builds_offline(project, docker, tmp_path)
+
+
+@pytest.mark.full("first-release")
+def test_mpi_cuda_builds_from_a_bundle_that_the_first_release_made(project, docker, tmp_path):
+    release = tmp_path / "release"
+    subprocess.run(["git", "clone", "--quiet", "--no-checkout", CHECKOUT, release], check=True)
+    subprocess.run(["git", "checkout", "--quiet", FIRST_RELEASE], cwd=release, check=True)
+    fetch = ["fetch", "mpi-cuda", "--sm", "75", "--bundle", project.root / "mpi.bundle", *docker.flags]
+    # With -m, the package in the current folder comes before the installed one.
+    subprocess.run([sys.executable, "-m", "hpcbuild", *fetch], cwd=release, check=True)
+    assert_mpi_bundle_builds_offline(project, docker, tmp_path)

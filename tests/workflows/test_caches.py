@@ -1,0 +1,203 @@
+"""What is kept between builds: compiled objects, job slots, proofs and history. None may give a stale result."""
+
+import secrets
+
+import pytest
+
+from tests.support.samples import MAKE, own, toml
+
+# With the counts of ccache, so that a test can tell a hit from a compile.
+CMAKE = """cmake_minimum_required(VERSION 3.20)
+project(tell C CUDA)
+add_executable(tell host.c device.cu)
+target_include_directories(tell PRIVATE first second)
+install(TARGETS tell)
+install(FILES /hpcbuild/results DESTINATION .)
+"""
+TELL = {
+    "CMakeLists.txt": CMAKE,
+    "first/README": "",
+    "second/word.h": '#define WORD "one"\n',
+    "second/host_side.h": "#define SIDE 1\n",
+    "host.c": '#include <stdio.h>\n#include "word.h"\n#include <base.h>\nint side(void);\n'
+    'int main(void) { printf("%s %d %d %d", WORD, FLAG, BASE, side()); }\n',
+    # nvcc -E shows only the device's side of a file.
+    "device.cu": '__global__ void kernel() {}\n#ifndef __CUDA_ARCH__\n#include "host_side.h"\n'
+    'extern "C" int side() { return SIDE; }\n#endif\n',
+}
+
+
+def library(number):
+    header = "$(PREFIX)/include/base.h"
+    return {"Makefile": f"all:\ninstall:\n\tmkdir $(dir {header})\n\techo '#define BASE {number}' >{header}\n"}
+
+
+@pytest.mark.full
+def test_the_compiler_cache_spares_what_is_unchanged_and_nothing_else(project, docker):
+    env = '{ CCACHE_STATSLOG = "/hpcbuild/results" }'
+    salt = f"// {secrets.token_hex(8)}\n"  # so that no earlier run has filled the cache
+    fresh = {**TELL, "host.c": TELL["host.c"] + salt, "device.cu": TELL["device.cu"] + salt}
+    tell = own(project, "tell", fresh, "cmake", device_code="true", needs='["dependency"]', env=env)
+    project.image(f"sm = [70]\n{own(project, 'dependency', library(1))}{tell}")
+
+    def build(flag=1, sm="70"):
+        args = f'components.tell.args=["-DCMAKE_C_FLAGS=-DFLAG={flag}"]'
+        built = project.build(f"--sm={sm}", "--set", args, "--json")
+        results = docker.sh(built.tag, "cat /usr/local/tell/results").split("# ")[1:]
+        missed = {entry.split()[0].rpartition("/")[2] for entry in results if "direct_cache_hit" not in entry}
+        assert [file["cubins"] for file in built.json["images"][0]["audit"]["files"]] == [sm.split(",")]
+        return docker.sh(built.tag, "tell"), missed
+
+    assert build() == ("one 1 1 1", {"host.c", "device.cu"})
+    project.write("src/tell/second/word.h", '#define WORD "two"\n')
+    assert build() == ("two 1 1 1", {"host.c"})
+    project.write("src/tell/second/host_side.h", "#define SIDE 2\n")
+    assert build(flag=2) == ("two 2 1 2", {"host.c", "device.cu"})
+    own(project, "dependency", library(2))
+    assert build(flag=2) == ("two 2 2 2", {"host.c"})
+    assert build(flag=2, sm="70,80") == ("two 2 2 2", {"device.cu"})
+    project.write("src/tell/first/word.h", '#define WORD "hidden"\n')
+    assert build(flag=2, sm="70,80") == ("hidden 2 2 2", {"host.c"})
+    project.write("src/tell/first/host_side.h", "#define SIDE 3\n")
+    assert build(flag=2, sm="70,80") == ("hidden 2 2 3", {"device.cu"})
+
+
+EMBED = r"""#define EMBED(file) __asm__(".section .rodata\nblob:\n.inc" "bin \"" file "\"\n.byte 0\n.text");
+#ifdef __cplusplus
+extern "C"
+#else
+extern
+#endif
+const char blob[];
+"""
+READER = """#include <stdio.h>
+#include "embed.h"
+#include "hidden.ipp"
+EMBED(BLOB)
+int main(void) { printf("%s %s ", blob, HIDDEN); }
+"""
+PROBER = """#include <stdio.h>
+#include "hidden.ipp"
+#if __has_include("extra.flag")
+#define FOUND "new"
+#else
+#define FOUND "old"
+#endif
+int main(void) { printf("%s %s ", FOUND, HIDDEN); }
+"""
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(("language", "suffix"), [("C", "c"), ("CUDA", "cu")])
+def test_all_that_a_compiler_reads_or_tests_for_is_in_the_key(project, docker, language, suffix):
+    cmake = f"""cmake_minimum_required(VERSION 3.20)
+project(app {language})
+include_directories(inc)
+add_compile_definitions(BLOB="${{CMAKE_SOURCE_DIR}}/blob.txt")
+add_executable(reader reader.{suffix})
+add_executable(prober prober.{suffix})
+install(TARGETS reader prober)
+"""
+    kernel = "__global__ void kernel() {}\n" if suffix == "cu" else ""
+    files = {"CMakeLists.txt": cmake, f"reader.{suffix}": READER + kernel, f"prober.{suffix}": PROBER + kernel}
+    files |= {"embed.h": EMBED, "blob.txt": "old", "inc/hidden.ipp": '#define HIDDEN "old"\n'}
+    project.image("sm = [70]\n" * bool(kernel) + own(project, "app", files, "cmake", device_code=toml(bool(kernel))))
+    assert docker.sh(project.build().tag, "reader; prober") == "old old old old "
+    own(project, "app", {"blob.txt": "new", "extra.flag": ""})
+    assert docker.sh(project.build().tag, "reader; prober") == "new old new old "
+    own(project, "app", {"hidden.ipp": '#define HIDDEN "new"\n'})
+    assert docker.sh(project.build().tag, "reader; prober") == "new new new new "
+
+
+@pytest.mark.full
+def test_libtool_libraries_work(project, docker):
+    source = {
+        "configure.ac": "AC_INIT([a],[1])\nAM_INIT_AUTOMAKE([foreign subdir-objects])\nLT_INIT\nAC_PROG_CC\n"
+        'AC_PROG_CXX\nlt_prog_compiler_pic="$lt_prog_compiler_pic -DSTART=40"\n'  # as UCX does
+        'lt_prog_compiler_pic_CXX="$lt_prog_compiler_pic_CXX -DSTEP=2"\n'
+        "AC_CONFIG_FILES([Makefile])\nAC_OUTPUT\n",
+        "Makefile.am": "lib_LTLIBRARIES = liba.la\nliba_la_SOURCES = in/a.c b.cc\n"
+        "bin_PROGRAMS = main\nmain_LDADD = liba.la\n",
+        "in/a.c": "#ifdef PIC\nint count = START;\n#endif\n",
+        "b.cc": '#ifdef PIC\nextern int count;\nextern "C" int next() { return count += STEP; }\n#endif\n',
+        "main.c": '#include <stdio.h>\nint next(void);\nint main(void) { printf("%d", next()); }\n',
+    }
+    shared = own(project, "shared", source, "autotools", args='["--disable-static"]')
+    project.image(shared + own(project, "both", source, "autotools"))
+    look = "cd /usr/local; shared/bin/main; both/bin/main; ls */lib/liba.a"
+    assert docker.sh(project.build("--stage=devel").tag, look) == "4242both/lib/liba.a\n"
+
+
+# A compiler's helper, which counts the others that are running, in the folder that all stages see.
+COUNTER = """#!/bin/sh
+running=/hpcbuild/shared/$RUN; mkdir -p $running; mine=$(mktemp -p $running)
+sleep 1; ls $running | wc -l >>$PREFIX/at-once; sleep 0.5; rm $mine
+exec "$@"
+"""
+BUSY = ".PHONY: all install\nall: 1.s 2.s 3.s 4.s\n%.s:\n\tgcc -wrapper sh,count -S -x c /dev/null -o $@\ninstall:\n"
+
+
+def test_the_job_count_holds_across_stages(project, docker):
+    run = f'["RUN={secrets.token_hex(8)}"]'
+    project.image("".join(own(project, name, {"Makefile": BUSY, "count": COUNTER}, args=run) for name in "abc"))
+    counts = docker.sh(project.build("--jobs=3", "--stage=devel").tag, "cat /usr/local/?/at-once").split()
+    assert len(counts) == 12
+    assert max(map(int, counts)) == 3  # nine if each stage had its own three, and one if they took turns
+
+
+@pytest.mark.parametrize(
+    ("cores", "mib", "quota", "limit", "job", "expected"),
+    [
+        (64, 32768, "max 100000", "max", 4096, "8"),
+        (64, 32768, "max 100000", "max", 512, "64"),
+        (64, 32768, "400000 100000", "max", 512, "4"),
+        (64, 512000, "max 100000", 6 << 30, 2048, "3"),
+        (8, 1024, "50000 100000", "max", 4096, "1"),
+    ],
+)
+def test_the_default_job_count(project, docker, toolkit, cores, mib, quota, limit, job, expected):
+    """The real script, shown a stand-in machine whose limits are on a parent of its cgroup."""
+    fake = f"""mkdir -p /m/sys/fs/cgroup/job/step /m/proc/self && cd /m
+echo 0::/job/step >proc/self/cgroup; echo 'MemTotal: {mib * 1024} kB' >proc/meminfo
+echo {quota} >sys/fs/cgroup/job/cpu.max; echo {limit} >sys/fs/cgroup/job/memory.max
+echo 'echo {cores}' >/usr/local/bin/nproc; chmod +x /usr/local/bin/nproc
+sed 's|/sys/fs|/m&|; s|/proc/|/m&|' /hpcbuild/step.sh >step.sh
+HPCBUILD_JOB_MIB={job}; . ./step.sh; echo $JOBS"""
+    assert docker.sh(toolkit, fake) == f"{expected}\n"
+
+
+@pytest.mark.parametrize("limit", ["--memory=600m", "--cpus=1"])
+def test_a_real_cgroup_limit_is_seen(docker, toolkit, limit):
+    assert docker.sh(toolkit, ". /hpcbuild/step.sh; echo $JOBS", limit) == "1\n"
+
+
+@pytest.mark.full
+def test_a_killed_compiler_is_explained_by_the_jobs_that_ran(project, docker):
+    project.image(
+        own(project, "tool", {"Makefile": "all:\n\tgcc -wrapper sh,die -c a.c\n", "a.c": "", "die": "kill -9 $$"})
+    )
+    assert "want of memory. Try --jobs 3." in project.build("--jobs=6", code=4).err
+
+
+@pytest.mark.full
+def test_an_unchanged_image_is_remembered_while_the_engine_has_it(project, docker, monkeypatch):
+    checks = '[{ run = "hello", expect = "hello 1" }, { run = "true", gpu = true }]'
+    project.image(own(project, "hello", {**MAKE, "salt": secrets.token_hex(8)}, checks=checks))
+
+    def build(*flags):
+        outcome = project.build("--json", *flags)
+        image = outcome.json["images"][0]
+        assert docker("inspect", "--format={{.Id}}", outcome.tag).strip() == image["id"]
+        assert [check["status"] for check in image["checks"]] == ["passed", "skipped"]
+        return image
+
+    first = build()
+    assert (first["remembered"], "hello" in first["critical_path"]) == (False, True)
+    with monkeypatch.context() as patch:
+        patch.delattr("hpcbuild.engines.docker.Docker.build")
+        patch.delattr("hpcbuild.engines.oci.OciEngine.save")
+        second = build()
+    assert (second["remembered"], second["id"], second["audit"]) == (True, first["id"], first["audit"])
+    docker("image", "rm", "--force", "--no-prune", first["id"])
+    build()
+    assert not build("--set", "env.A=1")["remembered"]

@@ -1,0 +1,213 @@
+"""The way from an image file to a tag, against the fake engine."""
+
+import re
+
+import pytest
+
+from hpcbuild import api
+from tests.support.samples import CUDA_MAKE, MAKE, own
+
+
+def image_of(outcome):
+    [image] = outcome.json["images"]
+    return image
+
+
+def test_a_failed_check_leaves_the_old_tag_and_a_temporary_name(project, fake):
+    project.image('checks = [{ run = "echo hello 1", expect = "hello 1" }]')
+    tag = project.build().tag
+    good = fake.image_id(tag)
+    project.image('checks = [{ run = "echo error, and exit 0", expect = "hello 1" }]')
+    outcome = project.build("--tag", tag, "--json", code=1)
+    assert (fake.has(outcome.tag), fake.image_id(tag), image_of(outcome)["tags"]) == (False, good, [])
+    assert "the output lacks 'hello 1'" in outcome.err
+    kept = re.search(r"It stays as (\S+),", outcome.err)[1]
+    assert project.run("test", kept, "--json", code=1).json["checks"][0]["status"] == "failed"
+
+
+def test_a_bad_source_is_found_before_any_compile(project, fake, web):
+    gone = f'[components.gone]\nbuild = "make"\nsource = {{ url = "{web.serve("/a.tgz", 403)}" }}\n'
+    project.image(gone + own(project, "hello", MAKE))
+    assert "gone: cannot fetch" in project.build(code=4).err
+    assert fake.requests == []
+
+
+def test_a_deleted_base_is_found_before_any_download(project, fake, web):
+    project.image(f'[components.a]\nbuild = "make"\nsource = {{ url = "{web.url}/a.tgz" }}')
+    message = project.build("--base", "gone/debian:12", code=4).err
+    assert ("cannot get the base" in message, "--base IMAGE" in message, web.requests) == (True, True, [])
+
+
+def test_an_unchanged_image_is_remembered_while_the_engine_has_it(project, fake):
+    checks = '[{ run = "echo hello 1", expect = "hello 1" }, { run = "true", gpu = true }]'
+    project.image(own(project, "hello", MAKE, checks=checks))
+
+    def build(*flags):
+        outcome = project.build("--json", *flags)
+        image = image_of(outcome)
+        assert fake.image_id(outcome.tag) == image["id"]
+        assert [check["status"] for check in image["checks"]] == ["passed", "skipped"]
+        return image
+
+    first = build()
+    assert (first["remembered"], "hello" in first["critical_path"]) == (False, True)
+    fake.scripts.clear()
+    second = build()
+    assert (second["remembered"], second["id"], second["audit"]) == (True, first["id"], first["audit"])
+    assert (len(fake.requests), any("hello" in script for script in fake.scripts)) == (1, False)
+    del fake.images[first["id"]]
+    build()
+    assert len(fake.requests) == 2
+    assert not build("--set", "env.A=1")["remembered"]
+
+
+def test_an_upgraded_hpcbuild_does_not_reuse_the_image_of_the_old_one(project, fake, monkeypatch):
+    project.image(own(project, "hello", MAKE))
+    project.build()
+    monkeypatch.setattr("hpcbuild.workflows.builder.history.hpcbuild_digest", lambda: "another release")
+    project.build()
+    assert len(fake.requests) == 2
+
+
+def test_a_failed_check_is_not_remembered(project, fake):
+    project.image('checks = [{ run = "false" }]')
+    assert [image_of(project.build("--json", code=1))["remembered"] for _ in range(2)] == [False, False]
+
+
+def test_a_skipped_check_runs_once_there_is_a_gpu(project, fake):
+    project.image('checks = [{ run = "false", gpu = true }]')
+    assert [image_of(project.build("--json"))["remembered"] for _ in range(2)] == [False, True]
+    assert "there is no GPU" in project.build("--require-gpu", code=3).err
+    fake.gpus = "Stand-in A100, 8.0"
+    assert image_of(project.build("--json", code=1))["checks"][0]["status"] == "failed"
+
+
+def test_a_dry_run_says_what_will_rebuild_and_why(project, fake):
+    project.recipe("net", "[b.run('echo', str(b.options['verbs']))]", options="{'verbs': Option(True, '')}")
+    tables = own(project, "mpi", MAKE, needs='["net"]') + own(project, "other", MAKE)
+    project.image(f"components.net = {{}}\n{tables}")
+
+    def forecast(*flags):
+        said = project.run("build", "app", "--dry-run", *flags).out
+        return [line.removeprefix("rebuild ") for line in said.splitlines() if line.startswith("rebuild")]
+
+    assert "net: not built before" in forecast()
+    project.build()
+    assert forecast() == forecast("--jobs=1") == []
+    change = ("--set", "components.net.verbs=false")
+    assert forecast(*change) == ["net: option verbs changed", "mpi: follows net", "runtime: follows mpi, net"]
+    project.build(*change)
+    assert forecast() == []
+    project.write("src/other/hello.c", "changed")
+    assert forecast(*change) == ["other: source changed", "runtime: follows other"]
+
+
+def test_a_matrix_goes_on_past_a_failure(project, fake, monkeypatch, tmp_path):
+    project.image(own(project, "hello", MAKE), "good")
+    project.image(own(project, "broken", MAKE), "bad")
+    fake.broken.add("broken")
+    monkeypatch.setenv("GITHUB_ACTIONS", "true")
+    monkeypatch.setenv("GITHUB_STEP_SUMMARY", str(tmp_path / "summary"))
+    outcome = project.run("build", "bad", "good", "--junit", "checks.xml", "--json", code=4)
+    assert [image["status"] for image in outcome.json["images"]] == ["failed", "tagged"]
+    assert (fake.has("bad:latest"), fake.has("good:latest")) == (False, True)
+    assert "To open that stage: hpcbuild shell bad --at broken" in outcome.err
+    assert "the output of hello" in outcome.err.partition("::group::done    hello in ")[2].partition("::endgroup::")[0]
+    assert "| `good` | `latest` | `tagged` |" in (tmp_path / "summary").read_text()
+    assert (project.root / "checks.xml").read_text().count("<testsuite ") == 1
+
+
+def test_an_image_is_pushed_only_after_its_checks_and_is_then_reused(project, fake):
+    def push(*flags, code=0):
+        return image_of(project.run("build", "app", "--push", "--json", *flags, code=code))
+
+    project.write("hpcbuild.toml", 'registry = "registry.example.com/team"')
+    project.image(own(project, "hello", MAKE, checks='[{ run = "false" }]'))
+    assert (push(code=1)["digest"], fake.registry.digests) == (None, {})
+    project.image(own(project, "hello", MAKE))
+    first = push()
+    assert (first["status"], first["digest"]) == (
+        "pushed",
+        fake.registry.digest("registry.example.com/team/app:latest"),
+    )
+    fake.requests.clear()
+    again = push("--tag", "{registry}/{name}:{hash}")
+    assert (again["status"], again["digest"], fake.requests) == ("reused", first["digest"], [])
+    assert fake.registry.digest(f"registry.example.com/team/app:{first['plan_hash'][:12]}") == first["digest"]
+    assert push("--rebuild")["status"] == "pushed"
+    project.write("src/hello/hello.c", "changed")
+    assert push()["plan_hash"] != first["plan_hash"]
+
+
+def test_drift_from_the_lock_warns_and_under_locked_gets_no_tag(project, fake):
+    project.image("")
+    project.run("lock", "app")
+    assert image_of(project.build("--locked", "--json"))["drift"] == []
+    fake.packages["libc6"] = "2.37"
+    assert "drifted from the lock: libc6 2.36 -> 2.37" in project.build("--no-cache").err
+    refused = project.build("--locked", code=1)
+    assert (fake.has(refused.tag), "lock --update os-packages" in refused.err) == (False, True)
+    project.run("lock", "app", "--update", "os-packages")
+    project.build("--locked")
+
+
+@pytest.mark.parametrize("command", ["build", "lock", "fetch"])
+@pytest.mark.parametrize(("flags", "network"), [([], "host"), (["--network=default"], "default")])
+def test_the_network_is_a_setting_that_the_flag_overrides(project, fake, command, flags, network):
+    project.write("hpcbuild.toml", 'network = "host"')
+    project.image("")
+    project.run(command, "app", *flags)
+    assert {request.network for request in fake.requests} == {network}
+
+
+def test_the_shell_and_the_api_take_the_network_setting_too(project, fake):
+    project.write("hpcbuild.toml", 'network = "Host"')
+    project.image(own(project, "hello", MAKE))
+    project.run("shell", "app", "--at", "hello")
+    api.build(api.plan(api.load("app")))
+    assert [fake.shell_network, *(request.network for request in fake.requests)] == ["host"] * 3
+    project.write("hpcbuild.toml", 'network = "hots"')
+    assert "hpcbuild.toml:1: network: unknown network 'hots'. Did you mean 'host'?" in project.refused("build", "app")
+
+
+@pytest.mark.parametrize("command", [["lock"], ["lock", "--check"], ["fetch", "--bundle=app.bundle"]])
+def test_lock_and_fetch_need_no_sm_list(project, fake, command):
+    project.recipe("picky", "[b.run('echo', b.sm.gencode)]", device_code="True", takes_sm="lambda c, sm: sm == '86'")
+    solver = own(project, "solver", CUDA_MAKE, device_code="true")
+    project.image(f'base = {{ image = "debian:12", cuda = "12.9" }}\ncomponents.picky = {{}}\n{solver}')
+    project.run("lock", "app", "--sm=86")
+    locked = (project.root / "images/app.lock").read_text()
+    project.run(command[0], "app", *command[1:])
+    assert (project.root / "images/app.lock").read_text() == locked
+    assert "there is no SM list" in project.refused("build", "app")
+
+
+def test_lock_asks_no_registry_about_a_base_that_exists_only_locally(project, fake):
+    project.image("")
+    fake.registry.digests["debian:12"] = digest = "sha256:" + "a" * 64  # another image of the same name
+    assert "built or loaded locally" in project.run("lock", "app", "--json").json["unpinned"][0]
+    assert fake.registry.lookups == []
+    fake.pull("debian:12", None)
+    fake.tag(digest, f"debian@{digest}")
+    assert project.run("lock", "app", "--json").json["unpinned"] == []
+    assert digest in (project.root / "images/app.lock").read_text()
+
+
+def test_a_lock_that_is_cut_at_any_line_is_stale_and_is_repaired(project, fake):
+    fake.packages = {"bash": "5", "libc6": "2.36", "zlib1g": "1", "zstd": "1"}
+    project.image("")
+    project.run("lock", "app")
+    whole = (lock := project.root / "images/app.lock").read_text()
+    lines = whole.splitlines(keepends=True)
+    for count in range(lines.index('platform = "linux/amd64"\n') + 1, len(lines)):
+        lock.write_text("".join(lines[:count]))
+        assert re.search("it is truncated|not valid TOML", project.run("lock", "app", "--check", code=(1, 2)).err)
+    lock.write_text(whole.partition("zlib1g")[0])
+    project.build("--locked", code=1)
+    project.run("lock", "app")
+    assert lock.read_text() == whole
+    as_the_first_release_wrote_it = "".join(lines[1:-2])
+    lock.write_text(as_the_first_release_wrote_it)
+    project.run("lock", "app", "--check")
+    lock.write_text(as_the_first_release_wrote_it.partition("zlib1g")[0])
+    project.run("lock", "app", "--check", code=1)
