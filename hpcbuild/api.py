@@ -1,24 +1,22 @@
-"""hpcbuild from Python. docs/python.md is the manual. Nothing here prints or exits; progress goes to `logging`."""
+"""The Python API, which docs/python.md describes. Nothing here prints or exits, and progress goes to `logging`.
+
+Each function only translates its arguments for the workflow that the command of the same name calls.
+"""
 
 import json
-import logging
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Literal, get_args
+from typing import Any, Literal
 
-from hpcbuild.audit import inputs
-from hpcbuild.audit import report as auditing
-from hpcbuild.checks.suite import CheckResult
 from hpcbuild.config import extends
 from hpcbuild.config.project import Project
-from hpcbuild.cuda.drivers import parse_driver
-from hpcbuild.cuda.parse import parse_sm_list
-from hpcbuild.engines import detect
-from hpcbuild.plan import model, planner
+from hpcbuild.engines.table import ENGINES
+from hpcbuild.model.stages import FINAL_STAGES
+from hpcbuild.plan import model
+from hpcbuild.plan.planner import apply_lock_file
 from hpcbuild.render import rendering
-from hpcbuild.sources.cache import Cache
 from hpcbuild.util.errors import (
     BuildError,
     ConfigError,
@@ -26,14 +24,16 @@ from hpcbuild.util.errors import (
     HpcbuildError,
     PrerequisiteError,
     VerificationError,
-    suggest,
 )
-from hpcbuild.workflows.builder import results
-from hpcbuild.workflows.builder.export import OutputOptions
-from hpcbuild.workflows.builder.image_build import ImageBuild
-from hpcbuild.workflows.builder.inputs import BuildInputs
-from hpcbuild.workflows.builder.pipeline import Builder
-from hpcbuild.workflows.builder.progress import StageProgress
+from hpcbuild.workflows.audit import run_audit
+from hpcbuild.workflows.build import run_build
+from hpcbuild.workflows.builder.options import BuilderOptions, BuildOptions, InputOptions, OutputOptions, require_choice
+from hpcbuild.workflows.builder.reporter import Reporter
+from hpcbuild.workflows.builder.results import combined_error
+from hpcbuild.workflows.fetch import run_fetch
+from hpcbuild.workflows.lock import check_lock, run_lock
+from hpcbuild.workflows.promote import run_promote
+from hpcbuild.workflows.selection import LoadedImage, Selection
 
 # The names of the first release.
 BadInput = ConfigError
@@ -55,31 +55,33 @@ __all__ = [
     "VerificationError",
     "audit",
     "build",
+    "fetch",
     "load",
+    "lock",
     "plan",
+    "promote",
     "render",
 ]
 
 _Format = Literal["docker", "singularity"]
 _Stage = Literal["runtime", "devel"]
-_Engine = Literal["docker", "podman", "apptainer"]
 _Network = Literal["default", "host", "none"]
 _Path = str | os.PathLike[str]
-_log = logging.getLogger("hpcbuild")
 
 
 @dataclass(frozen=True)
 class Image:
-    """An image file, with all that it extends. Only `load` makes one."""
+    """An image file, merged with the files that it extends. Create one with `load`."""
 
     name: str
     _project: Project
+    _selection: Selection
     _image: extends.Image
 
 
 @dataclass(frozen=True)
 class Plan:
-    """An image that has been checked and can be built. Only `plan` makes one."""
+    """An image that has been validated and can be built. Create one with `plan`."""
 
     name: str
     cuda: str | None
@@ -87,62 +89,112 @@ class Plan:
     components: dict[str, str]  # their versions, in build order
     warnings: tuple[str, ...]
     _project: Project
+    _selection: Selection
     _plan: model.Plan
     _locked: bool
 
 
 def load(image: _Path, *, overrides: Sequence[str] = (), project: _Path = ".") -> Image:
-    """Read an image, by its name or path. Each override is as for --set. `project` is any folder of the project."""
+    """Read an image by name or path. Each override is a value of --set. `project` is any directory of the project."""
     found = Project.find(Path(project).resolve())
-    loaded = extends.load_image(found, os.fspath(image), _listed(overrides))
+    selection = Selection(os.fspath(image), overrides=_as_list(overrides))
+    loaded = selection.image_file(found)
     ErrorCollector(loaded.errors).raise_any()
-    return Image(loaded.name, found, loaded)
+    return Image(loaded.name, found, selection, loaded)
 
 
 def plan(image: Image, sm: str | None = None, *, locked: bool = False) -> Plan:
-    """Settle versions and sources, follow the lock, and check the SM list, which is spelled as for --sm."""
-    project = image._project
-    sms = None if sm is None else parse_sm_list(sm, lambda: project.hardware)
-    made = planner.apply_lock_file(
-        project, image._image, planner.create_plan(project, image._image, sms), locked=locked
-    )
-    versions = {name: component.version for name, component in made.components.items()}
-    return Plan(made.name, made.cuda, (*map(str, made.sm),), versions, (*made.warnings,), project, made, locked)
+    """Resolve versions and sources, apply the lock file, and validate the SM list, which is a value of --sm."""
+    project, selection = image._project, replace(image._selection, sm=sm)
+    result = apply_lock_file(project, image._image, selection.unlocked_plan(project, image._image), locked=locked)
+    versions = {name: component.version for name, component in result.components.items()}
+    sms = tuple(map(str, result.sm))
+    return Plan(result.name, result.cuda, sms, versions, result.warnings, project, selection, result, locked)
 
 
 def render(plan: Plan, *, format: _Format = "docker", stage: _Stage = "runtime") -> str:
-    """The Dockerfile, or the Singularity definition."""
-    _require_known((format, _Format), (stage, _Stage))
+    """Return the Dockerfile or the Singularity definition."""
+    require_choice("format", format, rendering.FILE_NAMES)
+    require_choice("stage", stage, FINAL_STAGES)
     return rendering.render(plan._plan, format, stage).text
 
 
-def build(
+def build(  # noqa: PLR0913  # like the command's declaration, it has one keyword for each flag
     plan: Plan,
     *,
     tags: Sequence[str] = (),
     file: _Path | None = None,
     push: bool = False,
+    rebuild: bool = False,
     stage: _Stage = "runtime",
-    engine: _Engine | None = None,
+    engine: str | None = None,
     network: _Network | None = None,
+    secrets: Sequence[str] = (),
+    ssh: Sequence[str] = (),
+    offline: bool = False,
+    bundle: _Path | None = None,
+    builder: str | None = None,
+    cache: str | None = None,
+    no_cache: bool = False,
     jobs: int | None = None,
     require_gpu: bool = False,
 ) -> dict[str, Any]:
-    """Build, audit, check, and only then tag. Gives one of the "images" of `build --json`, or raises ProofFailed."""
-    _require_known((stage, _Stage), (engine, _Engine), (network, _Network))
-    if jobs is not None and jobs < 1:
-        raise ConfigError(f"jobs is {jobs}", "Give 1 or more.")
-    cache, wishes = Cache.locate(), OutputOptions(plan._project, _listed(tags), Path(file) if file else None, push)
-    found = detect.find_build_engine(engine, cache.root)
-    job = ImageBuild.from_plan(plan._plan, found.format, stage)
-    delivery = wishes.for_job(job, found, cache)
-    with cache.in_use():
-        settings = plan._project.settings
-        builder = Builder(job, BuildInputs(found, cache, settings, _Logging(), network or settings.network), jobs=jobs)
-        built = builder.build(delivery, needs_gpu=require_gpu, locked=plan._locked)
-    if error := results.failure([built], for_tags=bool(delivery.tags), locked=plan._locked):
+    """Build, audit and check the image, and only then tag it. Return one of the "images" of `build --json`."""
+    options = BuildOptions(
+        inputs=replace(_input_options(engine, network, secrets, ssh), offline=offline, bundle=_as_path(bundle)),
+        builder=BuilderOptions(builders=[builder] if builder else [], jobs=jobs, registry_cache=cache, no_cache=no_cache),
+        output=OutputOptions(tags=_as_list(tags), file=_as_path(file), push=push, rebuild=rebuild),
+        stage=stage,
+        locked=plan._locked,
+        require_gpu=require_gpu,
+    )
+    results = run_build(plan._project, [LoadedImage(plan._selection, plan._plan)], options, Reporter())
+    if error := combined_error(results, locked=options.locked):
         raise error
-    return _plain(results.as_json(built))
+    return _as_json(results[0].as_json())
+
+
+def lock(
+    image: Image,
+    *,
+    update: Sequence[str] = (),
+    check: bool = False,
+    engine: str | None = None,
+    network: _Network | None = None,
+    secrets: Sequence[str] = (),
+    ssh: Sequence[str] = (),
+) -> dict[str, Any]:
+    """Write the image's lock file, and return the result of `lock --json`. A failed `check` only sets "ok"."""
+    project, names = image._project, _as_list(update)
+    unlocked = image._selection.unlocked_plan(project, image._image, needs_sm=False)
+    if check:
+        return check_lock(project, image._image, unlocked, names, Reporter()).as_json()
+    options = _input_options(engine, network, secrets, ssh)
+    return run_lock(project, image._image, unlocked, names, options, Reporter()).as_json()
+
+
+def fetch(
+    image: Image,
+    *,
+    bundle: _Path | None = None,
+    locked: bool = False,
+    engine: str | None = None,
+    network: _Network | None = None,
+    secrets: Sequence[str] = (),
+    ssh: Sequence[str] = (),
+) -> dict[str, Any]:
+    """Download everything that an offline build needs, and return the result of `fetch --json`."""
+    project, options, reporter = image._project, _input_options(engine, network, secrets, ssh), Reporter()
+    unlocked = image._selection.unlocked_plan(project, image._image, needs_sm=False)
+    pinned = apply_lock_file(project, image._image, unlocked, locked=locked)
+    reporter.warn_all(pinned.warnings)
+    return run_fetch(project, pinned, options, reporter, bundle=_as_path(bundle), locked=locked).as_json()
+
+
+def promote(candidate: str, tag: str, *, report: _Path | None = None, engine: str | None = None) -> dict[str, Any]:
+    """Move a tag to REF@DIGEST if that image has passed on a GPU, and return the result of `promote --json`."""
+    require_choice("engine", engine, ENGINES)
+    return run_promote(candidate, tag, _as_path(report), engine, Reporter()).as_json()
 
 
 def audit(
@@ -152,50 +204,26 @@ def audit(
     driver: str | None = None,
     strict: bool = False,
     platform: str = "linux/amd64",
-    engine: _Engine | None = None,
+    engine: str | None = None,
 ) -> dict[str, Any]:
-    """The report of `audit --json`, on a built image or a file. Findings raise nothing: look at "ok"."""
-    _require_known((engine, _Engine))
-    gpus = None if sm is None else parse_sm_list(sm, lambda: Project.find(Path.cwd()).hardware)
-    branch, root = None if driver is None else parse_driver(driver), Cache.locate().root
-    subject = inputs.read_target(
-        os.fspath(target), platform, lambda name: detect.find_engine_with_image(name, engine, root)
-    )
-    return _plain(auditing.audit(subject, gpus, branch, strict=strict).as_json())
+    """Return the report of `audit --json` for a built image or a file. Findings raise nothing, so check "ok"."""
+    require_choice("engine", engine, ENGINES)
+    report = run_audit(os.fspath(target), sm, driver, strict=strict, platform=platform, engine=engine)
+    return _as_json(report.as_json())
 
 
-def _require_known(*choices: tuple[str | None, object]) -> None:
-    for value, kind in choices:
-        if value not in (None, *get_args(kind)):
-            raise ConfigError(f"unknown value '{value}'", suggest(str(value), get_args(kind)))
+def _input_options(engine: str | None, network: str | None, secrets: Sequence[str], ssh: Sequence[str]) -> InputOptions:
+    return InputOptions(engine=engine, network=network, secrets=_as_list(secrets), ssh=_as_list(ssh))
 
 
-def _listed(texts: Sequence[str]) -> Sequence[str]:
-    return [texts] if isinstance(texts, str) else texts
+def _as_list(values: Sequence[str]) -> list[str]:
+    return [values] if isinstance(values, str) else list(values)
 
 
-def _plain(result: dict[str, Any]) -> dict[str, Any]:
+def _as_path(path: _Path | None) -> Path | None:
+    return Path(path) if path else None
+
+
+def _as_json(result: dict[str, Any]) -> dict[str, Any]:
+    """Use only the types that JSON has, so that the result equals the command's output."""
     return dict(json.loads(json.dumps(result)))
-
-
-class _Logging:
-    def info(self, message: str) -> None:
-        _log.info(message)
-
-    def warn(self, message: str) -> None:
-        _log.warning(message)
-
-    def received(self, source: str, size: int, total: int | None) -> None:
-        _log.debug("%s: %d bytes", source, size)
-
-    def stages(self, stages: Sequence[StageProgress]) -> None:
-        _log.debug(", ".join(f"{stage.name} {stage.state}" for stage in stages))
-
-    def audit(self, report: auditing.Report) -> None:
-        for finding in report.findings:
-            level = logging.ERROR if finding.level == "error" else logging.WARNING
-            _log.log(level, "[%s] %s: %s", finding.rule, finding.path, finding.message)
-
-    def check(self, result: CheckResult) -> None:
-        level = logging.ERROR if result.status == "failed" else logging.INFO
-        _log.log(level, "%s %s %s", result.status, result.name, result.detail)

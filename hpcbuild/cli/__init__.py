@@ -1,1 +1,1 @@
-"""The command line: the only place that prints or exits. Commands import what is slow when they run."""
+"""The command line, which is the only package that prints or exits."""

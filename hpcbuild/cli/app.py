@@ -1,4 +1,4 @@
-"""Gathers the commands, and turns errors into messages and exit codes."""
+"""Registers the commands, and turns errors into messages and exit codes."""
 
 import atexit
 import errno
@@ -16,43 +16,41 @@ from hpcbuild.cli import heartbeat, verbose
 from hpcbuild.cli.output import print_error, record_output
 from hpcbuild.util.errors import HpcbuildError, PrerequisiteError
 
-# Each command's module and function, and its line in --help. Only the one that is asked for is imported.
+# Each command has a module of the same name in commands/, and this line in --help. Only the one that runs is imported.
 COMMANDS = {
-    "init": ("shipping.init", "Write a starter project."),
-    "list": ("describing.list_all", "List the images and components that this project can use."),
-    "show": ("describing.show", "Show an image's components, or a built image's sizes."),
-    "render": ("describing.render", "Print a Dockerfile, Singularity definition or bake file."),
-    "build": ("building.build", "Build images, audit and check them, and only then tag them."),
-    "shell": ("building.shell", "Open a component's build environment."),
-    "audit": ("auditing.audit", "Say which GPUs an image runs on, and what will fail to load."),
-    "test": ("proving.test", "Run the checks that an image carries."),
-    "target": ("placing.target", "Describe a machine, or the cluster in an MLPerf run config."),
-    "fit": ("placing.fit", "Say which machines can run an image."),
-    "launch": ("launching.launch", "Write a job for Slurm, Docker or SageMaker."),
-    "lock": ("pinning.lock", "Pin an image's sources, bases and OS packages."),
-    "fetch": ("pinning.fetch", "Download what an offline build needs."),
-    "cache": ("pinning.cache", "Show or prune the cache of sources and logs."),
-    "sbom": ("shipping.sbom", "Print a CycloneDX bill of materials."),
-    "ci": ("shipping.ci", "Print a pipeline for GitHub, GitLab or CodeBuild."),
-    "promote": ("shipping.promote", "Move a release tag to an image that has passed on a GPU."),
-    "schema": ("describing.schema", "Print the JSON Schema of image files or of settings."),
-    "doctor": ("proving.doctor", "Say what this machine lacks, and how to get it."),
+    "init": "Create a starter project.",
+    "list": "List the images and components that this project can use.",
+    "show": "Show an image's components, or a built image's sizes.",
+    "render": "Print a Dockerfile, Singularity definition or bake file.",
+    "build": "Build images, audit and check them, and only then tag them.",
+    "shell": "Open a shell in a component's build environment.",
+    "audit": "Report which GPUs an image runs on, and what fails to load.",
+    "test": "Run the checks that are embedded in an image.",
+    "target": "Describe a machine, or the cluster in an MLPerf run config.",
+    "fit": "Report which machines can run an image.",
+    "launch": "Write a job for Slurm, Docker or SageMaker.",
+    "lock": "Pin an image's sources, base images and OS packages.",
+    "fetch": "Download everything that an offline build needs.",
+    "cache": "Show or prune the cache of sources and logs.",
+    "sbom": "Print a CycloneDX bill of materials.",
+    "ci": "Print a pipeline for GitHub, GitLab or CodeBuild.",
+    "promote": "Move a release tag to an image that has passed on a GPU.",
+    "schema": "Print the JSON Schema of image files or of settings.",
+    "doctor": "Check this machine for missing prerequisites.",
 }
 
 
-def application(asked_for: str = "") -> typer.Typer:
+def application(command: str = "") -> typer.Typer:
     app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
     app.callback()(_root)
-    for name in [asked_for] if asked_for in COMMANDS else COMMANDS:
-        path, summary = COMMANDS[name]
-        module, _, function = path.partition(".")
-        register = app.command(name, cls=verbose.VerboseCommand, short_help=summary)
-        register(getattr(import_module(f"hpcbuild.cli.{module}"), function))
+    for name in [command] if command in COMMANDS else COMMANDS:
+        register = app.command(name, cls=verbose.VerboseCommand, short_help=COMMANDS[name])
+        register(import_module(f"hpcbuild.cli.commands.{name}").main)
     return app
 
 
-def _print_version(wanted: bool) -> None:
-    if wanted:
+def _print_version(requested: bool) -> None:
+    if requested:
         from importlib.metadata import version
 
         print(f"hpcbuild {version('hpcbuild')}")
@@ -65,16 +63,16 @@ def _root(
     ] = False,
     is_verbose: Annotated[bool, typer.Option(*verbose.FLAGS, help=verbose.HELP)] = False,
 ) -> None:
-    """Build GPU cluster images, and prove them before they are tagged."""
+    """Build GPU cluster images, and verify them before they are tagged."""
     verbose.set_verbose(is_verbose)
 
 
 def main() -> None:
-    # As Ctrl-C does, so that containers and drafts are cleaned up.
-    for ending in (signal.SIGTERM, signal.SIGHUP):
-        if signal.getsignal(ending) != signal.SIG_IGN:  # as under nohup
-            signal.signal(ending, lambda number, frame: sys.exit(128 + number))
-    # Imports make many objects and no garbage, and collecting them is a good part of a short command.
+    # Unwind the stack as Ctrl-C does, so that containers and temporary files are removed.
+    for signal_number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(signal_number) != signal.SIG_IGN:  # as under nohup
+            signal.signal(signal_number, lambda number, frame: sys.exit(128 + number))
+    # Imports create many objects and no garbage, and scanning them takes a large share of a short command.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
     # Python sets a closed stream to None. Writing results then fails as it does in any program, and progress is lost.
@@ -85,9 +83,9 @@ def main() -> None:
     record_output()
     try:
         _run()
-    except (BrokenPipeError, SystemExit) as ending:
+    except (BrokenPipeError, SystemExit) as error:
         # Typer and rich turn a closed pipe into exit status 1, which is that of a failed audit.
-        if not isinstance(ending, BrokenPipeError) and not isinstance(ending.__context__, BrokenPipeError):
+        if not isinstance(error, BrokenPipeError) and not isinstance(error.__context__, BrokenPipeError):
             raise
         _discard(1, 2)
         sys.exit(128 + signal.SIGPIPE)
@@ -106,11 +104,11 @@ def _run() -> None:
     except BrokenPipeError:
         raise
     except OSError as error:
-        print_error(_explained(error))
+        print_error(_explain(error))
         sys.exit(PrerequisiteError.exit_code)
 
 
-def _explained(error: OSError) -> PrerequisiteError:
+def _explain(error: OSError) -> PrerequisiteError:
     try:
         sys.stdout.flush()
     except OSError:
@@ -119,12 +117,12 @@ def _explained(error: OSError) -> PrerequisiteError:
         return PrerequisiteError(
             "cannot write to standard output: it is closed", "Redirect it to a file or to /dev/null."
         )
-    if error.errno == errno.ENOSPC and not error.filename:  # every other write names its folder
+    if error.errno == errno.ENOSPC and not error.filename:  # every other write names its directory
         return PrerequisiteError(f"cannot write to standard output: {error.strerror}", "Free up space on its disk.")
-    return PrerequisiteError(str(error), "Check that path, its rights and the space left on its disk.")
+    return PrerequisiteError(str(error), "Check that path, its permissions and the free space on its disk.")
 
 
 def _discard(*descriptors: int) -> None:
-    """Or Python would try to write the buffered output again as it exits, and print a traceback."""
+    """Redirect to /dev/null, so that Python does not fail again when it flushes the streams at exit."""
     for descriptor in descriptors:
         os.dup2(os.open(os.devnull, os.O_WRONLY), descriptor)

@@ -1,4 +1,4 @@
-"""Folds logs, and writes a job summary, in the CI systems that can."""
+"""Writes collapsible log sections and job summaries for the CI services that support them."""
 
 import os
 import secrets
@@ -9,10 +9,10 @@ from pathlib import Path
 from hpcbuild.util.temporary import full_disk_errors
 
 
-def folded(title: str, log: str) -> str | None:
-    """None outside such a system."""
+def collapsed_section(title: str, log: str) -> str | None:
+    """Return None unless this is GitHub Actions or GitLab CI."""
     if os.environ.get("GITHUB_ACTIONS") == "true":
-        token = secrets.token_hex(16)  # or a line that a build prints could pass for a workflow command
+        token = secrets.token_hex(16)  # so that no line of the log is run as a workflow command
         return f"::group::{title}\n::stop-commands::{token}\n{log.rstrip()}\n::{token}::\n::endgroup::\n"
     if os.environ.get("GITLAB_CI") == "true":
         mark = f"{int(time.time())}:stage_{secrets.token_hex(4)}"
@@ -21,8 +21,8 @@ def folded(title: str, log: str) -> str | None:
     return None
 
 
-def add_to_summary(header: Sequence[str], rows: Sequence[Sequence[str]], file: Path | None) -> None:
-    """As a Markdown table, to this file and to GitHub's."""
+def append_summary(header: Sequence[str], rows: Sequence[Sequence[str]], file: Path | None) -> None:
+    """Append a Markdown table to this file, and to GitHub's job summary."""
     cells = [[f"`{' '.join(cell.split())}`".replace("|", "\\|") if cell else "" for cell in row] for row in rows]
     text = "".join(f"| {' | '.join(row)} |\n" for row in [header, ["---"] * len(header), *cells])
     for path in filter(None, [file, os.environ.get("GITHUB_STEP_SUMMARY")]):

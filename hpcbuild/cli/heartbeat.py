@@ -1,4 +1,4 @@
-"""Breaks a long silence by saying what the command is waiting for. CI services end a job that prints nothing."""
+"""Prints what the command is waiting for after a long silence, because CI services cancel a job with no output."""
 
 import threading
 from collections.abc import Callable, Iterator
@@ -16,22 +16,22 @@ _TICK = 0.5
 @contextmanager
 def periodically(action: Callable[[], None]) -> Iterator[None]:
     def repeat() -> None:
-        while not ended.wait(_TICK):
+        while not stopped.wait(_TICK):
             action()
 
-    ended = threading.Event()
+    stopped = threading.Event()
     thread = threading.Thread(target=repeat, daemon=True)
     thread.start()
     try:
         yield
     finally:
-        ended.set()
+        stopped.set()
         thread.join()
 
 
 def beat() -> None:
     if seconds_since_output() < LONGEST_SILENCE:
         return
-    doing = [f"{description} ({format_duration(seconds)})" for description, seconds in current_activities()]
-    if doing := doing or [f"waiting for `{program}`" for program in process.running_commands()]:
-        print_status("...", f"still {'; '.join(doing)}")
+    activities = [f"{description} ({format_duration(seconds)})" for description, seconds in current_activities()]
+    if activities := activities or [f"waiting for `{program}`" for program in process.running_commands()]:
+        print_status("...", f"still {'; '.join(activities)}")

@@ -1,4 +1,4 @@
-"""Results go to stdout, and all else to stderr. No text is ever read as markup."""
+"""Prints results to stdout and everything else to stderr. No text is ever interpreted as markup."""
 
 import json
 import re
@@ -49,7 +49,7 @@ def console(*, stderr: bool = False) -> "Console":
 
 
 def wrap(text: str, indent: str = "", *, stderr: bool = False) -> str:
-    """For a terminal, which would break inside words. `indent` starts new lines, and as much comes before the first."""
+    """Wrap at spaces on a terminal. `indent` starts each new line, and is as wide as what precedes the first."""
     if not (sys.stderr if stderr else sys.stdout).isatty():
         return text
     width = max(console(stderr=stderr).width - len(indent), 20)
@@ -57,15 +57,15 @@ def wrap(text: str, indent: str = "", *, stderr: bool = False) -> str:
     return "\n".join(f"\n{indent}".join(wrapper.wrap(line)) for line in text.split("\n"))
 
 
-def wrap_path(path: str, taken: int) -> str:
-    """Broken after its slashes, to fit a terminal of which that many columns are taken."""
-    if not sys.stdout.isatty() or (width := console().width - taken) < 16:
+def wrap_path(path: str, used_columns: int) -> str:
+    """Wrap a path after its slashes, to fit the rest of the terminal."""
+    if not sys.stdout.isatty() or (width := console().width - used_columns) < 16:
         return path
     return "\n".join(re.findall(rf".{{1,{width}}}(?:$|(?<=/))|.{{{width}}}", path))
 
 
 def print_status(word: str, text: str, *, stderr: bool = True) -> None:
-    """One line that starts with a word in its colour."""
+    """Print one line that starts with a coloured status word."""
     record_output()
     if not (sys.stderr if stderr else sys.stdout).isatty():
         print(f"{word} {text}\n", end="", file=sys.stderr if stderr else sys.stdout, flush=True)
@@ -75,11 +75,6 @@ def print_status(word: str, text: str, *, stderr: bool = True) -> None:
     if not word.endswith(":"):  # errors and warnings have commands to copy
         text = wrap(text, " " * (len(word) + 1), stderr=stderr)
     console(stderr=stderr).print(Text.assemble((word, STYLES.get(word.strip(" :"), "")), " ", text), soft_wrap=True)
-
-
-def print_warnings(warnings: Iterable[str]) -> None:
-    for warning in warnings:
-        print_status("warning:", warning)
 
 
 def print_error(error: HpcbuildError) -> None:
@@ -95,10 +90,10 @@ def print_json(**result: object) -> None:
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[str]], *, stderr: bool = False) -> None:
-    """Only the last column gives way on a narrow terminal. A cell's first word decides its colour."""
+    """Only the last column wraps on a narrow terminal. A cell's first word decides its colour."""
     stream, rows = sys.stderr if stderr else sys.stdout, [*rows]
     fixed = [max(map(len, "\n".join(column).split("\n"))) + 2 for column in zip(header, *rows, strict=True)][:-1]
-    # Whole lines for a pipe, which spares importing rich, and where rich would have to cut cells short.
+    # Print whole lines to a pipe, which avoids importing rich, and wherever rich would truncate cells.
     if not stream.isatty() or sum(fixed) + 10 > console(stderr=stderr).width:
         lines = [header, *([cell.replace("\n", " ") for cell in row] for row in rows)]
         widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
@@ -118,7 +113,7 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[str]], *, stderr:
 
 
 def write_document(text: str, file: Path | None) -> None:
-    """A whole document, to a file or else to stdout."""
+    """Write to the file, or else to stdout."""
     if file:
         write_text(file, text)
     else:

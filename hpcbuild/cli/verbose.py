@@ -1,4 +1,4 @@
-"""--verbose, which every command takes, before its name or after it."""
+"""The option --verbose, which is accepted both before and after the name of a command."""
 
 import logging
 from typing import Any
@@ -20,14 +20,14 @@ class _Printer(logging.Handler):
 _PRINTER = _Printer()
 
 
-def set_verbose(wanted: bool) -> None:
-    process.log.setLevel(logging.DEBUG if wanted else logging.NOTSET)
-    process.log.propagate = not wanted  # HPCCM gives the root logger a handler, which would repeat each line
-    (process.log.addHandler if wanted else process.log.removeHandler)(_PRINTER)
+def set_verbose(enabled: bool) -> None:
+    process.log.setLevel(logging.DEBUG if enabled else logging.NOTSET)
+    process.log.propagate = not enabled  # HPCCM gives the root logger a handler, which would repeat each line
+    (process.log.addHandler if enabled else process.log.removeHandler)(_PRINTER)
 
 
-def _turn_on(context: object, option: object, given: bool) -> None:
-    if given:
+def _enable(context: object, option: object, passed: bool) -> None:
+    if passed:
         set_verbose(True)
 
 
@@ -36,6 +36,6 @@ class VerboseCommand(TyperCommand):
         super().__init__(*arguments, **keywords)
         self.params.append(
             TyperOption(
-                param_decls=[*FLAGS], is_flag=True, default=False, expose_value=False, callback=_turn_on, help=HELP
+                param_decls=[*FLAGS], is_flag=True, default=False, expose_value=False, callback=_enable, help=HELP
             )
         )

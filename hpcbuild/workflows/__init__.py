@@ -1,1 +1,1 @@
-"""What each command does. The command line and the Python API both call these, and neither prints nor exits here."""
+"""What each command does. The command line and the Python API both call these modules, which never print or exit."""

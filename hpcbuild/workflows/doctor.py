@@ -1,4 +1,4 @@
-"""What this machine has and lacks."""
+"""Checks this machine for the programs and resources that hpcbuild needs."""
 
 import os
 import shutil
@@ -7,68 +7,69 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from hpcbuild.cuda.gpus import host_gpus
-from hpcbuild.engines.detect import NAMES, find_build_engine
-from hpcbuild.engines.docker import Docker
+from hpcbuild.engines.detect import find_build_engine
+from hpcbuild.engines.table import ENGINES
 from hpcbuild.sources.cache import Cache
 from hpcbuild.util.errors import PrerequisiteError
 
-_ROOMY_GIB = 20
+_RECOMMENDED_FREE_GIB = 20
 _PROGRAMS = {
-    "git": "git sources need it",
-    "mmdebstrap": "--base bootstrap needs it",
+    "git": "not installed, and required for git sources",
+    "mmdebstrap": "not installed, and required for --base bootstrap",
 }
 
 
 @dataclass(frozen=True)
-class Finding:
+class Diagnosis:
     name: str
-    status: Literal["ok", "limited", "missing"]  # only "missing" stops every build
+    status: Literal["ok", "limited", "missing"]  # only "missing" prevents every build
     detail: str
     remedy: str = ""
 
 
-def examine() -> list[Finding]:
-    return [*_engines(), *_programs(), _gpu(), _cache()]
+def diagnose() -> list[Diagnosis]:
+    return [*_check_engines(), *_check_programs(), _check_gpu(), _check_cache()]
 
 
-def _engines() -> list[Finding]:
-    found = [finding for name in NAMES for finding in _engine(name)]
-    if any(finding.status == "ok" for finding in found):
-        return found
-    return [replace(finding, status="missing") for finding in found]
+def _check_engines() -> list[Diagnosis]:
+    diagnoses = [diagnosis for name in ENGINES for diagnosis in _check_engine(name)]
+    if any(diagnosis.status == "ok" for diagnosis in diagnoses):
+        return diagnoses
+    return [replace(diagnosis, status="missing") for diagnosis in diagnoses]
 
 
-def _engine(name: str) -> Iterator[Finding]:
+def _check_engine(name: str) -> Iterator[Diagnosis]:
     try:
         engine = find_build_engine(name, Cache.locate().root)
-    except PrerequisiteError as lack:
-        yield Finding(name, "limited", lack.message, lack.hint)
+    except PrerequisiteError as error:
+        yield Diagnosis(name, "limited", error.message, error.hint)
         return
-    yield Finding(name, "ok", f"version {engine.version}, {engine.cores} cores")
-    if isinstance(engine, Docker) and not engine.has_bridge:
-        remedy = 'Build with --network host, or set network = "host" in hpcbuild.toml.'
-        yield Finding("network", "limited", "Docker has no bridge network", remedy)
+    yield Diagnosis(name, "ok", f"version {engine.version}, {engine.cores} cores")
+    yield from (Diagnosis(feature, "limited", detail, remedy) for feature, detail, remedy in engine.limitations())
 
 
-def _programs() -> Iterator[Finding]:
-    for name, need in _PROGRAMS.items():
-        path = shutil.which(name)
-        yield (Finding(name, "ok", path) if path else Finding(name, "limited", need, f"Install the package {name}."))
+def _check_programs() -> Iterator[Diagnosis]:
+    for name, consequence in _PROGRAMS.items():
+        if path := shutil.which(name):
+            yield Diagnosis(name, "ok", path)
+        else:
+            yield Diagnosis(name, "limited", consequence, f"Install the package {name}.")
 
 
-def _gpu() -> Finding:
+def _check_gpu() -> Diagnosis:
     if gpus := host_gpus():
-        return Finding("gpu", "ok", ", ".join(f"{gpu.name} (SM {gpu.sm})" for gpu in gpus))
-    remedy = "Run `hpcbuild test REF --require-gpu` on a machine that has one."
-    return Finding("gpu", "limited", "none, so GPU checks are skipped", remedy)
+        return Diagnosis("gpu", "ok", ", ".join(f"{gpu.name} (SM {gpu.sm})" for gpu in gpus))
+    remedy = "Run `hpcbuild test REF --require-gpu` on a machine that has a GPU."
+    return Diagnosis("gpu", "limited", "no GPU was found, so GPU checks are skipped", remedy)
 
 
-def _cache() -> Finding:
-    cache = Cache.locate()
-    move = "Point HPCBUILD_CACHE at another folder."
-    existing = next(directory for directory in (cache.root, *cache.root.parents) if os.path.exists(directory))  # noqa: PTH110
+def _check_cache() -> Diagnosis:
+    root, remedy = Cache.locate().root, "Set HPCBUILD_CACHE to another directory."
+    existing = next(directory for directory in (root, *root.parents) if os.path.exists(directory))  # noqa: PTH110
     if not existing.is_dir() or not os.access(existing, os.W_OK):
-        return Finding("cache", "missing", f"cannot write to {cache.root}", move)
+        return Diagnosis("cache", "missing", f"cannot write to {root}", remedy)
     free = shutil.disk_usage(existing).free / 2**30
-    detail = f"{cache.root}, {free:.0f} GiB free"
-    return Finding("cache", "ok", detail) if free >= _ROOMY_GIB else Finding("cache", "limited", detail, move)
+    detail = f"{root}, {free:.0f} GiB free"
+    if free < _RECOMMENDED_FREE_GIB:
+        return Diagnosis("cache", "limited", detail, remedy)
+    return Diagnosis("cache", "ok", detail)

@@ -1,31 +1,76 @@
 """Moves a release tag to an image that has passed its checks on a GPU."""
 
 import json
+import re
 from collections.abc import Sequence
+from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import Any
 
-from hpcbuild.util.errors import ConfigError, VerificationError
+from hpcbuild.checks.runners import ContainerRunner
+from hpcbuild.checks.suite import require_gpu, run_checks
+from hpcbuild.engines.registry import Registry
+from hpcbuild.model.references import TAGGED, repository_of
+from hpcbuild.util.errors import BuildError, ConfigError, VerificationError
 from hpcbuild.util.files import read_text
+from hpcbuild.workflows.builder.reporter import Reporter
+from hpcbuild.workflows.built_image import engine_with_image
 
 
-def require_gpu_report(report_file: Path, digest: str) -> None:
-    """The report must be a pass on a GPU, of this very digest."""
-    remedy = "Run `hpcbuild test REF@DIGEST --require-gpu --json` on a GPU, and pass its output."
-    try:
-        report = json.loads(read_text(report_file))
-        tested, statuses = [*report["digests"]], [(check["name"], check["status"]) for check in report["checks"]]
-        on_a_gpu = report["require_gpu"] is True and bool(report["gpus"])
-    except (ValueError, KeyError, TypeError):
-        raise ConfigError(f"{report_file} is not a report of `hpcbuild test --json`", remedy) from None
-    if digest not in tested:
-        raise VerificationError(
-            f"{report_file} is of {', '.join(tested) or 'an image with no digest'}, not {digest}", remedy
+@dataclass(frozen=True)
+class PromoteResult:
+    tag: str
+    digest: str
+    previous: str | None  # the digest that the tag pointed to before
+
+    def as_json(self) -> dict[str, Any]:
+        return {"ok": True, **asdict(self)}
+
+
+def run_promote(candidate: str, tag: str, report: Path | None, engine: str | None, reporter: Reporter) -> PromoteResult:
+    """Accept the report of an earlier GPU test, or else run the checks on this machine's GPU."""
+    if not re.fullmatch(rf"{TAGGED}@sha256:[0-9a-f]{{64}}", candidate, re.ASCII):
+        raise ConfigError(
+            f"'{candidate}' is not of the form REF@DIGEST",
+            "A tag can move, so pass the reference that `hpcbuild build --push` printed.",
         )
-    if not on_a_gpu:
-        raise VerificationError(f"{report_file} is not of a run with --require-gpu", remedy)
-    require_passed(statuses)
+    repository, digest = repository_of(candidate), candidate.partition("@")[2]
+    release = tag if re.search("[:/]", tag) else f"{repository}:{tag}"
+    if not re.fullmatch(TAGGED, release, re.ASCII):
+        raise ConfigError(
+            f"'{tag}' is not a valid tag",
+            "Pass a tag such as stable, or a full reference such as registry.example.com/solver:1.0.",
+        )
+    if report:
+        _require_gpu_report(report, digest)
+    registry, pinned = Registry.connect(engine), f"{repository}@{digest}"
+    if not registry.digest(pinned):
+        raise BuildError(f"{pinned} was not found in the registry", "Push it with `hpcbuild build --push`.")
+    if not report:
+        runner = ContainerRunner.with_gpus(engine_with_image(pinned, engine), pinned)
+        require_gpu(runner)
+        _require_passed([(result.name, result.status) for result in run_checks(runner, reporter.check)])
+    previous = registry.digest(release)
+    registry.copy(repository, digest, release)
+    return PromoteResult(release, digest, previous)
 
 
-def require_passed(statuses: Sequence[tuple[str, str]]) -> None:
-    if unproven := [f"{name} ({status})" for name, status in statuses if status != "passed"]:
-        raise VerificationError(f"these checks did not pass: {', '.join(unproven)}", "The tag has not moved.")
+def _require_gpu_report(file: Path, digest: str) -> None:
+    hint = "Run `hpcbuild test REF@DIGEST --require-gpu --json` on a GPU, and pass its output as --report."
+    try:
+        report = json.loads(read_text(file))
+        digests, statuses = [*report["digests"]], [(check["name"], check["status"]) for check in report["checks"]]
+        ran_on_gpu = report["require_gpu"] is True and bool(report["gpus"])
+    except (ValueError, KeyError, TypeError):
+        raise ConfigError(f"{file} is not a report from `hpcbuild test --json`", hint) from None
+    if digest not in digests:
+        tested = ", ".join(digests) or "an image with no digest"
+        raise VerificationError(f"digest mismatch in {file}: expected {digest}, but the report is for {tested}", hint)
+    if not ran_on_gpu:
+        raise VerificationError(f"{file} is the report of a run without --require-gpu", hint)
+    _require_passed(statuses)
+
+
+def _require_passed(statuses: Sequence[tuple[str, str]]) -> None:
+    if failed := [f"{name} ({status})" for name, status in statuses if status != "passed"]:
+        raise VerificationError(f"these checks did not pass: {', '.join(failed)}", "The tag was not changed.")

@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from hpcbuild.cli.app import main
-from hpcbuild.cli.options import Selection
+from hpcbuild.workflows.selection import Selection
+from hpcbuild.cli.reporter import ConsoleReporter
 from hpcbuild.config.project import Project
 
 CHECKOUT = Path(__file__).resolve().parents[2]
@@ -58,7 +59,7 @@ class Workspace:
         self._monkeypatch.setenv("PATH", f"{directory}{os.pathsep}{os.environ['PATH']}")
 
     def plan(self, image="app", *overrides, sm=None):
-        return Selection(image, sm, overrides, None, None).plan(Project.find(self.root))
+        return Selection(image, sm, overrides).plan(Project.find(self.root), ConsoleReporter())
 
     def run(self, *argv, code=0):
         self._capfd.readouterr()

@@ -25,7 +25,7 @@ def test_an_error_while_a_file_is_written_leaves_no_temporary_tag(project, fake,
     def fail(*arguments):
         raise ending
 
-    monkeypatch.setattr("hpcbuild.workflows.builder.image_files.write", fail)
+    monkeypatch.setattr("hpcbuild.workflows.builder.pipeline.write_image_file", fail)
     project.program("mksquashfs", "")
     project.image("")
     project.build("-o", "image.sqsh", code=code)

@@ -1,1 +1,1 @@
-"""From a plan to a proven, tagged image."""
+"""The steps from a plan to a verified, tagged image, which several workflows share. pipeline.py puts them in order."""

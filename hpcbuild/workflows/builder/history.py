@@ -1,13 +1,15 @@
-"""What an engine has built before: which stages will run and why, and the image that an unchanged build would give."""
+"""Records what an engine has built, to predict which stages will run and to reuse the image of an unchanged build."""
 
 import hashlib
+import json
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 from pathlib import Path
 
 from hpcbuild.model.stages import Stage, component_of
 from hpcbuild.plan.model import Component
+from hpcbuild.render.dockerfile import stage_text
 from hpcbuild.sources.cache import Cache
 from hpcbuild.sources.trees import Contents, contents_of, differences
 from hpcbuild.workflows.builder.image_build import ImageBuild
@@ -23,41 +25,45 @@ class CacheStatus:
 
 @dataclass(frozen=True)
 class BuildHistory:
-    job: ImageBuild
+    build: ImageBuild
     cache: Cache
-    builder: str  # which one, among all that use this cache
+    builder: str  # identifies it among all builders that use this cache
     trees: Mapping[str, Path]
     base_ids: Mapping[str, str | None]
 
     def image(self, labels: Mapping[str, str]) -> str | None:
-        found = self.cache.read_record(self._image_note(labels))
-        return found if isinstance(found, str) else None
+        """Return the ID of the image that an identical build produced."""
+        image = self.cache.read_record(self._image_key(labels))
+        return image if isinstance(image, str) else None
 
     def record(self, image: str, labels: Mapping[str, str]) -> None:
-        for stages in self._owners.values():
-            self.cache.write_record(self._stages_note(stages), True)
-        self.cache.write_record(self._last_note(), {owner: self._facts(owner) for owner in self._owners})
-        self.cache.write_record(self._trees_note(), {stage: tree.name for stage, tree in self.trees.items()})
-        self.cache.write_record(self._image_note(labels), image)
+        for stages in self._components.values():
+            self.cache.write_record(self._stages_key(stages), True)
+        self.cache.write_record(self._last_inputs_key, {name: self._inputs(name) for name in self._components})
+        self.cache.write_record(self._last_trees_key, {stage: tree.name for stage, tree in self.trees.items()})
+        self.cache.write_record(self._image_key(labels), image)
 
-    def forecast(self, files: Mapping[str, Contents]) -> list[CacheStatus]:
+    def cache_status(self, files: Mapping[str, Contents]) -> list[CacheStatus]:
         """`files` has the current contents of each stage with a path source."""
-        last = self.cache.read_record(self._last_note())
+        last = self.cache.read_record(self._last_inputs_key)
         last = last if isinstance(last, dict) else {}
-        runs: dict[str, list[str]] = {}
-        for owner, stages in self._owners.items():
-            if self.cache.read_record(self._stages_note(stages)) is not True:
-                runs[owner] = [*_changes(last[owner], self._facts(owner))] if owner in last else ["not built before"]
-        for owner, reasons in runs.items():
+        rebuilt: dict[str, list[str]] = {}
+        for name, stages in self._components.items():
+            if self.cache.read_record(self._stages_key(stages)) is not True:
+                rebuilt[name] = [*_changes(last[name], self._inputs(name))] if name in last else ["not built before"]
+        for name, reasons in rebuilt.items():
             if not reasons:
-                followed = [other for other in self.job.rendering.uses[owner] if other in runs]
-                reasons.append(f"follows {', '.join(followed)}" if followed else "its steps changed")
-        changed = self._changed_files({stage: files[stage] for stage in files if component_of(stage) in runs})
-        return [CacheStatus(name, name not in runs, runs.get(name, []), changed.get(name, {})) for name in self._owners]
+                dependencies = [other for other in self.build.rendering.uses[name] if other in rebuilt]
+                reasons.append(f"depends on {', '.join(dependencies)}" if dependencies else "its steps changed")
+        changed = self._changed_files({stage: files[stage] for stage in files if component_of(stage) in rebuilt})
+        return [
+            CacheStatus(name, name not in rebuilt, rebuilt.get(name, []), changed.get(name, {}))
+            for name in self._components
+        ]
 
     def _changed_files(self, files: Mapping[str, Contents]) -> dict[str, dict[str, str]]:
-        """By owner, since the last build, as long as the cache still has its sources."""
-        last = self.cache.read_record(self._trees_note())
+        """Compare each component's files with those of the last build, if the cache still has them."""
+        last = self.cache.read_record(self._last_trees_key)
         changed: dict[str, dict[str, str]] = {}
         for stage, contents in files.items():
             digest = str(last.get(stage, "")) if isinstance(last, dict) else ""
@@ -66,53 +72,57 @@ class BuildHistory:
                 changed.setdefault(component_of(stage), {}).update(differences(contents_of(directory), contents))
         return changed
 
-    def _trees_note(self) -> object:
-        return "last sources", self.builder, self.job.name
+    @property
+    def _last_trees_key(self) -> object:
+        return "last sources", self.builder, self.build.name
 
-    def _image_note(self, labels: Mapping[str, str]) -> object:
-        return "image", self.builder, self._keys[self.job.rendering.order[-1]], labels, hpcbuild_digest()
+    @property
+    def _last_inputs_key(self) -> object:
+        return "last inputs", self.builder, self.build.name
 
-    def _stages_note(self, stages: list[Stage]) -> object:
-        return "stage", self.builder, [self._keys[stage.name] for stage in stages]
+    def _image_key(self, labels: Mapping[str, str]) -> object:
+        return "image", self.builder, self._stage_hashes[self.build.rendering.order[-1]], labels, hpcbuild_digest()
 
-    def _last_note(self) -> object:
-        return "last", self.builder, self.job.name
-
-    @cached_property
-    def _keys(self) -> dict[str, str]:
-        """Each stage's steps and all that they start from, as the engine's own cache sees them."""
-        keys: dict[str, str] = {}
-        for stage in self.job.rendering.needed:
-            inputs = [keys[name] for name in sorted(stage.uses)]
-            made_of = (self.job.platform, stage.image, self.base_ids.get(stage.image), stage.bind_mounts, stage.steps)
-            text = self.trees[stage.name].name if stage.name in self.trees else repr((made_of, inputs))
-            keys[stage.name] = hashlib.sha256(text.encode()).hexdigest()
-        return keys
+    def _stages_key(self, stages: list[Stage]) -> object:
+        return "stage", self.builder, [self._stage_hashes[stage.name] for stage in stages]
 
     @cached_property
-    def _owners(self) -> dict[str, list[Stage]]:
-        owners: dict[str, list[Stage]] = {}
-        for stage in self.job.rendering.built:
-            owners.setdefault(component_of(stage.name), []).append(stage)
-        return owners
+    def _stage_hashes(self) -> dict[str, str]:
+        """Hash each stage's instructions and everything that it starts from, as the engine's layer cache does."""
+        hashes: dict[str, str] = {}
+        for stage in self.build.rendering.needed:
+            if stage.name in self.trees:
+                text = self.trees[stage.name].name
+            else:
+                parents = [self.base_ids.get(stage.image), *(hashes[name] for name in sorted(stage.uses))]
+                text = json.dumps([self.build.platform, stage_text(replace(stage, comment="")), parents])
+            hashes[stage.name] = hashlib.sha256(text.encode()).hexdigest()
+        return hashes
 
-    def _facts(self, owner: str) -> dict[str, str]:
-        """What a user may have changed, by the words for it."""
-        stages, plan = self._owners[owner], self.job.plan
-        facts = {"the base": str([self.base_ids.get(stage.image) for stage in stages])}
+    @cached_property
+    def _components(self) -> dict[str, list[Stage]]:
+        components: dict[str, list[Stage]] = {}
+        for stage in self.build.rendering.built:
+            components.setdefault(component_of(stage.name), []).append(stage)
+        return components
+
+    def _inputs(self, name: str) -> dict[str, str]:
+        """Return what a user may have changed in a component. The keys appear in messages."""
+        stages, plan = self._components[name], self.build.plan
+        inputs = {"the base image": str([self.base_ids.get(stage.image) for stage in stages])}
         for stage in stages:
             if stage.source:
-                kind, _, which = stage.name.partition(".")[2].partition(".")
-                facts[f"{kind} {which}".strip()] = self._keys[stage.name]
-        if plan and owner in plan.components:
-            facts |= _settings(plan.components[owner])
-            facts |= {"the SM list": str(plan.sm)} if plan.components[owner].device_code else {}
-        return facts
+                kind, _, key = stage.name.partition(".")[2].partition(".")
+                inputs[f"{kind} {key}".strip()] = self._stage_hashes[stage.name]
+        if plan and name in plan.components:
+            inputs |= _settings(plan.components[name])
+            inputs |= {"the SM list": str(plan.sm)} if plan.components[name].device_code else {}
+        return inputs
 
 
 @cache
 def hpcbuild_digest() -> str:
-    """For cache keys, since another version of hpcbuild may build or audit the same inputs differently."""
+    """Hash hpcbuild's own code for cache keys, since another version may build or audit the same input differently."""
     modules = sorted(Path(__file__).parents[2].rglob("*.py"))
     return hashlib.sha256(b"".join(map(Path.read_bytes, modules))).hexdigest()
 

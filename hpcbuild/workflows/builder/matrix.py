@@ -1,4 +1,4 @@
-"""Shares several jobs among several builders."""
+"""Distributes the builds of a matrix among several builders."""
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -8,18 +8,18 @@ from typing import TypeVar
 from hpcbuild.util import process
 
 Worker = TypeVar("Worker")
-Outcome = TypeVar("Outcome")
+Result = TypeVar("Result")
 
 
-def share(tasks: Sequence[Callable[[Worker], Outcome]], workers: Sequence[Worker]) -> list[Outcome]:
-    """Each worker does one task at a time, so the later ones find the shared stages in its cache."""
+def distribute(tasks: Sequence[Callable[[Worker], Result]], workers: Sequence[Worker]) -> list[Result]:
+    """Each worker runs one task at a time, so that its later tasks find the shared stages in its cache."""
     if len(workers) == 1:
         return [task(workers[0]) for task in tasks]
     idle: SimpleQueue[Worker] = SimpleQueue()
     for worker in workers:
         idle.put(worker)
 
-    def run(task: Callable[[Worker], Outcome]) -> Outcome:
+    def run(task: Callable[[Worker], Result]) -> Result:
         worker = idle.get()
         try:
             return task(worker)

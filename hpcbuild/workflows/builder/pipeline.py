@@ -1,27 +1,28 @@
-"""Builds an image under a temporary name, proves it, and only then tags it."""
+"""Builds one image under a temporary name, verifies it, and only then tags it."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from hpcbuild.checks import suite
 from hpcbuild.checks.runners import ContainerRunner
-from hpcbuild.checks.suite import require_gpu
-from hpcbuild.engines.buildx import BuildxBuilder
 from hpcbuild.engines.events import BuildRequest, StepState
-from hpcbuild.engines.oci import OciEngine
+from hpcbuild.engines.protocol import RemoteBuilder
 from hpcbuild.engines.registry import Registry
 from hpcbuild.model.manifest import PLAN_LABEL
 from hpcbuild.plan.resolution import resolved_lock
 from hpcbuild.sources.trees import Contents, digest_of, sha256_of
 from hpcbuild.util.activity import activity
 from hpcbuild.util.errors import BuildError, PrerequisiteError
-from hpcbuild.workflows.builder import image_files, plan_hash
 from hpcbuild.workflows.builder.export import ImageExport
 from hpcbuild.workflows.builder.history import BuildHistory, CacheStatus
 from hpcbuild.workflows.builder.image_build import ImageBuild
+from hpcbuild.workflows.builder.image_files import write_image_file
 from hpcbuild.workflows.builder.inputs import BuildInputs
 from hpcbuild.workflows.builder.logs import follow_build
+from hpcbuild.workflows.builder.options import BuilderOptions
+from hpcbuild.workflows.builder.plan_hash import plan_hash, unpinned_stages
 from hpcbuild.workflows.builder.progress import Progress
 from hpcbuild.workflows.builder.push import push_image, reuse_pushed_image
 from hpcbuild.workflows.builder.results import BuildResult
@@ -30,180 +31,167 @@ from hpcbuild.workflows.builder.verification import verify
 
 
 @dataclass(frozen=True)
-class Builder:
-    job: ImageBuild
+class Pipeline:
+    build: ImageBuild
     inputs: BuildInputs
-    other: BuildxBuilder | None = None
-    jobs: int | None = None
-    registry_cache: str | None = None
-    no_cache: bool = False
+    options: BuilderOptions
+    remote: RemoteBuilder | None = None
 
-    def build(self, delivery: ImageExport, *, needs_gpu: bool = False, locked: bool = False) -> BuildResult:
-        job, inputs, hashed, trees = self.job, self.inputs, None, {}
-        if delivery.needs_hash:
-            trees = inputs.sources(job, plan_hash.unpinned_stages(job))
+    def run(self, export: ImageExport, *, require_gpu: bool = False, locked: bool = False) -> BuildResult:
+        build, inputs, hashed, trees = self.build, self.inputs, None, {}
+        use_cached_results = not (require_gpu or self.options.no_cache)
+        if export.needs_hash:
+            trees = inputs.sources(build, unpinned_stages(build))
             with activity("computing the plan hash"):
-                hashed = plan_hash.plan_hash(job, inputs, trees)
-            delivery = delivery.with_hash(hashed)
-            if delivery.may_reuse and not (needs_gpu or self.no_cache) and (digest := self._reuse(delivery, hashed)):
-                digests = dict.fromkeys(delivery.tags, digest)
-                return BuildResult(job, tags=delivery.tags, plan_hash=hashed, digests=digests, reused=True)
-        name = unverified_tag(job)
+                hashed = plan_hash(build, inputs, trees)
+            export = export.with_hash(hashed)
+            if export.may_reuse and use_cached_results and (result := self._reuse_pushed(export, hashed)):
+                return result
+        name = unverified_tag(build)
         with self._temporary_tag(name):
-            built = self._build(name, trees, hashed, needs_gpu=needs_gpu)
-            image = built.id or name
-            proof, place = verify(job, inputs, image, name, afresh=needs_gpu or self.no_cache)
-            built = replace(built, proof=proof, place=place)
-            if not proof.ok or (locked and proof.drift):
-                return built
-            if needs_gpu:
-                require_gpu(place)
-            return self._deliver(built, image, name, delivery)
+            result = self._build(name, trees, hashed, require_gpu=require_gpu)
+            image = result.id or name
+            verification, runner = verify(build, inputs, image, name, use_cache=use_cached_results)
+            result = replace(result, verification=verification, runner=runner)
+            if not verification.ok or (locked and verification.drift):
+                return result
+            if require_gpu:
+                suite.require_gpu(runner)
+            return self._export(result, image, name, export)
+
+    def build_stage(self, stage: str) -> BuildResult:
+        """Build the stage that the rendering stops at. It is not verified, so it gets none of the user's tags."""
+        with self._temporary_tag(name := stage_tag(self.build, stage)):
+            return self._build(name, {}, None)
+
+    def cache_status(self) -> list[CacheStatus]:
+        """Predict which stages would run, and why. Nothing is downloaded or built."""
+        build, inputs, engine = self.build, replace(self.inputs, offline=True, bundle=None), self.inputs.engine
+        files = inputs.local_contents(build.rendering.needed)
+        trees = _tree_names(files)
+        for stage in build.rendering.needed:
+            with suppress(BuildError):
+                trees |= inputs.sources(build, [stage]) if stage.source and stage.name not in files else {}
+        base_ids = {base: engine.image_id(base, build.platform) for base in map(build.pinned_reference, build.bases)}
+        statuses = self._history(trees, base_ids).cache_status(files)
+        if self.options.no_cache or not engine.capabilities.layer_cache:
+            reason = "--no-cache was passed" if self.options.no_cache else f"{engine.name} has no layer cache"
+            return [CacheStatus(status.name, False, [reason]) for status in statuses]
+        return statuses
 
     @contextmanager
     def _temporary_tag(self, name: str) -> Iterator[None]:
-        """No error names this tag, so an error removes it. The record lets `cache prune` remove one that stays."""
-        engine, cache = self.inputs.engine, self.inputs.cache
-        cache.record_temporary_tag(engine.identity, name)
+        """Remove the tag on an error, since no error mentions it. The record lets `cache prune` remove it otherwise."""
+        engine = self.inputs.engine
+        self.inputs.cache.record_temporary_tag(engine.identity, name)
         try:
             yield
         except BaseException as error:
             engine.untag(name)
-            if isinstance(error, BuildError) and isinstance(engine, OciEngine):
+            if isinstance(error, BuildError):
                 engine.require_running()
             raise
 
-    def _untag(self, name: str) -> None:
-        self.inputs.engine.untag(name)
-        self.inputs.cache.forget_temporary_tag(self.inputs.engine.identity, name)
-
-    def _reuse(self, delivery: ImageExport, hashed: str) -> str | None:
+    def _reuse_pushed(self, export: ImageExport, hashed: str) -> BuildResult | None:
+        engine = self.inputs.engine.name
         try:
-            registry = Registry.connect(self.inputs.engine.name)
-        except PrerequisiteError as lack:
-            self.inputs.reporter.warn(f"{lack.message}, so the image is built even if it is there. {lack.hint}")
+            registry = Registry.connect(engine)
+        except PrerequisiteError as error:
+            self.inputs.reporter.warn(f"{error.message}, so the image is built even if it is there. {error.hint}")
             return None
-        return reuse_pushed_image(registry, delivery.tags, hashed)
-
-    def _deliver(self, built: BuildResult, image: str, name: str, delivery: ImageExport) -> BuildResult:
-        engine, info = self.inputs.engine, self.inputs.reporter.info
-        if delivery.file:
-            info(f"writing {delivery.file}")
-            with activity(f"writing {delivery.file}"):
-                image_files.write(engine, self.job, image, delivery.file, self.inputs.cache)
-        built = replace(built, tags=delivery.tags, file=delivery.file, unproven=None)
-        if not isinstance(engine, OciEngine):
-            with activity("hashing the image"):
-                built = replace(built, id=f"sha256:{sha256_of(Path(image))}")
-            self._untag(name)
-            return built
-        for tag in delivery.tags:
-            engine.tag(image, tag)
-        self._untag(name)
-        if delivery.push and built.plan_hash:
-            return replace(built, digests=push_image(engine, image, delivery.tags, built.plan_hash, info))
-        return built
-
-    def build_stage(self, stage: str) -> BuildResult:
-        """The stage that the rendering stops at. Nothing proves it, so it gets no tag of the user's."""
-        with self._temporary_tag(name := stage_tag(self.job, stage)):
-            return self._build(name, {}, None)
-
-    def forecast(self) -> list[CacheStatus]:
-        """Which stages would run, and why. Nothing is downloaded or built."""
-        job, inputs = self.job, replace(self.inputs, offline=True, bundle=None)
-        files = inputs.local_contents(job.rendering.needed)
-        trees = _named_by_digest(files)
-        for stage in job.rendering.needed:
-            with suppress(BuildError):
-                trees |= inputs.sources(job, [stage]) if stage.source and stage.name not in files else {}
-        ids = {base: inputs.engine.image_id(base, job.platform) for base in map(job.pinned_reference, job.bases)}
-        stages = self._history(trees, ids).forecast(files)
-        if self.no_cache or not isinstance(inputs.engine, OciEngine):
-            reason = "--no-cache was given" if self.no_cache else f"{inputs.engine.name} has no cache"
-            return [CacheStatus(stage.name, False, [reason]) for stage in stages]
-        return stages
-
-    def _history(self, trees: Mapping[str, Path], base_ids: Mapping[str, str | None]) -> BuildHistory:
-        builder = f"{self.inputs.engine.identity} {self.other.name if self.other else ''}"
-        return BuildHistory(self.job, self.inputs.cache, builder, trees, base_ids)
+        if not (digest := reuse_pushed_image(registry, export.tags, hashed)):
+            return None
+        digests = dict.fromkeys(export.tags, digest)
+        return BuildResult(self.build, engine, tags=export.tags, plan_hash=hashed, digests=digests, reused=True)
 
     def _build(
-        self, name: str, known: Mapping[str, Path], hashed: str | None, *, needs_gpu: bool = False
+        self, name: str, fetched: Mapping[str, Path], hashed: str | None, *, require_gpu: bool = False
     ) -> BuildResult:
-        job, inputs, engine = self.job, self.inputs, self.inputs.engine
-        bases = inputs.bases(job)
-        if needs_gpu and bases:
-            require_gpu(ContainerRunner.with_gpus(engine, next(iter(bases))))
-        missing = [stage for stage in job.rendering.needed if stage.name not in known]
-        # Path sources are only hashed at first, since an unchanged build needs no snapshot of them.
+        build, inputs, engine = self.build, self.inputs, self.inputs.engine
+        bases = inputs.bases(build)
+        if require_gpu and bases:
+            suite.require_gpu(ContainerRunner.with_gpus(engine, next(iter(bases))))
+        missing = [stage for stage in build.rendering.needed if stage.name not in fetched]
+        # Path sources are only hashed at first, because an unchanged build needs no snapshot of them.
         files = inputs.local_contents(missing)
-        trees = {**known, **inputs.sources(job, [stage for stage in missing if stage.name not in files])}
+        trees = {**fetched, **inputs.sources(build, [stage for stage in missing if stage.name not in files])}
         labels = {PLAN_LABEL: hashed} if hashed else {}
-        has_history = job.plan and isinstance(engine, OciEngine)
-        progress, image = Progress(job.rendering), None
-        if has_history and not (self.no_cache or self.registry_cache):
-            image = self._history(trees | _named_by_digest(files), bases).image(labels)
-        if not (image and self._still_has(image, name)):
+        has_history = build.plan and engine.capabilities.layer_cache
+        progress, image = Progress(build.rendering), None
+        if has_history and not (self.options.no_cache or self.options.registry_cache):
+            image = self._history(trees | _tree_names(files), bases).image(labels)
+        if not (image and self._try_tag(image, name)):
             trees |= inputs.snapshots(missing, files)
-            self._run(name, trees, [*bases], labels, progress)
+            self._run_engine(name, trees, [*bases], labels, progress)
             image = engine.image_id(name) or name
             if has_history:
                 self._history(trees, bases).record(image, labels)
         progress.finish()
         stages = [*progress.stages.values()]
         inputs.reporter.stages(stages)
-        unproven = name if isinstance(engine, OciEngine) else image
-        return BuildResult(
-            job, image, stages, unproven, plan_hash=hashed, builder=self.other.name if self.other else None
-        )
+        unverified, builder = name if engine.capabilities.tags else image, self.remote.name if self.remote else None
+        return BuildResult(build, engine.name, image, stages, unverified, plan_hash=hashed, builder=builder)
 
-    def _still_has(self, image: str, name: str) -> bool:
-        """If so, it now has that name too."""
+    def _history(self, trees: Mapping[str, Path], base_ids: Mapping[str, str | None]) -> BuildHistory:
+        builder = f"{self.inputs.engine.identity} {self.remote.name if self.remote else ''}"
+        return BuildHistory(self.build, self.inputs.cache, builder, trees, base_ids)
+
+    def _try_tag(self, image: str, name: str) -> bool:
+        """Tag the image of an earlier build, unless the engine no longer has it."""
         with suppress(BuildError):
-            if isinstance(self.inputs.engine, OciEngine):
-                self.inputs.engine.tag(image, name)
-                return True
+            self.inputs.engine.tag(image, name)
+            return True
         return False
 
-    def _run(
+    def _run_engine(
         self, name: str, trees: Mapping[str, Path], bases: Sequence[str], labels: Mapping[str, str], progress: Progress
     ) -> None:
-        job, inputs = self.job, self.inputs
-        rendering = job.with_embedded_lock(resolved_lock(job.plan, trees)) if job.plan else job.rendering
+        build, inputs, options = self.build, self.inputs, self.options
+        rendering = build.with_embedded_lock(resolved_lock(build.plan, trees)) if build.plan else build.rendering
         request = BuildRequest(
             text=rendering.text,
             target=rendering.order[-1],
-            platform=job.platform,
+            platform=build.platform,
             network="none" if inputs.offline else inputs.network,
-            context=job.context,
+            context=build.context,
             contexts=trees,
-            secrets={"jobs": str(self.jobs).encode()} if self.jobs else {},
+            secrets={"jobs": str(options.jobs).encode()} if options.jobs else {},
             bases=bases,
             labels=labels,
-            caches=cache_references(job, self.registry_cache) if self.registry_cache else (),
-            no_cache=self.no_cache,
+            caches=cache_references(build, options.registry_cache) if options.registry_cache else (),
+            no_cache=options.no_cache,
             tag=name,
         )
 
-        def watch(step: StepState, output: str) -> None:
+        def on_step(step: StepState, output: str) -> None:
             progress.record(step, output)
             inputs.reporter.stages([*progress.stages.values()])
 
-        events = (self.other or inputs.engine).build(request)
-        jobs = self.jobs or inputs.engine.cores
+        events, jobs = (self.remote or inputs.engine).build(request), options.jobs or inputs.engine.cores
         with activity(progress.summary):
             follow_build(
-                events,
-                rendering,
-                inputs.cache,
-                jobs,
-                inputs.reporter.warn,
-                watch=watch,
-                watch_task=progress.record_task,
+                events, rendering, inputs.cache, jobs, inputs.reporter.warn, on_step=on_step, on_task=progress.record_task
             )
 
+    def _export(self, result: BuildResult, image: str, name: str, export: ImageExport) -> BuildResult:
+        engine, cache, info = self.inputs.engine, self.inputs.cache, self.inputs.reporter.info
+        if export.file:
+            info(f"writing {export.file}")
+            with activity(f"writing {export.file}"):
+                write_image_file(engine, self.build, image, export.file, cache)
+        result = replace(result, tags=export.tags, file=export.file, unverified=None)
+        if not engine.capabilities.tags:
+            with activity("hashing the image"):
+                result = replace(result, id=f"sha256:{sha256_of(Path(image))}")
+        for tag in export.tags:
+            engine.tag(image, tag)
+        engine.untag(name)
+        cache.forget_temporary_tag(engine.identity, name)
+        if export.push and result.plan_hash:
+            return replace(result, digests=push_image(engine, image, export.tags, result.plan_hash, info))
+        return result
 
-def _named_by_digest(files: Mapping[str, Contents]) -> dict[str, Path]:
-    """For History, which reads only the name of a tree."""
+
+def _tree_names(files: Mapping[str, Contents]) -> dict[str, Path]:
+    """Name each tree by its digest without creating it, since BuildHistory reads only the name."""
     return {stage: Path(digest_of(contents)) for stage, contents in files.items()}

@@ -1,4 +1,4 @@
-"""Folds an engine's steps into one state and one time for each component."""
+"""Aggregates an engine's steps into one state and one duration for each component."""
 
 import time
 from collections.abc import Mapping, Sequence
@@ -11,27 +11,27 @@ from hpcbuild.model.stages import TOOLCHAIN, component_of
 from hpcbuild.render.graph.components import setup_stage
 from hpcbuild.render.rendering import Rendering
 
-# setup: installing OS packages or unpacking sources. queued: its compilers wait for job slots that others hold.
+# setup: installing OS packages or unpacking sources. queued: its compilers wait for job slots that other stages hold.
 State = Literal["waiting", "setup", "queued", "running", "cached", "done", "failed", "stopped"]
 _UNFINISHED = ("waiting", "setup", "queued", "running")
-_MOST_NAMES = 5
+_MAX_NAMES = 5
 
 
 @dataclass
 class StageProgress:
     name: str
-    main: str  # the one of its stages that does its own work
+    main: str  # the stage that runs the component's build steps
     inputs: Sequence["StageProgress"] = ()  # it is not running until these have finished
     state: State = "waiting"
-    ended: float = 0.0  # by time.monotonic
-    changed: float = 0.0  # likewise, when its state last did
+    ended: float = 0.0  # as time.monotonic()
+    changed: float = 0.0  # when the state last changed
     _steps: dict[str, StepState] = field(default_factory=dict)
     _since: float = 0.0
-    _printed: dict[str, str] = field(default_factory=dict)
+    _outputs: dict[str, str] = field(default_factory=dict)
 
     @property
     def log(self) -> str:
-        return "".join(self._printed.values())
+        return "".join(self._outputs.values())
 
     @property
     def seconds(self) -> float:
@@ -39,12 +39,12 @@ class StageProgress:
         return finished + (time.monotonic() - self._since if self.state in ("setup", "queued", "running") else 0)
 
     @property
-    def is_working(self) -> bool:
-        """A COPY may be done again for its own sake; only a RUN is work that the cache failed to save."""
+    def has_run_steps(self) -> bool:
+        """Whether a RUN step missed the cache. A COPY may run again even in a cached stage."""
         return any(step.command.startswith("RUN ") and not step.cached for step in list(self._steps.values()))
 
     def record(self, step: StepState, output: str = "") -> None:
-        self._printed[step.id] = output or self._printed.get(step.id, "")
+        self._outputs[step.id] = output or self._outputs.get(step.id, "")
         earlier = self._steps.get(step.id)
         # BuildKit reports a cached step again when it loads its files.
         if step.command.startswith("FROM ") or (earlier and earlier.cached and earlier.finished):
@@ -65,13 +65,13 @@ class StageProgress:
 
     def _unfinished_state(self) -> State:
         active = [step for step in self._steps.values() if not step.finished]
-        own = [step for step in active if step.stage == self.main]
-        if not own or any(stage.state in _UNFINISHED for stage in self.inputs):
+        main_steps = [step for step in active if step.stage == self.main]
+        if not main_steps or any(stage.state in _UNFINISHED for stage in self.inputs):
             return "setup" if active else "waiting"
-        return "queued" if all(step.queued for step in own) else "running"
+        return "queued" if all(step.queued for step in main_steps) else "running"
 
     def finish(self) -> None:
-        self.state = "done" if self.is_working else "cached"
+        self.state = "done" if self.has_run_steps else "cached"
 
 
 def is_cancelled(step: StepState) -> bool:
@@ -83,10 +83,10 @@ class Progress:
         empty = {stage.name for stage in rendering.stages if not stage.steps}
         mains = {*rendering.order} - empty
         self.stages: dict[str, StageProgress] = {}
-        for owner in dict.fromkeys(map(component_of, rendering.order)):
-            main = next((name for name in (owner, setup_stage(owner)) if name in mains), TOOLCHAIN)
-            self.stages[owner] = StageProgress(owner, main)
-        # Only the last stage has steps of its own before those that take its inputs.
+        for component in dict.fromkeys(map(component_of, rendering.order)):
+            main = next((name for name in (component, setup_stage(component)) if name in mains), TOOLCHAIN)
+            self.stages[component] = StageProgress(component, main)
+        # Only the last stage runs steps of its own before it copies from other stages.
         last = self.stages[component_of(rendering.order[-1])]
         inputs = [self.stages[name] for name in rendering.uses.get(last.name, ()) if name in self.stages]
         last.inputs = [stage for stage in inputs if stage.main in mains]
@@ -107,25 +107,25 @@ class Progress:
             stage.finish()
 
     def summary(self) -> str:
-        """What the build is waiting for."""
+        """Describe what the build is waiting for."""
         phrases = {"running": "building {}", "setup": "setting up {}", "queued": "waiting for job slots for {}"}
-        named = {state: [stage.name for stage in self.stages.values() if stage.state == state] for state in phrases}
-        parts = [phrases[state].format(_listed(names)) for state, names in named.items() if names]
-        tasks = _listed([*self._tasks.values()])
+        by_state = {state: [stage.name for stage in self.stages.values() if stage.state == state] for state in phrases}
+        parts = [phrases[state].format(_join_names(names)) for state, names in by_state.items() if names]
+        tasks = _join_names([*self._tasks.values()])
         return "; ".join(parts) or f"waiting for the engine{tasks and ': '}{tasks}"
 
 
-def _listed(names: Sequence[str]) -> str:
-    more = len(names) - _MOST_NAMES
-    return ", ".join(names[:_MOST_NAMES]) + (f" and {more} more" if more > 0 else "")
+def _join_names(names: Sequence[str]) -> str:
+    omitted = len(names) - _MAX_NAMES
+    return ", ".join(names[:_MAX_NAMES]) + (f" and {omitted} more" if omitted > 0 else "")
 
 
 def critical_path(stages: Sequence[StageProgress], uses: Mapping[str, Sequence[str]]) -> dict[str, float]:
-    """The chain of stages that the build waited for, with the seconds that each added."""
-    paths: dict[str, tuple[float, dict[str, float]]] = {}  # each with when it ended
+    """Return the chain of stages that the build waited for, with the seconds that each added."""
+    paths: dict[str, tuple[float, dict[str, float]]] = {}  # each with its end time
     for stage in stages:
-        needed = (paths[name] for name in uses.get(stage.name, ()) if name in paths)
-        ended, before = paths[stage.name] = max(needed, key=itemgetter(0), default=(0.0, {}))
+        candidates = (paths[name] for name in uses.get(stage.name, ()) if name in paths)
+        ended, before = paths[stage.name] = max(candidates, key=itemgetter(0), default=(0.0, {}))
         if stage.state == "done":  # its OS packages may have been installed while it waited
             paths[stage.name] = (
                 max(stage.ended, ended),

@@ -1,4 +1,4 @@
-"""What came of a build: in words, as JSON, and as an error."""
+"""The result of a build: its status, its JSON, and the error for those that failed."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
@@ -7,99 +7,103 @@ from typing import Any
 
 from hpcbuild.checks.runners import ContainerRunner
 from hpcbuild.checks.suite import summarize
+from hpcbuild.engines.table import ENGINES
 from hpcbuild.util.errors import HpcbuildError, VerificationError
+from hpcbuild.workflows.builder import tags as tagging
+from hpcbuild.workflows.builder.drift import UPDATE_HINT
 from hpcbuild.workflows.builder.image_build import ImageBuild
 from hpcbuild.workflows.builder.progress import StageProgress, critical_path
-from hpcbuild.workflows.builder.tags import variant
 from hpcbuild.workflows.builder.verification import Verification
 
 
 @dataclass(frozen=True)
 class BuildResult:
-    job: ImageBuild
+    build: ImageBuild
+    engine: str
     id: str | None = None
     stages: Sequence[StageProgress] = ()
-    unproven: str | None = None  # the name of an image that has not earned its tags
-    proof: Verification | None = None
-    place: ContainerRunner | None = None  # where its checks ran
+    unverified: str | None = None  # the temporary name of an image that did not get its tags
+    verification: Verification | None = None
+    runner: ContainerRunner | None = None  # where its checks ran
     tags: Sequence[str] = ()
     file: Path | None = None
     plan_hash: str | None = None
-    digests: Mapping[str, str] = field(default_factory=dict)  # by tag, once it is in its registry
-    reused: bool = False  # the registry had it, and nothing was built
+    digests: Mapping[str, str] = field(default_factory=dict)  # by tag, once the image is in its registry
+    reused: bool = False  # the registry had the image, so nothing was built
     builder: str | None = None
     error: HpcbuildError | None = None
 
     @property
+    def label(self) -> str:
+        return tagging.label(self.build)
+
+    @property
     def critical_path(self) -> dict[str, float]:
-        return critical_path(self.stages, self.job.rendering.uses)
+        return critical_path(self.stages, self.build.rendering.uses)
+
+    @property
+    def outputs(self) -> list[str]:
+        """The tags, each with its digest if it was pushed, and the file."""
+        tags = [f"{tag}@{self.digests[tag]}" if self.digests else tag for tag in self.tags]
+        return [*tags, *([str(self.file)] if self.file else [])]
+
+    @property
+    def status(self) -> str:
+        if self.error or (self.unverified and self.verification):
+            return "failed"
+        if self.digests:
+            return "reused" if self.reused else "pushed"
+        return "tagged" if self.tags else "wrote" if self.file else "built"
+
+    @property
+    def summary(self) -> str:
+        if self.error:
+            return self.error.message.partition("\n")[0].rstrip(":")
+        if self.reused:
+            return "the registry has a verified image with the same plan hash; pass --rebuild to build it again"
+        if not (verification := self.verification):
+            return "not audited or checked"
+        parts = [f"audit: {verification.audit.tally}", f"checks: {summarize(verification.checks)}"]
+        parts += [f"{len(verification.drift)} OS packages differ from the lock file"] if verification.drift else []
+        return "; ".join([*parts, "cached results"] if verification.cached else parts)
+
+    def as_json(self) -> dict[str, Any]:
+        verification = self.verification
+        return {
+            "name": self.build.name,
+            "sm": [*map(str, self.build.sm)],
+            "status": self.status,
+            "error": self.error and str(self.error),
+            "tags": self.tags,
+            "id": self.id,
+            "digest": next(iter(self.digests.values()), None),
+            "plan_hash": self.plan_hash,
+            "file": self.file and str(self.file),
+            "unproven": self.unverified,
+            "builder": self.builder,
+            "stages": [
+                {"name": stage.name, "cached": stage.state == "cached", "seconds": round(stage.seconds, 2)}
+                for stage in self.stages
+            ],
+            "critical_path": [*self.critical_path],
+            "audit": verification and verification.audit.as_json(),
+            "checks": [*map(asdict, verification.checks)] if verification else [],
+            "drift": verification.drift if verification else [],
+            "remembered": bool(verification and verification.cached),
+            "proof_seconds": round(verification.seconds, 2) if verification else 0,
+        }
 
 
-def label(built: BuildResult) -> str:
-    return f"{built.job.name}:{variant(built.job)}"
-
-
-def names(built: BuildResult) -> list[str]:
-    tags = [f"{tag}@{built.digests[tag]}" if built.digests else tag for tag in built.tags]
-    return [*tags, *([str(built.file)] if built.file else [])]
-
-
-def status(built: BuildResult) -> str:
-    if built.error or (built.unproven and built.proof):
-        return "failed"
-    if built.digests:
-        return "reused" if built.reused else "pushed"
-    return "tagged" if built.tags else "wrote" if built.file else "built"
-
-
-def detail(built: BuildResult) -> str:
-    if built.error:
-        return built.error.message.partition("\n")[0].rstrip(":")
-    if built.reused:
-        return "the registry has this plan's image, proven when it was pushed; --rebuild builds it again"
-    if not (found := built.proof):
-        return "not audited or checked"
-    drift = f"; {len(found.drift)} drifted from the lock" if found.drift else ""
-    return f"audit: {found.audit.tally}; checks: {summarize(found.checks)}{drift}" + "; remembered" * found.remembered
-
-
-def as_json(built: BuildResult) -> dict[str, Any]:
-    found = built.proof
-    return {
-        "name": built.job.name,
-        "sm": [*map(str, built.job.sm)],
-        "status": status(built),
-        "error": built.error and str(built.error),
-        "tags": built.tags,
-        "id": built.id,
-        "digest": next(iter(built.digests.values()), None),
-        "plan_hash": built.plan_hash,
-        "file": built.file and str(built.file),
-        "unproven": built.unproven,
-        "builder": built.builder,
-        "stages": [
-            {"name": stage.name, "cached": stage.state == "cached", "seconds": round(stage.seconds, 2)}
-            for stage in built.stages
-        ],
-        "critical_path": [*built.critical_path],
-        "audit": found and found.audit.as_json(),
-        "checks": [*map(asdict, found.checks)] if found else [],
-        "drift": found.drift if found else [],
-        "remembered": bool(found and found.remembered),
-        "proof_seconds": round(found.seconds, 2) if found else 0,
-    }
-
-
-def failure(results: Sequence[BuildResult], *, for_tags: bool, locked: bool) -> HpcbuildError | None:
-    """The highest exit code wins."""
-    failed = [built for built in results if status(built) == "failed"]
-    errors = [built.error for built in failed if built.error]
-    kind = type(max([VerificationError(""), *errors], key=lambda error: error.exit_code))
-    shown = label if len(results) > 1 else lambda built: built.job.name
-    lines = [f"{shown(b)} is not {'tagged' if for_tags else 'written'} ({detail(b)})" for b in failed]
-    hints = [f"It stays as {built.unproven}, to look into." for built in failed if built.unproven]
-    if locked and any(built.proof and built.proof.drift for built in failed):
-        hints.append(
-            "To take the new OS packages: lock --update os-packages. If the engine's cache has older ones: --no-cache."
-        )
-    return kind("\n".join(lines), "\n".join(hints)) if failed else None
+def combined_error(results: Sequence[BuildResult], *, locked: bool) -> HpcbuildError | None:
+    """Return one error for all failed builds. It has the highest of their exit codes."""
+    if not (failed := [result for result in results if result.status == "failed"]):
+        return None
+    errors = [VerificationError(""), *(result.error for result in failed if result.error)]
+    error_type = type(max(errors, key=lambda error: error.exit_code))
+    entry = ENGINES.get(failed[0].engine)
+    verb = "written" if entry and not entry.capabilities.tags else "tagged"
+    lines = [f"{r.label if len(results) > 1 else r.build.name} was not {verb} ({r.summary})" for r in failed]
+    hints = [f"The failed image was kept as {result.unverified} for debugging." for result in failed if result.unverified]
+    if locked and any(result.verification and result.verification.drift for result in failed):
+        hints.append(f"{UPDATE_HINT} If the engine's cache has older versions than the lock file, pass --no-cache.")
+    return error_type("\n".join(lines), "\n".join(hints))

@@ -1,9 +1,11 @@
-"""The names that images get."""
+"""The tags and file names that images get."""
 
 import re
 import secrets
+from collections.abc import Sequence
 from pathlib import Path
 
+from hpcbuild.config.project import Project
 from hpcbuild.model.references import TAGGED, repository_of
 from hpcbuild.util import process
 from hpcbuild.util.errors import ConfigError, PrerequisiteError, suggest
@@ -12,85 +14,84 @@ from hpcbuild.workflows.builder.image_build import ImageBuild
 HASH = "{hash}"  # filled in last, once the sources are known
 HASH_LENGTH = 12
 UNVERIFIED_REPOSITORY, STAGE_REPOSITORY = "hpcbuild-unproven", "hpcbuild-stage"
-FIELDS = ("registry", "name", "variant", "cuda", "sm", "arch", "stage", "commit", "hash")
+_FIELDS = ("registry", "name", "variant", "cuda", "sm", "arch", "stage", "commit", "hash")
 
 
-def variant(job: ImageBuild) -> str:
-    """Such as cuda12.9-sm70-80."""
+def variant(build: ImageBuild) -> str:
+    """Return the default tag, such as cuda12.9-sm70-80."""
     parts = [
-        job.cuda and f"cuda{job.cuda}",
-        job.sm and "sm" + "-".join(map(str, job.sm)),
-        job.platform != "linux/amd64" and job.platform.removeprefix("linux/"),
-        job.stage != "runtime" and job.stage,
+        build.cuda and f"cuda{build.cuda}",
+        build.sm and "sm" + "-".join(map(str, build.sm)),
+        build.platform != "linux/amd64" and build.platform.removeprefix("linux/"),
+        build.stage != "runtime" and build.stage,
     ]
     return "-".join(str(part) for part in parts if part) or "latest"
 
 
-def default_template(registry: str | None) -> str:
-    return "{registry}/{name}:{variant}" if registry else "{name}:{variant}"
+def label(build: ImageBuild) -> str:
+    """Return the name of a build in messages."""
+    return f"{build.name}:{variant(build)}"
 
 
-def fill(template: str, job: ImageBuild, registry: str | None, root: Path) -> str:
-    """Refuses now what the engine would refuse after the whole build."""
+def resolve_tags(project: Project, build: ImageBuild, templates: Sequence[str] = ()) -> list[str]:
+    """Fill in these templates, or else the project's. An invalid tag is rejected now, and not after the build."""
+    default = project.settings.tag or ("{registry}/" if project.settings.registry else "") + "{name}:{variant}"
+    return [_fill(template, build, project) for template in templates or [default]]
+
+
+def _fill(template: str, build: ImageBuild, project: Project) -> str:
     values = {
-        "name": job.name,
-        "variant": variant(job),
-        "cuda": job.cuda or "none",
-        "sm": "-".join(map(str, job.sm)) or "none",
-        "arch": job.platform.removeprefix("linux/"),
-        "stage": job.stage,
+        "registry": project.settings.registry,
+        "name": build.name,
+        "variant": variant(build),
+        "cuda": build.cuda or "none",
+        "sm": "-".join(map(str, build.sm)) or "none",
+        "arch": build.platform.removeprefix("linux/"),
+        "stage": build.stage,
         "hash": HASH,
     }
 
     def value(match: re.Match[str]) -> str:
-        if match[1] == "registry" and not registry:
-            raise ConfigError(f"the tag {template} needs a registry", "Set `registry` in hpcbuild.toml.")
-        return _commit(root) if match[1] == "commit" else values.get(match[1]) or str(registry)
+        if match[1] not in _FIELDS:
+            raise ConfigError(f"the tag {template} has the unknown field {match[0]}", suggest(match[1], _FIELDS))
+        if match[1] == "registry" and not project.settings.registry:
+            raise ConfigError(f"the tag {template} requires a registry", "Set `registry` in hpcbuild.toml.")
+        return _git_commit(project.root) if match[1] == "commit" else str(values[match[1]])
 
-    tag = re.sub(r"\{(\w*)\}", value, checked_template(template))
-    _require_reference(tag.replace(HASH, "0" * HASH_LENGTH), tag)
+    tag = re.sub(r"\{(\w*)\}", value, template)
+    if not re.fullmatch(TAGGED, tag.replace(HASH, "0" * HASH_LENGTH), re.ASCII):
+        raise ConfigError(f"'{tag}' is not an image reference", "Use the form NAME:TAG, with NAME in lower case.")
     return tag
 
 
-def checked_template(template: str) -> str:
-    for name in re.findall(r"\{(\w*)\}", template):
-        if name not in FIELDS:
-            raise ConfigError(f"the tag {template} has the unknown field {{{name}}}", suggest(name, FIELDS))
-    _require_reference(re.sub(r"\{\w*\}", "a", template), template)
-    return template
-
-
-def _require_reference(tag: str, shown: str) -> None:
-    if not re.fullmatch(TAGGED, tag, re.ASCII):
-        raise ConfigError(f"'{shown}' is not an image reference", "Give it as NAME:TAG, with NAME in small letters.")
-
-
-def _commit(root: Path) -> str:
+def _git_commit(root: Path) -> str:
+    describe = ["git", "describe", "--always", "--dirty", "--abbrev=12", "--exclude=*"]
     try:
-        done = process.run_unchecked(["git", "describe", "--always", "--dirty", "--abbrev=12", "--exclude=*"], cwd=root)
+        result = process.run_unchecked(describe, cwd=root)
     except PrerequisiteError:
-        raise PrerequisiteError("the tag's {commit} needs git", "Install git.") from None
-    if done.returncode:
+        raise PrerequisiteError("the tag contains {commit}, which requires git", "Install git.") from None
+    if result.returncode:
         raise ConfigError(
-            f"the tag has {{commit}}, and {root} is in no git commit", "Commit it, or leave that field out."
+            f"the tag contains {{commit}}, but {root} is not in a git repository with a commit",
+            "Commit the project, or remove {commit} from the tag.",
         )
-    return done.stdout.strip()
+    return result.stdout.strip()
 
 
-def default_file(job: ImageBuild) -> Path:
-    """As `apptainer pull` would name it."""
-    return Path(f"{job.name}_{variant(job)}.sif")
+def default_file(build: ImageBuild) -> Path:
+    """Name the SIF file as `apptainer pull` would."""
+    return Path(f"{build.name}_{variant(build)}.sif")
 
 
-def unverified_tag(job: ImageBuild) -> str:
-    return f"{UNVERIFIED_REPOSITORY}/{job.name}:{secrets.token_hex(6)}"
+def unverified_tag(build: ImageBuild) -> str:
+    return f"{UNVERIFIED_REPOSITORY}/{build.name}:{secrets.token_hex(6)}"
 
 
-def stage_tag(job: ImageBuild, stage: str) -> str:
-    return f"{STAGE_REPOSITORY}/{job.name}:{stage}"
+def stage_tag(build: ImageBuild, stage: str) -> str:
+    return f"{STAGE_REPOSITORY}/{build.name}:{stage}"
 
 
-def cache_references(job: ImageBuild, cache: str) -> list[str]:
-    """A cache holds one build. So each variant has its own, and a new one takes the host's stages from the last."""
-    shared = cache if repository_of(cache) != cache else f"{cache}:{job.name}"
-    return [f"{shared}-{'' if shared != cache else job.name + '-'}{variant(job)}", shared]
+def cache_references(build: ImageBuild, cache: str) -> list[str]:
+    """A registry cache holds one build, so each variant has its own. A new variant reuses the stages of the last."""
+    shared = cache if repository_of(cache) != cache else f"{cache}:{build.name}"
+    return [f"{shared}-{'' if shared != cache else build.name + '-'}{variant(build)}", shared]

@@ -1,0 +1,55 @@
+from dataclasses import asdict
+from typing import Annotated
+
+import typer
+
+from hpcbuild.cli import options as o
+from hpcbuild.cli.arguments import find_project, find_targets, select
+from hpcbuild.cli.output import print_json, print_status
+from hpcbuild.cli.reporter import ConsoleReporter
+from hpcbuild.cuda.drivers import parse_driver
+from hpcbuild.cuda.hardware import parse_mib
+from hpcbuild.launch.fit import FitResult, check_fit
+from hpcbuild.util.errors import VerificationError
+from hpcbuild.workflows.fit import image_facts
+
+
+def main(
+    image: o.ImageOrReference,
+    on: o.Targets,
+    gpu_memory: Annotated[
+        str | None,
+        typer.Option("--gpu-memory", metavar="SIZE", help="The memory that the job needs on each GPU, such as 20GiB."),
+    ] = None,
+    driver: o.Driver = None,
+    machine: o.Machine = None,
+    sm: o.Sm = None,
+    overrides: o.Set = None,
+    base: o.Base = None,
+    engine: o.Engine = None,
+    as_json: o.Json = False,
+) -> None:
+    """Report which targets can run an image, by their SM, driver, fabric and memory per GPU.
+
+    Example: hpcbuild fit mpi-cuda --on 2xml.p3.16xlarge,ml.p4d.24xlarge --gpu-memory 20GiB
+    """
+    project = find_project()
+    targets = find_targets(project, on, machine)
+    memory_mib = None if gpu_memory is None else parse_mib(gpu_memory)
+    branch = None if driver is None else parse_driver(driver)
+    facts = image_facts(project, select(image, sm, overrides=overrides, base=base), engine, ConsoleReporter())
+    results = [check_fit(facts, target, memory_mib, branch) for target in targets]
+    ok = all(result.fits for result in results)
+    if as_json:
+        print_json(ok=ok, targets=[*map(asdict, results)])
+    else:
+        for result in results:
+            _print_result(result)
+    if not ok:
+        raise typer.Exit(VerificationError.exit_code)
+
+
+def _print_result(result: FitResult) -> None:
+    print_status("fits  " if result.fits else "unfit ", result.name, stderr=False)
+    for line in (*result.reasons, *(f"note: {note}" for note in result.notes)):
+        print_status(" " * 6, line, stderr=False)

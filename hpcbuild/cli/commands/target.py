@@ -1,0 +1,78 @@
+from dataclasses import asdict
+from typing import Annotated
+
+import typer
+
+from hpcbuild.cli import options as o
+from hpcbuild.cli.arguments import find_project, find_targets
+from hpcbuild.cli.output import print_json, print_table
+from hpcbuild.cuda.hardware import Hardware, format_gib
+from hpcbuild.launch.job import parse_pairs
+from hpcbuild.launch.targets import Target
+from hpcbuild.util.errors import ConfigError
+
+
+def main(
+    name: Annotated[
+        str | None,
+        typer.Argument(
+            metavar="[NAME|CONFIG.sh]",
+            help="A machine or an MLPerf run config. Omit it to list the known machines.",
+            autocompletion=o.complete_machine,
+        ),
+    ] = None,
+    machine: o.Machine = None,
+    env: o.Env = None,
+    as_json: o.Json = False,
+) -> None:
+    """Describe a machine, or the cluster in an MLPerf run config. The file is parsed, and never executed.
+
+    Example: hpcbuild target config_DGX2_multi_32x16x65.sh
+    """
+    project = find_project()
+    if name is None:
+        _print_machines(project.hardware, as_json=as_json)
+        return
+    target, *others = find_targets(project, [name], machine, parse_pairs("--env", env or ()))
+    if others:
+        raise ConfigError("target accepts only one name", "Use `hpcbuild fit` to compare several targets.")
+    (_print_target_json if as_json else _print_target)(target)
+
+
+def _print_target(target: Target) -> None:
+    machine = target.machine
+    memory = f" of {format_gib(machine.memory_mib)}" if machine.memory_mib else ""
+    print(f"{target.name}: {target.nodes} x {machine.name}")
+    print(f"GPUs    {target.gpus_per_node} {machine.gpu}{memory} on each node, SM {machine.sm}")
+    print(f"fabric  {machine.fabric or 'none'}")
+    if target.minutes is not None:
+        print(f"time    {target.minutes // 60} h {target.minutes % 60} min")
+    if target.env:
+        print()
+        print_table(["VARIABLE", "VALUE"], target.env.items())
+
+
+def _print_target_json(target: Target) -> None:
+    print_json(
+        name=target.name,
+        machine=asdict(target.machine),
+        sm=[str(target.machine.sm)],
+        nodes=target.nodes,
+        gpus_per_node=target.gpus_per_node,
+        walltime_minutes=target.minutes,
+        env=target.env,
+        variables={**target.config.variables, **target.config.arrays} if target.config else {},
+        exported=sorted(target.config.exported) if target.config else [],
+    )
+
+
+def _print_machines(hardware: Hardware, *, as_json: bool) -> None:
+    machines = hardware.machines.values()
+    if as_json:
+        print_json(machines=[*map(asdict, machines)])
+        return
+    rows = [
+        [m.name, f"{m.gpus} x {m.gpu}", format_gib(m.memory_mib) if m.memory_mib else "", str(m.sm), m.fabric or ""]
+        for m in machines
+    ]
+    print_table(["MACHINE", "GPUS", "MEMORY PER GPU", "SM", "FABRIC"], rows)

@@ -1,0 +1,32 @@
+"""Audits a built image or a file."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from hpcbuild.audit.inputs import read_target
+from hpcbuild.audit.report import Report, audit
+from hpcbuild.cuda.drivers import parse_driver
+from hpcbuild.cuda.parse import parse_sm_list
+
+if TYPE_CHECKING:
+    from hpcbuild.cuda.hardware import Hardware
+    from hpcbuild.engines.protocol import Engine
+
+
+def run_audit(
+    target: str, sm: str | None, driver: str | None, *, strict: bool, platform: str, engine: str | None
+) -> Report:
+    # Both imports take longer than the audit of a small file, which needs neither.
+    def hardware() -> "Hardware":
+        from hpcbuild.config.project import Project
+
+        return Project.find(Path.cwd()).hardware
+
+    def find_engine(reference: str) -> "Engine":
+        from hpcbuild.workflows.built_image import engine_with_image
+
+        return engine_with_image(reference, engine)
+
+    gpus = None if sm is None else parse_sm_list(sm, hardware)
+    branch = None if driver is None else parse_driver(driver)
+    return audit(read_target(target, platform, find_engine), gpus, branch, strict=strict)

@@ -1,0 +1,69 @@
+"""The first steps of build, shell, lock and fetch: validate the input, render it, and connect to an engine."""
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
+
+from hpcbuild.config.project import Project
+from hpcbuild.engines.detect import find_build_engine
+from hpcbuild.engines.table import ENGINES
+from hpcbuild.lock.bundle import Bundle
+from hpcbuild.plan.model import Plan
+from hpcbuild.sources.cache import Cache
+from hpcbuild.sources.credentials import Credentials
+from hpcbuild.util.errors import ConfigError, suggest
+from hpcbuild.workflows.builder.bundles import apply_bundle
+from hpcbuild.workflows.builder.image_build import ImageBuild
+from hpcbuild.workflows.builder.inputs import BuildInputs
+from hpcbuild.workflows.builder.options import InputOptions
+from hpcbuild.workflows.builder.reporter import Reporter
+
+if TYPE_CHECKING:
+    from hpcbuild.hpccm_compat.recipe import HpccmRecipe
+
+# Renders the images for a format and an optional bundle, and raises for anything wrong with them.
+Renderer = Callable[[str, Bundle | None], Sequence[ImageBuild]]
+
+
+def prepare(
+    project: Project, options: InputOptions, reporter: Reporter, render: Renderer
+) -> tuple[BuildInputs, Sequence[ImageBuild]]:
+    """Render before connecting, so that invalid input is reported on a machine with no engine too."""
+    credentials = Credentials.parse(options.secrets, options.ssh)
+    bundle = Bundle.open(options.bundle) if options.bundle else None
+    expected_format = ENGINES[options.engine or next(iter(ENGINES))].capabilities.format
+    builds = render(expected_format, bundle)
+
+    cache = Cache.locate()
+    engine = find_build_engine(options.engine, cache.root)
+    if not options.engine:
+        reporter.info(f"building with {engine.name} {engine.version}")
+    network = options.network or project.settings.network
+    inputs = BuildInputs(engine, cache, project.settings, reporter, network, credentials, options.is_offline, bundle)
+    return inputs, builds if engine.format == expected_format else render(engine.format, bundle)
+
+
+def render_plan(
+    plan: Plan, format: str, bundle: Bundle | None, *, offline: bool, stage: str = "runtime", stop_at: str | None = None
+) -> ImageBuild:
+    plan = apply_bundle(plan, bundle) if bundle else plan
+    build = ImageBuild.from_plan(plan, format, stage, stop_at, offline=offline)
+    if offline and (components := build.rendering.networked_components):
+        raise ConfigError(
+            f"cannot build {', '.join(components)} offline, because its build steps use the network",
+            "Declare those downloads as sources in the recipe, or use a prebuilt source for the component.",
+        )
+    return build
+
+
+def render_recipe(recipe: "HpccmRecipe", format: str, reporter: Reporter) -> ImageBuild:
+    rendered = recipe.render(format, to_build=True)
+    reporter.warn_all(rendered.warnings)
+    return ImageBuild.from_recipe(recipe, rendered)
+
+
+def find_built_component(plan: Plan, name: str) -> str:
+    """Return the normalized name of a component that has a stage of its own."""
+    built = [component.name for component in plan.components.values() if component.is_built]
+    if name.lower() not in built:
+        raise ConfigError(f"{plan.name} does not build a component named '{name}'", suggest(name, built))
+    return name.lower()
