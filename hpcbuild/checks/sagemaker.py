@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from hpcbuild.checks.suite import CheckResult
-from hpcbuild.engines.oci import OciEngine
+from hpcbuild.engines.protocol import Engine
 from hpcbuild.model.manifest import WORLD_CHECK
 from hpcbuild.util import process
 from hpcbuild.util.temporary import temporary_directory
@@ -31,7 +31,7 @@ esac
 class Host:
     """One container of a job."""
 
-    engine: OciEngine
+    engine: Engine
     name: str
 
     def wait(self) -> int | None:
@@ -60,7 +60,7 @@ class Host:
 
 @contextmanager
 def training_job(
-    engine: OciEngine, image: str, program: str, hyperparameters: Mapping[str, str], count: int = 1
+    engine: Engine, image: str, program: str, hyperparameters: Mapping[str, str], count: int = 1
 ) -> Iterator[list[Host]]:
     """Its hosts share one network that has only loopback, where each has an address of its own."""
     names = [f"algo-{number}" for number in range(1, count + 1)]
@@ -133,7 +133,7 @@ _CASES = {
 }
 
 
-def simulate_training(engine: OciEngine, image: str, report: Callable[[CheckResult], None]) -> list[CheckResult]:
+def simulate_training(engine: Engine, image: str, report: Callable[[CheckResult], None]) -> list[CheckResult]:
     if engine.run(image, "command -v train", timeout=_PATIENCE).returncode:
         report(lack := CheckResult("sagemaker: it has `train`", "failed", "Add `sagemaker = {}` to its components."))
         return [lack]

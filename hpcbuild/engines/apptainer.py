@@ -10,17 +10,17 @@ import tarfile
 import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, nullcontext
-from dataclasses import dataclass, field
 from functools import cached_property
 from hashlib import file_digest
 from pathlib import Path
 from subprocess import CompletedProcess
-from typing import ClassVar
+from typing import Self
 from urllib.parse import quote
 
 from hpcbuild.cuda.gpus import host_gpus
 from hpcbuild.engines.events import BuildEnded, BuildRequest, Event, StepOutput, Steps, StepState, follow
 from hpcbuild.engines.oci import require_platform
+from hpcbuild.engines.protocol import Engine
 from hpcbuild.model.stages import SOURCE_DIR, context_directory
 from hpcbuild.render.singularity import SECRETS_VARIABLE
 from hpcbuild.util import process
@@ -46,21 +46,23 @@ def _work_directory() -> AbstractContextManager[Path]:
     return temporary_directory(Path(parent) if parent else None)
 
 
-@dataclass(frozen=True)
-class Apptainer:
-    name: ClassVar[str] = "apptainer"
-    format: ClassVar[str] = "singularity"
-    program: str
-    version: str
-    store: Path
-    _unpacked: dict[Path, Path] = field(default_factory=dict)
+class Apptainer(Engine):
+    name = "apptainer"
+
+    def __init__(self, program: str, version: str, store: Path) -> None:
+        self.program, self._version, self.store = program, version, store
+        self._unpacked: dict[Path, Path] = {}
 
     @classmethod
-    def connect(cls, cache: Path) -> "Apptainer":
+    def connect(cls, cache: Path) -> Self:
         program = next(filter(shutil.which, ("apptainer", "singularity")), None)
         if not program:
             raise PrerequisiteError("there is no apptainer or singularity on PATH", "Install one, or load its module.")
         return cls(program, process.run([program, "version"]).strip(), cache / "sif")
+
+    @property
+    def version(self) -> str:
+        return self._version
 
     @property
     def identity(self) -> str:
@@ -116,9 +118,6 @@ class Apptainer:
                 shutil.copyfile(archive, draft)
         else:
             self.convert(f"docker-archive:{archive}", self._file(reference))
-
-    def digest(self, reference: str) -> str | None:
-        return None
 
     def is_local_only(self, reference: str) -> bool:
         return Path(reference).is_file()

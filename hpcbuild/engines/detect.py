@@ -1,30 +1,27 @@
 """Finds an engine that works."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from hpcbuild.engines.apptainer import Apptainer
-from hpcbuild.engines.docker import Docker
-from hpcbuild.engines.podman import Podman
 from hpcbuild.engines.protocol import Engine
+from hpcbuild.engines.table import ENGINES
 from hpcbuild.util.errors import BuildError, ConfigError, PrerequisiteError
 
-NAMES = ("docker", "podman", "apptainer")
+NAMES = tuple(ENGINES)
 
 
 def _connect(name: str, cache: Path) -> Engine:
-    return Docker.connect() if name == "docker" else Podman.connect() if name == "podman" else Apptainer.connect(cache)
+    return ENGINES[name].load().connect(cache)
 
 
-def _working(names: tuple[str, ...], cache: Path, *, to_build: bool) -> Iterator[Engine]:
+def _working(names: Sequence[str], cache: Path, *, to_build: bool) -> Iterator[Engine]:
     lacks = []
     for name in names:
         try:
             engine = _connect(name, cache)
             if to_build:
                 engine.require_builder()
-                if isinstance(engine, Docker):
-                    engine.require_access(cache)
+                engine.require_access(cache)
         except PrerequisiteError as lack:
             lacks.append(lack)
         else:
@@ -38,28 +35,30 @@ def _working(names: tuple[str, ...], cache: Path, *, to_build: bool) -> Iterator
 
 
 def available_engines(cache: Path) -> Iterator[Engine]:
-    return _working(NAMES, cache, to_build=False)
+    return _working([*ENGINES], cache, to_build=False)
 
 
 def find_build_engine(name: str | None, cache: Path) -> Engine:
-    return next(_working((name,) if name else NAMES, cache, to_build=True))
+    return next(_working([name] if name else [*ENGINES], cache, to_build=True))
 
 
 def find_engine_with_image(reference: str, name: str | None, cache: Path) -> Engine:
     """The first that has this image. A file is Apptainer's."""
+    with_tags = [key for key, entry in ENGINES.items() if entry.capabilities.tags]
     if reference.endswith(".sif") or Path(reference).is_file():
         if not Path(reference).is_file():
             raise ConfigError(f"there is no file '{reference}'", "Check the path.")
-        if name not in (None, "apptainer"):
+        if name in with_tags:
             raise ConfigError(f"{name} cannot run the file {reference}", "Leave out --engine.")
         with Path(reference).open("rb") as file:
             if b"SIF_MAGIC" not in (head := file.read(64)) and not head.startswith(b"hsqs"):
                 raise ConfigError(
                     f"{reference} is not a SIF file", "Name a SIF file, or an image of Docker's or Podman's."
                 )
-        return Apptainer.connect(cache)
+        for_files = [key for key in ENGINES if key not in with_tags]
+        return next(_working([name] if name else for_files, cache, to_build=False))
     asked = []
-    for engine in _working((name,) if name else NAMES[:2], cache, to_build=False):
+    for engine in _working([name] if name else with_tags, cache, to_build=False):
         if engine.image_id(reference):
             return engine
         asked.append(engine)

@@ -8,10 +8,12 @@ from collections.abc import Iterator, Sequence
 from datetime import datetime
 from functools import cached_property
 from pathlib import Path
+from typing import Self
 
 from hpcbuild.engines.buildkit import BuildKitReader
 from hpcbuild.engines.events import BuildEnded, BuildRequest, CacheExportFailed, Event
 from hpcbuild.engines.oci import OciEngine, require_platform
+from hpcbuild.engines.protocol import RemoteBuilder
 from hpcbuild.engines.registry import Registry
 from hpcbuild.model.references import repository_of
 from hpcbuild.util import process
@@ -29,7 +31,7 @@ class Docker(OciEngine):
     name = "docker"
 
     @classmethod
-    def connect(cls) -> "Docker":
+    def connect(cls, cache: Path | None = None) -> Self:
         if not shutil.which("docker"):
             raise PrerequisiteError("there is no docker on PATH", _INSTALL)
         done = process.run_unchecked(["docker", "info", "--format={{json .}}"], timeout=30)
@@ -56,6 +58,23 @@ class Docker(OciEngine):
     @property
     def has_bridge(self) -> bool:
         return process.run_unchecked(["docker", "network", "inspect", "bridge"]).returncode == 0
+
+    def limitations(self) -> Iterator[tuple[str, str, str]]:
+        if not self.has_bridge:
+            remedy = 'Build with --network host, or set network = "host" in hpcbuild.toml.'
+            yield "network", "Docker has no bridge network", remedy
+
+    def require_registry_cache(self) -> None:
+        if not self.has_containerd_store:
+            raise PrerequisiteError(
+                "--cache needs Docker's containerd image store, or another builder",
+                "Run `docker buildx create --name mine`, and pass --builder mine.",
+            )
+
+    def remote_builder(self, name: str, store: Path) -> RemoteBuilder | None:
+        from hpcbuild.engines.buildx import BuildxBuilder  # it imports this module
+
+        return BuildxBuilder.connect(name, self, store)
 
     def require_builder(self, platform: str | None = None) -> None:
         if int(re.sub(r"\D.*", "", self.version) or 99) < 23:

@@ -7,12 +7,12 @@ import secrets
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 from subprocess import CompletedProcess
-from typing import IO, Any, ClassVar
+from typing import IO, Any
 
 from hpcbuild.engines.events import BuildRequest, Event, ProgressReader, follow
+from hpcbuild.engines.protocol import Engine
 from hpcbuild.model.references import repository_of
 from hpcbuild.util import process
 from hpcbuild.util.errors import BuildError, ConfigError, PrerequisiteError
@@ -31,11 +31,9 @@ def require_platform(platform: str | None, machine: str, emulates: Callable[[str
         raise PrerequisiteError(f"this engine cannot build for {platform}", hint)
 
 
-@dataclass(frozen=True)
-class OciEngine:
-    name: ClassVar[str]
-    format: ClassVar[str] = "docker"
-    info: Mapping[str, Any]
+class OciEngine(Engine):
+    def __init__(self, info: Mapping[str, Any]) -> None:
+        self.info = info
 
     def image_id(self, reference: str, platform: str | None = None) -> str | None:
         template = "--format={{.Id}} {{.Os}}/{{.Architecture}}"
@@ -62,9 +60,6 @@ class OciEngine:
         wanted = re.sub(r"^((index\.)?docker\.io/)?(library/)?", "", repository_of(reference))  # as Docker lists it
         return min((d for name, _, d in known if f"/{name}".endswith(f"/{wanted}")), default=None)
 
-    def is_local_only(self, reference: str) -> bool:
-        return bool(self.image_id(reference)) and not self.digest(reference)
-
     def load(self, archive: Path, reference: str) -> None:
         if archive.suffix == ".sif":
             raise ConfigError(
@@ -72,10 +67,6 @@ class OciEngine:
             )
         said = process.run([self.name, "load", f"--input={archive}"])
         self.tag(re.findall(r"Loaded image(?: ID|\(s\))?: (\S+)", said)[-1], reference)
-
-    def push(self, reference: str) -> str:
-        """As one manifest in Docker's format, which is all that SageMaker takes. Returns its digest."""
-        raise NotImplementedError
 
     def _push(self, reference: str, *flags: str) -> str:
         done = process.run_unchecked([self.name, "push", *flags, "--", reference])

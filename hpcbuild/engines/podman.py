@@ -8,6 +8,7 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Self
 
 from hpcbuild.engines.events import BuildRequest, Event, StepOutput, Steps, StepState
 from hpcbuild.engines.oci import OciEngine, require_platform
@@ -24,7 +25,7 @@ class Podman(OciEngine):
     name = "podman"
 
     @classmethod
-    def connect(cls) -> "Podman":
+    def connect(cls, cache: Path | None = None) -> Self:
         if not shutil.which("podman"):
             raise PrerequisiteError("there is no podman on PATH", _INSTALL)
         done = process.run_unchecked(["podman", "info", "--format=json"], timeout=60)

@@ -12,6 +12,7 @@ from dataclasses import replace
 
 from hpcbuild.engines.events import BuildEnded, StepOutput, StepState
 from hpcbuild.engines.oci import OciEngine
+from hpcbuild.engines.table import Capabilities
 from hpcbuild.model.manifest import METADATA_DIR
 from hpcbuild.render.graph.packages import LIST_PACKAGES
 from hpcbuild.util import process
@@ -41,6 +42,9 @@ class FakeRegistry:
 
 class FakeEngine(OciEngine):
     name, version, identity, cores = "fake", "1", "fake", 2
+    capabilities = Capabilities(
+        format="docker", tags=True, layer_cache=True, registry_cache=True, network_isolation=True
+    )
     flags = network = base_flags = ()  # as tests/support/site.py has them
 
     def __init__(self, directory):
@@ -55,8 +59,9 @@ class FakeEngine(OciEngine):
         self.during = {}  # by stage, a generator of the events between the start and the end of its step
         self.requests, self.scripts = [], []
 
-    def require_builder(self, platform=None):
-        pass
+    @classmethod
+    def connect(cls, cache):
+        return cls(cache)
 
     def require_running(self):
         pass
@@ -116,6 +121,9 @@ class FakeEngine(OciEngine):
         return nullcontext(
             io.BytesIO(docker_archive(tar({f"{METADATA_DIR[1:]}/{name}": files[name] for name in files})))
         )
+
+    def import_rootfs(self, archive, reference, platform):
+        self.load(archive, reference)
 
     def load(self, archive, reference):
         self.tags[reference] = _digest(archive.read_bytes())
