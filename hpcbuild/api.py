@@ -119,7 +119,7 @@ def render(plan: Plan, *, format: _Format = "docker", stage: _Stage = "runtime")
     return rendering.render(plan._plan, format, stage).text
 
 
-def build(  # noqa: PLR0913  # like the command's declaration, it has one keyword for each flag
+def build(  # like the command's declaration, it has one keyword for each flag
     plan: Plan,
     *,
     tags: Sequence[str] = (),
@@ -142,7 +142,9 @@ def build(  # noqa: PLR0913  # like the command's declaration, it has one keywor
     """Build, audit and check the image, and only then tag it. Return one of the "images" of `build --json`."""
     options = BuildOptions(
         inputs=replace(_input_options(engine, network, secrets, ssh), offline=offline, bundle=_as_path(bundle)),
-        builder=BuilderOptions(builders=[builder] if builder else [], jobs=jobs, registry_cache=cache, no_cache=no_cache),
+        builder=BuilderOptions(
+            builders=[builder] if builder else [], jobs=jobs, registry_cache=cache, no_cache=no_cache
+        ),
         output=OutputOptions(tags=_as_list(tags), file=_as_path(file), push=push, rebuild=rebuild),
         stage=stage,
         locked=plan._locked,

@@ -1,5 +1,6 @@
 """The public Python API."""
 
+import json
 import logging
 
 import pytest
@@ -43,6 +44,75 @@ def test_it_builds_and_audits(project, fake, caplog):
     built = build("hello 1")
     assert (built["tags"], built.keys()) == ([tag], project.build("--json").json["images"][0].keys())
     assert {"schema": 1, **api.audit(tag)} == project.run("audit", tag, "--json").json
+
+
+@pytest.mark.parametrize(
+    ("alias", "name"),
+    [
+        ("BadInput", "ConfigError"),
+        ("MachineLacks", "PrerequisiteError"),
+        ("ProofFailed", "VerificationError"),
+        ("StepFailed", "BuildError"),
+    ],
+)
+def test_the_error_names_of_the_first_release_are_aliases(alias, name):
+    assert getattr(api, alias) is getattr(api, name)
+
+
+@pytest.mark.parametrize("setting", [False, True])
+def test_network_none_is_rejected_for_apptainer_as_on_the_command_line(project, setting):
+    project.program("apptainer", "echo 1.4.0")
+    project.image("")
+    project.write("hpcbuild.toml", 'network = "none"' * setting)
+    with pytest.raises(api.BadInput, match="host's network") as raised:
+        api.build(api.plan(api.load("app")), engine="apptainer", network=None if setting else "none")
+    assert raised.value.message in project.refused("build", "app", "--engine=apptainer", "--network=none")
+
+
+@pytest.mark.parametrize(
+    "arguments", [{"engine": "dokcer"}, {"network": "hots"}, {"stage": "run"}, {"jobs": 0}, {"cache": "Not A Name"}]
+)
+def test_an_invalid_argument_is_rejected_before_the_build(project, fake, arguments):
+    project.image("")
+    with pytest.raises(api.ConfigError, match=str(*arguments.values())):
+        api.build(api.plan(api.load("app")), **arguments)
+    assert fake.requests == []
+
+
+def test_it_locks_and_bundles_a_private_source_and_builds_from_the_bundle(project, fake, web, monkeypatch):
+    url = web.serve_privately("/private.txt", b"private", "Bearer a-secret-token")
+    project.image(f'[components.private]\nbuild = "make"\nsource = {{ url = "{url}" }}')
+    monkeypatch.setenv("TOKEN", "a-secret-token")
+    secrets, image = ["id=HTTP_AUTH_TOKEN_127.0.0.1,env=TOKEN"], api.load("app")
+
+    assert not api.lock(image, check=True)["ok"]
+    with pytest.raises(api.BuildError, match="401"):
+        api.lock(image)
+    assert "private" in api.lock(image, secrets=secrets)["changed"]
+    assert {"schema": 1, **api.lock(image, check=True)} == project.run("lock", "app", "--check", "--json").json
+    assert "private" in api.fetch(image, bundle="app.bundle", locked=True)["sources"]
+
+    monkeypatch.setenv("HPCBUILD_CACHE", str(project.root / "../empty"))
+    plan, downloads = api.plan(image, locked=True), len(web.requests)
+    with pytest.raises(api.BuildError, match="cache"):
+        api.build(plan, offline=True)
+    assert api.build(plan, bundle="app.bundle")["status"] == "tagged"
+    assert (fake.requests[-1].network, len(web.requests)) == ("none", downloads)
+
+
+def test_it_uses_the_registry_cache_pushes_and_promotes(project, fake):
+    project.image(own(project, "hello", MAKE))
+    plan, tag = api.plan(api.load("app")), "registry.example.com/app:candidate"
+
+    pushed = api.build(plan, tags=tag, push=True, cache="registry.example.com/cache", no_cache=True)
+    assert (pushed["status"], fake.requests[-1].no_cache) == ("pushed", True)
+    assert "registry.example.com/cache:app" in fake.requests[-1].caches
+    assert [api.build(plan, tags=tag, push=True, rebuild=b)["status"] for b in (False, True)] == ["reused", "pushed"]
+
+    digest = fake.registry.digest(tag)
+    report = {"digests": [digest], "require_gpu": True, "gpus": [{}], "checks": []}
+    promoted = api.promote(f"{tag}@{digest}", "stable", report=project.write("report.json", json.dumps(report)))
+    assert fake.registry.digest(promoted["tag"]) == digest
 
 
 @pytest.mark.full("install")

@@ -60,7 +60,7 @@ def run_build(
             error = _with_shell_hint(failure, image.selection, options)
             if not is_matrix:
                 raise error from None
-            result = BuildResult(build, inputs.engine.name, builder=remote.name if remote else None, error=error)
+            result = BuildResult(build, inputs.engine, builder=remote.name if remote else None, error=error)
         reporter.finished(result)
         return result
 

@@ -1,10 +1,10 @@
 """Finds a built image in an engine, and reads from it."""
 
 from hpcbuild.checks.runners import ContainerRunner
-from hpcbuild.engines.detect import find_engine_with_image
-from hpcbuild.engines.protocol import Engine
 from hpcbuild.checks.sizes import Sizes, measure
 from hpcbuild.checks.suite import read_manifest
+from hpcbuild.engines.detect import find_engine_with_image
+from hpcbuild.engines.protocol import Engine
 from hpcbuild.model.manifest import Manifest
 from hpcbuild.sources.cache import Cache
 

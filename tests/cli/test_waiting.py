@@ -22,9 +22,7 @@ def until_said(monkeypatch):
     monkeypatch.setattr(heartbeat, "LONGEST_SILENCE", 0.05)
     monkeypatch.setattr(heartbeat, "_TICK", 0.01)
     monkeypatch.setattr(progress, "_SECONDS_UNTIL_RUNNING", 0.02)
-    monkeypatch.setattr(
-        heartbeat, "print_status", lambda *line: (output.print_status(*line), said.append(line[1]))
-    )
+    monkeypatch.setattr(heartbeat, "print_status", lambda *line: (output.print_status(*line), said.append(line[1])))
 
     def wait(words):
         deadline = time.monotonic() + 30

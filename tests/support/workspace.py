@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from hpcbuild.cli.app import main
-from hpcbuild.workflows.selection import Selection
 from hpcbuild.cli.reporter import ConsoleReporter
 from hpcbuild.config.project import Project
+from hpcbuild.workflows.selection import Selection
 
 CHECKOUT = Path(__file__).resolve().parents[2]
 SHIPPED_IMAGES = sorted(path.stem for path in CHECKOUT.glob("images/*.toml"))

@@ -1,1 +1,1 @@
-"""One module for each command. Its function `main` translates the arguments, calls a workflow, and prints the result."""
+"""One module for each command. Its `main` translates the arguments, calls a workflow, and prints the result."""

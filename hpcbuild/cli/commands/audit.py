@@ -59,4 +59,6 @@ def _print_report(report: Report) -> None:
     print("" if rows else "No GPU code was found.\n")
     print_findings(report, stderr=False)
     print(*map(wrap, report.notes), sep="\n")
-    print_status("passed" if report.ok else "failed", f"{table.printable(report.subject)}: {report.tally}", stderr=False)
+    print_status(
+        "passed" if report.ok else "failed", f"{table.printable(report.subject)}: {report.tally}", stderr=False
+    )

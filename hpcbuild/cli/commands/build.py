@@ -31,7 +31,10 @@ def main(
     tags: Annotated[
         list[str] | None,
         typer.Option(
-            "--tag", "-t", metavar="REF", help="Use this tag instead of {name}:{variant}. May contain {commit} and {hash}."
+            "--tag",
+            "-t",
+            metavar="REF",
+            help="Use this tag instead of {name}:{variant}. May contain {commit} and {hash}.",
         ),
     ] = None,
     file: Annotated[
@@ -48,7 +51,8 @@ def main(
         typer.Option("--builder", metavar="NAME", help="Use a buildx builder. Repeat it to distribute a matrix."),
     ] = None,
     cache: Annotated[
-        str | None, typer.Option("--cache", metavar="REF", help="Use this repository as a registry cache for all stages.")
+        str | None,
+        typer.Option("--cache", metavar="REF", help="Use this repository as a registry cache for all stages."),
     ] = None,
     no_cache: Annotated[bool, typer.Option("--no-cache", help="Run every step again.")] = False,
     is_dry_run: Annotated[
@@ -115,7 +119,7 @@ def _print_results(results: Sequence[BuildResult], options: BuildOptions, *, as_
         print_table(_HEADER, map(_row, results), stderr=True)
     error = combined_error(results, locked=options.locked)
     if as_json:
-        print_json(ok=not error, engine=results[0].engine, images=[result.as_json() for result in results])
+        print_json(ok=not error, engine=results[0].engine.name, images=[result.as_json() for result in results])
     else:
         for result in results:
             for name in filter(None, [result.unverified] if options.target else result.outputs):
@@ -126,7 +130,13 @@ def _print_results(results: Sequence[BuildResult], options: BuildOptions, *, as_
 
 def _row(result: BuildResult) -> list[str]:
     seconds = format_duration(sum(stage.seconds for stage in result.stages)) if result.stages else ""
-    return [result.build.name, variant(result.build), result.status, seconds, ", ".join(result.outputs) or result.summary]
+    return [
+        result.build.name,
+        variant(result.build),
+        result.status,
+        seconds,
+        ", ".join(result.outputs) or result.summary,
+    ]
 
 
 def _print_dry_run(builds: Sequence[tuple[ImageBuild, Sequence[CacheStatus]]], *, as_json: bool) -> None:

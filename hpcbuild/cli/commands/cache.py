@@ -18,7 +18,9 @@ class Action(StrEnum):
 
 
 def main(
-    action: Annotated[Action, typer.Argument(help="`prune` removes entries that were not used recently.")] = Action.show,
+    action: Annotated[
+        Action, typer.Argument(help="`prune` removes entries that were not used recently.")
+    ] = Action.show,
     days: Annotated[
         float,
         typer.Option("--older-than", metavar="DAYS", min=0, help="Prune entries unused for this long. 0 prunes all."),

@@ -36,7 +36,9 @@ def main(
     Example: hpcbuild ci github solver --sm 80 --sm 90 -o .github/workflows/images.yml
     """
     selections = select_matrix(images, sm, on, overrides, base, platform)
-    text = generate_pipeline(find_project(), service, selections, ConsoleReporter(), network=network, requirement=install)
+    text = generate_pipeline(
+        find_project(), service, selections, ConsoleReporter(), network=network, requirement=install
+    )
     if output:
         output.parent.mkdir(parents=True, exist_ok=True)
     write_document(text, output)

@@ -16,7 +16,9 @@ def main(
     image: o.Image,
     bundle: Annotated[
         Path | None,
-        typer.Option("--bundle", metavar="FILE", help="Also write everything to a bundle, for a machine with no network."),
+        typer.Option(
+            "--bundle", metavar="FILE", help="Also write everything to a bundle, for a machine with no network."
+        ),
     ] = None,
     sm: o.Sm = None,
     on: o.On = None,

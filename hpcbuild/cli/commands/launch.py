@@ -70,14 +70,17 @@ def main(
     ] = None,
     hyperparameters: Annotated[
         list[str] | None,
-        typer.Option("--hyperparameter", metavar="NAME=VALUE", help="SageMaker: set a hyperparameter. May be repeated."),
+        typer.Option(
+            "--hyperparameter", metavar="NAME=VALUE", help="SageMaker: set a hyperparameter. May be repeated."
+        ),
     ] = None,
     channels: Annotated[
         list[str] | None,
         typer.Option("--channel", metavar="NAME=S3URI", help="SageMaker: add an input data channel. May be repeated."),
     ] = None,
     volume: Annotated[
-        int | None, typer.Option("--volume-gb", min=1, help="SageMaker: the size of the storage volume. Defaults to 30.")
+        int | None,
+        typer.Option("--volume-gb", min=1, help="SageMaker: the size of the storage volume. Defaults to 30."),
     ] = None,
     submit: Annotated[
         bool, typer.Option("--submit", help="SageMaker: submit the jobs, wait for them, and compare their times.")
@@ -110,7 +113,9 @@ def main(
     reporter, targets = ConsoleReporter(), find_targets(find_project(), on, machine, options.env)
     launches = [plan_launch(reference, target, options, reporter) for target in targets]
     if format == Format.sagemaker:
-        requests = training_requests(launches, _training(role, output_path, hyperparameters, channels, volume), reporter)
+        requests = training_requests(
+            launches, _training(role, output_path, hyperparameters, channels, volume), reporter
+        )
         if output or not submit:
             document = with_schema(requests=requests) if as_json else requests if requests[1:] else requests[0]
             write_document(json.dumps(document, indent=2) + "\n", output)
@@ -122,7 +127,9 @@ def main(
     elif format == Format.docker:
         write_document(docker_run(launches[0], reporter.warn, with_mpirun=bool(ranks)), output)
     else:
-        write_document(sbatch(launches[0], runtime or Runtime.pyxis, pmi or Pmi.pmix, preflight=not no_preflight), output)
+        write_document(
+            sbatch(launches[0], runtime or Runtime.pyxis, pmi or Pmi.pmix, preflight=not no_preflight), output
+        )
 
 
 def _require_format(required: Format, format: Format, flags: Mapping[str, object]) -> None:

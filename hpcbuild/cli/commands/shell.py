@@ -11,7 +11,9 @@ from hpcbuild.workflows.shell import run_shell
 
 def main(
     image: o.Image,
-    at: Annotated[str, typer.Option("--at", metavar="COMPONENT", help="The component whose build environment to open.")],
+    at: Annotated[
+        str, typer.Option("--at", metavar="COMPONENT", help="The component whose build environment to open.")
+    ],
     sm: o.Sm = None,
     on: o.On = None,
     overrides: o.Set = None,

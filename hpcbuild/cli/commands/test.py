@@ -28,7 +28,8 @@ def main(
     summary: o.Summary = None,
     engine: o.Engine = None,
     sm: Annotated[
-        list[str] | None, typer.Option("--sm", metavar="LIST", help="The SM list that a plain HPCCM recipe was built with.")
+        list[str] | None,
+        typer.Option("--sm", metavar="LIST", help="The SM list that a plain HPCCM recipe was built with."),
     ] = None,
     userargs: o.Userarg = None,
     as_json: o.Json = False,
@@ -39,7 +40,8 @@ def main(
     """
     if bool(reference) == here:
         raise ConfigError(
-            "test requires either an image or --here", "Pass one of them, as in `hpcbuild test mpi-cuda:cuda12.9-sm70-80`."
+            "test requires either an image or --here",
+            "Pass one of them, as in `hpcbuild test mpi-cuda:cuda12.9-sm70-80`.",
         )
     for report in filter(None, [junit, summary]):
         require_writable(report)

@@ -40,5 +40,9 @@ def image_package_drift(lock: Lock | None, image: CheckRunner) -> list[str]:
     if result.returncode:
         raise BuildError(f"cannot list the OS packages of the image: {result.stderr.strip()}")
     return sorted(
-        {line for listing in result.stdout.split("=\n") for line in package_drift(lock, parse_package_versions(listing))}
+        {
+            line
+            for listing in result.stdout.split("=\n")
+            for line in package_drift(lock, parse_package_versions(listing))
+        }
     )

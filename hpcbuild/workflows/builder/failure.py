@@ -51,7 +51,9 @@ def _stage_error(step: StepState | None, output: str, engine_output: str, log: P
     lines = _excerpt(output) if status else [step.error[-400:]]
     if _OUT_OF_MEMORY.search(f"{output}\n{step.error[-20:]}"):
         jobs = int(job_count[1]) if job_count else jobs
-        remedy = f"Try --jobs {jobs // 2}." if jobs > 1 else "Only one job was running, so give the builder more memory."
+        remedy = (
+            f"Try --jobs {jobs // 2}." if jobs > 1 else "Only one job was running, so give the builder more memory."
+        )
         hints.insert(0, f"A process was killed, most likely because it ran out of memory. {remedy}")
     elif _NO_NETWORK.search(output + step.error):
         declare = "Build steps have no network. Declare the download as a source, or set `network = true`."

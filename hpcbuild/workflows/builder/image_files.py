@@ -19,25 +19,46 @@ from hpcbuild.workflows.builder.image_build import ImageBuild
 
 
 def write_image_file(engine: Engine, build: ImageBuild, image: str, output: Path, cache: Cache) -> None:
-    if not engine.capabilities.tags:
+    if not engine.capabilities.tags:  # the image is a SIF file already
         with atomic_write(output) as temporary:
             shutil.copyfile(image, temporary)
             temporary.chmod(0o755)
         return
     with temporary_directory() as directory:
-        archive, definition = directory / "image.tar", directory / "Singularity.def"
         if output.suffix == ".sif":
-            with engine.save(image) as stream, archive.open("wb") as file:
-                shutil.copyfileobj(stream, file)
-            definition.write_text(conversion_definition(archive, build.rendering.config), encoding="utf-8")
-            script = environment_script(engine.config(image).get("Env") or ())
-            (directory / ENVIRONMENT_SCRIPT).write_text(script, encoding="utf-8")
-            Apptainer.connect(cache.root).convert(str(definition), output, cwd=directory)
-            return
-        _export_for_enroot(engine, image, archive)
-        with atomic_write(output) as temporary, archive.open("rb") as file:
-            flags = ["-tar", "-all-root", "-root-mode", "755", "-no-xattrs", "-quiet", "-no-progress"]
-            process.run([process.squashfs_tool("mksquashfs"), "-", temporary, *flags], stdin=file)
+            Apptainer.connect(cache.root).convert(
+                str(_sif_definition(engine, build, image, directory)), output, directory
+            )
+        else:
+            _write_squashfs(engine, image, directory / "image.tar", output)
+
+
+def save_image(engine: Engine, reference: str, target: Path) -> bool:
+    """Save an image as an archive, or copy its SIF file. Return whether it is a SIF file."""
+    with engine.save(reference) as saved:
+        if isinstance(saved, Path):
+            shutil.copyfile(saved, target)
+            return True
+        with target.open("wb") as file:
+            shutil.copyfileobj(saved, file)
+        return False
+
+
+def _sif_definition(engine: Engine, build: ImageBuild, image: str, directory: Path) -> Path:
+    """Write the definition file that converts the image, beside the files that it reads."""
+    archive, definition = directory / "image.tar", directory / "Singularity.def"
+    save_image(engine, image, archive)
+    definition.write_text(conversion_definition(archive, build.rendering.config), encoding="utf-8")
+    script = environment_script(engine.config(image).get("Env") or ())
+    (directory / ENVIRONMENT_SCRIPT).write_text(script, encoding="utf-8")
+    return definition
+
+
+def _write_squashfs(engine: Engine, image: str, archive: Path, output: Path) -> None:
+    _export_for_enroot(engine, image, archive)
+    with atomic_write(output) as temporary, archive.open("rb") as file:
+        flags = ["-tar", "-all-root", "-root-mode", "755", "-no-xattrs", "-quiet", "-no-progress"]
+        process.run([process.squashfs_tool("mksquashfs"), "-", temporary, *flags], stdin=file)
 
 
 def _export_for_enroot(engine: Engine, image: str, archive: Path) -> None:

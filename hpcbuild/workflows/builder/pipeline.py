@@ -93,9 +93,9 @@ class Pipeline:
             raise
 
     def _reuse_pushed(self, export: ImageExport, hashed: str) -> BuildResult | None:
-        engine = self.inputs.engine.name
+        engine = self.inputs.engine
         try:
-            registry = Registry.connect(engine)
+            registry = Registry.connect(engine.name)
         except PrerequisiteError as error:
             self.inputs.reporter.warn(f"{error.message}, so the image is built even if it is there. {error.hint}")
             return None
@@ -130,7 +130,7 @@ class Pipeline:
         stages = [*progress.stages.values()]
         inputs.reporter.stages(stages)
         unverified, builder = name if engine.capabilities.tags else image, self.remote.name if self.remote else None
-        return BuildResult(build, engine.name, image, stages, unverified, plan_hash=hashed, builder=builder)
+        return BuildResult(build, engine, image, stages, unverified, plan_hash=hashed, builder=builder)
 
     def _history(self, trees: Mapping[str, Path], base_ids: Mapping[str, str | None]) -> BuildHistory:
         builder = f"{self.inputs.engine.identity} {self.remote.name if self.remote else ''}"
@@ -170,7 +170,13 @@ class Pipeline:
         events, jobs = (self.remote or inputs.engine).build(request), options.jobs or inputs.engine.cores
         with activity(progress.summary):
             follow_build(
-                events, rendering, inputs.cache, jobs, inputs.reporter.warn, on_step=on_step, on_task=progress.record_task
+                events,
+                rendering,
+                inputs.cache,
+                jobs,
+                inputs.reporter.warn,
+                on_step=on_step,
+                on_task=progress.record_task,
             )
 
     def _export(self, result: BuildResult, image: str, name: str, export: ImageExport) -> BuildResult:

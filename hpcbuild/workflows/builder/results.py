@@ -7,7 +7,7 @@ from typing import Any
 
 from hpcbuild.checks.runners import ContainerRunner
 from hpcbuild.checks.suite import summarize
-from hpcbuild.engines.table import ENGINES
+from hpcbuild.engines.protocol import Engine
 from hpcbuild.util.errors import HpcbuildError, VerificationError
 from hpcbuild.workflows.builder import tags as tagging
 from hpcbuild.workflows.builder.drift import UPDATE_HINT
@@ -19,7 +19,7 @@ from hpcbuild.workflows.builder.verification import Verification
 @dataclass(frozen=True)
 class BuildResult:
     build: ImageBuild
-    engine: str
+    engine: Engine
     id: str | None = None
     stages: Sequence[StageProgress] = ()
     unverified: str | None = None  # the temporary name of an image that did not get its tags
@@ -100,10 +100,11 @@ def combined_error(results: Sequence[BuildResult], *, locked: bool) -> HpcbuildE
         return None
     errors = [VerificationError(""), *(result.error for result in failed if result.error)]
     error_type = type(max(errors, key=lambda error: error.exit_code))
-    entry = ENGINES.get(failed[0].engine)
-    verb = "written" if entry and not entry.capabilities.tags else "tagged"
+    verb = "tagged" if failed[0].engine.capabilities.tags else "written"
     lines = [f"{r.label if len(results) > 1 else r.build.name} was not {verb} ({r.summary})" for r in failed]
-    hints = [f"The failed image was kept as {result.unverified} for debugging." for result in failed if result.unverified]
+    hints = [
+        f"The failed image was kept as {result.unverified} for debugging." for result in failed if result.unverified
+    ]
     if locked and any(result.verification and result.verification.drift for result in failed):
         hints.append(f"{UPDATE_HINT} If the engine's cache has older versions than the lock file, pass --no-cache.")
     return error_type("\n".join(lines), "\n".join(hints))
