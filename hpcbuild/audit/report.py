@@ -6,9 +6,9 @@ from dataclasses import asdict, dataclass
 from fnmatch import fnmatchcase
 from typing import Any
 
+from hpcbuild.audit.context import Case, Fault, Level
 from hpcbuild.audit.coverage import Verdict
-from hpcbuild.audit.rules import RULES
-from hpcbuild.audit.rules.model import Case, Fault, Level, Rule
+from hpcbuild.audit.rules import RULES, Rule
 from hpcbuild.audit.subject import Subject
 from hpcbuild.cuda.parse import parse_sm_list
 from hpcbuild.cuda.sm import SmList
@@ -62,8 +62,8 @@ class Report:
 
 def audit(subject: Subject, gpus: SmList | None = None, driver: int | None = None, *, strict: bool = False) -> Report:
     case = Case(subject, _own_sm_list(subject) if gpus is None else gpus, driver)
-    able = {"files": True, "system": subject.is_system, "image": subject.is_system and subject.config is not None}
-    rules = [rule for rule in RULES if able[rule.needs]]
+    able = {"files": True, "rootfs": subject.is_system, "image": subject.is_system and subject.config is not None}
+    rules = [rule for rule in RULES if able[rule.requires]]
     found = [_weigh(subject, rule, fault, strict) for rule in rules for fault in rule.check(case)]
     found.sort(key=lambda finding: finding.level)
     files = [

@@ -17,6 +17,7 @@ WORLD_CHECK = "mpi-allreduce-check"  # an MPI may bring this program, which fail
 SM_LABEL = "hpcbuild.sm"
 PLAN_LABEL = "hpcbuild.plan"
 
+# Each name has a module in hpcbuild/audit/rules. The table is in this layer because `config` validates waivers with it.
 AUDIT_RULES = (
     "missing-sm",
     "partial-sm",

@@ -1,16 +1,18 @@
-"""Rules about GPU code."""
+"""Reports files that have no loadable GPU code for one of the requested GPUs."""
 
 from collections.abc import Iterator
 
+from hpcbuild.audit.context import Case, Fault
 from hpcbuild.audit.coverage import cover, driver_for
 from hpcbuild.audit.fatbin import GpuCode
-from hpcbuild.audit.rules.model import Case, Fault
+from hpcbuild.audit.rule_helpers import USE_SM_LIST_HINT
 from hpcbuild.cuda.sm import Sm, SmList
 
-_PASS_IT_ON = "Have its build use CMAKE_CUDA_ARCHITECTURES or NVCC_GENCODE as they are given."
+REASON = "A kernel with no code that the GPU and its driver can load fails with 'no kernel image is available'."
+REQUIRES = "files"
 
 
-def missing_sm(case: Case) -> Iterator[Fault]:
+def check(case: Case) -> Iterator[Fault]:
     for path, code in case.subject.gpu_code.items():
         major, floor = case.driver_floor(path)
         if case.driver and case.driver < floor:
@@ -25,7 +27,7 @@ def missing_sm(case: Case) -> Iterator[Fault]:
         )
         if component and ignored:
             message = f"{component.name} ignored the SM list: no cubin for SM {ignored}."
-            yield Fault("error", path, f"{message} {_has(code)} {_PASS_IT_ON}")
+            yield Fault("error", path, f"{message} {_has(code)} {USE_SM_LIST_HINT}")
         failing = [gpu for gpu in case.gpus if case.coverage[path][gpu].verdict == "none" and gpu not in ignored]
         if lacking := SmList(gpu for gpu in failing if with_any_driver[gpu] == "none"):
             yield Fault("error", path, f"no code for SM {lacking}. {_has(code)} Build it with --sm {case.gpus}.")
@@ -34,22 +36,6 @@ def missing_sm(case: Case) -> Iterator[Fault]:
             yield Fault(
                 "error", path, f"its code for SM {too_new} needs driver {needed}, and {case.driver} is too old."
             )
-
-
-def partial_sm(case: Case) -> Iterator[Fault]:
-    for path, by_gpu in case.coverage.items():
-        counts = [
-            f"SM {gpu} in {coverage.lacking} of {coverage.total} parts"
-            for gpu, coverage in by_gpu.items()
-            if coverage.verdict == "partial"
-        ]
-        if counts:
-            component = case.subject.compiler_of(path)
-            message = f"no code{f' that driver {case.driver} can load' if case.driver else ''} for {', '.join(counts)}."
-            if component:
-                yield Fault("error", path, f"{message} Some of {component.name} ignored the SM list. {_PASS_IT_ON}")
-            else:
-                yield Fault("warning", path, message)
 
 
 def _driver_to_run(code: GpuCode, gpu: Sm) -> int:
@@ -62,18 +48,3 @@ def _driver_to_run(code: GpuCode, gpu: Sm) -> int:
 def _has(code: GpuCode) -> str:
     held = [f"{kind} for {SmList(sms)}" for kind, sms in (("cubins", code.cubins), ("PTX", code.ptx)) if sms]
     return f"It has {' and '.join(held)}."
-
-
-def stray_sm(case: Case) -> Iterator[Fault]:
-    subject, manifest = case.subject, case.subject.manifest
-    if not manifest:
-        return
-    compilers = {path: component for path in subject.gpu_code if (component := subject.compiler_of(path))}
-    for component in manifest.components:
-        is_there = component.device_code and subject.tree.resolve(component.prefix)
-        if is_there and component not in compilers.values():
-            yield Fault("warning", component.prefix, f"{component.name} is marked as device code, and has none.")
-    for path, component in compilers.items():
-        extra = SmList(set(subject.gpu_code[path].cubins) - {*map(Sm.of, manifest.sm)})
-        if extra and all(coverage.verdict == "native" for coverage in case.coverage[path].values()):
-            yield Fault("warning", path, f"{component.name} built for SM {extra}, which was not asked. {_PASS_IT_ON}")

@@ -1,13 +1,16 @@
-"""Rules about an image's environment."""
+"""Reports empty entries in search path variables, RPATH and RUNPATH."""
 
 from collections.abc import Iterator
 
-from hpcbuild.audit.rules.model import Case, Fault
+from hpcbuild.audit.context import Case, Fault
+
+REASON = "An empty entry means the working directory, so a job may load whatever lies there."
+REQUIRES = "rootfs"
 
 _SEARCH_PATHS = ("CPATH", "LD_LIBRARY_PATH", "LIBRARY_PATH", "PATH", "PYTHONPATH")
 
 
-def empty_path_entry(case: Case) -> Iterator[Fault]:
+def check(case: Case) -> Iterator[Fault]:
     env = case.subject.config.env if case.subject.config else {}
     for name in _SEARCH_PATHS:
         if _has_empty_entry(env.get(name)):
@@ -20,13 +23,3 @@ def empty_path_entry(case: Case) -> Iterator[Fault]:
 
 def _has_empty_entry(search_path: str | None) -> bool:
     return bool(search_path and "" in search_path.split(":"))
-
-
-def container_variables(case: Case) -> Iterator[Fault]:
-    if not (case.subject.gpu_code and case.subject.config):
-        return
-    env = case.subject.config.env
-    if not env.get("NVIDIA_VISIBLE_DEVICES"):
-        yield Fault("warning", "$NVIDIA_VISIBLE_DEVICES", "is not set, and the image has GPU code. Set it to all.")
-    if not {"all", "compute"} & {word.strip() for word in env.get("NVIDIA_DRIVER_CAPABILITIES", "").split(",")}:
-        yield Fault("warning", "$NVIDIA_DRIVER_CAPABILITIES", "does not ask for CUDA. Set it to compute,utility.")

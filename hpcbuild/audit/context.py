@@ -1,6 +1,5 @@
 """What a rule is given, and what it gives."""
 
-from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
@@ -47,11 +46,3 @@ class Fault:
     path: str
     message: str
     may_be_inherited: bool = True  # False where the image itself made a file of its base's harmful
-
-
-@dataclass(frozen=True)
-class Rule:
-    name: str
-    reason: str
-    check: Callable[[Case], Iterable[Fault]]
-    needs: Literal["files", "system", "image"] = "system"
