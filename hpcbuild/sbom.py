@@ -27,9 +27,9 @@ from hpcbuild.render.graph.manifest import manifest
 from hpcbuild.render.graph.packages import LIST_PACKAGES, parse_package_versions
 from hpcbuild.util.errors import BuildError
 
-_UNKNOWN = "NOASSERTION"
+_UNKNOWN_LICENSE = "NOASSERTION"
 # With no Python, and past any virtual environment.
-_LIST_PYTHON = r"""find / -xdev \( -path '*.dist-info/METADATA' -o -path '*.egg-info/PKG-INFO' \) \
+_LIST_PYTHON_PACKAGES = r"""find / -xdev \( -path '*.dist-info/METADATA' -o -path '*.egg-info/PKG-INFO' \) \
   -exec sed -sn '1s/.*/=/p; 1,/^\r\?$/{/^\(Name\|Version\|License\|License-Expression\): /p}' {} + 2>/dev/null; true"""
 _OS_RELEASE = '. /etc/os-release && echo "$ID $VERSION_ID"'
 
@@ -38,7 +38,7 @@ _OS_RELEASE = '. /etc/os-release && echo "$ID $VERSION_ID"'
 class Contents:
     manifest: Manifest
     lock: Lock | None
-    system: tuple[str, ...] = ()  # the distro and its version
+    os_release: tuple[str, ...] = ()  # the distro and its version
     os_packages: Mapping[str, str] = field(default_factory=dict)
     python_packages: Sequence[Mapping[str, str]] = ()
 
@@ -47,37 +47,42 @@ class Contents:
         return cls(parse_manifest(manifest(plan, "runtime", ()), plan.name), resolved_lock(plan, {}))
 
     @classmethod
-    def from_image(cls, name: str, carried: Manifest, run: Callable[[str, float], CompletedProcess[str]]) -> "Contents":
+    def from_image(
+        cls, name: str, embedded: Manifest, run: Callable[[str, float], CompletedProcess[str]]
+    ) -> "Contents":
         def output(script: str) -> str:
-            if (done := run(script, 600)).returncode:
-                raise BuildError(f"cannot list the packages of {name}: {done.stderr.strip()}")
-            return done.stdout
+            if (result := run(script, 600)).returncode:
+                raise BuildError(f"cannot list the packages of {name}: {result.stderr.strip()}")
+            return result.stdout
 
         text = output(f"cat {EMBEDDED_LOCK} 2>/dev/null; true")
         return cls(
-            carried,
+            embedded,
             parse_lock(Document(f"the lock in {name}", Path(), tomllib.loads(text))) if text else None,
             tuple(output(_OS_RELEASE).split()),
             parse_package_versions(output(LIST_PACKAGES)),
-            [dict(re.findall(r"(?m)^([\w-]+): (.*\S)", part)) for part in re.split(r"(?m)^=$", output(_LIST_PYTHON))],
+            [
+                dict(re.findall(r"(?m)^([\w-]+): (.*\S)", part))
+                for part in re.split(r"(?m)^=$", output(_LIST_PYTHON_PACKAGES))
+            ],
         )
 
 
 def cyclonedx(contents: Contents) -> str:
-    facts = contents.manifest
-    properties = _properties(stage=facts.stage, cuda=facts.cuda, sm=",".join(facts.sm))
-    image = Component(name=facts.name, type=ComponentType.CONTAINER, bom_ref="image", properties=properties)
+    image_manifest = contents.manifest
+    properties = _properties(stage=image_manifest.stage, cuda=image_manifest.cuda, sm=",".join(image_manifest.sm))
+    image = Component(name=image_manifest.name, type=ComponentType.CONTAINER, bom_ref="image", properties=properties)
     bom = Bom()
     bom.metadata.component = image
     bom.metadata.tools.components.add(
         Component(name="hpcbuild", version=version("hpcbuild"), type=ComponentType.APPLICATION, bom_ref="hpcbuild")
     )
-    own = {component.name: _component(component, contents) for component in facts.components}
-    everything = [*own.values(), *_bases(contents), *_os_packages(contents), *_python_packages(contents)]
-    bom.components.update(everything)
-    bom.register_dependency(image, everything)
-    for component in facts.components:
-        bom.register_dependency(own[component.name], [own[need] for need in component.needs])
+    built = {component.name: _component(component, contents) for component in image_manifest.components}
+    components = [*built.values(), *_base_images(contents), *_os_packages(contents), *_python_packages(contents)]
+    bom.components.update(components)
+    bom.register_dependency(image, components)
+    for component in image_manifest.components:
+        bom.register_dependency(built[component.name], [built[dependency] for dependency in component.needs])
     return json.dumps(json.loads(JsonV1Dot6(bom).output_as_string()), indent=2, sort_keys=True) + "\n"
 
 
@@ -86,7 +91,7 @@ def _properties(**values: str | None) -> list[Property]:
 
 
 def _licenses(text: str | None) -> list[License]:
-    return [LicenseFactory().make_from_string(text or _UNKNOWN)]
+    return [LicenseFactory().make_from_string(text or _UNKNOWN_LICENSE)]
 
 
 def _sha256(content: str) -> list[HashType]:
@@ -97,12 +102,12 @@ def _component(component: ManifestComponent, contents: Contents) -> Component:
     """The hash of a source of one file or one commit is its own. All other files are parts of it."""
     sources = contents.lock.sources if contents.lock else {}
     main = sources.get(component.name)
-    is_single = bool(main and (main.commit or len(main.files) == 1))
-    parts = [
+    has_single_hash = bool(main and (main.commit or len(main.files) == 1))
+    subcomponents = [
         part
         for name, source in sources.items()
         if name.partition(".")[0] == component.name
-        for part in _parts(name, source, with_own=not (is_single and source is main))
+        for part in _source_components(name, source, include_root=not (has_single_hash and source is main))
     ]
     origin = main.asks if main else "the base image" if component.in_base else "not pinned"
     return Component(
@@ -110,23 +115,25 @@ def _component(component: ManifestComponent, contents: Contents) -> Component:
         version=component.version or None,
         bom_ref=f"component:{component.name}",
         licenses=_licenses(component.license),
-        hashes=(_commit(main.commit) if main.commit else _sha256(main.files[0].sha256)) if main and is_single else [],
-        components=parts,
+        hashes=(_sha1(main.commit) if main.commit else _sha256(main.files[0].sha256))
+        if main and has_single_hash
+        else [],
+        components=subcomponents,
         properties=_properties(
             prefix=component.prefix, source=origin, sm=",".join(contents.manifest.sm) if component.device_code else None
         ),
     )
 
 
-def _commit(commit: str) -> list[HashType]:
+def _sha1(commit: str) -> list[HashType]:
     return [HashType(alg=HashAlgorithm.SHA_1, content=commit)]
 
 
-def _parts(name: str, source: LockedSource, *, with_own: bool) -> Iterator[Component]:
+def _source_components(name: str, source: LockedSource, *, include_root: bool) -> Iterator[Component]:
     commits = {f"{name}/{path}": commit for path, commit in source.submodules.items()}
-    for path, commit in (commits | ({name: source.commit} if with_own and source.commit else {})).items():
-        yield Component(name=path, bom_ref=f"source:{path}", hashes=_commit(commit))
-    for file in source.files if with_own else ():
+    for path, commit in (commits | ({name: source.commit} if include_root and source.commit else {})).items():
+        yield Component(name=path, bom_ref=f"source:{path}", hashes=_sha1(commit))
+    for file in source.files if include_root else ():
         is_named = file.name != "file"
         yield Component(
             name=file.name if is_named else file.file,
@@ -144,25 +151,25 @@ def _purl(source: LockedSource, file: LockedFile) -> PackageURL | None:
     return PackageURL("pypi", None, file.name, file.version) if source.asks.startswith(("PyPI", "wheels")) else None
 
 
-def _bases(contents: Contents) -> Iterator[Component]:
+def _base_images(contents: Contents) -> Iterator[Component]:
     for name, digest in contents.lock.bases.items() if contents.lock else ():
         hashes = _sha256(digest.removeprefix("sha256:"))
         yield Component(name=name, type=ComponentType.CONTAINER, bom_ref=f"base:{name}", hashes=hashes)
 
 
 def _os_packages(contents: Contents) -> Iterator[Component]:
-    if contents.system:
-        distro, release = (*contents.system, "")[:2]
+    if contents.os_release:
+        distro, release = (*contents.os_release, "")[:2]
         yield Component(name=distro, version=release or None, type=ComponentType.OPERATING_SYSTEM, bom_ref="os")
         kind = "deb" if distro in ("debian", "ubuntu") else "rpm"
-        for name, number in contents.os_packages.items():
-            purl = PackageURL(kind, distro, name, number, {"distro": f"{distro}-{release}"})
-            yield Component(name=name, version=number, bom_ref=str(purl), purl=purl)
+        for name, package_version in contents.os_packages.items():
+            purl = PackageURL(kind, distro, name, package_version, {"distro": f"{distro}-{release}"})
+            yield Component(name=name, version=package_version, bom_ref=str(purl), purl=purl)
 
 
 def _python_packages(contents: Contents) -> Iterator[Component]:
-    named = (keys for keys in contents.python_packages if {"Name", "Version"} <= keys.keys())
-    for (name, number), keys in {(canonicalize_name(k["Name"]), k["Version"]): k for k in named}.items():
-        purl = PackageURL("pypi", None, name, number)
-        licenses = _licenses(keys.get("License-Expression") or keys.get("License", "")[:200])
-        yield Component(name=name, version=number, bom_ref=str(purl), purl=purl, licenses=licenses)
+    named = (metadata for metadata in contents.python_packages if {"Name", "Version"} <= metadata.metadata())
+    for (name, package_version), metadata in {(canonicalize_name(k["Name"]), k["Version"]): k for k in named}.items():
+        purl = PackageURL("pypi", None, name, package_version)
+        licenses = _licenses(metadata.get("License-Expression") or metadata.get("License", "")[:200])
+        yield Component(name=name, version=package_version, bom_ref=str(purl), purl=purl, licenses=licenses)

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
-from hpcbuild.audit.coverage import Coverage, cover, toolkit_major
+from hpcbuild.audit.artifact import Artifact
+from hpcbuild.audit.coverage import Coverage, gpu_coverage, toolkit_major
 from hpcbuild.audit.linkage import Linkage
-from hpcbuild.audit.subject import Subject
 from hpcbuild.cuda import drivers
 from hpcbuild.cuda.sm import Sm, SmList
 
@@ -14,34 +14,36 @@ Level = Literal["error", "warning"]
 
 
 @dataclass(frozen=True)
-class Case:
-    subject: Subject
+class AuditContext:
+    artifact: Artifact
     gpus: SmList
     driver: int | None
 
     @cached_property
     def linkage(self) -> Linkage:
-        return Linkage(self.subject)
+        return Linkage(self.artifact)
 
-    def driver_floor(self, path: str) -> tuple[int, int]:
+    def toolkit_requirement(self, path: str) -> tuple[int, int]:
         """The major toolkit that built a file, and the oldest driver for it. Zeros if there is no telling."""
-        manifest = self.subject.manifest
-        if manifest and manifest.cuda and self.subject.compiler_of(path):
+        manifest = self.artifact.manifest
+        if manifest and manifest.cuda and self.artifact.device_code_component(path):
             major = int(manifest.cuda.partition(".")[0])
         else:
-            major = toolkit_major(self.subject.binaries[path]) or 0
+            major = toolkit_major(self.artifact.binaries[path]) or 0
         return major, max((driver for known, driver in drivers.BY_MAJOR.items() if known <= major), default=0)
 
     @cached_property
     def coverage(self) -> dict[str, dict[Sm, Coverage]]:
         return {
-            path: {gpu: cover(code, gpu.number, self.driver, self.driver_floor(path)[1]) for gpu in self.gpus}
-            for path, code in self.subject.gpu_code.items()
+            path: {
+                gpu: gpu_coverage(code, gpu.number, self.driver, self.toolkit_requirement(path)[1]) for gpu in self.gpus
+            }
+            for path, code in self.artifact.gpu_code.items()
         }
 
 
 @dataclass(frozen=True)
-class Fault:
+class Violation:
     level: Level
     path: str
     message: str

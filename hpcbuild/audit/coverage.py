@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from hpcbuild.audit.elf import Elf
-from hpcbuild.audit.fatbin import Code, Container, GpuCode
+from hpcbuild.audit.fatbin import CodeObject, Fatbin, GpuCode
 from hpcbuild.cuda import drivers
 from hpcbuild.cuda.compat import Fit, fit
 
@@ -19,41 +19,43 @@ _RUNTIME_LIBRARY = re.compile(r"lib(?:cudart|cublas|cublasLt|nvrtc|nvJitLink)\.s
 @dataclass(frozen=True)
 class Coverage:
     verdict: Verdict
-    lacking: int  # containers with nothing for the GPU
+    missing: int  # containers with nothing for the GPU
     total: int
 
 
 def toolkit_major(elf: Elf) -> int | None:
     """As far as the file shows it: by the CUDA libraries that it links, or by its PTX."""
     majors = [int(match[1]) for name in (*elf.needed, elf.soname or "") if (match := _RUNTIME_LIBRARY.match(name))]
-    containers = elf.gpu_code.containers if elf.gpu_code else ()
-    majors += [drivers.origin_of_ptx(code.isa)[0] for container in containers for code in container.ptx if code.isa]
+    fatbins = elf.gpu_code.fatbins if elf.gpu_code else ()
+    majors += [
+        drivers.origin_of_ptx(code.ptx_version)[0] for fatbin in fatbins for code in fatbin.ptx if code.ptx_version
+    ]
     return max(majors, default=None)
 
 
-def driver_for(code: Code) -> int:
-    return max(drivers.ZSTD if code.zstd else 0, drivers.origin_of_ptx(code.isa)[1] if code.isa else 0)
+def min_driver_for(code: CodeObject) -> int:
+    return max(drivers.ZSTD if code.zstd else 0, drivers.origin_of_ptx(code.ptx_version)[1] if code.ptx_version else 0)
 
 
-def cover(code: GpuCode, gpu: int, driver: int | None = None, floor: int = 0) -> Coverage:
+def gpu_coverage(code: GpuCode, gpu: int, driver: int | None = None, min_driver: int = 0) -> Coverage:
     """Each container is judged alone: a union over the file would hide an object that lacks the SM."""
 
-    def usable(entries: Iterable[Code]) -> list[Code]:
-        return [entry for entry in entries if driver is None or driver >= max(floor, driver_for(entry))]
+    def usable(entries: Iterable[CodeObject]) -> list[CodeObject]:
+        return [entry for entry in entries if driver is None or driver >= max(min_driver, min_driver_for(entry))]
 
-    def fits(containers: Mapping[Container, int]) -> Counter[Fit]:
+    def count_fits(fatbins: Mapping[Fatbin, int]) -> Counter[Fit]:
         return Counter(
-            fit((c.sm for c in usable(container.cubins)), (c.sm for c in usable(container.ptx)), gpu)
-            for container in Counter(containers).elements()
+            fit((c.sm for c in usable(fatbin.cubins)), (c.sm for c in usable(fatbin.ptx)), gpu)
+            for fatbin in Counter(fatbins).elements()
         )
 
-    found = fits(code.containers)
-    if found["none"] == found.total():
-        return Coverage("none", found.total(), found.total())
+    linked = count_fits(code.fatbins)
+    if linked["none"] == linked.total():
+        return Coverage("none", linked.total(), linked.total())
     # The device linker passes over an object that lacks the SM, and still writes a cubin for it.
-    objects = fits(code.relocatable)
-    if code.has_lto_ir or objects["none"] == objects.total():  # pruned after the link, as in TensorFlow
-        objects.clear()
-    if lacking := found["none"] or objects["none"]:
-        return Coverage("partial", lacking, (found if found["none"] else objects).total())
-    return Coverage("jit" if found["jit"] else "native", 0, found.total())
+    relocatable = count_fits(code.relocatable)
+    if code.has_lto_ir or relocatable["none"] == relocatable.total():  # pruned after the link, as in TensorFlow
+        relocatable.clear()
+    if missing := linked["none"] or relocatable["none"]:
+        return Coverage("partial", missing, (linked if linked["none"] else relocatable).total())
+    return Coverage("jit" if linked["jit"] else "native", 0, linked.total())

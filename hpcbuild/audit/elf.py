@@ -18,9 +18,9 @@ CUBIN = "cubin"
 _HEADER = Struct("<4xBB10xHH12xQQ6xHHHHH")
 _SEGMENT = Struct("<I4xQQ8xQ16x")
 _SECTION = Struct("<II16xQQI20x")
-_TAG = Struct("<qQ")
-_NEEDED_FILE, _NEEDED_VERSION = Struct("<2xHIII"), Struct("<4xH2xII")
-_DEFINITION, _DEFINITION_NAME = Struct("<12xII"), Struct("<I")
+_DYN = Struct("<qQ")
+_VERNEED, _VERNAUX = Struct("<2xHIII"), Struct("<4xH2xII")
+_VERDEF, _VERDAUX = Struct("<12xII"), Struct("<I")
 
 _EM_CUDA, _ET_EXEC, _ET_DYN, _ET_CORE = 190, 2, 3, 4
 _PT_LOAD, _PT_DYNAMIC, _PT_INTERP = 1, 2, 3
@@ -28,7 +28,7 @@ _SHT_NOBITS, _SHN_XINDEX = 8, 0xFFFF
 _DT_NEEDED, _DT_STRTAB, _DT_SONAME, _DT_RPATH, _DT_RUNPATH = 1, 5, 14, 15, 29
 _DT_FLAGS_1, _DT_VERDEF, _DT_VERNEED = 0x6FFFFFFB, 0x6FFFFFFC, 0x6FFFFFFE
 _DF_1_NODEFLIB, _VER_FLG_WEAK = 0x800, 2
-_MOST_ENTRIES = 4096  # far more libraries or versions than any real file names
+_MAX_ENTRIES = 4096  # far more libraries or versions than any real file names
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,13 +39,13 @@ class Elf:
     needed: tuple[str, ...] = ()
     rpath: str | None = None
     runpath: str | None = None
-    skips_default_directories: bool = False
+    nodeflib: bool = False
     versions_needed: Mapping[str, frozenset[str]] = field(default_factory=dict)  # by library
     versions_defined: frozenset[str] = frozenset()
     gpu_code: GpuCode | None = None
 
     @property
-    def is_program(self) -> bool:
+    def is_executable(self) -> bool:
         return bool(self.interpreter) and not self.soname  # libc has an interpreter too
 
 
@@ -67,30 +67,32 @@ class _Section(NamedTuple):
 def read_elf(file: BoundedReader) -> Elf:
     if file.read(4, 2, "the ELF header") in (b"\1\1", b"\1\2", b"\2\2"):
         return Elf()
-    bits, order, kind, machine, segments_at, sections_at, *sizes = file.unpack(_HEADER, 0, "the ELF header")
+    elf_class, byte_order, kind, machine, segments_offset, sections_offset, *sizes = file.unpack(
+        _HEADER, 0, "the ELF header"
+    )
     segment_size, segment_count, section_size, section_count, names_index = sizes
-    if (bits, order) != (2, 1):
+    if (elf_class, byte_order) != (2, 1):
         raise CorruptError("the ELF header names no word size or byte order")
     if machine not in MACHINES or kind == _ET_CORE:
         return Elf(CUBIN if machine == _EM_CUDA else "")
-    if (segment_count and segment_size != _SEGMENT.size) or (sections_at and section_size != _SECTION.size):
+    if (segment_count and segment_size != _SEGMENT.size) or (sections_offset and section_size != _SECTION.size):
         raise CorruptError("the ELF header gives a wrong size for its tables")
 
-    sections = _sections(file, sections_at, section_count, names_index) if sections_at else {}
+    sections = _read_sections(file, sections_offset, section_count, names_index) if sections_offset else {}
     if any(sections[name].kind == _SHT_NOBITS for name in (".text", ".dynamic") if name in sections):
         return Elf()
     linked, relocatable = (
-        file.part(sections[name].offset, sections[name].size, name) if name in sections else None
+        file.slice(sections[name].offset, sections[name].size, name) if name in sections else None
         for name in (".nv_fatbin", "__nv_relfatbin")
     )
     elf = Elf(MACHINES[machine], gpu_code=read_gpu_code(linked, relocatable))
     if kind not in (_ET_EXEC, _ET_DYN):
         return elf
-    table = file.read(segments_at, segment_count * _SEGMENT.size, "the segment table")
-    return _with_dynamic(elf, file, [*map(_Segment._make, _SEGMENT.iter_unpack(table))])
+    table = file.read(segments_offset, segment_count * _SEGMENT.size, "the segment table")
+    return _with_dynamic_section(elf, file, [*map(_Segment._make, _SEGMENT.iter_unpack(table))])
 
 
-def _sections(file: BoundedReader, offset: int, count: int, names_index: int) -> dict[str, _Section]:
+def _read_sections(file: BoundedReader, offset: int, count: int, names_index: int) -> dict[str, _Section]:
     # Numbers too large for the header are kept in the first entry.
     first = _Section._make(file.unpack(_SECTION, offset, "the section table"))
     table = file.read(offset, (count or first.size) * _SECTION.size, "the section table")
@@ -98,74 +100,82 @@ def _sections(file: BoundedReader, offset: int, count: int, names_index: int) ->
     names_index = first.link if names_index == _SHN_XINDEX else names_index
     if names_index >= len(sections):
         raise CorruptError("the section names are in no section")
-    names = file.part(sections[names_index].offset, sections[names_index].size, "the section names")
+    names = file.slice(sections[names_index].offset, sections[names_index].size, "the section names")
     return {names.string(section.name): section for section in sections} if names_index else {}
 
 
-def _with_dynamic(elf: Elf, file: BoundedReader, segments: list[_Segment]) -> Elf:
+def _with_dynamic_section(elf: Elf, file: BoundedReader, segments: list[_Segment]) -> Elf:
     """By segments and addresses, as the loader does: a file needs no sections to run."""
-    loaded = [(s.address, file.part(s.offset, s.size, "a segment")) for s in segments if s.kind == _PT_LOAD and s.size]
+    load_segments = [
+        (s.address, file.slice(s.offset, s.size, "a segment")) for s in segments if s.kind == _PT_LOAD and s.size
+    ]
     by_kind = {segment.kind: segment for segment in segments if segment.size}
     if _PT_DYNAMIC not in by_kind:
         return elf
 
-    def at(address: int) -> BoundedReader:
-        for start, part in loaded:
-            if start <= address < start + part.size:
-                return part.part(address - start, start + part.size - address, "a segment")
+    def reader_at(address: int) -> BoundedReader:
+        for start, segment in load_segments:
+            if start <= address < start + segment.size:
+                return segment.slice(address - start, start + segment.size - address, "a segment")
         raise CorruptError("the dynamic section points outside the file")
 
-    entries = list(_tags(file.part(by_kind[_PT_DYNAMIC].offset, by_kind[_PT_DYNAMIC].size, "the dynamic section")))
+    entries = list(
+        _dynamic_entries(file.slice(by_kind[_PT_DYNAMIC].offset, by_kind[_PT_DYNAMIC].size, "the dynamic section"))
+    )
     tags = dict(entries)
 
-    def text(offset: int) -> str:
-        return at(tags.get(_DT_STRTAB, -1)).string(offset)
+    def string_at(offset: int) -> str:
+        return reader_at(tags.get(_DT_STRTAB, -1)).string(offset)
 
-    soname, rpath, runpath = (text(tags[t]) if t in tags else None for t in (_DT_SONAME, _DT_RPATH, _DT_RUNPATH))
+    soname, rpath, runpath = (string_at(tags[t]) if t in tags else None for t in (_DT_SONAME, _DT_RPATH, _DT_RUNPATH))
     return replace(
         elf,
         interpreter=file.string(by_kind[_PT_INTERP].offset) if _PT_INTERP in by_kind else None,
         soname=soname,
-        needed=tuple(text(value) for tag, value in entries if tag == _DT_NEEDED),
+        needed=tuple(string_at(value) for tag, value in entries if tag == _DT_NEEDED),
         rpath=rpath if runpath is None else None,
         runpath=runpath,
-        skips_default_directories=bool(tags.get(_DT_FLAGS_1, 0) & _DF_1_NODEFLIB),
-        versions_needed=_versions_needed(at(tags[_DT_VERNEED]), text) if _DT_VERNEED in tags else {},
-        versions_defined=_versions_defined(at(tags[_DT_VERDEF]), text) if _DT_VERDEF in tags else frozenset(),
+        nodeflib=bool(tags.get(_DT_FLAGS_1, 0) & _DF_1_NODEFLIB),
+        versions_needed=_versions_needed(reader_at(tags[_DT_VERNEED]), string_at) if _DT_VERNEED in tags else {},
+        versions_defined=_versions_defined(reader_at(tags[_DT_VERDEF]), string_at)
+        if _DT_VERDEF in tags
+        else frozenset(),
     )
 
 
-def _tags(section: BoundedReader) -> Iterator[tuple[int, int]]:
-    count = min(section.size // _TAG.size, _MOST_ENTRIES)
-    for tag, value in _TAG.iter_unpack(section.read(0, count * _TAG.size, "the dynamic section")):
+def _dynamic_entries(section: BoundedReader) -> Iterator[tuple[int, int]]:
+    count = min(section.size // _DYN.size, _MAX_ENTRIES)
+    for tag, value in _DYN.iter_unpack(section.read(0, count * _DYN.size, "the dynamic section")):
         if not tag:
             return
         yield tag, value
 
 
-def _chain(table: BoundedReader, layout: Struct, offset: int = 0) -> Iterator[tuple[int, ...]]:
+def _linked_records(table: BoundedReader, layout: Struct, offset: int = 0) -> Iterator[tuple[int, ...]]:
     """Each record's offset and fields. Its last field is the distance to the next."""
-    for _ in range(_MOST_ENTRIES):
-        *fields, distance = table.unpack(layout, offset, "the symbol versions")
+    for _ in range(_MAX_ENTRIES):
+        *fields, next_offset = table.unpack(layout, offset, "the symbol versions")
         yield offset, *fields
-        if not distance:
+        if not next_offset:
             return
-        offset += distance
+        offset += next_offset
     raise CorruptError("the symbol versions have no end")
 
 
-def _versions_needed(table: BoundedReader, text: Callable[[int], str]) -> dict[str, frozenset[str]]:
+def _versions_needed(table: BoundedReader, string_at: Callable[[int], str]) -> dict[str, frozenset[str]]:
     return {
-        text(library): frozenset(
-            text(name) for _, flags, name in _chain(table, _NEEDED_VERSION, offset + first) if not flags & _VER_FLG_WEAK
+        string_at(library): frozenset(
+            string_at(name)
+            for _, flags, name in _linked_records(table, _VERNAUX, offset + first)
+            if not flags & _VER_FLG_WEAK
         )
-        for offset, count, library, first in _chain(table, _NEEDED_FILE)
+        for offset, count, library, first in _linked_records(table, _VERNEED)
         if count
     }
 
 
-def _versions_defined(table: BoundedReader, text: Callable[[int], str]) -> frozenset[str]:
+def _versions_defined(table: BoundedReader, string_at: Callable[[int], str]) -> frozenset[str]:
     return frozenset(
-        text(table.unpack(_DEFINITION_NAME, offset + first, "the symbol versions")[0])
-        for offset, first in _chain(table, _DEFINITION)
+        string_at(table.unpack(_VERDAUX, offset + first, "the symbol versions")[0])
+        for offset, first in _linked_records(table, _VERDEF)
     )

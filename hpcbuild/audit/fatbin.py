@@ -9,62 +9,62 @@ from hpcbuild.audit.bounded_reader import BoundedReader, CorruptError
 from hpcbuild.cuda.sm import Sm
 
 _MAGIC = 0xBA55ED50
-_CONTAINER = Struct("<I2xHQ")
-_ENTRY = Struct("<H2xIQI4xHHI8xQ8xQ")
+_FATBIN_HEADER = Struct("<I2xHQ")
+_ENTRY_HEADER = Struct("<H2xIQI4xHHI8xQ8xQ")
 _PTX, _CUBIN, _LTO_IR = 1, 2, 8
-_ONE_GPU, _FAMILY, _LZ4, _ZSTD = 0x100000, 0x200000, 0x2000, 0x8000
-_LARGEST_EMPTY = 64 << 10  # an entry without kernels is about 1.5 KB, and more with variables
+_ARCH_SPECIFIC, _FAMILY_SPECIFIC, _LZ4, _ZSTD = 0x100000, 0x200000, 0x2000, 0x8000
+_MAX_EMPTY_ENTRY_BYTES = 64 << 10  # an entry without kernels is about 1.5 KB, and more with variables
 
 
 @dataclass(frozen=True, slots=True)
-class Code:
+class CodeObject:
     """One cubin, or one piece of PTX."""
 
     sm: Sm
-    isa: tuple[int, int] | None  # the PTX version, which a driver must know
+    ptx_version: tuple[int, int] | None  # the PTX version, which a driver must know
     zstd: bool
 
 
 @dataclass(frozen=True, slots=True)
-class Container:
+class Fatbin:
     """The code of one source file. The driver picks one entry from each."""
 
-    cubins: frozenset[Code]
-    ptx: frozenset[Code]
+    cubins: frozenset[CodeObject]
+    ptx: frozenset[CodeObject]
 
 
 @dataclass(frozen=True, slots=True)
 class GpuCode:
-    linked: Mapping[Container, int]  # how many there are of each kind
-    relocatable: Mapping[Container, int]
+    linked: Mapping[Fatbin, int]  # how many there are of each kind
+    relocatable: Mapping[Fatbin, int]
     sizes: Mapping[str, int]  # bytes, by "80" for a cubin and "ptx80"
     has_lto_ir: bool
 
     @property
-    def containers(self) -> Mapping[Container, int]:
+    def fatbins(self) -> Mapping[Fatbin, int]:
         """What runs. An object file has only relocatable code."""
         return self.linked or self.relocatable
 
     @property
     def cubins(self) -> list[Sm]:
-        return sorted({code.sm for container in self.containers for code in container.cubins})
+        return sorted({code.sm for fatbin in self.fatbins for code in fatbin.cubins})
 
     @property
     def ptx(self) -> list[Sm]:
-        return sorted({code.sm for container in self.containers for code in container.ptx})
+        return sorted({code.sm for fatbin in self.fatbins for code in fatbin.ptx})
 
 
 @dataclass(frozen=True, slots=True)
 class _Entry:
     kind: int
-    code: Code
+    code: CodeObject
     flags: int
     payload: BoundedReader
-    packed_size: int
-    plain_size: int
+    compressed_size: int
+    uncompressed_size: int
 
     def has_kernels(self) -> bool:
-        if max(self.plain_size, self.payload.size) > _LARGEST_EMPTY:
+        if max(self.uncompressed_size, self.payload.size) > _MAX_EMPTY_ENTRY_BYTES:
             return True
         content = self._content()
         return b".text." in content if self.kind == _CUBIN else b".entry" in content or b".func" in content
@@ -75,28 +75,28 @@ class _Entry:
         import lz4.block
         import zstandard
 
-        packed = self.payload.read(0, self.packed_size, "compressed GPU code")
+        compressed = self.payload.read(0, self.compressed_size, "compressed GPU code")
         try:
             if self.flags & _LZ4:
-                return bytes(lz4.block.decompress(packed, uncompressed_size=self.plain_size))
-            return zstandard.ZstdDecompressor().stream_reader(packed).read(_LARGEST_EMPTY)
+                return bytes(lz4.block.decompress(compressed, uncompressed_size=self.uncompressed_size))
+            return zstandard.ZstdDecompressor().stream_reader(compressed).read(_MAX_EMPTY_ENTRY_BYTES)
         except (lz4.block.LZ4BlockError, zstandard.ZstdError, ValueError):
             raise CorruptError(f"the GPU code for SM {self.code.sm} cannot be decompressed") from None
 
 
 def read_gpu_code(linked: BoundedReader | None, relocatable: BoundedReader | None) -> GpuCode | None:
     sizes: Counter[str] = Counter()
-    counts: tuple[Counter[Container], ...] = (Counter(), Counter())
+    counts: tuple[Counter[Fatbin], ...] = (Counter(), Counter())
     has_lto_ir = False
-    for section, found in zip((linked, relocatable), counts, strict=True):
-        for body in _containers(section) if section else ():
+    for section, section_counts in zip((linked, relocatable), counts, strict=True):
+        for body in _fatbins(section) if section else ():
             entries = list(_entries(body))
             has_lto_ir |= any(entry.kind == _LTO_IR for entry in entries)
             entries = [entry for entry in entries if entry.kind in (_PTX, _CUBIN)]
             # A link with no arch flag adds a cubin without kernels, which counts neither for nor against.
             if any(entry.has_kernels() for entry in entries):
                 cubins, ptx = (frozenset(e.code for e in entries if e.kind == kind) for kind in (_CUBIN, _PTX))
-                found[Container(cubins, ptx)] += 1
+                section_counts[Fatbin(cubins, ptx)] += 1
                 for entry in entries:
                     sizes[f"{'ptx' if entry.kind == _PTX else ''}{entry.code.sm}"] += entry.payload.size
     if not (sizes or has_lto_ir):
@@ -104,39 +104,41 @@ def read_gpu_code(linked: BoundedReader | None, relocatable: BoundedReader | Non
     return GpuCode(_with_relocatable_ptx(*counts), counts[1], dict(sizes), has_lto_ir)
 
 
-def _with_relocatable_ptx(linked: Counter[Container], relocatable: Counter[Container]) -> Mapping[Container, int]:
+def _with_relocatable_ptx(linked: Counter[Fatbin], relocatable: Counter[Fatbin]) -> Mapping[Fatbin, int]:
     """The device linker's one container has only cubins. Where none fits, the driver links the objects' PTX."""
-    bare = [container for container in linked.elements() if not container.ptx]
-    if len(bare) != 1 or not relocatable or not all(container.ptx for container in relocatable):
+    without_ptx = [fatbin for fatbin in linked.elements() if not fatbin.ptx]
+    if len(without_ptx) != 1 or not relocatable or not all(fatbin.ptx for fatbin in relocatable):
         return linked
-    oldest = [min(container.ptx, key=lambda code: code.sm) for container in relocatable]
-    completed = Container(bare[0].cubins, frozenset([max(oldest, key=lambda code: code.sm)]))
-    return linked - Counter(bare) + Counter([completed])
+    oldest = [min(fatbin.ptx, key=lambda code: code.sm) for fatbin in relocatable]
+    completed = Fatbin(without_ptx[0].cubins, frozenset([max(oldest, key=lambda code: code.sm)]))
+    return linked - Counter(without_ptx) + Counter([completed])
 
 
-def _containers(section: BoundedReader) -> Iterator[BoundedReader]:
+def _fatbins(section: BoundedReader) -> Iterator[BoundedReader]:
     offset = 0
     while offset < section.size:
-        ahead = section.read(offset, min(4096, section.size - offset), "padding")
-        if padding := len(ahead) - len(ahead.lstrip(b"\0")):
+        chunk = section.read(offset, min(4096, section.size - offset), "padding")
+        if padding := len(chunk) - len(chunk.lstrip(b"\0")):
             offset += padding
             continue
-        magic, header_size, size = section.unpack(_CONTAINER, offset, "a container of GPU code")
-        if magic != _MAGIC or header_size < _CONTAINER.size:
+        magic, header_size, size = section.unpack(_FATBIN_HEADER, offset, "a container of GPU code")
+        if magic != _MAGIC or header_size < _FATBIN_HEADER.size:
             raise CorruptError(f"{section.name} has no container of GPU code at byte {offset}")
-        yield section.part(offset + header_size, size, "a container of GPU code")
+        yield section.slice(offset + header_size, size, "a container of GPU code")
         offset += header_size + size
 
 
 def _entries(body: BoundedReader) -> Iterator[_Entry]:
     offset = 0
     while offset < body.size:
-        kind, header_size, size, packed_size, minor, major, number, flags, plain_size = body.unpack(
-            _ENTRY, offset, "an entry"
+        kind, header_size, size, compressed_size, minor, major, number, flags, uncompressed_size = body.unpack(
+            _ENTRY_HEADER, offset, "an entry"
         )
-        if header_size < _ENTRY.size or (kind in (_PTX, _CUBIN) and not 10 <= number < 1000):
+        if header_size < _ENTRY_HEADER.size or (kind in (_PTX, _CUBIN) and not 10 <= number < 1000):
             raise CorruptError("an entry of GPU code has a senseless header")
-        sm = Sm(number, "a" if flags & _ONE_GPU else "f" if flags & _FAMILY else "")
-        code = Code(sm, (major, minor) if kind == _PTX else None, bool(flags & _ZSTD))
-        yield _Entry(kind, code, flags, body.part(offset + header_size, size, "an entry"), packed_size, plain_size)
+        sm = Sm(number, "a" if flags & _ARCH_SPECIFIC else "f" if flags & _FAMILY_SPECIFIC else "")
+        code = CodeObject(sm, (major, minor) if kind == _PTX else None, bool(flags & _ZSTD))
+        yield _Entry(
+            kind, code, flags, body.slice(offset + header_size, size, "an entry"), compressed_size, uncompressed_size
+        )
         offset += header_size + size

@@ -9,7 +9,7 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping
 
 from hpcbuild.audit.elf import Elf
-from hpcbuild.audit.loader import Gap, Library, Load, Loader, gap_of
+from hpcbuild.audit.loader import Library, LinkMap, Loader, UnresolvedDependency, check_dependency
 
 
 class DependencyGraph:
@@ -19,66 +19,71 @@ class DependencyGraph:
         self._dependents: dict[str, set[str]] = defaultdict(set)
         # By name, then by the file that it resolves to, or None: the binaries that resolve it so.
         self._resolutions: dict[str, dict[str | None, set[str]]] = defaultdict(lambda: defaultdict(set))
-        self._gaps: set[Gap] = set()
-        self._irregular: set[str] = set()
+        self._unresolved: set[UnresolvedDependency] = set()
+        self._context_dependent: set[str] = set()
         for path, elf in binaries.items():
             self._add(path, elf)
-        self._irregular = self._reaching(self._irregular, set())
+        self._context_dependent = self._with_dependents(self._context_dependent, set())
         self._mark_conflicts()
 
-        self._regular = {path for path in roots if path not in self._irregular and not binaries[path].is_program}
-        self._loads = {path: loader.load(path) for path in roots if path not in self._regular}
-        self.loaded_users: dict[str, set[str]] = defaultdict(set)  # the users that are programs or irregular
-        self._loaded_gaps: dict[Gap, set[str]] = defaultdict(set)
-        for root, load in self._loads.items():
-            for library in load.libraries.values():
-                if library.real != root:
-                    self.loaded_users[library.real].add(root)
-            for gap in load.gaps:
-                self._loaded_gaps[gap].add(root)
+        self._independent_roots = {
+            path for path in roots if path not in self._context_dependent and not binaries[path].is_executable
+        }
+        self._link_maps = {path: loader.load(path) for path in roots if path not in self._independent_roots}
+        self.simulated_dependents: dict[str, set[str]] = defaultdict(set)  # the users that are programs or irregular
+        self._simulated_unresolved: dict[UnresolvedDependency, set[str]] = defaultdict(set)
+        for root, link_map in self._link_maps.items():
+            for library in link_map.libraries.values():
+                if library.real_path != root:
+                    self.simulated_dependents[library.real_path].add(root)
+            for dependency in link_map.unresolved:
+                self._simulated_unresolved[dependency].add(root)
 
-    def load(self, root: str) -> Load:
+    def load(self, root: str) -> LinkMap:
         """This walks all of the root's dependencies, so call it only for a root that has a finding."""
-        return self._loads.get(root) or self._loader.load(root)
+        return self._link_maps.get(root) or self._loader.load(root)
 
-    def users(self, path: str) -> set[str]:
+    def dependent_roots(self, path: str) -> set[str]:
         """The other roots that bring a library in."""
-        return (self._regular_roots_of([path]) - {path}) | self.loaded_users[path]
+        return (self._independent_roots_of([path]) - {path}) | self.simulated_dependents[path]
 
-    def gaps(self) -> set[Gap]:
-        return self._gaps | self._loaded_gaps.keys()
+    def unresolved(self) -> set[UnresolvedDependency]:
+        return self._unresolved | self._simulated_unresolved.keys()
 
-    def roots_with(self, gap: Gap) -> set[str]:
-        return self._regular_roots_of([gap.needer] if gap in self._gaps else []) | self._loaded_gaps[gap]
+    def affected_roots(self, dependency: UnresolvedDependency) -> set[str]:
+        return (
+            self._independent_roots_of([dependency.requester] if dependency in self._unresolved else [])
+            | self._simulated_unresolved[dependency]
+        )
 
     def libraries_named(self, pattern: re.Pattern[str]) -> dict[str, set[str]]:
         """For each root, the libraries in its process that answer to a matching name."""
         found = defaultdict(set)
-        for root, load in self._loads.items():
-            found[root] = {library.real for name, library in load.libraries.items() if pattern.match(name)}
+        for root, link_map in self._link_maps.items():
+            found[root] = {library.real_path for name, library in link_map.libraries.items() if pattern.match(name)}
         for name in filter(pattern.match, self._resolutions):
-            for real, needers in self._resolutions[name].items():
-                if real and real in self._binaries:
-                    for root in self._regular_roots_of(needers):
-                        found[root].add(real)
+            for real_path, requesters in self._resolutions[name].items():
+                if real_path and real_path in self._binaries:
+                    for root in self._independent_roots_of(requesters):
+                        found[root].add(real_path)
         return found
 
     def _add(self, path: str, elf: Elf) -> None:
         """Resolves a binary's direct dependencies as if it were loaded alone."""
-        needer = Library(path, path, elf)
-        rpaths = self._loader.rpaths(needer)
+        requester = Library(path, path, elf)
+        rpaths = self._loader.rpaths(requester)
         self._resolutions[elf.soname or path][path].add(path)
         for name in (*self._loader.preloaded, *elf.needed):
-            library = self._loader.find(name, needer, rpaths)
-            self._resolutions[name][library.real if library else None].add(path)
+            library = self._loader.find(name, requester, rpaths)
+            self._resolutions[name][library.real_path if library else None].add(path)
             if library:
-                self._dependents[library.real].add(path)
-                if library.has_other_origin:
-                    self._irregular.add(path)
-            if gap := gap_of(needer, name, library):
-                self._gaps.add(gap)
+                self._dependents[library.real_path].add(path)
+                if library.has_symlinked_origin:
+                    self._context_dependent.add(path)
+            if dependency := check_dependency(requester, name, library):
+                self._unresolved.add(dependency)
                 if name not in elf.needed:  # only the root of a process has the gaps of LD_PRELOAD
-                    self._irregular.add(path)
+                    self._context_dependent.add(path)
 
     def _mark_conflicts(self) -> None:
         """A binary is irregular if a name resolves in two ways below it: the order of loading then decides."""
@@ -91,22 +96,24 @@ class DependencyGraph:
         inherited: dict[str, dict[str | None, set[str]]] = defaultdict(lambda: defaultdict(set))
         for directory in directories:
             for name, library in self._loader.libraries_in(directory):
-                inherited[name][library.path if library.has_other_origin else library.real].add(directory)
+                inherited[name][library.path if library.has_symlinked_origin else library.real_path].add(directory)
         for name, direct in self._resolutions.items():
             if len(files := direct.keys() | inherited[name].keys()) > 1:
                 counts: Counter[str] = Counter()
                 for file in files:
-                    counts.update(self._reaching([*direct.get(file, ()), *inherited[name][file]], self._irregular))
-                self._irregular.update(node for node, count in counts.items() if count > 1)
+                    counts.update(
+                        self._with_dependents([*direct.get(file, ()), *inherited[name][file]], self._context_dependent)
+                    )
+                self._context_dependent.update(node for node, count in counts.items() if count > 1)
 
-    def _regular_roots_of(self, paths: Iterable[str]) -> set[str]:
-        return self._regular & self._reaching(paths, self._irregular)
+    def _independent_roots_of(self, paths: Iterable[str]) -> set[str]:
+        return self._independent_roots & self._with_dependents(paths, self._context_dependent)
 
-    def _reaching(self, nodes: Iterable[str], skipped: set[str]) -> set[str]:
+    def _with_dependents(self, nodes: Iterable[str], skipped: set[str]) -> set[str]:
         """These nodes, and all that depend on them."""
-        found, waiting = set(), list(nodes)
-        while waiting:
-            if (node := waiting.pop()) not in found and node not in skipped:
+        found, pending = set(), list(nodes)
+        while pending:
+            if (node := pending.pop()) not in found and node not in skipped:
                 found.add(node)
-                waiting += self._dependents[node]
+                pending += self._dependents[node]
         return found

@@ -7,38 +7,44 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import IO, Any
 
-from hpcbuild.audit.archives import NotAnArchive, add_member, as_damage, decompressed, members
+from hpcbuild.audit.archives import (
+    NotAnArchiveError,
+    add_member,
+    iter_members,
+    open_decompressed,
+    translate_read_errors,
+)
+from hpcbuild.audit.artifact import Artifact, ImageConfig
 from hpcbuild.audit.bounded_reader import CorruptError
-from hpcbuild.audit.subject import Config, Subject
-from hpcbuild.audit.tree import Tree, absolute
+from hpcbuild.audit.tree import Tree, normalize_path
 from hpcbuild.util.errors import ConfigError
 
-_PART = re.compile(
+_BLOB_PATH = re.compile(
     r"/(blobs/sha\d+/[0-9a-f]+|[^/]+/layer\.tar|(sha256:)?[0-9a-f]{64}(\.tar(\.\w+)?)?|[^/]+\.(json|tar(\.\w+)?))"
 )
-_LARGEST_DOCUMENT = 16 << 20
+_MAX_JSON_BYTES = 16 << 20
 
 
 @dataclass
-class Parts:
+class ImageBlobs:
     documents: dict[str, Any] = field(default_factory=dict)
     layers: dict[str, Tree] = field(default_factory=dict)
-    damage: dict[str, str] = field(default_factory=dict)
+    corruption: dict[str, str] = field(default_factory=dict)
     links: dict[str, str] = field(default_factory=dict)  # a layer that is there twice is stored once
 
     def add(self, path: str, stream: IO[bytes]) -> None:
         try:
-            with as_damage():
-                content = decompressed(stream)
+            with translate_read_errors():
+                content = open_decompressed(stream)
                 head = content.peek(262)
                 if head.lstrip()[:1] in (b"{", b"[") and not head.endswith(b"ustar"):
-                    self.documents[path] = json.loads(content.read(_LARGEST_DOCUMENT))
+                    self.documents[path] = json.loads(content.read(_MAX_JSON_BYTES))
                     return
                 tree = self.layers[path] = Tree()
-                for member, file in members(content):
+                for member, file in iter_members(content):
                     add_member(tree, member, file)
-        except (CorruptError, RecursionError) as damage:
-            self.damage[path] = str(damage)
+        except (CorruptError, RecursionError) as error:
+            self.corruption[path] = str(error)
 
     @property
     def is_image(self) -> bool:
@@ -47,77 +53,77 @@ class Parts:
             for name, key in (("/manifest.json", '"Layers"'), ("/index.json", '"manifests"'))
         )
 
-    def assemble(self, name: str, platform: str) -> Subject:
+    def assemble(self, name: str, platform: str) -> Artifact:
         try:
-            config_path, layer_paths = self._choose(name, platform)
-            config = _config(self._document(config_path).get("config") or {})
-        except (CorruptError, AttributeError, KeyError, TypeError, ValueError, RecursionError) as fault:
-            cause = str(fault) if isinstance(fault, CorruptError) else "its manifest is not one of Docker's or OCI's"
-            return Subject(name, Tree(), damage={name: cause})
-        tree, damage = Tree(), {}
+            config_path, layer_paths = self._select_image(name, platform)
+            config = _parse_config(self._document(config_path).get("config") or {})
+        except (CorruptError, AttributeError, KeyError, TypeError, ValueError, RecursionError) as error:
+            cause = str(error) if isinstance(error, CorruptError) else "its manifest is not one of Docker's or OCI's"
+            return Artifact(name, Tree(), corruption={name: cause})
+        tree, corruption = Tree(), {}
         for path in (self.links.get(path, path) for path in layer_paths):
             tree.apply(self.layers.get(path, Tree()))
-            if path in self.damage or path not in self.layers:
-                damage[f"layer {path[1:]}"] = self.damage.get(path, "the archive lacks it")
-        return Subject(name, tree, config, damage)
+            if path in self.corruption or path not in self.layers:
+                corruption[f"layer {path[1:]}"] = self.corruption.get(path, "the archive lacks it")
+        return Artifact(name, tree, config, corruption)
 
-    def _choose(self, name: str, platform: str) -> tuple[str, list[str]]:
+    def _select_image(self, name: str, platform: str) -> tuple[str, list[str]]:
         if "/manifest.json" in self.documents:
-            found = [(entry["Config"], entry["Layers"] or []) for entry in self.documents["/manifest.json"]]
-            images = [(absolute(config), [*map(absolute, layers)]) for config, layers in found]
+            entries = [(entry["Config"], entry["Layers"] or []) for entry in self.documents["/manifest.json"]]
+            images = [(normalize_path(config), [*map(normalize_path, layers)]) for config, layers in entries]
         else:
-            images = list(self._listed_in(self._document("/index.json")))
+            images = list(self._images_in_index(self._document("/index.json")))
         by_config = dict(images)
         platforms = {path: _platform(self._document(path)) for path in by_config}
-        real = [path for path in by_config if platforms[path] != "unknown/unknown"]  # those are attestations
-        fitting = real if len(real) == 1 else [path for path in real if platforms[path] == platform]
-        if not real:
+        runnable = [path for path in by_config if platforms[path] != "unknown/unknown"]  # those are attestations
+        matching = runnable if len(runnable) == 1 else [path for path in runnable if platforms[path] == platform]
+        if not runnable:
             raise CorruptError("it holds no image")
-        if len(fitting) != 1:
-            held = ", ".join(platforms[path] for path in real)
+        if len(matching) != 1:
+            available = ", ".join(platforms[path] for path in runnable)
             raise ConfigError(
-                f"{name} holds {len(real)} images ({held})", "Pick one with --platform, or save one alone."
+                f"{name} holds {len(runnable)} images ({available})", "Pick one with --platform, or save one alone."
             )
-        return fitting[0], by_config[fitting[0]]
+        return matching[0], by_config[matching[0]]
 
-    def _listed_in(self, index: Any) -> Iterator[tuple[str, list[str]]]:
+    def _images_in_index(self, index: Any) -> Iterator[tuple[str, list[str]]]:
         # An index may list platforms that were never pulled.
-        for document in filter(None, (self.documents.get(_blob(entry)) for entry in index["manifests"])):
+        for document in filter(None, (self.documents.get(_blob_path(entry)) for entry in index["manifests"])):
             if "manifests" in document:
-                yield from self._listed_in(document)
+                yield from self._images_in_index(document)
             else:
-                yield _blob(document["config"]), [*map(_blob, document["layers"])]
+                yield _blob_path(document["config"]), [*map(_blob_path, document["layers"])]
 
     def _document(self, path: str) -> Any:
         if path not in self.documents:
-            raise CorruptError(f"{path[1:]}: {self.damage.get(path, 'the archive lacks it')}")
+            raise CorruptError(f"{path[1:]}: {self.corruption.get(path, 'the archive lacks it')}")
         return self.documents[path]
 
 
-def read_archive(name: str, stream: IO[bytes], platform: str) -> Subject:
+def read_archive(name: str, stream: IO[bytes], platform: str) -> Artifact:
     """An image's archive, or a plain one of files. Only its end tells which."""
-    parts, tree, damage = Parts(), Tree(), {}
+    blobs, tree, corruption = ImageBlobs(), Tree(), {}
     try:
-        with as_damage():
-            for member, content in members(decompressed(stream)):
-                path = absolute(member.name)
-                if not _PART.fullmatch(path) or member.isdir():
+        with translate_read_errors():
+            for member, content in iter_members(open_decompressed(stream)):
+                path = normalize_path(member.name)
+                if not _BLOB_PATH.fullmatch(path) or member.isdir():
                     add_member(tree, member, content)
                 elif content:
-                    parts.add(path, content)
+                    blobs.add(path, content)
                 else:
                     directory = posixpath.dirname(path) if member.issym() else "/"
-                    parts.links[path] = absolute(posixpath.join(directory, member.linkname))
-    except NotAnArchive:
+                    blobs.links[path] = normalize_path(posixpath.join(directory, member.linkname))
+    except NotAnArchiveError:
         raise
-    except CorruptError as fault:
-        damage = {name: str(fault)}
-    if not parts.is_image:
-        return Subject(name, tree, damage=damage)
-    return Subject(name, Tree(), damage=damage) if damage else parts.assemble(name, platform)
+    except CorruptError as error:
+        corruption = {name: str(error)}
+    if not blobs.is_image:
+        return Artifact(name, tree, corruption=corruption)
+    return Artifact(name, Tree(), corruption=corruption) if corruption else blobs.assemble(name, platform)
 
 
-def _blob(descriptor: Any) -> str:
+def _blob_path(descriptor: Any) -> str:
     return "/blobs/" + str(descriptor["digest"]).replace(":", "/")
 
 
@@ -125,8 +131,8 @@ def _platform(config: Any) -> str:
     return f"{config.get('os')}/{config.get('architecture')}"
 
 
-def _config(data: Any) -> Config:
-    return Config(
+def _parse_config(data: Any) -> ImageConfig:
+    return ImageConfig(
         env={name: value for name, _, value in (entry.partition("=") for entry in data.get("Env") or ())},
         labels={name: str(value) for name, value in (data.get("Labels") or {}).items()},
         workdir=str(data.get("WorkingDir") or "/"),

@@ -6,35 +6,35 @@ from collections import defaultdict
 from collections.abc import Iterable
 from functools import cache, cached_property
 
+from hpcbuild.audit.artifact import Artifact
 from hpcbuild.audit.graph import DependencyGraph
-from hpcbuild.audit.loader import Gap, Library, Loader, SearchedDirectory
-from hpcbuild.audit.subject import Subject
+from hpcbuild.audit.loader import Library, Loader, SearchDirectory, UnresolvedDependency
 
 # What the container toolkit mounts from the host. nvidia-container-toolkit's own libnvidia-container is not.
 DRIVER_LIBRARY = re.compile(
     r"lib(cuda|cudadebugger|nvcuvid|nvoptix|nvidia-(?!container)[\w-]+|(GLX|EGL|GLESv2|GLESv1_CM|vdpau)_nvidia)\.so"
 )
 # The folder that belongs to one application, as in /opt/app and /usr/lib/x86_64-linux-gnu/app.
-_APPLICATION = re.compile(r"(/usr)?(/local)?(/opt|/share|/libexec|/lib(64)?(/\w+-linux-gnu)?)?/[^/]+/")
+_APPLICATION_DIRECTORY = re.compile(r"(/usr)?(/local)?(/opt|/share|/libexec|/lib(64)?(/\w+-linux-gnu)?)?/[^/]+/")
 
 
 class Linkage:
-    def __init__(self, subject: Subject) -> None:
-        self._subject = subject
-        self.loader = Loader(subject)
-        native = {path: elf for path, elf in subject.binaries.items() if elf.machine == subject.machine}
-        roots = [path for path, elf in native.items() if elf.needed and not self._is_only_cached(path)]
+    def __init__(self, artifact: Artifact) -> None:
+        self._subject = artifact
+        self.loader = Loader(artifact)
+        native = {path: elf for path, elf in artifact.binaries.items() if elf.machine == artifact.machine}
+        roots = [path for path, elf in native.items() if elf.needed and not self._is_in_conda_cache(path)]
         self.graph = DependencyGraph(self.loader, native, roots)
-        self._has_users = cache(lambda path: bool(self.graph.users(path)))
+        self._has_dependents = cache(lambda path: bool(self.graph.dependent_roots(path)))
         self.providers: dict[str, set[str]] = defaultdict(set)  # every file that could answer to a name
-        for path, file in subject.files.items():
-            found = subject.tree.file(path) if file.link or file.elf else None
+        for path, file in artifact.files.items():
+            found = artifact.tree.file(path) if file.link or file.elf else None
             if found and found[0] in native:
                 for name in filter(None, (posixpath.basename(path), native[found[0]].soname)):
                     self.providers[name].add(found[0])
 
     @cached_property
-    def on_path(self) -> list[tuple[SearchedDirectory, Library]]:
+    def libraries_on_search_path(self) -> list[tuple[SearchDirectory, Library]]:
         """Each library in a folder that every process searches, in order."""
         tree = self._subject.tree
         return [
@@ -45,66 +45,88 @@ class Linkage:
         ]
 
     @cached_property
-    def gaps(self) -> list[tuple[Gap, str]]:
+    def unresolved(self) -> list[tuple[UnresolvedDependency, str]]:
         """Each real gap once, with what fails to start or load because of it. Programs come first."""
         by_root = defaultdict(set)
-        for gap in self.graph.gaps():
-            if DRIVER_LIBRARY.match(gap.name):
+        for dependency in self.graph.unresolved():
+            if DRIVER_LIBRARY.match(dependency.name):
                 continue
-            roots = self.graph.roots_with(gap)
-            for root in self._programs_first(roots):
-                if self._is_program(root) or not self._is_filled_by_a_host(root, gap, roots):
-                    by_root[root].add(gap)
+            roots = self.graph.affected_roots(dependency)
+            for root in self._executables_first(roots):
+                if self._is_executable(root) or not self._is_satisfied_by_host(root, dependency, roots):
+                    by_root[root].add(dependency)
                     break
-        return [(gap, root) for root in self._programs_first(by_root) for gap in self._in_order(root, by_root[root])]
+        return [
+            (dependency, root)
+            for root in self._executables_first(by_root)
+            for dependency in self._in_load_order(root, by_root[root])
+        ]
 
-    def _programs_first(self, paths: Iterable[str]) -> list[str]:
-        return sorted(paths, key=lambda path: (not self._is_program(path), path))
+    def _executables_first(self, paths: Iterable[str]) -> list[str]:
+        return sorted(paths, key=lambda path: (not self._is_executable(path), path))
 
-    def _in_order(self, root: str, gaps: set[Gap]) -> Iterable[Gap]:
+    def _in_load_order(self, root: str, unresolved: set[UnresolvedDependency]) -> Iterable[UnresolvedDependency]:
         """As the loader meets them. That takes a load, which a single gap does not need."""
-        return gaps if len(gaps) == 1 else dict.fromkeys(gap for gap in self.graph.load(root).gaps if gap in gaps)
+        return (
+            unresolved
+            if len(unresolved) == 1
+            else dict.fromkeys(
+                dependency for dependency in self.graph.load(root).unresolved if dependency in unresolved
+            )
+        )
 
-    def _is_only_cached(self, path: str) -> bool:
+    def _is_in_conda_cache(self, path: str) -> bool:
         """conda keeps each package apart in a cache, from which nothing is run."""
         package = re.match(r".*/pkgs/[^/]+/", path)
         return bool(package and self._subject.tree.resolve(f"{package[0]}info/index.json"))
 
-    def _is_program(self, path: str) -> bool:
-        return self._subject.binaries[path].is_program
+    def _is_executable(self, path: str) -> bool:
+        return self._subject.binaries[path].is_executable
 
-    def _is_filled_by_a_host(self, root: str, gap: Gap, roots_with_gap: set[str]) -> bool:
+    def _is_satisfied_by_host(self, root: str, dependency: UnresolvedDependency, affected_roots: set[str]) -> bool:
         """A library is never loaded alone, and a name that the process already has is not searched for."""
         if any(name.startswith("libc.musl-") for name in self._subject.binaries[root].needed):
             return not self.loader.find(f"libc.musl-{self._subject.machine}.so.1")  # a variant for other systems
-        if self.graph.loaded_users[root] - roots_with_gap:  # any other user has all of the root's gaps
+        if self.graph.simulated_dependents[root] - affected_roots:  # any other user has all of the root's gaps
             return True
-        fitting = [p for p in self.providers[gap.name] if gap.versions <= self._subject.binaries[p].versions_defined]
-        if any(map(self._is_pythons, fitting)):
+        compatible = [
+            p
+            for p in self.providers[dependency.name]
+            if dependency.versions <= self._subject.binaries[p].versions_defined
+        ]
+        if any(map(self._is_in_python_package, compatible)):
             return True
-        return root not in self._findable and any(self._comes_before(provider, root) for provider in fitting)
+        return root not in self._search_path_files and any(
+            self._is_loaded_before(provider, root) for provider in compatible
+        )
 
-    def _comes_before(self, provider: str, plug_in: str) -> bool:
-        if any(map(self._is_program, self.graph.loaded_users[provider])):
+    def _is_loaded_before(self, provider: str, plugin: str) -> bool:
+        if any(map(self._is_executable, self.graph.simulated_dependents[provider])):
             return True
         # A host that is itself a library; or one that opens its core by path, as Java does lib/server/libjvm.so.
-        home = _APPLICATION.match(plug_in)
-        is_below = posixpath.dirname(provider).startswith(f"{posixpath.dirname(plug_in)}/")
-        is_movable = "ORIGIN" in str((self._subject.binaries[plug_in].rpath, self._subject.binaries[plug_in].runpath))
-        return bool(home and provider.startswith(home[0]) and (self._has_users(provider) or (is_below and is_movable)))
+        application = _APPLICATION_DIRECTORY.match(plugin)
+        is_below = posixpath.dirname(provider).startswith(f"{posixpath.dirname(plugin)}/")
+        uses_origin = "ORIGIN" in str((self._subject.binaries[plugin].rpath, self._subject.binaries[plugin].runpath))
+        return bool(
+            application
+            and provider.startswith(application[0])
+            and (self._has_dependents(provider) or (is_below and uses_origin))
+        )
 
-    def _is_pythons(self, path: str) -> bool:
+    def _is_in_python_package(self, path: str) -> bool:
         """Packages load their own libraries, and each other's, by full path before their extensions."""
         return path.startswith(self._python_directories) or bool(re.search(r"/(site|dist)-packages/", path))
 
     @cached_property
     def _python_directories(self) -> tuple[str, ...]:
         tree = self._subject.tree
-        directories = {path[:end] for path in self._subject.binaries for end, sign in enumerate(path) if sign == "/"}
+        directories = {
+            path[:end] for path in self._subject.binaries for end, character in enumerate(path) if character == "/"
+        }
         return tuple(
             f"{directory}/" for directory in directories if any(n.endswith(".dist-info") for n in tree.names(directory))
         )
 
     @cached_property
-    def _findable(self) -> set[str]:
-        return {library.real for _, library in self.on_path}
+    def _search_path_files(self) -> set[str]:
+        return {library.real_path for _, library in self.libraries_on_search_path}

@@ -6,10 +6,10 @@ from dataclasses import asdict, dataclass
 from fnmatch import fnmatchcase
 from typing import Any
 
-from hpcbuild.audit.context import Case, Fault, Level
+from hpcbuild.audit.artifact import Artifact
+from hpcbuild.audit.context import AuditContext, Level, Violation
 from hpcbuild.audit.coverage import Verdict
 from hpcbuild.audit.rules import RULES, Rule
-from hpcbuild.audit.subject import Subject
 from hpcbuild.cuda.parse import parse_sm_list
 from hpcbuild.cuda.sm import SmList
 from hpcbuild.model.manifest import SM_LABEL
@@ -60,66 +60,70 @@ class Report:
         return ", ".join([*(counts or ["no findings"]), *([f"{len(self.waived)} waived"] if self.waived else [])])
 
 
-def audit(subject: Subject, gpus: SmList | None = None, driver: int | None = None, *, strict: bool = False) -> Report:
-    case = Case(subject, _own_sm_list(subject) if gpus is None else gpus, driver)
-    able = {"files": True, "rootfs": subject.is_system, "image": subject.is_system and subject.config is not None}
-    rules = [rule for rule in RULES if able[rule.requires]]
-    found = [_weigh(subject, rule, fault, strict) for rule in rules for fault in rule.check(case)]
-    found.sort(key=lambda finding: finding.level)
+def audit(artifact: Artifact, gpus: SmList | None = None, driver: int | None = None, *, strict: bool = False) -> Report:
+    context = AuditContext(artifact, _recorded_sm_list(artifact) if gpus is None else gpus, driver)
+    available = {
+        "files": True,
+        "rootfs": artifact.is_rootfs,
+        "image": artifact.is_rootfs and artifact.config is not None,
+    }
+    rules = [rule for rule in RULES if available[rule.requires]]
+    findings = [_to_finding(artifact, rule, violation, strict) for rule in rules for violation in rule.check(context)]
+    findings.sort(key=lambda finding: finding.level)
     files = [
         GpuFile(
-            subject.shown(path),
+            artifact.display_path(path),
             [*map(str, code.cubins)],
             [*map(str, code.ptx)],
-            {str(gpu): coverage.verdict for gpu, coverage in case.coverage[path].items()},
+            {str(gpu): coverage.verdict for gpu, coverage in context.coverage[path].items()},
             code.sizes,
         )
-        for path, code in subject.gpu_code.items()
+        for path, code in artifact.gpu_code.items()
     ]
     return Report(
-        subject=subject.name,
-        sm=[*map(str, case.gpus)],
+        subject=artifact.name,
+        sm=[*map(str, context.gpus)],
         driver=driver,
         files=files,
-        findings=[finding for finding in found if not finding.waiver],
-        waived=[finding for finding in found if finding.waiver],
+        findings=[finding for finding in findings if not finding.waiver],
+        waived=[finding for finding in findings if finding.waiver],
         rules=[rule.name for rule in rules],
-        notes=list(_notes(case)),
+        notes=list(_notes(context)),
     )
 
 
-def _own_sm_list(subject: Subject) -> SmList:
-    label = subject.config.labels.get(SM_LABEL, "") if subject.config else ""
-    text = label or ",".join(subject.manifest.sm if subject.manifest else ())
+def _recorded_sm_list(artifact: Artifact) -> SmList:
+    label = artifact.config.labels.get(SM_LABEL, "") if artifact.config else ""
+    text = label or ",".join(artifact.manifest.sm if artifact.manifest else ())
     try:
         return parse_sm_list(text) if text else SmList()
     except ConfigError as error:
-        raise ConfigError(f"the label {SM_LABEL} of {subject.name}: {error.message}", "Pass --sm.") from None
+        raise ConfigError(f"the label {SM_LABEL} of {artifact.name}: {error.message}", "Pass --sm.") from None
 
 
-def _weigh(subject: Subject, rule: Rule, fault: Fault, strict: bool) -> Finding:
-    inherited = fault.may_be_inherited and subject.is_inherited(fault.path)
-    waivers = subject.manifest.waivers if subject.manifest else ()
+def _to_finding(artifact: Artifact, rule: Rule, violation: Violation, strict: bool) -> Finding:
+    inherited = violation.may_be_inherited and artifact.is_inherited(violation.path)
+    waivers = artifact.manifest.waivers if artifact.manifest else ()
     return Finding(
         rule.name,
-        "error" if strict else "warning" if inherited else fault.level,
-        subject.shown(fault.path),
-        fault.message,
+        "error" if strict else "warning" if inherited else violation.level,
+        artifact.display_path(violation.path),
+        violation.message,
         inherited,
-        next((w.reason for w in waivers if w.rule == rule.name and fnmatchcase(fault.path, w.path)), None),
+        next((w.reason for w in waivers if w.rule == rule.name and fnmatchcase(violation.path, w.path)), None),
     )
 
 
-def _notes(case: Case) -> Iterator[str]:
-    subject = case.subject
-    if not subject.is_system:
+def _notes(context: AuditContext) -> Iterator[str]:
+    artifact = context.artifact
+    if not artifact.is_rootfs:
         yield "Only the SM and damage rules ran: the others need a whole system."
-    elif not subject.config:
+    elif not artifact.config:
         yield "Files alone have no environment, so LD_LIBRARY_PATH and the container variables were not seen."
-    if subject.gpu_code and not case.gpus:
+    if artifact.gpu_code and not context.gpus:
         yield "No GPUs were named, so the code is only listed. Pass --sm to judge it."
-    if case.driver and (untold := sum(not case.driver_floor(path)[0] for path in subject.gpu_code)):
-        yield f"Files that do not show their toolkit, which may be too new for the driver: {untold}."
-    unread = Counter(file.unread for file in subject.files.values() if file.unread)
-    skipped = "".join(f"{kind} ({count}); " for kind, count in unread.items())
+    if context.driver and (unknown := sum(not context.toolkit_requirement(path)[0] for path in artifact.gpu_code)):
+        yield f"Files that do not show their toolkit, which may be too new for the driver: {unknown}."
+    skipped_as = Counter(file.skipped_as for file in artifact.files.values() if file.skipped_as)
+    skipped = "".join(f"{kind} ({count}); " for kind, count in skipped_as.items())
     yield f"Not looked at: {skipped}code that is compiled, and libraries that are opened, at run time."

@@ -8,99 +8,103 @@ from collections.abc import Callable
 from pathlib import Path
 from struct import Struct
 
+from hpcbuild.audit.artifact import Artifact, ImageConfig
 from hpcbuild.audit.bounded_reader import BoundedReader, CorruptError
-from hpcbuild.audit.subject import Config, Subject
 from hpcbuild.audit.tree import Tree
 from hpcbuild.util import process
 from hpcbuild.util.limits import ExtractionLimit
 from hpcbuild.util.temporary import temporary_directory
 
 MAGIC = b"hsqs"
-_SIF_MAGIC_AT, _SIF_MAGIC = 32, b"SIF_MAGIC"
+_SIF_MAGIC_OFFSET, _SIF_MAGIC = 32, b"SIF_MAGIC"
 _SIF_TABLE = Struct("<88xqq")  # how many descriptors, and where
 _DESCRIPTOR = Struct("<i?12xqq168xii376x")  # type, whether used, offset, size; file system and role of a partition
 _PARTITION, _SQUASHFS, _PRIMARY = 0x4004, 1, 2
 
-_SCRIPTS = "/.singularity.d/env"
+_ENV_SCRIPTS = "/.singularity.d/env"
 _EXPORT = re.compile(r"(?m)^\s*export (\w+)=(.*)$")
 _VARIABLE = re.compile(r"\$(\w+)|\$\{(\w+)(?::([-+])((?:\\.|[^}\\])*))?\}")
 
 
-def is_squashed(head: bytes) -> bool:
-    return head.startswith(MAGIC) or head.startswith(_SIF_MAGIC, _SIF_MAGIC_AT)
+def is_squashfs_image(head: bytes) -> bool:
+    return head.startswith(MAGIC) or head.startswith(_SIF_MAGIC, _SIF_MAGIC_OFFSET)
 
 
-def read_squashed(path: Path, read_directory: Callable[[Path], Tree]) -> Subject:
+def read_squashfs_image(path: Path, read_directory: Callable[[Path], Tree]) -> Artifact:
     name = str(path)
     try:
         with path.open("rb") as file:
-            offset = _offset(BoundedReader(file, path.stat().st_size))
-    except CorruptError as damage:
-        return Subject(name, Tree(), damage={name: str(damage)})
-    unsquashfs, unpacking = [process.squashfs_tool("unsquashfs"), "-offset", str(offset)], ExtractionLimit()
+            offset = _squashfs_offset(BoundedReader(file, path.stat().st_size))
+    except CorruptError as error:
+        return Artifact(name, Tree(), corruption={name: str(error)})
+    unsquashfs, extraction_limit = [process.squashfs_tool("unsquashfs"), "-offset", str(offset)], ExtractionLimit()
     for size in re.findall(
         r"(?m)^-\S+ +\S+ +([0-9]+) ", process.run_unchecked([*unsquashfs, "-lln", path.absolute()]).stdout
     ):
-        unpacking.add(int(size))
+        extraction_limit.add(int(size))
     with temporary_directory() as directory:
         flags = ["-no-progress", "-no-xattrs", "-no-exit-code", "-dest", f"{directory}/root"]
-        done = process.run_unchecked([*unsquashfs, *flags, path.absolute()])
-        if done.returncode:
-            cause = " ".join(done.stderr.strip().splitlines()[-1:])
-            if "No space left" in done.stderr:
+        result = process.run_unchecked([*unsquashfs, *flags, path.absolute()])
+        if result.returncode:
+            cause = " ".join(result.stderr.strip().splitlines()[-1:])
+            if "No space left" in result.stderr:
                 raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-            return Subject(name, Tree(), damage={name: f"it cannot be unpacked ({cause})"})
+            return Artifact(name, Tree(), corruption={name: f"it cannot be unpacked ({cause})"})
         tree = read_directory(Path(directory, "root"))
-    return Subject(name, tree, config_in(tree) or Config(_enroots_environment(tree)))
+    return Artifact(name, tree, read_singularity_config(tree) or ImageConfig(_enroot_environment(tree)))
 
 
-def _offset(file: BoundedReader) -> int:
+def _squashfs_offset(file: BoundedReader) -> int:
     if file.read(0, len(MAGIC), "the header") == MAGIC:
         return 0
     count, start = file.unpack(_SIF_TABLE, 0, "the header")
     table = file.read(start, count * _DESCRIPTOR.size, "the table of parts")
-    for kind, used, offset, size, system, role in _DESCRIPTOR.iter_unpack(table):
-        if used and (kind, system, role) == (_PARTITION, _SQUASHFS, _PRIMARY):
-            return file.part(offset, size, "its file system").start
+    for kind, used, offset, size, file_system, partition_type in _DESCRIPTOR.iter_unpack(table):
+        if used and (kind, file_system, partition_type) == (_PARTITION, _SQUASHFS, _PRIMARY):
+            return file.slice(offset, size, "its file system").start
     raise CorruptError("it has no squashfs root, or that is encrypted")
 
 
-def config_in(tree: Tree) -> Config | None:
+def read_singularity_config(tree: Tree) -> ImageConfig | None:
     """Of a Singularity image or sandbox."""
-    scripts = [name for name in tree.names(_SCRIPTS) if name.startswith(("10-", "90-", "91-"))]
-    if not tree.names(_SCRIPTS):
+    scripts = [name for name in tree.names(_ENV_SCRIPTS) if name.startswith(("10-", "90-", "91-"))]
+    if not tree.names(_ENV_SCRIPTS):
         return None
     env = {"PATH": "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"}
-    for name, word in _EXPORT.findall("\n".join(line for s in scripts for line in tree.lines(f"{_SCRIPTS}/{s}"))):
-        env[name] = _value(word, env)
+    for name, expression in _EXPORT.findall(
+        "\n".join(line for s in scripts for line in tree.lines(f"{_ENV_SCRIPTS}/{s}"))
+    ):
+        env[name] = _expand_shell_value(expression, env)
     try:
         labels = {
             name: str(value) for name, value in json.loads(tree.content("/.singularity.d/labels.json") or "{}").items()
         }
     except (ValueError, AttributeError):
         labels = {}
-    return Config(env, labels)
+    return ImageConfig(env, labels)
 
 
-def _value(word: str, env: dict[str, str]) -> str:
+def _expand_shell_value(expression: str, env: dict[str, str]) -> str:
     """Of a shell word with quotes and plain variables."""
 
     def expand(match: re.Match[str]) -> str:
         if match["single"] is not None or match["escaped"]:
             return match["single"] or match["escaped"] or ""
         if match["double"] is not None:
-            return _value(match["double"].replace("'", "\\'"), env)
+            return _expand_shell_value(match["double"].replace("'", "\\'"), env)
         variable = _VARIABLE.fullmatch(match[0])
         if not variable:
             return ""
-        known, other = env.get(variable[1] or variable[2], ""), _value(variable[4] or "", env)
-        return (other if known else "") if variable[3] == "+" else known or other
+        current, alternative = env.get(variable[1] or variable[2], ""), _expand_shell_value(variable[4] or "", env)
+        return (alternative if current else "") if variable[3] == "+" else current or alternative
 
-    inside = rf"(?:\\.|{_VARIABLE.pattern}|[^\"\\])*"
-    return re.sub(rf"'(?P<single>[^']*)'|\\(?P<escaped>.)|\"(?P<double>{inside})\"|{_VARIABLE.pattern}", expand, word)
+    quoted = rf"(?:\\.|{_VARIABLE.pattern}|[^\"\\])*"
+    return re.sub(
+        rf"'(?P<single>[^']*)'|\\(?P<escaped>.)|\"(?P<double>{quoted})\"|{_VARIABLE.pattern}", expand, expression
+    )
 
 
-def _enroots_environment(tree: Tree) -> dict[str, str]:
+def _enroot_environment(tree: Tree) -> dict[str, str]:
     return {
         name: value
         for name, equals, value in (line.partition("=") for line in tree.lines("/etc/environment"))

@@ -25,14 +25,14 @@ class Cell:
 
 def printable(text: str) -> str:
     """Names come from anyone's image, and must not steer a terminal."""
-    return "".join(sign if sign.isprintable() else ascii(sign)[1:-1] for sign in text)
+    return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)
 
 
 def header(report: Report) -> list[str]:
-    return ["File", *(f"SM {sm} {_gpu_of(sm)}".strip() for sm in report.sm), "Also holds" if report.sm else "Holds"]
+    return ["File", *(f"SM {sm} {_gpu_name(sm)}".strip() for sm in report.sm), "Also holds" if report.sm else "Holds"]
 
 
-def _gpu_of(sm: str) -> str:
+def _gpu_name(sm: str) -> str:
     return next((name for name, number in GPUS.items() if number == Sm.of(sm).number), "")
 
 
@@ -44,8 +44,8 @@ def row(file: GpuFile) -> tuple[list[Cell], list[Cell]]:
         cubins = [sm for sm in file.cubins if fit([Sm.of(sm)], [], number) == "native" and verdict != "jit"]
         ptx = [f"ptx{sm}" for sm in file.ptx if fit([], [Sm.of(sm)], number) == "jit"]
         # The newest that fits, with its kin such as 90 and 90a.
-        fitting = [] if verdict == "none" else cubins or ptx
-        keys = [key for key in fitting if key.rstrip("af") == fitting[-1].rstrip("af")]
+        compatible = [] if verdict == "none" else cubins or ptx
+        keys = [key for key in compatible if key.rstrip("af") == compatible[-1].rstrip("af")]
         used.update(keys)
         verdicts.append(Cell(verdict, format_size(sum(file.bytes[key] for key in keys)) if keys else ""))
     keys = [key for key in (*file.cubins, *(f"ptx{sm}" for sm in file.ptx)) if key not in used]

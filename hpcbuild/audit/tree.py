@@ -8,7 +8,7 @@ from typing import TypeAlias
 from hpcbuild.audit.elf import Elf
 
 _WHITEOUT, _OPAQUE = ".wh.", ".wh..wh..opq"
-_MOST_LINKS = 40  # as in Linux
+_MAX_SYMLINKS = 40  # as in Linux
 
 
 @dataclass(frozen=True, slots=True)
@@ -16,17 +16,17 @@ class File:
     link: str | None = None
     elf: Elf | None = None
     content: bytes | None = None
-    damage: str | None = None
-    unread: str | None = None  # the kind of thing that it is, if that may hold GPU code
+    corruption: str | None = None
+    skipped_as: str | None = None  # the kind of thing that it is, if that may hold GPU code
     size: int = 0
-    modified: int = 0
+    mtime: int = 0
 
 
-PLAIN = File()
+OTHER_FILE = File()
 Directory: TypeAlias = "dict[str, Directory | File]"
 
 
-def absolute(name: str) -> str:
+def normalize_path(name: str) -> str:
     """An archive's name for a file. None leads outside the root."""
     return posixpath.normpath("/" + name.lstrip("/"))
 
@@ -37,7 +37,7 @@ class Tree:
 
     def add(self, path: str, file: File | None) -> None:
         """A file; or with None, a folder."""
-        parts = [part for part in absolute(path).split("/") if part]
+        parts = [part for part in normalize_path(path).split("/") if part]
         directory = self._root
         for part in parts[:-1] if file else parts:
             child = directory.get(part)
@@ -49,9 +49,9 @@ class Tree:
 
     def apply(self, layer: "Tree") -> None:
         """As an overlay does. Whiteouts hide only what lower layers have."""
-        waiting = [(self._root, layer._root)]
-        while waiting:
-            lower, upper = waiting.pop()
+        pending = [(self._root, layer._root)]
+        while pending:
+            lower, upper = pending.pop()
             if _OPAQUE in upper:
                 lower.clear()
             for name in upper:
@@ -63,30 +63,30 @@ class Tree:
                 if isinstance(node, File):
                     lower[name] = node
                     continue
-                below = lower.get(name)
-                if not isinstance(below, dict):
-                    below = lower[name] = {}
-                waiting.append((below, node))
+                lower_child = lower.get(name)
+                if not isinstance(lower_child, dict):
+                    lower_child = lower[name] = {}
+                pending.append((lower_child, node))
 
     def resolve(self, path: str, *, follow: bool = True) -> tuple[str, "Directory | File"] | None:
         """The real path and what is there. Links stay inside the tree; a last one is kept unless `follow`."""
-        trail: list[tuple[str, Directory | File]] = [("", self._root)]
-        waiting, links = path.split("/")[::-1], 0
-        while waiting:
-            part, here = waiting.pop(), trail[-1][1]
-            if not isinstance(here, dict):
+        stack: list[tuple[str, Directory | File]] = [("", self._root)]
+        pending, links = path.split("/")[::-1], 0
+        while pending:
+            part, current = pending.pop(), stack[-1][1]
+            if not isinstance(current, dict):
                 return None
             if part in ("", ".", ".."):
-                del trail[max(1, len(trail) - (part == "..")) :]
-            elif (node := here.get(part)) is None or links > _MOST_LINKS:
+                del stack[max(1, len(stack) - (part == "..")) :]
+            elif (node := current.get(part)) is None or links > _MAX_SYMLINKS:
                 return None
-            elif isinstance(node, File) and node.link is not None and (follow or waiting):
+            elif isinstance(node, File) and node.link is not None and (follow or pending):
                 links += 1
-                waiting += node.link.split("/")[::-1]
-                del trail[1 if node.link.startswith("/") else len(trail) :]
+                pending += node.link.split("/")[::-1]
+                del stack[1 if node.link.startswith("/") else len(stack) :]
             else:
-                trail.append((part, node))
-        return "/".join(name for name, _ in trail) or "/", trail[-1][1]
+                stack.append((part, node))
+        return "/".join(name for name, _ in stack) or "/", stack[-1][1]
 
     def file(self, path: str, *, follow: bool = True) -> tuple[str, File] | None:
         found = self.resolve(path, follow=follow)
@@ -105,11 +105,11 @@ class Tree:
 
     def files(self) -> Iterator[tuple[str, File]]:
         """All that are of any interest."""
-        waiting = [("", self._root)]
-        while waiting:
-            path, directory = waiting.pop()
+        pending = [("", self._root)]
+        while pending:
+            path, directory = pending.pop()
             for name, node in directory.items():
                 if isinstance(node, dict):
-                    waiting.append((f"{path}/{name}", node))
-                elif node is not PLAIN:
+                    pending.append((f"{path}/{name}", node))
+                elif node is not OTHER_FILE:
                     yield f"{path}/{name}", node

@@ -19,7 +19,7 @@ def gpu_files(project, data, *flags):
     return {file["path"]: file["cubins"] for file in report["files"]}
 
 
-def test_whiteouts_and_replacements(project, binaries):
+def test_upper_layer_whiteouts_and_files_override_the_lower_layer(project, binaries):
     old, new = binaries / "gpu/lz4.so", binaries / "gpu/only-90a.so"
     lower = dict.fromkeys(("kept", "gone", "tree/a", "opaque/a", "newer", "text", "now-a-link/a", "now-a-folder"), old)
     upper = {
@@ -37,7 +37,7 @@ def test_whiteouts_and_replacements(project, binaries):
     assert gpu_files(project, docker_archive(tar(lower), tar(upper))) == expected
 
 
-def test_the_real_engine_agrees(project, docker, binaries):
+def test_layers_are_applied_as_in_a_real_engine(project, docker, binaries):
     steps = (
         "COPY gpu/lz4.so gpu/zstd.so /a/\nCOPY gpu/lz4.so /b/\nRUN rm -r /a/lz4.so /b && mkdir /b && ln /a/zstd.so /b"
     )
@@ -51,7 +51,7 @@ def test_the_real_engine_agrees(project, docker, binaries):
 
 
 @pytest.mark.parametrize("compress", [bytes, gzip.compress, zstandard.compress, lzma.compress])
-def test_oci_archives_and_folders(project, binaries, compress):
+def test_oci_archive_and_layout_directory_select_the_platform(project, binaries, compress):
     layers = {"arm64": [tar({"arm": binaries / "gpu/lz4.so"})], "amd64": [tar({"x86": binaries / "gpu/lz4.so"})]}
     files = oci_files(layers, compress)
     assert [*gpu_files(project, compress(tar(files)))] == ["/x86"]
@@ -61,7 +61,7 @@ def test_oci_archives_and_folders(project, binaries, compress):
     assert "holds 2 images" in project.refused("audit", "oci", "--platform", "linux/riscv64")
 
 
-def test_nothing_is_written_or_read_outside(project, binaries, tmp_path, monkeypatch):
+def test_archive_paths_and_symlinks_cannot_escape_the_root(project, binaries, tmp_path, monkeypatch):
     monkeypatch.setattr(tempfile, "tempdir", str(project.write("../temporary/keep", "").parent))
     big = (binaries / "gpu/lz4.so").read_bytes() + bytes(20 << 20)
     layer = tar({"../../up": big, "out": Link(str(tmp_path)), "out/through": b"x", "host": Link(str(binaries / "gpu"))})
@@ -74,7 +74,7 @@ def test_nothing_is_written_or_read_outside(project, binaries, tmp_path, monkeyp
     assert gpu_files(project, "folder") == {}
 
 
-def test_memory_does_not_grow_with_the_image(project, binaries):
+def test_memory_use_does_not_grow_with_image_size(project, binaries):
     library = (binaries / "gpu/lz4.so").read_bytes() + bytes(20 << 20)
 
     def peak(copies):

@@ -30,7 +30,7 @@ GPUS = ("70", "75", "80", "86", "90", "100", "103", "120")
         ("rdc-mixed.so", "70 80", "", "partial partial native native none none none none"),
     ],
 )
-def test_verdicts(project, binaries, name, cubins, ptx, runs):
+def test_verdict_for_each_gpu_matches_the_compiled_code(project, binaries, name, cubins, ptx, runs):
     report = project.run("audit", binaries / "gpu" / name, "--sm", ",".join(GPUS), "--json", code="none" in runs).json
     [file] = report["files"]
     assert (file["cubins"], file["ptx"]) == (cubins.split(), ptx.split())
@@ -39,7 +39,7 @@ def test_verdicts(project, binaries, name, cubins, ptx, runs):
     assert report["ok"] == ("none" not in runs)
 
 
-def test_partial_in_anothers_code_warns_with_counts_unless_strict(project, binaries):
+def test_partial_coverage_in_third_party_code_is_a_warning_unless_strict(project, binaries):
     mixed = binaries / "gpu/mixed.so"
     assert "SM 70 in 1 of 2 parts" in project.run("audit", mixed, "--sm", "V100").out
     strict = project.run("audit", mixed, "--sm", "V100", "--strict", "--json", code=1)
@@ -47,7 +47,7 @@ def test_partial_in_anothers_code_warns_with_counts_unless_strict(project, binar
 
 
 @pytest.mark.parametrize(
-    ("name", "sm", "driver", "complaint"),
+    ("name", "sm", "driver", "message"),
     [
         ("both.so", "ml.p4d.24xlarge", "535", None),
         ("both.so", "H100", "575.57.08", None),
@@ -57,23 +57,23 @@ def test_partial_in_anothers_code_warns_with_counts_unless_strict(project, binar
         ("zstd.so", "80", "535", "needs driver 550"),
     ],
 )
-def test_the_driver_must_be_able_to_load_it(project, binaries, name, sm, driver, complaint):
-    outcome = project.run("audit", binaries / "gpu" / name, "--sm", sm, "--driver", driver, code=bool(complaint))
-    assert (complaint or "no findings") in outcome.out
+def test_code_that_the_driver_cannot_load_is_an_error(project, binaries, name, sm, driver, message):
+    outcome = project.run("audit", binaries / "gpu" / name, "--sm", sm, "--driver", driver, code=bool(message))
+    assert (message or "no findings") in outcome.out
 
 
-def test_with_no_sm_it_lists_and_says_what_it_left_out(project, binaries):
+def test_audit_without_sm_lists_gpu_code_and_skipped_files(project, binaries):
     report = project.run("audit", binaries / "gpu", "--json").json
     expected = {str(path): {} for path in (*binaries.glob("gpu/*.so"), binaries / "gpu/rdc.o")}
     assert len(expected) == 12
     assert {file["path"]: file["runs"] for file in report["files"]} == expected
     assert report["findings"] == []
     assert "missing-library" not in report["rules"]
-    for words in ("Only the SM and damage rules ran", "static archives (1)", "LTO IR (1)", "Pass --sm"):
-        assert words in " ".join(report["notes"])
+    for fragment in ("Only the SM and damage rules ran", "static archives (1)", "LTO IR (1)", "Pass --sm"):
+        assert fragment in " ".join(report["notes"])
 
 
-def test_a_narrow_terminal_breaks_a_path_after_a_slash_and_cuts_none_short(project, binaries):
+def test_narrow_terminal_wraps_paths_at_slashes_without_truncating(project, binaries):
     project.write("tree/usr/local/solver/lib/libsolver.so.1", (binaries / "gpu/both.so").read_bytes())
     screen = screen_after([sys.executable, "-m", "hpcbuild", "audit", "tree", "--sm=V100,A100,H100"], 0)
     assert any(re.match(r"(\S*/)?libsolver.so.1 ", line) for line in screen.display)
@@ -81,7 +81,7 @@ def test_a_narrow_terminal_breaks_a_path_after_a_slash_and_cuts_none_short(proje
     assert "/usr/local/solver/lib/libsolver.so.1 " in "".join(screen.display)
 
 
-def test_a_wheel(project, binaries):
+def test_wheel_is_checked_for_sms_but_not_for_missing_libraries(project, binaries):
     with zipfile.ZipFile("a-1-py3-none-any.whl", "w", zipfile.ZIP_DEFLATED) as wheel:
         wheel.write(binaries / "gpu/only-90a.so", "a/kernels.so")
         wheel.write(binaries / "named/libg.so", "a/needs-another.so")
@@ -89,7 +89,7 @@ def test_a_wheel(project, binaries):
     assert findings(outcome) == {("missing-sm", "error", "a/kernels.so")}
 
 
-def test_names_stay_text_on_a_terminal_and_in_the_page(project, binaries):
+def test_file_names_are_escaped_in_terminal_and_html_output(project, binaries):
     (project.root / "libs").mkdir()
     shutil.copy(binaries / "gpu/only-90a.so", "libs/<img src=x>\x1b[2J\udcff[red].so")
     out = project.run("audit", "libs", "--sm", "80,90", "--html", "page.html", code=1).out
@@ -100,7 +100,7 @@ def test_names_stay_text_on_a_terminal_and_in_the_page(project, binaries):
 
 
 @pytest.mark.parametrize(
-    ("argv", "words"),
+    ("argv", "fragment"),
     [
         (["gone.so"], "there is no file"),
         (["no-such/image:1"], "no such image in docker"),
@@ -110,7 +110,7 @@ def test_names_stay_text_on_a_terminal_and_in_the_page(project, binaries):
         ([".", "--html", "gone/page.html"], "cannot write"),
     ],
 )
-def test_bad_input(project, binaries, argv, words):
+def test_invalid_input_is_rejected(project, binaries, argv, fragment):
     project.write("notes.txt", "text")
     shutil.copy(binaries / "gpu/static.a", ".")
-    assert words in project.refused("audit", *argv)
+    assert fragment in project.refused("audit", *argv)

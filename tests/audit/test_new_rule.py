@@ -17,16 +17,16 @@ TOY_RULE = '''\
 
 from collections.abc import Iterator
 
-from hpcbuild.audit.context import Case, Fault
+from hpcbuild.audit.context import AuditContext, Violation
 
 REASON = "LD_LIBRARY_PATH cannot override an RPATH."
 REQUIRES = "files"
 
 
-def check(context: Case) -> Iterator[Fault]:
-    for path, elf in context.subject.binaries.items():
+def check(context: AuditContext) -> Iterator[Violation]:
+    for path, elf in context.artifact.binaries.items():
         if elf.rpath:
-            yield Fault("error", path, "has an RPATH. Link it with --enable-new-dtags.")
+            yield Violation("error", path, "has an RPATH. Link it with --enable-new-dtags.")
 '''
 
 

@@ -8,15 +8,15 @@ from tests.support.archives import docker_archive, findings, tar
 from tests.support.workspace import CHECKOUT
 
 LIB = "/usr/lib/x86_64-linux-gnu"
-NVIDIA = "ENV NVIDIA_VISIBLE_DEVICES=all NVIDIA_DRIVER_CAPABILITIES=compute,utility\n"
+NVIDIA_ENV = "ENV NVIDIA_VISIBLE_DEVICES=all NVIDIA_DRIVER_CAPABILITIES=compute,utility\n"
 
 
-def test_every_rule_can_be_waived_and_is_in_the_manual():
+def test_rules_are_loaded_in_table_order_and_documented():
     assert tuple(rule.name for rule in RULES) == AUDIT_RULES
     assert all(f"| `{name}` |" in (CHECKOUT / "docs/audit.md").read_text() for name in AUDIT_RULES)
 
 
-def test_the_real_loader_agrees(project, docker, binaries):
+def test_findings_match_the_real_dynamic_loader(project, docker, binaries):
     steps = """COPY cases /cases
 ENV LD_LIBRARY_PATH=/nonexistent:/cases/env/lib
 RUN mv /cases/nodeflib/lib/* /usr/lib && echo '/cases/conf/lib # ours' >/etc/ld.so.conf.d/a.conf && ldconfig
@@ -35,8 +35,8 @@ RUN echo /cases/stale/lib >/etc/ld.so.conf.d/b.conf"""
 @pytest.mark.parametrize(
     ("steps", "expected"),
     [
-        (f"{NVIDIA}COPY gpu/only-90a.so /a.so", {("missing-sm", "error", "/a.so")}),
-        (f"{NVIDIA}COPY gpu/mixed.so /a.so", {("partial-sm", "warning", "/a.so")}),
+        (f"{NVIDIA_ENV}COPY gpu/only-90a.so /a.so", {("missing-sm", "error", "/a.so")}),
+        (f"{NVIDIA_ENV}COPY gpu/mixed.so /a.so", {("partial-sm", "warning", "/a.so")}),
         ("RUN head -c 5000 /bin/ls >/bin/cut-short", {("damaged-file", "error", "/usr/bin/cut-short")}),
         (
             f"COPY named/libg.so {LIB}/\nCOPY named/libg.so /opt/plug-ins/",
@@ -76,14 +76,14 @@ RUN echo /cases/stale/lib >/etc/ld.so.conf.d/b.conf"""
     ],
     ids=lambda value: min(value)[0] if isinstance(value, set) else "",
 )
-def test_an_image_that_trips_it(project, docker, binaries, steps, expected):
+def test_rule_reports_an_image_that_violates_it(project, docker, binaries, steps, expected):
     code = any(level == "error" for _, level, _ in expected)
     image = docker.derive(docker.base, steps, binaries)
     assert findings(project.run("audit", image, "--sm", "70,80", "--json", code=code)) == expected
 
 
-def test_no_false_alarms(project, docker, binaries):
-    steps = f"""{NVIDIA}
+def test_valid_layouts_cause_no_false_positives(project, docker, binaries):
+    steps = f"""{NVIDIA_ENV}
 # The driver may be absent; stubs and the compatibility driver may lie off the path.
 COPY named/needs-driver /usr/bin/
 COPY stub.so /usr/local/cuda/lib64/stubs/libcuda.so
@@ -106,11 +106,11 @@ COPY cases/rpath/lib/libg-rpath.so /opt/plug-ins/plug-in.so"""
 
 
 @pytest.mark.full
-def test_a_whole_toolchain_is_clean(project, toolkit):
+def test_complete_cuda_toolkit_has_no_findings(project, toolkit):
     assert project.run("audit", toolkit, "--strict", "--json").json["findings"] == []
 
 
-def test_a_folder_is_judged_by_its_own_ld_so_conf(project, docker, binaries):
+def test_rootfs_directory_is_checked_with_its_own_ld_so_conf(project, docker, binaries):
     docker.run_and_collect(docker.base, "cp -L --parents /lib/x86_64-linux-gnu/libc.so.6 /lib64/ld-* .", project.root)
     project.write("opt/one/libf.so", (binaries / "named/libf.so").read_bytes())
     project.write("usr/lib/libg.so", (binaries / "named/libg.so").read_bytes())

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from importlib import import_module
 from typing import Literal
 
-from hpcbuild.audit.context import Case, Fault
+from hpcbuild.audit.context import AuditContext, Violation
 from hpcbuild.model.manifest import AUDIT_RULES
 
 
@@ -17,7 +17,7 @@ class Rule:
     name: str
     reason: str  # why the findings matter; reports print it once for each rule
     requires: Literal["files", "rootfs", "image"]  # any input, a root file system, or one with an image configuration
-    check: Callable[[Case], Iterable[Fault]]
+    check: Callable[[AuditContext], Iterable[Violation]]
 
 
 def _load_rule(name: str) -> Rule:

@@ -2,17 +2,19 @@
 
 from collections.abc import Iterator
 
-from hpcbuild.audit.context import Case, Fault
+from hpcbuild.audit.context import AuditContext, Violation
 
 REASON = "The NVIDIA runtime and enroot attach no GPU unless the image asks for it."
 REQUIRES = "image"
 
 
-def check(case: Case) -> Iterator[Fault]:
-    if not (case.subject.gpu_code and case.subject.config):
+def check(context: AuditContext) -> Iterator[Violation]:
+    if not (context.artifact.gpu_code and context.artifact.config):
         return
-    env = case.subject.config.env
+    env = context.artifact.config.env
     if not env.get("NVIDIA_VISIBLE_DEVICES"):
-        yield Fault("warning", "$NVIDIA_VISIBLE_DEVICES", "is not set, and the image has GPU code. Set it to all.")
-    if not {"all", "compute"} & {word.strip() for word in env.get("NVIDIA_DRIVER_CAPABILITIES", "").split(",")}:
-        yield Fault("warning", "$NVIDIA_DRIVER_CAPABILITIES", "does not ask for CUDA. Set it to compute,utility.")
+        yield Violation("warning", "$NVIDIA_VISIBLE_DEVICES", "is not set, and the image has GPU code. Set it to all.")
+    if not {"all", "compute"} & {
+        capability.strip() for capability in env.get("NVIDIA_DRIVER_CAPABILITIES", "").split(",")
+    }:
+        yield Violation("warning", "$NVIDIA_DRIVER_CAPABILITIES", "does not ask for CUDA. Set it to compute,utility.")

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 
-from hpcbuild.audit.context import Case, Fault
+from hpcbuild.audit.context import AuditContext, Violation
 
 REASON = "A file that is cut short or corrupt cannot be loaded."
 REQUIRES = "files"
 
 
-def check(case: Case) -> Iterator[Fault]:
-    in_files = {path: file.damage for path, file in case.subject.files.items() if file.damage}
-    for path, damage in {**case.subject.damage, **in_files}.items():
-        yield Fault("error", path, f"{damage}. Fetch or build it again.")
+def check(context: AuditContext) -> Iterator[Violation]:
+    corrupt_files = {path: file.corruption for path, file in context.artifact.files.items() if file.corruption}
+    for path, corruption in {**context.artifact.corruption, **corrupt_files}.items():
+        yield Violation("error", path, f"{corruption}. Fetch or build it again.")

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from hpcbuild.audit.context import Case, Fault
+from hpcbuild.audit.context import AuditContext, Violation
 
 REASON = "An empty entry means the working directory, so a job may load whatever lies there."
 REQUIRES = "rootfs"
@@ -10,15 +10,17 @@ REQUIRES = "rootfs"
 _SEARCH_PATHS = ("CPATH", "LD_LIBRARY_PATH", "LIBRARY_PATH", "PATH", "PYTHONPATH")
 
 
-def check(case: Case) -> Iterator[Fault]:
-    env = case.subject.config.env if case.subject.config else {}
+def check(context: AuditContext) -> Iterator[Violation]:
+    env = context.artifact.config.env if context.artifact.config else {}
     for name in _SEARCH_PATHS:
         if _has_empty_entry(env.get(name)):
-            remedy = f"Add to it as DIR${{{name}:+:${name}}}."
-            yield Fault("warning", f"${name}", f"has an empty entry: {env[name]!r}. {remedy}")
-    for path, elf in case.subject.binaries.items():
-        if _has_empty_entry(own := elf.rpath or elf.runpath):
-            yield Fault("warning", path, f"has an empty entry in its RPATH: {own!r}. Install it, rather than copy it.")
+            hint = f"Add to it as DIR${{{name}:+:${name}}}."
+            yield Violation("warning", f"${name}", f"has an empty entry: {env[name]!r}. {hint}")
+    for path, elf in context.artifact.binaries.items():
+        if _has_empty_entry(search_path := elf.rpath or elf.runpath):
+            yield Violation(
+                "warning", path, f"has an empty entry in its RPATH: {search_path!r}. Install it, rather than copy it."
+            )
 
 
 def _has_empty_entry(search_path: str | None) -> bool:

@@ -2,26 +2,28 @@
 
 from collections.abc import Iterator
 
-from hpcbuild.audit.context import Case, Fault
+from hpcbuild.audit.context import AuditContext, Violation
 from hpcbuild.audit.rule_helpers import USE_SM_LIST_HINT
 
 REASON = "Kernels of the parts that lack the SM fail. That is harmless only if a library picks its kernels by GPU."
 REQUIRES = "files"
 
 
-def check(case: Case) -> Iterator[Fault]:
-    for path, by_gpu in case.coverage.items():
+def check(context: AuditContext) -> Iterator[Violation]:
+    for path, by_gpu in context.coverage.items():
         counts = [
-            f"SM {gpu} in {coverage.lacking} of {coverage.total} parts"
+            f"SM {gpu} in {coverage.missing} of {coverage.total} parts"
             for gpu, coverage in by_gpu.items()
             if coverage.verdict == "partial"
         ]
         if counts:
-            component = case.subject.compiler_of(path)
-            message = f"no code{f' that driver {case.driver} can load' if case.driver else ''} for {', '.join(counts)}."
+            component = context.artifact.device_code_component(path)
+            message = (
+                f"no code{f' that driver {context.driver} can load' if context.driver else ''} for {', '.join(counts)}."
+            )
             if component:
-                yield Fault(
+                yield Violation(
                     "error", path, f"{message} Some of {component.name} ignored the SM list. {USE_SM_LIST_HINT}"
                 )
             else:
-                yield Fault("warning", path, message)
+                yield Violation("warning", path, message)

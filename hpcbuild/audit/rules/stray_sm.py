@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from hpcbuild.audit.context import Case, Fault
+from hpcbuild.audit.context import AuditContext, Violation
 from hpcbuild.audit.rule_helpers import USE_SM_LIST_HINT
 from hpcbuild.cuda.sm import Sm, SmList
 
@@ -10,18 +10,18 @@ REASON = "A component whose GPU code does not follow the SM list will not follow
 REQUIRES = "files"
 
 
-def check(case: Case) -> Iterator[Fault]:
-    subject, manifest = case.subject, case.subject.manifest
+def check(context: AuditContext) -> Iterator[Violation]:
+    artifact, manifest = context.artifact, context.artifact.manifest
     if not manifest:
         return
-    compilers = {path: component for path in subject.gpu_code if (component := subject.compiler_of(path))}
+    owners = {path: component for path in artifact.gpu_code if (component := artifact.device_code_component(path))}
     for component in manifest.components:
-        is_there = component.device_code and subject.tree.resolve(component.prefix)
-        if is_there and component not in compilers.values():
-            yield Fault("warning", component.prefix, f"{component.name} is marked as device code, and has none.")
-    for path, component in compilers.items():
-        extra = SmList(set(subject.gpu_code[path].cubins) - {*map(Sm.of, manifest.sm)})
-        if extra and all(coverage.verdict == "native" for coverage in case.coverage[path].values()):
-            yield Fault(
+        is_installed = component.device_code and artifact.tree.resolve(component.prefix)
+        if is_installed and component not in owners.values():
+            yield Violation("warning", component.prefix, f"{component.name} is marked as device code, and has none.")
+    for path, component in owners.items():
+        extra = SmList(set(artifact.gpu_code[path].cubins) - {*map(Sm.of, manifest.sm)})
+        if extra and all(coverage.verdict == "native" for coverage in context.coverage[path].values()):
+            yield Violation(
                 "warning", path, f"{component.name} built for SM {extra}, which was not asked. {USE_SM_LIST_HINT}"
             )

@@ -15,33 +15,33 @@ _LIBC_DIRECTORIES = ("/lib64", "/lib", "/usr/lib64", "/usr/lib")
 
 
 @dataclass(frozen=True)
-class Config:
+class ImageConfig:
     env: Mapping[str, str] = field(default_factory=dict)
     labels: Mapping[str, str] = field(default_factory=dict)
     workdir: str = "/"
 
 
 @dataclass(frozen=True)
-class Subject:
+class Artifact:
     name: str
     tree: Tree
-    config: Config | None = None  # only an image has one
-    damage: Mapping[str, str] = field(default_factory=dict)  # to the archive itself, by its part
+    config: ImageConfig | None = None  # only an image has one
+    corruption: Mapping[str, str] = field(default_factory=dict)  # to the archive itself, by its part
     prefix: str | None = None  # the folder that loose files are in
 
     @cached_property
-    def is_system(self) -> bool:
+    def is_rootfs(self) -> bool:
         """Whether all that its files could load would be in it."""
         has_loader = any(
             name.startswith("ld-") for directory in _LIBC_DIRECTORIES for name in self.tree.names(directory)
         )
         has_libc = any(elf.soname == "libc.so.6" for elf in self.binaries.values())
-        has_settings = any(name.startswith("ld.so.") or name == "os-release" for name in self.tree.names("/etc"))
-        return not self.damage and bool(self.config or has_loader or has_libc or has_settings)
+        has_system_config = any(name.startswith("ld.so.") or name == "os-release" for name in self.tree.names("/etc"))
+        return not self.corruption and bool(self.config or has_loader or has_libc or has_system_config)
 
-    def shown(self, path: str) -> str:
+    def display_path(self, path: str) -> str:
         """A system's files go by their place in it, and loose ones by the path that reaches them."""
-        if self.prefix is None or self.is_system or not path.startswith("/"):
+        if self.prefix is None or self.is_rootfs or not path.startswith("/"):
             return path
         return posixpath.normpath(posixpath.join(self.prefix, path[1:]))
 
@@ -61,21 +61,21 @@ class Subject:
 
     @cached_property
     def gpu_code(self) -> dict[str, GpuCode]:
-        return {path: elf.gpu_code for path, elf in self.binaries.items() if elf.gpu_code and elf.gpu_code.containers}
+        return {path: elf.gpu_code for path, elf in self.binaries.items() if elf.gpu_code and elf.gpu_code.fatbins}
 
     @cached_property
     def manifest(self) -> Manifest | None:
         content = self.tree.content(MANIFEST)
         return None if content is None else parse_manifest(content, self.name)
 
-    def compiler_of(self, path: str) -> ManifestComponent | None:
+    def device_code_component(self, path: str) -> ManifestComponent | None:
         """The component that compiled this file for the image's SM list."""
         if not self.manifest or self.is_inherited(path):
             return None
-        holders = [c for c in self.manifest.components if not c.in_base and self._holds(c, path)]
-        return next((component for component in holders if component.device_code), None)
+        owners = [c for c in self.manifest.components if not c.in_base and self._owns(c, path)]
+        return next((component for component in owners if component.device_code), None)
 
-    def _holds(self, component: ManifestComponent, path: str) -> bool:
+    def _owns(self, component: ManifestComponent, path: str) -> bool:
         if component.shares_prefix:
             return path in self.tree.lines(component.file_list)
         prefix = self.tree.resolve(component.prefix)
@@ -84,7 +84,7 @@ class Subject:
     def is_inherited(self, path: str) -> bool:
         """Whether the base had this very file or link."""
         found = self.tree.file(path, follow=False)
-        return bool(found and f"{found[1].size} {found[1].modified} {found[0]}" in self._base_files)
+        return bool(found and f"{found[1].size} {found[1].mtime} {found[0]}" in self._base_files)
 
     @cached_property
     def _base_files(self) -> set[str]:

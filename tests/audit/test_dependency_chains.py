@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import pytest
 
+from hpcbuild.audit.artifact import Artifact, ImageConfig
 from hpcbuild.audit.elf import Elf
 from hpcbuild.audit.loader import Loader
 from hpcbuild.audit.report import audit
-from hpcbuild.audit.subject import Config, Subject
 from hpcbuild.audit.tree import File, Tree
 
 
@@ -30,7 +30,7 @@ def findings(files, **env):
     tree = Tree()
     for path, file in {"/lib/ld.so": library("ld.so"), **files}.items():
         tree.add(path, File(link=file) if isinstance(file, str) else File(elf=file))
-    return [(finding.rule, finding.path) for finding in audit(Subject("image", tree, Config(env))).findings]
+    return [(finding.rule, finding.path) for finding in audit(Artifact("image", tree, ImageConfig(env))).findings]
 
 
 @pytest.mark.parametrize("has_program", [False, True], ids=["alone", "program"])
@@ -40,11 +40,11 @@ def findings(files, **env):
     ids=["default", "runpath", "rpath", "parent"],
 )
 @pytest.mark.parametrize("end", ["whole", "missing", "version", "cycle", "stub"])
-def test_a_chain_takes_linear_work(monkeypatch, end, search, has_program):
+def test_library_lookups_grow_linearly_with_chain_length(monkeypatch, end, search, has_program):
     directory, lookups, find = "/opt/app/lib" if search else "/usr/lib", [], Loader.find
     monkeypatch.setattr(Loader, "find", lambda *args: lookups.append(args) or find(*args))
 
-    def work(length):
+    def count_lookups(length):
         top, first = f"lib{length - 1}.so", f"{directory}/lib0.so"
         needed, expected = {
             "whole": ("libc.so.6", []),
@@ -64,10 +64,10 @@ def test_a_chain_takes_linear_work(monkeypatch, end, search, has_program):
         assert findings(files) == expected
         return len(lookups)
 
-    assert work(80) < 2.2 * work(40)
+    assert count_lookups(80) < 2.2 * count_lookups(40)
 
 
-def test_a_library_inherits_the_rpath_of_the_one_that_loads_it():
+def test_library_inherits_the_rpath_of_the_library_that_loads_it():
     files = {
         **chain(3, "/lib", "libcuda.so.1"),
         "/opt/stubs/libcuda.so.1": library("libcuda.so.1"),
@@ -84,7 +84,7 @@ def test_a_name_that_is_already_loaded_is_not_searched_for():
     assert findings(files) == []
 
 
-def test_origin_is_the_folder_of_the_link_that_was_found():
+def test_origin_is_the_directory_of_the_symlink_that_was_found():
     files = {
         **chain(2, "/opt/one", runpath="$ORIGIN"),
         "/lib/lib1.so": "/opt/one/lib1.so",
@@ -101,5 +101,5 @@ def test_a_preloaded_library_is_in_every_process():
     assert findings(files, LD_PRELOAD="/opt/b/libmpi.so.40") == clashes
 
 
-def test_an_interpreter_that_is_no_elf_file_does_not_stop_the_audit():
+def test_non_elf_interpreter_does_not_crash_the_audit():
     assert findings({"/lib/ld.so": None, "/bin/main": program("libgone.so")}) == [("missing-library", "/bin/main")]

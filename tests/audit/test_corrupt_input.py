@@ -9,10 +9,10 @@ from elftools.elf.elffile import ELFFile
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from hpcbuild.audit.examine import examine
 from hpcbuild.audit.html import html_report
 from hpcbuild.audit.inputs import read_path
 from hpcbuild.audit.report import audit
+from hpcbuild.audit.scan import scan_file
 from hpcbuild.cuda.parse import parse_sm_list
 from hpcbuild.util.errors import ConfigError
 from tests.support.archives import Link, docker_archive, findings, oci_files, tar
@@ -25,15 +25,15 @@ EDITS = st.lists(
 EXAMPLES = pytest.mark.parametrize("examples", [200, pytest.param(1500, marks=pytest.mark.full)])
 
 
-def edited(data, edits, start=0, size=None):
+def apply_edits(data, edits, start=0, size=None):
     data = bytearray(data)
-    for at, new in edits:
-        at = start + at % (size or len(data))
-        data[at : at + len(new)] = new
+    for offset, new in edits:
+        offset = start + offset % (size or len(data))
+        data[offset : offset + len(new)] = new
     return bytes(data)
 
 
-def audit_of(path, data):
+def audit_bytes(path, data):
     path.write_bytes(data)
     report = audit(read_path(path, "linux/amd64"), parse_sm_list("70,80"), 535)
     assert html_report(report).encode()
@@ -41,29 +41,29 @@ def audit_of(path, data):
 
 
 @EXAMPLES
-def test_any_change_to_a_library_gives_its_code_or_a_finding(binaries, examples):
+def test_mutated_library_is_either_parsed_or_reported_as_corrupt(binaries, examples):
     names = st.sampled_from(["mixed.so", "zstd.so", "lz4.so", "rdc.so"])
     parts = st.sampled_from(["header", "sections", ".dynamic", ".gnu.version_r", ".nv_fatbin", "entry"])
-    settings(max_examples=examples)(given(name=names, part=parts, edits=EDITS)(gives_code_or_a_finding))(binaries)
+    settings(max_examples=examples)(given(name=names, part=parts, edits=EDITS)(check_mutated_library))(binaries)
 
 
-def gives_code_or_a_finding(binaries, name, part, edits):
+def check_mutated_library(binaries, name, part, edits):
     data = (binaries / "gpu" / name).read_bytes()
     elf = ELFFile(io.BytesIO(data))
     spans = {section.name: (section["sh_offset"], section["sh_size"]) for section in elf.iter_sections()}
     spans |= {"header": (4, 600), "sections": (elf["e_shoff"], 2000), "entry": (spans[".nv_fatbin"][0], 100)}
-    report = audit_of(binaries.parent / "fuzzed.so", edited(data, edits, *spans[part]))
+    report = audit_bytes(binaries.parent / "fuzzed.so", apply_edits(data, edits, *spans[part]))
     assert not (report.files and any(finding.rule == "damaged-file" for finding in report.findings))
 
 
-@given(share=st.floats(0, 0.999))
-def test_a_library_that_is_cut_short_is_damaged(binaries, share):
+@given(fraction=st.floats(0, 0.999))
+def test_truncated_library_is_reported_as_corrupt(binaries, fraction):
     data = (binaries / "gpu/both.so").read_bytes()
-    report = audit_of(binaries.parent / "fuzzed.so", data[: int(len(data) * share)])
+    report = audit_bytes(binaries.parent / "fuzzed.so", data[: int(len(data) * fraction)])
     assert [(finding.rule, finding.level) for finding in report.findings] == [("damaged-file", "error")]
 
 
-def archives(binaries):
+def sample_archives(binaries):
     entries = {
         "etc/ld.so.conf": b"include ld.so.conf.d/*\n/opt\n",
         "etc/ld.so.cache": b"glibc-ld.so.cache1.1" + bytes([2]) + bytes(100),
@@ -82,41 +82,41 @@ def archives(binaries):
 
 
 @EXAMPLES
-def test_any_change_to_an_archive_gives_a_report(binaries, examples):
+def test_mutated_archive_produces_a_report_or_a_config_error(binaries, examples):
     names = st.sampled_from(["docker.tar", "oci.tar", "root.tar.gz", "a.whl"])
-    settings(max_examples=examples)(given(name=names, edits=EDITS)(gives_a_report))(binaries)
+    settings(max_examples=examples)(given(name=names, edits=EDITS)(check_mutated_archive))(binaries)
 
 
-def gives_a_report(binaries, name, edits):
-    data = archives(binaries)[name]
-    telling = [at for at, byte in enumerate(data) if byte]  # a tar is mostly padding
-    edits = [(telling[at % len(telling)], new) for at, new in edits]
+def check_mutated_archive(binaries, name, edits):
+    data = sample_archives(binaries)[name]
+    nonzero = [offset for offset, byte in enumerate(data) if byte]  # a tar is mostly padding
+    edits = [(nonzero[offset % len(nonzero)], new) for offset, new in edits]
     try:
-        assert audit_of(binaries.parent / name, edited(data, edits)).rules
+        assert audit_bytes(binaries.parent / name, apply_edits(data, edits)).rules
     except ConfigError as error:
         assert error.hint
 
 
 @pytest.mark.parametrize("name", ["docker.tar", "oci.tar", "root.tar.gz", "a.whl"])
-@pytest.mark.parametrize("share", [0.1, 0.5, 0.95])
-def test_an_archive_that_is_cut_short_is_damaged(project, binaries, name, share):
-    data = archives(binaries)[name].rstrip(b"\0")
-    outcome = project.run("audit", project.write(name, data[: int(len(data) * share)]), "--json", code=1)
+@pytest.mark.parametrize("fraction", [0.1, 0.5, 0.95])
+def test_truncated_archive_is_reported_as_corrupt(project, binaries, name, fraction):
+    data = sample_archives(binaries)[name].rstrip(b"\0")
+    outcome = project.run("audit", project.write(name, data[: int(len(data) * fraction)]), "--json", code=1)
     assert {rule for rule, _, _ in findings(outcome)} == {"damaged-file"}
 
 
-def test_the_reader_agrees_with_pyelftools(binaries):
+def test_elf_reader_matches_pyelftools(binaries):
     paths = [binaries / "libcudart.so.12", *binaries.glob("named/*"), *binaries.glob("cases/version-*/*/*")]
     for path in paths:
         with path.open("rb") as file:
-            ours, theirs = examine("", file, path.stat().st_size, seekable=True).elf, ELFFile(file)
-            tags = list(theirs.get_section_by_name(".dynamic").iter_tags())
-            assert list(ours.needed) == [tag.needed for tag in tags if hasattr(tag, "needed")]
+            parsed, reference = scan_file("", file, path.stat().st_size, seekable=True).elf, ELFFile(file)
+            tags = list(reference.get_section_by_name(".dynamic").iter_tags())
+            assert list(parsed.needed) == [tag.needed for tag in tags if hasattr(tag, "needed")]
             for name in ("soname", "rpath", "runpath"):
-                assert getattr(ours, name) == next((getattr(tag, name) for tag in tags if hasattr(tag, name)), None)
-            needs, defines = (theirs.get_section_by_name(f".gnu.version_{kind}") for kind in "rd")
-            assert ours.versions_needed == {
+                assert getattr(parsed, name) == next((getattr(tag, name) for tag in tags if hasattr(tag, name)), None)
+            needs, defines = (reference.get_section_by_name(f".gnu.version_{kind}") for kind in "rd")
+            assert parsed.versions_needed == {
                 entry.name: {version.name for version in versions}
                 for entry, versions in (needs.iter_versions() if needs else ())
             }
-            assert ours.versions_defined == {next(n).name for _, n in (defines.iter_versions() if defines else ())}
+            assert parsed.versions_defined == {next(n).name for _, n in (defines.iter_versions() if defines else ())}

@@ -11,7 +11,7 @@ pytestmark = pytest.mark.full
 
 
 @pytest.mark.parametrize("name", WHEELS)
-def test_the_cubins_agree_with_cuobjdump(project, name):
+def test_cubins_and_ptx_match_cuobjdump(project, name):
     listed = subprocess.check_output([cuobjdump(), "-lelf", "-lptx", library(name)], text=True)
     [file] = project.run("audit", library(name), "--json").json["files"]
     for key, suffix in (("cubins", "cubin"), ("ptx", "ptx")):
