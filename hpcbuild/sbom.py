@@ -1,4 +1,4 @@
-"""A CycloneDX bill of materials, from an image's manifest and lock, and from the packages that a built one has."""
+"""Generates a CycloneDX SBOM from an image's manifest and lock file, and from the packages in a built image."""
 
 import json
 import re
@@ -28,7 +28,7 @@ from hpcbuild.render.graph.packages import LIST_PACKAGES, parse_package_versions
 from hpcbuild.util.errors import BuildError
 
 _UNKNOWN_LICENSE = "NOASSERTION"
-# With no Python, and past any virtual environment.
+# Reads the package metadata directly, so it needs no Python in the image and covers every virtual environment.
 _LIST_PYTHON_PACKAGES = r"""find / -xdev \( -path '*.dist-info/METADATA' -o -path '*.egg-info/PKG-INFO' \) \
   -exec sed -sn '1s/.*/=/p; 1,/^\r\?$/{/^\(Name\|Version\|License\|License-Expression\): /p}' {} + 2>/dev/null; true"""
 _OS_RELEASE = '. /etc/os-release && echo "$ID $VERSION_ID"'
@@ -36,9 +36,11 @@ _OS_RELEASE = '. /etc/os-release && echo "$ID $VERSION_ID"'
 
 @dataclass(frozen=True)
 class Contents:
+    """The data that an SBOM is generated from. Only a built image provides the OS and Python packages."""
+
     manifest: Manifest
     lock: Lock | None
-    os_release: tuple[str, ...] = ()  # the distro and its version
+    os_release: tuple[str, ...] = ()  # ID and VERSION_ID from /etc/os-release
     os_packages: Mapping[str, str] = field(default_factory=dict)
     python_packages: Sequence[Mapping[str, str]] = ()
 
@@ -50,6 +52,8 @@ class Contents:
     def from_image(
         cls, name: str, embedded: Manifest, run: Callable[[str, float], CompletedProcess[str]]
     ) -> "Contents":
+        """Collect the contents of a built image. `run` executes a shell script in it, with a timeout in seconds."""
+
         def output(script: str) -> str:
             if (result := run(script, 600)).returncode:
                 raise BuildError(f"cannot list the packages of {name}: {result.stderr.strip()}")
@@ -58,7 +62,7 @@ class Contents:
         text = output(f"cat {EMBEDDED_LOCK} 2>/dev/null; true")
         return cls(
             embedded,
-            parse_lock(Document(f"the lock in {name}", Path(), tomllib.loads(text))) if text else None,
+            parse_lock(Document(f"the lock file in {name}", Path(), tomllib.loads(text))) if text else None,
             tuple(output(_OS_RELEASE).split()),
             parse_package_versions(output(LIST_PACKAGES)),
             [
@@ -69,6 +73,7 @@ class Contents:
 
 
 def cyclonedx(contents: Contents) -> str:
+    """Return the SBOM as CycloneDX 1.6 JSON."""
     image_manifest = contents.manifest
     properties = _properties(stage=image_manifest.stage, cuda=image_manifest.cuda, sm=",".join(image_manifest.sm))
     image = Component(name=image_manifest.name, type=ComponentType.CONTAINER, bom_ref="image", properties=properties)
@@ -99,7 +104,10 @@ def _sha256(content: str) -> list[HashType]:
 
 
 def _component(component: ManifestComponent, contents: Contents) -> Component:
-    """The hash of a source of one file or one commit is its own. All other files are parts of it."""
+    """Convert a component of the image to a CycloneDX component.
+
+    If its main source is a single file or commit, the component has that hash. All other sources are subcomponents.
+    """
     sources = contents.lock.sources if contents.lock else {}
     main = sources.get(component.name)
     has_single_hash = bool(main and (main.commit or len(main.files) == 1))
@@ -130,6 +138,7 @@ def _sha1(commit: str) -> list[HashType]:
 
 
 def _source_components(name: str, source: LockedSource, *, include_root: bool) -> Iterator[Component]:
+    """Yield the submodules of a source, and also its own commit and files if `include_root` is true."""
     commits = {f"{name}/{path}": commit for path, commit in source.submodules.items()}
     for path, commit in (commits | ({name: source.commit} if include_root and source.commit else {})).items():
         yield Component(name=path, bom_ref=f"source:{path}", hashes=_sha1(commit))

@@ -1,4 +1,5 @@
-"""Says which GPUs an image's code runs on, and what in it will fail to load, without running any of it.
+"""Reports which GPUs an image's code runs on, and which files will fail to load, without running any of them.
 
-inputs -> tree of files, with what `elf` and `fatbin` read from each -> subject -> rules -> report
+`inputs` reads the input into an `Artifact`: a `Tree` of files with the metadata that `elf` and `fatbin` extract.
+`report` then runs the `rules` on that artifact.
 """

@@ -1,4 +1,4 @@
-"""Reads tar archives in one pass, so that they can come from a pipe."""
+"""Reads tar archives in a single pass, so that they can be streamed from a pipe."""
 
 import bz2
 import gzip
@@ -21,11 +21,11 @@ _MAX_HEADER_BYTES = 16 << 20
 
 
 class NotAnArchiveError(CorruptError):
-    pass
+    """The stream does not start with a tar header."""
 
 
 class ForwardReader:
-    """A stream that can look ahead and skip forward, which is all that tarfile asks of it here."""
+    """Adds `peek` and a forward-only `seek` to a stream, which is enough for tarfile to read it in order."""
 
     def __init__(self, stream: IO[bytes]) -> None:
         self._stream, self._buffer, self._position = stream, b"", 0
@@ -37,7 +37,7 @@ class ForwardReader:
 
     def read(self, size: int = _CHUNK_BYTES) -> bytes:
         if not 0 <= size <= _MAX_HEADER_BYTES + _CHUNK_BYTES:
-            raise CorruptError(f"an entry claims a header of {size} bytes")
+            raise CorruptError(f"a tar header has an invalid size of {size} bytes")
         data = self.peek(size)
         self._buffer = self._buffer[size:]
         self._position += len(data)
@@ -51,12 +51,13 @@ class ForwardReader:
 
     def seek(self, position: int) -> None:
         if position < self._position:
-            raise CorruptError("an entry points backwards")
+            raise CorruptError("a tar entry has an offset before the current position")
         while self._position < position and self.read(min(_CHUNK_BYTES, position - self._position)):
             pass
 
 
 def open_decompressed(stream: IO[bytes]) -> ForwardReader:
+    """Return a reader that decompresses gzip, zstd, xz or bzip2, and passes other data through unchanged."""
     reader = ForwardReader(stream)
     magic, compressed = reader.peek(6), cast(IO[bytes], reader)
     if magic.startswith(b"\x1f\x8b"):
@@ -72,33 +73,36 @@ def open_decompressed(stream: IO[bytes]) -> ForwardReader:
 
 @contextmanager
 def translate_read_errors() -> Iterator[None]:
-    """Each reader has errors of its own. An OSError with a number is the machine's, and not the file's."""
+    """Convert the errors of tarfile and the decompressors to CorruptError.
+
+    An OSError with an errno is raised unchanged, because it comes from the operating system and not from the data.
+    """
     try:
         yield
     except (tarfile.TarError, zlib.error, lzma.LZMAError, zstandard.ZstdError, EOFError, ValueError, OSError) as error:
         if isinstance(error, OSError) and error.errno:
             raise
-        raise CorruptError(f"it is cut short or corrupt ({error})") from None
+        raise CorruptError(f"the archive is truncated or corrupt ({error})") from None
 
 
 def iter_members(stream: ForwardReader) -> Iterator[tuple[tarfile.TarInfo, IO[bytes] | None]]:
-    """Each entry, with a regular file's content."""
+    """Yield each member of a tar archive, with its content if it is a regular file."""
     first = stream.peek(tarfile.BLOCKSIZE)
     if first[257:262] != b"ustar" and (first.strip(b"\0") or len(first) < tarfile.BLOCKSIZE):
-        raise NotAnArchiveError("it is not a tar archive")
+        raise NotAnArchiveError("not a tar archive")
     extraction_limit = ExtractionLimit()
     with tarfile.TarFile(fileobj=cast(IO[bytes], stream)) as archive:
         while member := archive.next():
             extraction_limit.add(member.size)
-            archive.members.clear()  # type: ignore[attr-defined]  # or it would keep every entry
+            archive.members.clear()  # type: ignore[attr-defined]  # tarfile caches every member
             yield member, archive.extractfile(member) if member.isfile() else None
-        # tarfile takes a corrupt or partial header for the end.
+        # tarfile treats a corrupt or partial header as the end of the archive.
         if stream.tell() % tarfile.BLOCKSIZE:
-            raise CorruptError("it is cut short")
+            raise CorruptError("the archive is truncated")
     end = stream.tell()
     while trailer := stream.read():
         if trailer.strip(b"\0") or stream.tell() > end + _MAX_HEADER_BYTES:
-            raise CorruptError("an entry has a corrupt header")
+            raise CorruptError("a tar entry has a corrupt header")
 
 
 def add_member(tree: Tree, member: tarfile.TarInfo, content: IO[bytes] | None) -> None:
@@ -108,7 +112,7 @@ def add_member(tree: Tree, member: tarfile.TarInfo, content: IO[bytes] | None) -
     elif member.issym():
         tree.add(path, symlink(member.linkname, int(member.mtime)))
     elif member.islnk():
-        first = tree.file(normalize_path(member.linkname), follow=False)
-        tree.add(path, first[1] if first else symlink(normalize_path(member.linkname)))
+        target = tree.file(normalize_path(member.linkname), follow=False)
+        tree.add(path, target[1] if target else symlink(normalize_path(member.linkname)))
     else:
         tree.add(path, None if member.isdir() else OTHER_FILE)

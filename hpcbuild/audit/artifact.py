@@ -1,4 +1,4 @@
-"""What is audited, and whose work each of its files is."""
+"""The image or set of files that is audited, and the origin of each of its files."""
 
 import posixpath
 from collections import Counter
@@ -16,6 +16,8 @@ _LIBC_DIRECTORIES = ("/lib64", "/lib", "/usr/lib64", "/usr/lib")
 
 @dataclass(frozen=True)
 class ImageConfig:
+    """The fields of an OCI image configuration that the audit uses."""
+
     env: Mapping[str, str] = field(default_factory=dict)
     labels: Mapping[str, str] = field(default_factory=dict)
     workdir: str = "/"
@@ -25,13 +27,13 @@ class ImageConfig:
 class Artifact:
     name: str
     tree: Tree
-    config: ImageConfig | None = None  # only an image has one
-    corruption: Mapping[str, str] = field(default_factory=dict)  # to the archive itself, by its part
-    prefix: str | None = None  # the folder that loose files are in
+    config: ImageConfig | None = None  # None unless the input is an image
+    corruption: Mapping[str, str] = field(default_factory=dict)  # error messages, by archive or layer name
+    prefix: str | None = None  # for input that is not an image, the directory that contains its files
 
     @cached_property
     def is_rootfs(self) -> bool:
-        """Whether all that its files could load would be in it."""
+        """Whether this is a complete root file system, which should contain every library that its files need."""
         has_loader = any(
             name.startswith("ld-") for directory in _LIBC_DIRECTORIES for name in self.tree.names(directory)
         )
@@ -40,7 +42,7 @@ class Artifact:
         return not self.corruption and bool(self.config or has_loader or has_libc or has_system_config)
 
     def display_path(self, path: str) -> str:
-        """A system's files go by their place in it, and loose ones by the path that reaches them."""
+        """Return the path for reports: absolute inside a root file system, and otherwise under the input's path."""
         if self.prefix is None or self.is_rootfs or not path.startswith("/"):
             return path
         return posixpath.normpath(posixpath.join(self.prefix, path[1:]))
@@ -55,7 +57,7 @@ class Artifact:
 
     @cached_property
     def machine(self) -> str:
-        """That of most binaries. Others are some tool's cargo, and are never loaded here."""
+        """The architecture of most binaries. Binaries for other architectures are data, and are never loaded."""
         counts = Counter(elf.machine for elf in self.binaries.values())
         return max(counts, key=counts.__getitem__, default="")
 
@@ -69,7 +71,7 @@ class Artifact:
         return None if content is None else parse_manifest(content, self.name)
 
     def device_code_component(self, path: str) -> ManifestComponent | None:
-        """The component that compiled this file for the image's SM list."""
+        """Return the component that compiled this file for the image's SM list, if there is one."""
         if not self.manifest or self.is_inherited(path):
             return None
         owners = [c for c in self.manifest.components if not c.in_base and self._owns(c, path)]
@@ -82,7 +84,7 @@ class Artifact:
         return bool(prefix and path.startswith(f"{prefix[0]}/"))
 
     def is_inherited(self, path: str) -> bool:
-        """Whether the base had this very file or link."""
+        """Return whether the base image has this file or symlink, with the same size and modification time."""
         found = self.tree.file(path, follow=False)
         return bool(found and f"{found[1].size} {found[1].mtime} {found[0]}" in self._base_files)
 
@@ -92,4 +94,5 @@ class Artifact:
 
     @cached_property
     def base_library_path(self) -> list[str]:
+        """The entries of LD_LIBRARY_PATH in the base image."""
         return self.tree.lines(f"{BASE_LISTING}/library-path")[0].split(":")

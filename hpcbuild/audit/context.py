@@ -1,4 +1,4 @@
-"""What a rule is given, and what it gives."""
+"""The input and the result type of an audit rule."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -15,6 +15,8 @@ Level = Literal["error", "warning"]
 
 @dataclass(frozen=True)
 class AuditContext:
+    """The artifact and the GPUs and driver to check it against, with the analyses that rules share."""
+
     artifact: Artifact
     gpus: SmList
     driver: int | None
@@ -24,7 +26,7 @@ class AuditContext:
         return Linkage(self.artifact)
 
     def toolkit_requirement(self, path: str) -> tuple[int, int]:
-        """The major toolkit that built a file, and the oldest driver for it. Zeros if there is no telling."""
+        """Return the CUDA major version that built a file and its minimum driver version, or (0, 0) if unknown."""
         manifest = self.artifact.manifest
         if manifest and manifest.cuda and self.artifact.device_code_component(path):
             major = int(manifest.cuda.partition(".")[0])
@@ -34,6 +36,7 @@ class AuditContext:
 
     @cached_property
     def coverage(self) -> dict[str, dict[Sm, Coverage]]:
+        """The coverage of each requested GPU, for each file that has GPU code."""
         return {
             path: {
                 gpu: gpu_coverage(code, gpu.number, self.driver, self.toolkit_requirement(path)[1]) for gpu in self.gpus
@@ -44,7 +47,9 @@ class AuditContext:
 
 @dataclass(frozen=True)
 class Violation:
+    """A problem that a rule found. The report applies waivers and `--strict` to turn it into a `Finding`."""
+
     level: Level
     path: str
     message: str
-    may_be_inherited: bool = True  # False where the image itself made a file of its base's harmful
+    may_be_inherited: bool = True  # False if the image's own settings make a file from the base image harmful

@@ -1,4 +1,4 @@
-"""Whether one file's GPU code runs on one GPU."""
+"""Determines whether the GPU code of a file runs on a given GPU."""
 
 import re
 from collections import Counter
@@ -19,12 +19,12 @@ _RUNTIME_LIBRARY = re.compile(r"lib(?:cudart|cublas|cublasLt|nvrtc|nvJitLink)\.s
 @dataclass(frozen=True)
 class Coverage:
     verdict: Verdict
-    missing: int  # containers with nothing for the GPU
+    missing: int  # the number of fatbins that have no code for the GPU
     total: int
 
 
 def toolkit_major(elf: Elf) -> int | None:
-    """As far as the file shows it: by the CUDA libraries that it links, or by its PTX."""
+    """Infer the CUDA major version from the CUDA libraries that a file links and from its PTX version."""
     majors = [int(match[1]) for name in (*elf.needed, elf.soname or "") if (match := _RUNTIME_LIBRARY.match(name))]
     fatbins = elf.gpu_code.fatbins if elf.gpu_code else ()
     majors += [
@@ -34,11 +34,12 @@ def toolkit_major(elf: Elf) -> int | None:
 
 
 def min_driver_for(code: CodeObject) -> int:
+    """Return the oldest driver that supports the code's compression and PTX version, or 0 if any driver does."""
     return max(drivers.ZSTD if code.zstd else 0, drivers.origin_of_ptx(code.ptx_version)[1] if code.ptx_version else 0)
 
 
 def gpu_coverage(code: GpuCode, gpu: int, driver: int | None = None, min_driver: int = 0) -> Coverage:
-    """Each container is judged alone: a union over the file would hide an object that lacks the SM."""
+    """Check each fatbin separately, because the union of a file's SMs would hide an object without this SM."""
 
     def usable(entries: Iterable[CodeObject]) -> list[CodeObject]:
         return [entry for entry in entries if driver is None or driver >= max(min_driver, min_driver_for(entry))]
@@ -52,9 +53,9 @@ def gpu_coverage(code: GpuCode, gpu: int, driver: int | None = None, min_driver:
     linked = count_fits(code.fatbins)
     if linked["none"] == linked.total():
         return Coverage("none", linked.total(), linked.total())
-    # The device linker passes over an object that lacks the SM, and still writes a cubin for it.
+    # The device linker skips an object that has no code for an SM, but still writes a cubin for that SM.
     relocatable = count_fits(code.relocatable)
-    if code.has_lto_ir or relocatable["none"] == relocatable.total():  # pruned after the link, as in TensorFlow
+    if code.has_lto_ir or relocatable["none"] == relocatable.total():  # pruned after linking, as in TensorFlow
         relocatable.clear()
     if missing := linked["none"] or relocatable["none"]:
         return Coverage("partial", missing, (linked if linked["none"] else relocatable).total())

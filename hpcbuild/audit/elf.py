@@ -1,6 +1,7 @@
-"""Reads what the loader reads from an ELF file, and finds its GPU code.
+"""Reads the dynamic linking information and the GPU code of an ELF file.
 
-pyelftools takes longer to import than this takes on a gigabyte, and trusts a file's counts. Tests compare the two.
+pyelftools is not used, because importing it takes longer than this module needs for a gigabyte, and because it trusts
+the counts in a file. The tests compare the two readers.
 """
 
 from collections.abc import Callable, Iterator, Mapping
@@ -28,18 +29,18 @@ _SHT_NOBITS, _SHN_XINDEX = 8, 0xFFFF
 _DT_NEEDED, _DT_STRTAB, _DT_SONAME, _DT_RPATH, _DT_RUNPATH = 1, 5, 14, 15, 29
 _DT_FLAGS_1, _DT_VERDEF, _DT_VERNEED = 0x6FFFFFFB, 0x6FFFFFFC, 0x6FFFFFFE
 _DF_1_NODEFLIB, _VER_FLG_WEAK = 0x800, 2
-_MAX_ENTRIES = 4096  # far more libraries or versions than any real file names
+_MAX_ENTRIES = 4096  # far more libraries or symbol versions than any real file has
 
 
 @dataclass(frozen=True, slots=True)
 class Elf:
-    machine: str = ""  # empty for what no GPU host would load, such as 32-bit code and debug symbols
+    machine: str = ""  # empty for files that a GPU host never loads, such as 32-bit code and debug symbols
     interpreter: str | None = None
     soname: str | None = None
     needed: tuple[str, ...] = ()
     rpath: str | None = None
     runpath: str | None = None
-    nodeflib: bool = False
+    nodeflib: bool = False  # DF_1_NODEFLIB: ld.so.cache and the default directories are not searched
     versions_needed: Mapping[str, frozenset[str]] = field(default_factory=dict)  # by library
     versions_defined: frozenset[str] = frozenset()
     gpu_code: GpuCode | None = None
@@ -72,11 +73,11 @@ def read_elf(file: BoundedReader) -> Elf:
     )
     segment_size, segment_count, section_size, section_count, names_index = sizes
     if (elf_class, byte_order) != (2, 1):
-        raise CorruptError("the ELF header names no word size or byte order")
+        raise CorruptError("the ELF header has an invalid class or byte order")
     if machine not in MACHINES or kind == _ET_CORE:
         return Elf(CUBIN if machine == _EM_CUDA else "")
     if (segment_count and segment_size != _SEGMENT.size) or (sections_offset and section_size != _SECTION.size):
-        raise CorruptError("the ELF header gives a wrong size for its tables")
+        raise CorruptError("the ELF header has an invalid program header or section header size")
 
     sections = _read_sections(file, sections_offset, section_count, names_index) if sections_offset else {}
     if any(sections[name].kind == _SHT_NOBITS for name in (".text", ".dynamic") if name in sections):
@@ -88,24 +89,24 @@ def read_elf(file: BoundedReader) -> Elf:
     elf = Elf(MACHINES[machine], gpu_code=read_gpu_code(linked, relocatable))
     if kind not in (_ET_EXEC, _ET_DYN):
         return elf
-    table = file.read(segments_offset, segment_count * _SEGMENT.size, "the segment table")
+    table = file.read(segments_offset, segment_count * _SEGMENT.size, "the program header table")
     return _with_dynamic_section(elf, file, [*map(_Segment._make, _SEGMENT.iter_unpack(table))])
 
 
 def _read_sections(file: BoundedReader, offset: int, count: int, names_index: int) -> dict[str, _Section]:
-    # Numbers too large for the header are kept in the first entry.
-    first = _Section._make(file.unpack(_SECTION, offset, "the section table"))
-    table = file.read(offset, (count or first.size) * _SECTION.size, "the section table")
+    # A count or index that is too large for the ELF header is stored in the first section header.
+    first = _Section._make(file.unpack(_SECTION, offset, "the section header table"))
+    table = file.read(offset, (count or first.size) * _SECTION.size, "the section header table")
     sections = [*map(_Section._make, _SECTION.iter_unpack(table))]
     names_index = first.link if names_index == _SHN_XINDEX else names_index
     if names_index >= len(sections):
-        raise CorruptError("the section names are in no section")
-    names = file.slice(sections[names_index].offset, sections[names_index].size, "the section names")
+        raise CorruptError("the index of the section name table is out of range")
+    names = file.slice(sections[names_index].offset, sections[names_index].size, "the section name table")
     return {names.string(section.name): section for section in sections} if names_index else {}
 
 
 def _with_dynamic_section(elf: Elf, file: BoundedReader, segments: list[_Segment]) -> Elf:
-    """By segments and addresses, as the loader does: a file needs no sections to run."""
+    """Add the dynamic section's fields. Like ld.so, use segments, because a file can run without section headers."""
     load_segments = [
         (s.address, file.slice(s.offset, s.size, "a segment")) for s in segments if s.kind == _PT_LOAD and s.size
     ]
@@ -152,14 +153,14 @@ def _dynamic_entries(section: BoundedReader) -> Iterator[tuple[int, int]]:
 
 
 def _linked_records(table: BoundedReader, layout: Struct, offset: int = 0) -> Iterator[tuple[int, ...]]:
-    """Each record's offset and fields. Its last field is the distance to the next."""
+    """Yield the offset and fields of each record in a linked list whose last field is the next relative offset."""
     for _ in range(_MAX_ENTRIES):
-        *fields, next_offset = table.unpack(layout, offset, "the symbol versions")
+        *fields, next_offset = table.unpack(layout, offset, "the symbol version table")
         yield offset, *fields
         if not next_offset:
             return
         offset += next_offset
-    raise CorruptError("the symbol versions have no end")
+    raise CorruptError("the symbol version table is not terminated")
 
 
 def _versions_needed(table: BoundedReader, string_at: Callable[[int], str]) -> dict[str, frozenset[str]]:
@@ -176,6 +177,6 @@ def _versions_needed(table: BoundedReader, string_at: Callable[[int], str]) -> d
 
 def _versions_defined(table: BoundedReader, string_at: Callable[[int], str]) -> frozenset[str]:
     return frozenset(
-        string_at(table.unpack(_VERDAUX, offset + first, "the symbol versions")[0])
+        string_at(table.unpack(_VERDAUX, offset + first, "the symbol version table")[0])
         for offset, first in _linked_records(table, _VERDEF)
     )

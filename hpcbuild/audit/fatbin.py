@@ -1,4 +1,4 @@
-"""Walks the headers of the GPU code in an ELF section. NVIDIA does not publish the format; docs/audit.md has it."""
+"""Parses the fatbin headers in an ELF section. NVIDIA does not publish the format; docs/audit.md describes it."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -18,16 +18,16 @@ _MAX_EMPTY_ENTRY_BYTES = 64 << 10  # an entry without kernels is about 1.5 KB, a
 
 @dataclass(frozen=True, slots=True)
 class CodeObject:
-    """One cubin, or one piece of PTX."""
+    """One cubin or PTX module."""
 
     sm: Sm
-    ptx_version: tuple[int, int] | None  # the PTX version, which a driver must know
+    ptx_version: tuple[int, int] | None  # the PTX ISA version, which the driver must support; None for a cubin
     zstd: bool
 
 
 @dataclass(frozen=True, slots=True)
 class Fatbin:
-    """The code of one source file. The driver picks one entry from each."""
+    """The GPU code of one compilation unit. The driver loads one code object from each fatbin."""
 
     cubins: frozenset[CodeObject]
     ptx: frozenset[CodeObject]
@@ -35,14 +35,16 @@ class Fatbin:
 
 @dataclass(frozen=True, slots=True)
 class GpuCode:
-    linked: Mapping[Fatbin, int]  # how many there are of each kind
+    """All fatbins of one ELF file."""
+
+    linked: Mapping[Fatbin, int]  # the number of occurrences of each distinct fatbin
     relocatable: Mapping[Fatbin, int]
-    sizes: Mapping[str, int]  # bytes, by "80" for a cubin and "ptx80"
+    sizes: Mapping[str, int]  # in bytes, with keys such as "80" for cubins and "ptx80" for PTX
     has_lto_ir: bool
 
     @property
     def fatbins(self) -> Mapping[Fatbin, int]:
-        """What runs. An object file has only relocatable code."""
+        """The linked fatbins, or the relocatable ones for an object file, which has no others."""
         return self.linked or self.relocatable
 
     @property
@@ -93,7 +95,7 @@ def read_gpu_code(linked: BoundedReader | None, relocatable: BoundedReader | Non
             entries = list(_entries(body))
             has_lto_ir |= any(entry.kind == _LTO_IR for entry in entries)
             entries = [entry for entry in entries if entry.kind in (_PTX, _CUBIN)]
-            # A link with no arch flag adds a cubin without kernels, which counts neither for nor against.
+            # Linking without an architecture flag adds a cubin that has no kernels. Ignore such fatbins.
             if any(entry.has_kernels() for entry in entries):
                 cubins, ptx = (frozenset(e.code for e in entries if e.kind == kind) for kind in (_CUBIN, _PTX))
                 section_counts[Fatbin(cubins, ptx)] += 1
@@ -105,7 +107,10 @@ def read_gpu_code(linked: BoundedReader | None, relocatable: BoundedReader | Non
 
 
 def _with_relocatable_ptx(linked: Counter[Fatbin], relocatable: Counter[Fatbin]) -> Mapping[Fatbin, int]:
-    """The device linker's one container has only cubins. Where none fits, the driver links the objects' PTX."""
+    """Add the PTX of the relocatable objects to the fatbin that the device linker produced.
+
+    That fatbin contains only cubins. If none of them is compatible with the GPU, the driver links the objects' PTX.
+    """
     without_ptx = [fatbin for fatbin in linked.elements() if not fatbin.ptx]
     if len(without_ptx) != 1 or not relocatable or not all(fatbin.ptx for fatbin in relocatable):
         return linked
@@ -121,10 +126,10 @@ def _fatbins(section: BoundedReader) -> Iterator[BoundedReader]:
         if padding := len(chunk) - len(chunk.lstrip(b"\0")):
             offset += padding
             continue
-        magic, header_size, size = section.unpack(_FATBIN_HEADER, offset, "a container of GPU code")
+        magic, header_size, size = section.unpack(_FATBIN_HEADER, offset, "a fatbin")
         if magic != _MAGIC or header_size < _FATBIN_HEADER.size:
-            raise CorruptError(f"{section.name} has no container of GPU code at byte {offset}")
-        yield section.slice(offset + header_size, size, "a container of GPU code")
+            raise CorruptError(f"{section.name} has no valid fatbin header at byte {offset}")
+        yield section.slice(offset + header_size, size, "a fatbin")
         offset += header_size + size
 
 
@@ -132,13 +137,18 @@ def _entries(body: BoundedReader) -> Iterator[_Entry]:
     offset = 0
     while offset < body.size:
         kind, header_size, size, compressed_size, minor, major, number, flags, uncompressed_size = body.unpack(
-            _ENTRY_HEADER, offset, "an entry"
+            _ENTRY_HEADER, offset, "a fatbin entry"
         )
         if header_size < _ENTRY_HEADER.size or (kind in (_PTX, _CUBIN) and not 10 <= number < 1000):
-            raise CorruptError("an entry of GPU code has a senseless header")
+            raise CorruptError("a fatbin entry has an invalid header")
         sm = Sm(number, "a" if flags & _ARCH_SPECIFIC else "f" if flags & _FAMILY_SPECIFIC else "")
         code = CodeObject(sm, (major, minor) if kind == _PTX else None, bool(flags & _ZSTD))
         yield _Entry(
-            kind, code, flags, body.slice(offset + header_size, size, "an entry"), compressed_size, uncompressed_size
+            kind,
+            code,
+            flags,
+            body.slice(offset + header_size, size, "a fatbin entry"),
+            compressed_size,
+            uncompressed_size,
         )
         offset += header_size + size

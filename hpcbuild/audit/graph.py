@@ -1,7 +1,8 @@
-"""Tells what each binary's process would hold, without loading each binary.
+"""Determines which libraries each binary loads, without simulating the loader for every binary.
 
-To load every library of a chain takes quadratic time. But most libraries get the same dependencies in any process, so
-their loads are reachability in one graph. Only programs, and irregular libraries, for which that may fail, are loaded.
+Simulating every library of a dependency chain takes quadratic time. Most libraries resolve their dependencies in the
+same way in every process, so the libraries that they load are those reachable in one shared graph. The loader is
+simulated only for executables and for context-dependent libraries, whose resolution may depend on what loads them.
 """
 
 import re
@@ -14,10 +15,10 @@ from hpcbuild.audit.loader import Library, LinkMap, Loader, UnresolvedDependency
 
 class DependencyGraph:
     def __init__(self, loader: Loader, binaries: Mapping[str, Elf], roots: Collection[str]) -> None:
-        """`roots` are the binaries that a process may start from."""
+        """Build the graph. `roots` are the binaries to check as the first object that a process loads."""
         self._loader, self._binaries = loader, binaries
         self._dependents: dict[str, set[str]] = defaultdict(set)
-        # By name, then by the file that it resolves to, or None: the binaries that resolve it so.
+        # Library name -> the file that it resolves to (None if not found) -> the binaries that resolve it that way.
         self._resolutions: dict[str, dict[str | None, set[str]]] = defaultdict(lambda: defaultdict(set))
         self._unresolved: set[UnresolvedDependency] = set()
         self._context_dependent: set[str] = set()
@@ -30,7 +31,8 @@ class DependencyGraph:
             path for path in roots if path not in self._context_dependent and not binaries[path].is_executable
         }
         self._link_maps = {path: loader.load(path) for path in roots if path not in self._independent_roots}
-        self.simulated_dependents: dict[str, set[str]] = defaultdict(set)  # the users that are programs or irregular
+        # For each library, the executables and context-dependent roots that load it.
+        self.simulated_dependents: dict[str, set[str]] = defaultdict(set)
         self._simulated_unresolved: dict[UnresolvedDependency, set[str]] = defaultdict(set)
         for root, link_map in self._link_maps.items():
             for library in link_map.libraries.values():
@@ -40,24 +42,25 @@ class DependencyGraph:
                 self._simulated_unresolved[dependency].add(root)
 
     def load(self, root: str) -> LinkMap:
-        """This walks all of the root's dependencies, so call it only for a root that has a finding."""
+        """Return a root's link map. This visits all of its dependencies, so call it only for a root with a finding."""
         return self._link_maps.get(root) or self._loader.load(root)
 
     def dependent_roots(self, path: str) -> set[str]:
-        """The other roots that bring a library in."""
+        """Return the other roots that load a library, directly or indirectly."""
         return (self._independent_roots_of([path]) - {path}) | self.simulated_dependents[path]
 
     def unresolved(self) -> set[UnresolvedDependency]:
         return self._unresolved | self._simulated_unresolved.keys()
 
     def affected_roots(self, dependency: UnresolvedDependency) -> set[str]:
+        """Return the roots for which this dependency is unresolved."""
         return (
             self._independent_roots_of([dependency.requester] if dependency in self._unresolved else [])
             | self._simulated_unresolved[dependency]
         )
 
     def libraries_named(self, pattern: re.Pattern[str]) -> dict[str, set[str]]:
-        """For each root, the libraries in its process that answer to a matching name."""
+        """Return, for each root, the libraries that it loads under a name that matches `pattern`."""
         found = defaultdict(set)
         for root, link_map in self._link_maps.items():
             found[root] = {library.real_path for name, library in link_map.libraries.items() if pattern.match(name)}
@@ -69,7 +72,7 @@ class DependencyGraph:
         return found
 
     def _add(self, path: str, elf: Elf) -> None:
-        """Resolves a binary's direct dependencies as if it were loaded alone."""
+        """Resolve the direct dependencies of a binary as if it were loaded alone."""
         requester = Library(path, path, elf)
         rpaths = self._loader.rpaths(requester)
         self._resolutions[elf.soname or path][path].add(path)
@@ -82,12 +85,15 @@ class DependencyGraph:
                     self._context_dependent.add(path)
             if dependency := check_dependency(requester, name, library):
                 self._unresolved.add(dependency)
-                if name not in elf.needed:  # only the root of a process has the gaps of LD_PRELOAD
+                if name not in elf.needed:  # LD_PRELOAD errors apply only to the root of a process
                     self._context_dependent.add(path)
 
     def _mark_conflicts(self) -> None:
-        """A binary is irregular if a name resolves in two ways below it: the order of loading then decides."""
-        # Dependencies inherit an RPATH, so its folder is a node that resolves every name in it.
+        """Mark a binary as context-dependent if a name resolves to different files among its dependencies.
+
+        The load order then determines which file is used.
+        """
+        # Dependencies inherit an RPATH, so each RPATH directory is a node that resolves every name in that directory.
         directories = set()
         for path, elf in self._binaries.items():
             for directory in self._loader.rpaths(Library(path, path, elf)):
@@ -110,7 +116,7 @@ class DependencyGraph:
         return self._independent_roots & self._with_dependents(paths, self._context_dependent)
 
     def _with_dependents(self, nodes: Iterable[str], skipped: set[str]) -> set[str]:
-        """These nodes, and all that depend on them."""
+        """Return `nodes` and their transitive dependents, without traversing the nodes in `skipped`."""
         found, pending = set(), list(nodes)
         while pending:
             if (node := pending.pop()) not in found and node not in skipped:

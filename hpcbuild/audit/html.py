@@ -1,4 +1,4 @@
-"""A report as one web page that needs no other file."""
+"""Renders a report as a self-contained HTML page."""
 
 from collections.abc import Iterator
 from html import escape
@@ -53,7 +53,7 @@ def _finding_html(finding: Finding) -> str:
 def _table_html(report: Report) -> Iterator[str]:
     yield "<h2>GPU code</h2>"
     if not report.files:
-        yield "<p>None was found.</p>"
+        yield "<p>No GPU code was found.</p>"
         return
     yield '<div class="wide"><table><tr>' + "".join(f'<th scope="col">{name}</th>' for name in table.header(report))
     for file in report.files:

@@ -1,4 +1,4 @@
-"""Puts an image together from a Docker or OCI archive, whose parts come in any order."""
+"""Assembles an image from a Docker or OCI archive, whose manifests and layers can be in any order."""
 
 import json
 import posixpath
@@ -27,10 +27,12 @@ _MAX_JSON_BYTES = 16 << 20
 
 @dataclass
 class ImageBlobs:
+    """The JSON documents and layers of an image archive, keyed by their path in the archive."""
+
     documents: dict[str, Any] = field(default_factory=dict)
     layers: dict[str, Tree] = field(default_factory=dict)
     corruption: dict[str, str] = field(default_factory=dict)
-    links: dict[str, str] = field(default_factory=dict)  # a layer that is there twice is stored once
+    links: dict[str, str] = field(default_factory=dict)  # a duplicate layer is stored as a link to the first copy
 
     def add(self, path: str, stream: IO[bytes]) -> None:
         try:
@@ -54,20 +56,24 @@ class ImageBlobs:
         )
 
     def assemble(self, name: str, platform: str) -> Artifact:
+        """Select the image for `platform` and apply its layers in order."""
         try:
             config_path, layer_paths = self._select_image(name, platform)
             config = _parse_config(self._document(config_path).get("config") or {})
         except (CorruptError, AttributeError, KeyError, TypeError, ValueError, RecursionError) as error:
-            cause = str(error) if isinstance(error, CorruptError) else "its manifest is not one of Docker's or OCI's"
+            cause = (
+                str(error) if isinstance(error, CorruptError) else "the manifest is not a valid Docker or OCI manifest"
+            )
             return Artifact(name, Tree(), corruption={name: cause})
         tree, corruption = Tree(), {}
         for path in (self.links.get(path, path) for path in layer_paths):
             tree.apply(self.layers.get(path, Tree()))
             if path in self.corruption or path not in self.layers:
-                corruption[f"layer {path[1:]}"] = self.corruption.get(path, "the archive lacks it")
+                corruption[f"layer {path[1:]}"] = self.corruption.get(path, "missing from the archive")
         return Artifact(name, tree, config, corruption)
 
     def _select_image(self, name: str, platform: str) -> tuple[str, list[str]]:
+        """Return the path of the image's configuration and the paths of its layers."""
         if "/manifest.json" in self.documents:
             entries = [(entry["Config"], entry["Layers"] or []) for entry in self.documents["/manifest.json"]]
             images = [(normalize_path(config), [*map(normalize_path, layers)]) for config, layers in entries]
@@ -75,14 +81,16 @@ class ImageBlobs:
             images = list(self._images_in_index(self._document("/index.json")))
         by_config = dict(images)
         platforms = {path: _platform(self._document(path)) for path in by_config}
-        runnable = [path for path in by_config if platforms[path] != "unknown/unknown"]  # those are attestations
+        # Attestation manifests have the platform unknown/unknown.
+        runnable = [path for path in by_config if platforms[path] != "unknown/unknown"]
         matching = runnable if len(runnable) == 1 else [path for path in runnable if platforms[path] == platform]
         if not runnable:
-            raise CorruptError("it holds no image")
+            raise CorruptError("the archive contains no image")
         if len(matching) != 1:
             available = ", ".join(platforms[path] for path in runnable)
             raise ConfigError(
-                f"{name} holds {len(runnable)} images ({available})", "Pick one with --platform, or save one alone."
+                f"{name} contains {len(runnable)} images ({available})",
+                "Select one with --platform, or save a single image to the archive.",
             )
         return matching[0], by_config[matching[0]]
 
@@ -96,12 +104,12 @@ class ImageBlobs:
 
     def _document(self, path: str) -> Any:
         if path not in self.documents:
-            raise CorruptError(f"{path[1:]}: {self.corruption.get(path, 'the archive lacks it')}")
+            raise CorruptError(f"{path[1:]}: {self.corruption.get(path, 'missing from the archive')}")
         return self.documents[path]
 
 
 def read_archive(name: str, stream: IO[bytes], platform: str) -> Artifact:
-    """An image's archive, or a plain one of files. Only its end tells which."""
+    """Read an image archive or a plain tar archive. Which one it is becomes clear only at the end of the stream."""
     blobs, tree, corruption = ImageBlobs(), Tree(), {}
     try:
         with translate_read_errors():

@@ -1,4 +1,4 @@
-"""Opens whatever a user names: an image in an engine, an archive, a SIF file, a folder, a wheel, or one file."""
+"""Reads the input of an audit: an image in an engine, an archive, a SIF file, a directory, a wheel or a single file."""
 
 import os
 import re
@@ -20,20 +20,22 @@ if TYPE_CHECKING:
     from hpcbuild.engines.protocol import Engine
 
 _SUPPORTED_INPUTS_HINT = (
-    "audit takes an image, a Docker or OCI archive, a SIF file, a folder, a wheel, or an ELF library or program."
+    "Pass an image, a Docker or OCI archive, a SIF file, a directory, a wheel, or an ELF library or executable."
 )
+_UNREADABLE = "unreadable files and directories"
 _VIRTUAL_FILE_SYSTEMS = ("/dev", "/proc", "/sys")
 
 
 def read_target(target: str, platform: str, engine_with: Callable[[str], "Engine"]) -> Artifact:
+    """Read `target` as a path if it exists, and otherwise as an image in the engine that `engine_with` returns."""
     if target and Path(target).exists():
         return read_path(Path(target), platform)
     if not target or target.startswith(("/", ".", "~")) or target.endswith((".so", ".tar", ".gz", ".whl", ".sqsh")):
-        raise ConfigError(f"there is no file or folder '{target}'", "Check the path.")
+        raise ConfigError(f"there is no file or directory '{target}'", "Check the path.")
     try:
         return read_image(engine_with(target), target, platform)
     except PrerequisiteError as error:
-        raise PrerequisiteError(f"'{target}' is no file, and {error.message}", error.hint) from None
+        raise PrerequisiteError(f"'{target}' is not a file, and {error.message}", error.hint) from None
 
 
 def read_image(engine: "Engine", reference: str, platform: str) -> Artifact:
@@ -52,7 +54,7 @@ def read_path(path: Path, platform: str) -> Artifact:
         tree = _read_directory(path)
         return Artifact(str(path), tree, read_singularity_config(tree), prefix=str(path))
     except PermissionError as error:
-        raise ConfigError(f"cannot read {error.filename or path}: {error.strerror}", "Check its rights.") from None
+        raise ConfigError(f"cannot read {error.filename or path}: {error.strerror}", "Check its permissions.") from None
 
 
 def _read_file(path: Path, platform: str) -> Artifact:
@@ -73,10 +75,10 @@ def _read_file(path: Path, platform: str) -> Artifact:
             return read_archive(name, stream, platform)
         except CorruptError as error:
             if re.search(r"\.so(\.[0-9]+)*$", path.name):
-                return _single_file_artifact(path, File(corruption="it is not an ELF file"))
+                return _single_file_artifact(path, File(corruption="not an ELF file"))
             if ".tar" in path.suffixes or path.suffix == ".tgz":
                 return Artifact(name, Tree(), corruption={name: str(error)})
-            raise ConfigError(f"{name} is nothing that can be audited", _SUPPORTED_INPUTS_HINT) from None
+            raise ConfigError(f"cannot audit {name}: unsupported file type", _SUPPORTED_INPUTS_HINT) from None
 
 
 def _single_file_artifact(path: Path, file: File) -> Artifact:
@@ -95,7 +97,7 @@ def _read_directory(root: Path) -> Tree:
         except OSError:
             if not directory:
                 raise
-            tree.add(directory, File(skipped_as="files and folders that could not be opened"))
+            tree.add(directory, File(skipped_as=_UNREADABLE))
             continue
         for entry in entries:
             path = f"{directory}/{entry.name}"
@@ -116,7 +118,7 @@ def _read_entry(name: str, path: Path) -> File:
         with path.open("rb") as stream:
             return scan_file(name, stream, status.st_size, int(status.st_mtime), seekable=True)
     except OSError:
-        return File(skipped_as="files and folders that could not be opened")
+        return File(skipped_as=_UNREADABLE)
 
 
 def _read_oci_directory(root: Path, platform: str) -> Artifact:
@@ -140,7 +142,7 @@ def _read_wheel(path: Path) -> Artifact:
             for entry in wheel.infolist():
                 extraction_limit.add(entry.file_size)
                 if entry.header_offset < 0:
-                    raise CorruptError("an entry lies outside it")
+                    raise CorruptError("a zip entry has an offset outside the archive")
                 if not entry.is_dir():
                     with wheel.open(entry) as stream:
                         tree.add(entry.filename, scan_file(normalize_path(entry.filename), stream, entry.file_size))

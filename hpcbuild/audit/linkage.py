@@ -1,4 +1,7 @@
-"""Resolves the dependencies of every binary in a system, and tells real gaps from those that a host process fills."""
+"""Resolves the dependencies of every binary in a root file system.
+
+A library's unresolved dependency is not reported if the process that loads the library will already have loaded it.
+"""
 
 import posixpath
 import re
@@ -10,23 +13,23 @@ from hpcbuild.audit.artifact import Artifact
 from hpcbuild.audit.graph import DependencyGraph
 from hpcbuild.audit.loader import Library, Loader, SearchDirectory, UnresolvedDependency
 
-# What the container toolkit mounts from the host. nvidia-container-toolkit's own libnvidia-container is not.
+# The libraries that the NVIDIA Container Toolkit mounts from the host. Its own libnvidia-container is not one of them.
 DRIVER_LIBRARY = re.compile(
     r"lib(cuda|cudadebugger|nvcuvid|nvoptix|nvidia-(?!container)[\w-]+|(GLX|EGL|GLESv2|GLESv1_CM|vdpau)_nvidia)\.so"
 )
-# The folder that belongs to one application, as in /opt/app and /usr/lib/x86_64-linux-gnu/app.
+# Matches the directory of one application, such as /opt/app or /usr/lib/x86_64-linux-gnu/app.
 _APPLICATION_DIRECTORY = re.compile(r"(/usr)?(/local)?(/opt|/share|/libexec|/lib(64)?(/\w+-linux-gnu)?)?/[^/]+/")
 
 
 class Linkage:
     def __init__(self, artifact: Artifact) -> None:
-        self._subject = artifact
+        self._artifact = artifact
         self.loader = Loader(artifact)
         native = {path: elf for path, elf in artifact.binaries.items() if elf.machine == artifact.machine}
         roots = [path for path, elf in native.items() if elf.needed and not self._is_in_conda_cache(path)]
         self.graph = DependencyGraph(self.loader, native, roots)
         self._has_dependents = cache(lambda path: bool(self.graph.dependent_roots(path)))
-        self.providers: dict[str, set[str]] = defaultdict(set)  # every file that could answer to a name
+        self.providers: dict[str, set[str]] = defaultdict(set)  # the libraries with each file name or soname
         for path, file in artifact.files.items():
             found = artifact.tree.file(path) if file.link or file.elf else None
             if found and found[0] in native:
@@ -35,8 +38,8 @@ class Linkage:
 
     @cached_property
     def libraries_on_search_path(self) -> list[tuple[SearchDirectory, Library]]:
-        """Each library in a folder that every process searches, in order."""
-        tree = self._subject.tree
+        """The libraries in the directories that every process searches, in search order."""
+        tree = self._artifact.tree
         return [
             (directory, Library(path, found[0], found[1].elf))
             for directory in self.loader.directories
@@ -46,7 +49,7 @@ class Linkage:
 
     @cached_property
     def unresolved(self) -> list[tuple[UnresolvedDependency, str]]:
-        """Each real gap once, with what fails to start or load because of it. Programs come first."""
+        """Each dependency to report, once, with a binary that fails to load because of it. Executables come first."""
         by_root = defaultdict(set)
         for dependency in self.graph.unresolved():
             if DRIVER_LIBRARY.match(dependency.name):
@@ -66,33 +69,34 @@ class Linkage:
         return sorted(paths, key=lambda path: (not self._is_executable(path), path))
 
     def _in_load_order(self, root: str, unresolved: set[UnresolvedDependency]) -> Iterable[UnresolvedDependency]:
-        """As the loader meets them. That takes a load, which a single gap does not need."""
-        return (
-            unresolved
-            if len(unresolved) == 1
-            else dict.fromkeys(
-                dependency for dependency in self.graph.load(root).unresolved if dependency in unresolved
-            )
-        )
+        """Sort dependencies in the order in which the loader meets them. A single one needs no link map."""
+        if len(unresolved) == 1:
+            return unresolved
+        return dict.fromkeys(dependency for dependency in self.graph.load(root).unresolved if dependency in unresolved)
 
     def _is_in_conda_cache(self, path: str) -> bool:
-        """conda keeps each package apart in a cache, from which nothing is run."""
+        """Return whether a file is in conda's package cache, from which nothing is run."""
         package = re.match(r".*/pkgs/[^/]+/", path)
-        return bool(package and self._subject.tree.resolve(f"{package[0]}info/index.json"))
+        return bool(package and self._artifact.tree.resolve(f"{package[0]}info/index.json"))
 
     def _is_executable(self, path: str) -> bool:
-        return self._subject.binaries[path].is_executable
+        return self._artifact.binaries[path].is_executable
 
     def _is_satisfied_by_host(self, root: str, dependency: UnresolvedDependency, affected_roots: set[str]) -> bool:
-        """A library is never loaded alone, and a name that the process already has is not searched for."""
-        if any(name.startswith("libc.musl-") for name in self._subject.binaries[root].needed):
-            return not self.loader.find(f"libc.musl-{self._subject.machine}.so.1")  # a variant for other systems
-        if self.graph.simulated_dependents[root] - affected_roots:  # any other user has all of the root's gaps
+        """Return whether the process that loads the library `root` will already have loaded the dependency.
+
+        A library is never loaded alone, and the loader does not search for a name that is already loaded.
+        """
+        if any(name.startswith("libc.musl-") for name in self._artifact.binaries[root].needed):
+            # In an image without musl, this is an unused build of the library for other systems.
+            return not self.loader.find(f"libc.musl-{self._artifact.machine}.so.1")
+        # Only a simulated dependent can resolve more than the root does. Other dependents share its unresolved names.
+        if self.graph.simulated_dependents[root] - affected_roots:
             return True
         compatible = [
-            p
-            for p in self.providers[dependency.name]
-            if dependency.versions <= self._subject.binaries[p].versions_defined
+            provider
+            for provider in self.providers[dependency.name]
+            if dependency.versions <= self._artifact.binaries[provider].versions_defined
         ]
         if any(map(self._is_in_python_package, compatible)):
             return True
@@ -101,12 +105,13 @@ class Linkage:
         )
 
     def _is_loaded_before(self, provider: str, plugin: str) -> bool:
+        """Return whether the plug-in's host is likely to have loaded `provider` before the plug-in."""
         if any(map(self._is_executable, self.graph.simulated_dependents[provider])):
             return True
-        # A host that is itself a library; or one that opens its core by path, as Java does lib/server/libjvm.so.
+        # The host may be a library, or may open its core library by path, as Java does with lib/server/libjvm.so.
         application = _APPLICATION_DIRECTORY.match(plugin)
         is_below = posixpath.dirname(provider).startswith(f"{posixpath.dirname(plugin)}/")
-        uses_origin = "ORIGIN" in str((self._subject.binaries[plugin].rpath, self._subject.binaries[plugin].runpath))
+        uses_origin = "ORIGIN" in str((self._artifact.binaries[plugin].rpath, self._artifact.binaries[plugin].runpath))
         return bool(
             application
             and provider.startswith(application[0])
@@ -114,14 +119,17 @@ class Linkage:
         )
 
     def _is_in_python_package(self, path: str) -> bool:
-        """Packages load their own libraries, and each other's, by full path before their extensions."""
+        """Return whether a library belongs to a Python package.
+
+        Python packages load their own and each other's libraries by absolute path before their extension modules.
+        """
         return path.startswith(self._python_directories) or bool(re.search(r"/(site|dist)-packages/", path))
 
     @cached_property
     def _python_directories(self) -> tuple[str, ...]:
-        tree = self._subject.tree
+        tree = self._artifact.tree
         directories = {
-            path[:end] for path in self._subject.binaries for end, character in enumerate(path) if character == "/"
+            path[:end] for path in self._artifact.binaries for end, character in enumerate(path) if character == "/"
         }
         return tuple(
             f"{directory}/" for directory in directories if any(n.endswith(".dist-info") for n in tree.names(directory))

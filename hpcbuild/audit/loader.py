@@ -1,4 +1,4 @@
-"""Finds libraries as glibc's loader would, in a tree that is only read."""
+"""Simulates the library search of glibc's dynamic loader (ld.so) on a file tree, without running anything."""
 
 import posixpath
 import re
@@ -19,48 +19,48 @@ _LEADING_ORIGIN = re.compile(r"(^|:)\$(ORIGIN|\{ORIGIN\})(?=[/:]|$)")
 
 @dataclass(frozen=True)
 class Library:
-    path: str  # as it was found, which decides its $ORIGIN
+    path: str  # the path at which it was found, which determines its $ORIGIN
     real_path: str
-    elf: Elf | None  # None for a file that the loader would choke on
+    elf: Elf | None  # None if the file is not a valid ELF file
 
     @property
     def has_symlinked_origin(self) -> bool:
-        """Whether it uses $ORIGIN, and was found in another folder than its real one."""
+        """Whether the library uses $ORIGIN and was found through a symlink from another directory."""
         is_other_directory = posixpath.dirname(self.path) != posixpath.dirname(self.real_path)
         return bool(is_other_directory and self.elf and "ORIGIN" in _origin_entries(self.elf))
 
 
 @dataclass(frozen=True)
 class UnresolvedDependency:
-    """A library that `needer` does not get; or with `found`, symbol versions that it does not get from it."""
+    """A DT_NEEDED entry of `requester` that the loader cannot satisfy."""
 
     requester: str
     name: str
-    found: str | None = None
-    versions: frozenset[str] = frozenset()
+    found: str | None = None  # the file that the name resolved to, if any
+    versions: frozenset[str] = frozenset()  # the symbol versions that are missing from that file
 
 
 @dataclass
 class LinkMap:
-    """What comes into one process with a program or library."""
+    """The libraries that are loaded into a process together with an executable or library."""
 
-    libraries: dict[str, Library] = field(default_factory=dict)  # by each name that they answer to
+    libraries: dict[str, Library] = field(default_factory=dict)  # keyed by requested name and by soname
     unresolved: list[UnresolvedDependency] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
 class SearchDirectory:
     path: str
-    setting: str  # what puts it on the path
-    is_inherited: bool
+    setting: str  # the variable or file that adds it to the search path
+    is_inherited: bool  # whether the base image has the same setting
 
 
 def check_dependency(requester: Library, name: str, library: Library | None) -> UnresolvedDependency | None:
-    """What the needer lacks if a name resolves to this library."""
+    """Return what is unresolved when `name` resolves to `library`, or None if the dependency is satisfied."""
     if not requester.elf or not library or not library.elf:
         return UnresolvedDependency(requester.real_path, name, library.real_path if library else None)
     missing = requester.elf.versions_needed.get(name, frozenset()) - library.elf.versions_defined
-    # Of a library that has no versions at all, the loader only complains.
+    # If a library defines no symbol versions at all, the loader only prints a warning.
     return (
         UnresolvedDependency(requester.real_path, name, library.real_path, missing)
         if missing and library.elf.versions_defined
@@ -69,13 +69,13 @@ def check_dependency(requester: Library, name: str, library: Library | None) -> 
 
 
 def _origin_entries(elf: Elf) -> str:
-    """The entries in which the loader expands $ORIGIN."""
+    """Join the dynamic entries in which the loader expands $ORIGIN."""
     return ":".join((elf.rpath or "", elf.runpath or "", *elf.needed))
 
 
 class Loader:
     def __init__(self, artifact: Artifact) -> None:
-        self._subject, self._tree, self._config = artifact, artifact.tree, artifact.config or ImageConfig()
+        self._artifact, self._tree, self._config = artifact, artifact.tree, artifact.config or ImageConfig()
         multiarch = f"lib/{artifact.machine}-linux-gnu"
         is_debian = any(self._tree.resolve(f"{top}/{multiarch}") for top in ("", "/usr"))
         self._lib_token = multiarch if is_debian else "lib64"
@@ -88,23 +88,26 @@ class Loader:
         self._ld_so_conf = list(self._read_ld_so_conf("/etc/ld.so.conf", set()))
         self._cache = self._read_ld_so_cache()
         self._candidates: dict[str, Library | None] = {}
-        # An entry such as ${ORIGIN}64 depends on how the folder is spelled.
+        # Normalizing a directory's path could change the meaning of an entry such as ${ORIGIN}64.
         texts = (_LEADING_ORIGIN.sub("", _origin_entries(elf)) for elf in artifact.binaries.values())
         self._can_normalize = not any("ORIGIN" in text for text in texts)
         self.preloaded = [name for name in re.split("[: ]", self._config.env.get("LD_PRELOAD", "")) if self.find(name)]
 
     @property
     def directories(self) -> list[SearchDirectory]:
-        """Where every process looks, in order. The container toolkit runs ldconfig, so ld.so.conf counts in full."""
-        in_base = self._subject.base_library_path
+        """The directories that every process searches, in order.
+
+        This includes all of ld.so.conf, because the NVIDIA Container Toolkit runs ldconfig when a container starts.
+        """
+        in_base = self._artifact.base_library_path
         return [
             *(SearchDirectory(path, "LD_LIBRARY_PATH", path in in_base) for path in self._ld_library_path),
             *self._ld_so_conf,
-            *(SearchDirectory(path, "the loader's own list", True) for path in self._defaults),
+            *(SearchDirectory(path, "the default search path", True) for path in self._defaults),
         ]
 
     def find(self, name: str, requester: Library | None = None, rpaths: Sequence[str] = ()) -> Library | None:
-        """`rpaths` are those of the needer, and of all that led to it."""
+        """Search for a library. `rpaths` are the RPATH directories of `requester` and of the objects that loaded it."""
         elf, origin = (requester.elf, posixpath.dirname(requester.path)) if requester and requester.elf else (Elf(), "")
         paths: Iterable[str]
         if "/" in name:
@@ -121,7 +124,8 @@ class Loader:
         return next(filter(None, map(self._candidate, paths)), None)
 
     def load(self, path: str) -> LinkMap:
-        elf = self._subject.binaries[path]
+        """Resolve all dependencies of a binary breadth-first, as ld.so does."""
+        elf = self._artifact.binaries[path]
         root, link_map = Library(path, path, elf), LinkMap()
         link_map.libraries[elf.soname or path] = root
         if elf.is_executable and elf.interpreter:
@@ -153,18 +157,19 @@ class Loader:
         return self._expand_search_path(library.elf.rpath if library.elf else None, posixpath.dirname(library.path))
 
     def libraries_in(self, directory: str) -> Iterator[tuple[str, Library]]:
-        """Each name that a search of this folder would find."""
+        """Yield the name and library of each file that a search of this directory could find."""
         for name in self._tree.names(directory):
             if library := self._candidate(posixpath.join(directory, name)):
                 yield name, library
 
     def needs_ldconfig(self, name: str) -> bool:
+        """Return whether the library is in a directory of ld.so.conf, so that ldconfig would add it to the cache."""
         return any(self._candidate(f"{directory.path}/{name}") for directory in self._ld_so_conf)
 
     def _candidate(self, path: str) -> Library | None:
         if path not in self._candidates:
             found = self._tree.file(path)
-            is_other_machine = found and found[1].elf and found[1].elf.machine != self._subject.machine
+            is_other_machine = found and found[1].elf and found[1].elf.machine != self._artifact.machine
             library = (
                 Library(self._normalized(path), found[0], found[1].elf) if found and not is_other_machine else None
             )
@@ -172,14 +177,14 @@ class Loader:
         return self._candidates[path]
 
     def _normalized(self, path: str) -> str:
-        """Without `..`, unless a link is on the way. $ORIGIN/../lib would otherwise grow with each library."""
+        """Remove `..` from a path that has no symlinks, so that $ORIGIN/../lib does not grow with each library."""
         if not self._can_normalize or not path.startswith("/") or (normalized := posixpath.normpath(path)) == path:
             return path
         directories = accumulate(f"{part}/" for part in path.split("/")[:-1])
         return path if any(self._tree.file(directory[:-1], follow=False) for directory in directories) else normalized
 
     def _expand_search_path(self, search_path: str | None, origin: str) -> list[str]:
-        values = {"ORIGIN": origin, "LIB": self._lib_token, "PLATFORM": self._subject.machine}
+        values = {"ORIGIN": origin, "LIB": self._lib_token, "PLATFORM": self._artifact.machine}
         return [
             posixpath.join(
                 self._config.workdir,
@@ -189,7 +194,7 @@ class Loader:
         ]
 
     def _cache_lookup(self, name: str) -> list[str]:
-        """The loader knows ld.so.conf only through the cache. A tree with none gets the benefit of the doubt."""
+        """Look up a name in ld.so.cache. If there is no cache, assume that ldconfig will build it from ld.so.conf."""
         if self._cache is None:
             return [f"{directory.path}/{name}" for directory in self._ld_so_conf]
         return self._cache.get(name, [])
@@ -208,10 +213,10 @@ class Loader:
                         if fnmatchcase(name, names):
                             yield from self._read_ld_so_conf(f"{directory}/{name}", seen)
             elif fields and fields[0].startswith("/"):
-                yield SearchDirectory(line.partition("#")[0].strip(), path, self._subject.is_inherited(path))
+                yield SearchDirectory(line.partition("#")[0].strip(), path, self._artifact.is_inherited(path))
 
     def _read_ld_so_cache(self) -> dict[str, list[str]] | None:
-        # Older glibc puts a table in an older format first.
+        # Older versions of glibc write a table in the legacy format before this one.
         _, magic, rest = (self._tree.content("/etc/ld.so.cache") or b"").partition(_CACHE_MAGIC)
         data = magic + rest
         if len(data) < _CACHE_HEADER.size:

@@ -1,4 +1,4 @@
-"""Runs the rules, and weighs what they find."""
+"""Runs the audit rules and collects their findings in a report."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -18,6 +18,8 @@ from hpcbuild.util.errors import ConfigError
 
 @dataclass(frozen=True)
 class GpuFile:
+    """The GPU code of one file. The field names are keys of the JSON output."""
+
     path: str
     cubins: Sequence[str]
     ptx: Sequence[str]
@@ -27,24 +29,28 @@ class GpuFile:
 
 @dataclass(frozen=True)
 class Finding:
+    """A violation with its final level and its waiver. The field names are keys of the JSON output."""
+
     rule: str
     level: Level
     path: str
     message: str
     inherited: bool = False
-    waiver: str | None = None  # its reason
+    waiver: str | None = None  # the reason of the matching waiver
 
 
 @dataclass(frozen=True)
 class Report:
+    """The result of an audit. The field names are keys of the JSON output."""
+
     subject: str
     sm: Sequence[str]
     driver: int | None
     files: Sequence[GpuFile]
     findings: Sequence[Finding]
     waived: Sequence[Finding]
-    rules: Sequence[str]  # those that ran
-    notes: Sequence[str]  # what was not looked at
+    rules: Sequence[str]  # the names of the rules that ran
+    notes: Sequence[str]  # what the audit did not check
 
     @property
     def ok(self) -> bool:
@@ -55,12 +61,14 @@ class Report:
 
     @property
     def tally(self) -> str:
+        """The number of findings at each level, for example "1 error, 2 warnings"."""
         levels = Counter(finding.level for finding in self.findings)
         counts = [f"{levels[level]} {level}{'s' * (levels[level] > 1)}" for level in sorted(levels)]
         return ", ".join([*(counts or ["no findings"]), *([f"{len(self.waived)} waived"] if self.waived else [])])
 
 
 def audit(artifact: Artifact, gpus: SmList | None = None, driver: int | None = None, *, strict: bool = False) -> Report:
+    """Run every rule that applies to the artifact. `gpus` defaults to the SM list that is recorded in the image."""
     context = AuditContext(artifact, _recorded_sm_list(artifact) if gpus is None else gpus, driver)
     available = {
         "files": True,
@@ -98,7 +106,9 @@ def _recorded_sm_list(artifact: Artifact) -> SmList:
     try:
         return parse_sm_list(text) if text else SmList()
     except ConfigError as error:
-        raise ConfigError(f"the label {SM_LABEL} of {artifact.name}: {error.message}", "Pass --sm.") from None
+        raise ConfigError(
+            f"invalid label {SM_LABEL} in {artifact.name}: {error.message}", "Specify the GPUs with --sm."
+        ) from None
 
 
 def _to_finding(artifact: Artifact, rule: Rule, violation: Violation, strict: bool) -> Finding:
@@ -117,13 +127,13 @@ def _to_finding(artifact: Artifact, rule: Rule, violation: Violation, strict: bo
 def _notes(context: AuditContext) -> Iterator[str]:
     artifact = context.artifact
     if not artifact.is_rootfs:
-        yield "Only the SM and damage rules ran: the others need a whole system."
+        yield "Only the rules for SMs and corrupt files ran, because the others require a root file system."
     elif not artifact.config:
-        yield "Files alone have no environment, so LD_LIBRARY_PATH and the container variables were not seen."
+        yield "The input has no image configuration, so LD_LIBRARY_PATH and the container variables were not checked."
     if artifact.gpu_code and not context.gpus:
-        yield "No GPUs were named, so the code is only listed. Pass --sm to judge it."
+        yield "No GPUs were specified, so the GPU code is only listed. Pass --sm to check it."
     if context.driver and (unknown := sum(not context.toolkit_requirement(path)[0] for path in artifact.gpu_code)):
-        yield f"Files that do not show their toolkit, which may be too new for the driver: {unknown}."
+        yield f"Files whose CUDA version is unknown and may be too new for the driver: {unknown}."
     skipped_as = Counter(file.skipped_as for file in artifact.files.values() if file.skipped_as)
     skipped = "".join(f"{kind} ({count}); " for kind, count in skipped_as.items())
-    yield f"Not looked at: {skipped}code that is compiled, and libraries that are opened, at run time."
+    yield f"Not checked: {skipped}code that is compiled at run time; libraries that are opened with dlopen."

@@ -1,4 +1,4 @@
-"""Looks at one file, and keeps what the rules need of it."""
+"""Extracts the metadata that the rules need from a single file."""
 
 import re
 import shutil
@@ -13,10 +13,12 @@ from hpcbuild.util.temporary import temporary_directory
 STATIC_ARCHIVE_MAGIC = b"!<arch>\n"
 _CONFIG_FILE = re.compile(r"/ld\.so\.|/share/hpcbuild/|^/etc/(.*\.conf|environment)$|^/\.singularity\.d/")
 _GPU_CODE_SUFFIXES = (".cubin", ".fatbin", ".ptx")
+_STANDALONE_GPU_CODE = "standalone cubin, fatbin and PTX files"
 _MAX_IN_MEMORY_BYTES = 16 << 20
 
 
 def scan_file(path: str, stream: IO[bytes], size: int, mtime: int = 0, *, seekable: bool = False) -> File:
+    """Parse an ELF file, or keep the content of a configuration file. Other files are only classified."""
     head = stream.read(len(STATIC_ARCHIVE_MAGIC))
     if head.startswith(MAGIC):
         if seekable:
@@ -30,7 +32,7 @@ def scan_file(path: str, stream: IO[bytes], size: int, mtime: int = 0, *, seekab
     if head == STATIC_ARCHIVE_MAGIC:
         return File(skipped_as="static archives")
     if path.endswith(_GPU_CODE_SUFFIXES):
-        return File(skipped_as="files of GPU code that a program loads itself")
+        return File(skipped_as=_STANDALONE_GPU_CODE)
     if _CONFIG_FILE.search(path) and size <= _MAX_IN_MEMORY_BYTES:
         return File(content=head + stream.read(size), size=size, mtime=mtime)
     return OTHER_FILE
@@ -46,6 +48,6 @@ def _scan_elf(stream: IO[bytes], size: int, mtime: int) -> File:
     except CorruptError as error:
         return File(corruption=str(error), size=size, mtime=mtime)
     if elf.machine == CUBIN:
-        return File(skipped_as="files of GPU code that a program loads itself")
+        return File(skipped_as=_STANDALONE_GPU_CODE)
     has_lto_ir = elf.gpu_code and elf.gpu_code.has_lto_ir
-    return File(elf=elf, skipped_as="files' LTO IR" if has_lto_ir else None, size=size, mtime=mtime)
+    return File(elf=elf, skipped_as="LTO IR" if has_lto_ir else None, size=size, mtime=mtime)

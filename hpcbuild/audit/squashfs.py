@@ -1,4 +1,4 @@
-"""Opens a SIF or enroot file. Its files are unpacked, and its environment is read from scripts that are never run."""
+"""Reads a SIF or enroot image. Its files are extracted, and its environment scripts are parsed but never run."""
 
 import errno
 import json
@@ -17,8 +17,8 @@ from hpcbuild.util.temporary import temporary_directory
 
 MAGIC = b"hsqs"
 _SIF_MAGIC_OFFSET, _SIF_MAGIC = 32, b"SIF_MAGIC"
-_SIF_TABLE = Struct("<88xqq")  # how many descriptors, and where
-_DESCRIPTOR = Struct("<i?12xqq168xii376x")  # type, whether used, offset, size; file system and role of a partition
+_SIF_TABLE = Struct("<88xqq")  # the number of descriptors and the offset of their table
+_DESCRIPTOR = Struct("<i?12xqq168xii376x")  # type, used flag, offset, size, file system type, partition type
 _PARTITION, _SQUASHFS, _PRIMARY = 0x4004, 1, 2
 
 _ENV_SCRIPTS = "/.singularity.d/env"
@@ -49,7 +49,7 @@ def read_squashfs_image(path: Path, read_directory: Callable[[Path], Tree]) -> A
             cause = " ".join(result.stderr.strip().splitlines()[-1:])
             if "No space left" in result.stderr:
                 raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-            return Artifact(name, Tree(), corruption={name: f"it cannot be unpacked ({cause})"})
+            return Artifact(name, Tree(), corruption={name: f"cannot extract the squashfs file system ({cause})"})
         tree = read_directory(Path(directory, "root"))
     return Artifact(name, tree, read_singularity_config(tree) or ImageConfig(_enroot_environment(tree)))
 
@@ -58,15 +58,15 @@ def _squashfs_offset(file: BoundedReader) -> int:
     if file.read(0, len(MAGIC), "the header") == MAGIC:
         return 0
     count, start = file.unpack(_SIF_TABLE, 0, "the header")
-    table = file.read(start, count * _DESCRIPTOR.size, "the table of parts")
+    table = file.read(start, count * _DESCRIPTOR.size, "the SIF descriptor table")
     for kind, used, offset, size, file_system, partition_type in _DESCRIPTOR.iter_unpack(table):
         if used and (kind, file_system, partition_type) == (_PARTITION, _SQUASHFS, _PRIMARY):
-            return file.slice(offset, size, "its file system").start
-    raise CorruptError("it has no squashfs root, or that is encrypted")
+            return file.slice(offset, size, "the root file system").start
+    raise CorruptError("the SIF file has no unencrypted squashfs root partition")
 
 
 def read_singularity_config(tree: Tree) -> ImageConfig | None:
-    """Of a Singularity image or sandbox."""
+    """Return the environment and labels of a Singularity image or sandbox, or None for any other tree."""
     scripts = [name for name in tree.names(_ENV_SCRIPTS) if name.startswith(("10-", "90-", "91-"))]
     if not tree.names(_ENV_SCRIPTS):
         return None
@@ -85,7 +85,7 @@ def read_singularity_config(tree: Tree) -> ImageConfig | None:
 
 
 def _expand_shell_value(expression: str, env: dict[str, str]) -> str:
-    """Of a shell word with quotes and plain variables."""
+    """Expand the quotes, escapes and simple variable references in the value of a shell assignment."""
 
     def expand(match: re.Match[str]) -> str:
         if match["single"] is not None or match["escaped"]:

@@ -1,4 +1,4 @@
-"""A report's files against its GPUs, as cells that the terminal and the page both show."""
+"""Builds the table of files and GPUs that both the terminal output and the HTML report show."""
 
 import re
 from dataclasses import dataclass
@@ -10,10 +10,10 @@ from hpcbuild.cuda.sm import Sm
 from hpcbuild.util.units import format_size
 
 LEGEND = {
-    "native": "has a cubin for it",
-    "jit": "the driver compiles PTX at first start",
-    "partial": "only some parts have code for it",
-    "none": "cannot run",
+    "native": "has a cubin for this GPU",
+    "jit": "the driver compiles PTX on first use",
+    "partial": "only some compilation units have code for this GPU",
+    "none": "cannot run on this GPU",
 }
 
 
@@ -24,12 +24,12 @@ class Cell:
 
 
 def printable(text: str) -> str:
-    """Names come from anyone's image, and must not steer a terminal."""
+    """Escape control characters, so that names from an untrusted image cannot inject terminal escape sequences."""
     return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)
 
 
 def header(report: Report) -> list[str]:
-    return ["File", *(f"SM {sm} {_gpu_name(sm)}".strip() for sm in report.sm), "Also holds" if report.sm else "Holds"]
+    return ["File", *(f"SM {sm} {_gpu_name(sm)}".strip() for sm in report.sm), "Other code" if report.sm else "Code"]
 
 
 def _gpu_name(sm: str) -> str:
@@ -37,13 +37,13 @@ def _gpu_name(sm: str) -> str:
 
 
 def row(file: GpuFile) -> tuple[list[Cell], list[Cell]]:
-    """A verdict for each GPU with the size of the code that it would load, and then all other code."""
+    """Return a cell for each GPU, with its verdict and the size of the code it would load, and cells for other code."""
     verdicts, used = [], set()
     for gpu, verdict in file.runs.items():
         number = Sm.of(gpu).number
         cubins = [sm for sm in file.cubins if fit([Sm.of(sm)], [], number) == "native" and verdict != "jit"]
         ptx = [f"ptx{sm}" for sm in file.ptx if fit([], [Sm.of(sm)], number) == "jit"]
-        # The newest that fits, with its kin such as 90 and 90a.
+        # Count the newest compatible SM together with its variants, such as 90 and 90a.
         compatible = [] if verdict == "none" else cubins or ptx
         keys = [key for key in compatible if key.rstrip("af") == compatible[-1].rstrip("af")]
         used.update(keys)
@@ -53,6 +53,7 @@ def row(file: GpuFile) -> tuple[list[Cell], list[Cell]]:
 
 
 def remark(finding: Finding) -> str:
+    """Return the text that follows a finding's message if the finding is waived or inherited."""
     if finding.waiver:
         return f" Waived: {printable(finding.waiver)}"
-    return " The base has this too." if finding.inherited else ""
+    return " Inherited from the base image." if finding.inherited else ""

@@ -1,4 +1,4 @@
-"""A file system in memory: every name, and of each file only what the rules ask about."""
+"""An in-memory file tree that has every path, but only the file metadata that the rules use."""
 
 import posixpath
 from collections.abc import Iterator
@@ -8,26 +8,26 @@ from typing import TypeAlias
 from hpcbuild.audit.elf import Elf
 
 _WHITEOUT, _OPAQUE = ".wh.", ".wh..wh..opq"
-_MAX_SYMLINKS = 40  # as in Linux
+_MAX_SYMLINKS = 40  # MAXSYMLINKS in Linux
 
 
 @dataclass(frozen=True, slots=True)
 class File:
-    link: str | None = None
+    link: str | None = None  # the target of a symlink
     elf: Elf | None = None
-    content: bytes | None = None
-    corruption: str | None = None
-    skipped_as: str | None = None  # the kind of thing that it is, if that may hold GPU code
+    content: bytes | None = None  # kept only for configuration files
+    corruption: str | None = None  # the error message if the file is corrupt
+    skipped_as: str | None = None  # its category in the report, if it may contain GPU code that was not read
     size: int = 0
     mtime: int = 0
 
 
-OTHER_FILE = File()
+OTHER_FILE = File()  # shared by all files that no rule inspects
 Directory: TypeAlias = "dict[str, Directory | File]"
 
 
 def normalize_path(name: str) -> str:
-    """An archive's name for a file. None leads outside the root."""
+    """Convert the name of an archive member to an absolute path that cannot escape the root."""
     return posixpath.normpath("/" + name.lstrip("/"))
 
 
@@ -36,7 +36,7 @@ class Tree:
         self._root: Directory = {}
 
     def add(self, path: str, file: File | None) -> None:
-        """A file; or with None, a folder."""
+        """Add a file, or a directory if `file` is None."""
         parts = [part for part in normalize_path(path).split("/") if part]
         directory = self._root
         for part in parts[:-1] if file else parts:
@@ -48,7 +48,7 @@ class Tree:
             directory[parts[-1]] = file
 
     def apply(self, layer: "Tree") -> None:
-        """As an overlay does. Whiteouts hide only what lower layers have."""
+        """Apply an OCI layer on top of this tree. Whiteouts remove only the entries of lower layers."""
         pending = [(self._root, layer._root)]
         while pending:
             lower, upper = pending.pop()
@@ -69,7 +69,10 @@ class Tree:
                 pending.append((lower_child, node))
 
     def resolve(self, path: str, *, follow: bool = True) -> tuple[str, "Directory | File"] | None:
-        """The real path and what is there. Links stay inside the tree; a last one is kept unless `follow`."""
+        """Return the real path and the node at `path`, or None if it does not exist.
+
+        Symlinks are resolved inside the tree. A symlink in the last component is followed only if `follow` is true.
+        """
         stack: list[tuple[str, Directory | File]] = [("", self._root)]
         pending, links = path.split("/")[::-1], 0
         while pending:
@@ -104,7 +107,7 @@ class Tree:
         return sorted(found[1]) if found and isinstance(found[1], dict) else []
 
     def files(self) -> Iterator[tuple[str, File]]:
-        """All that are of any interest."""
+        """Yield the path and metadata of every file except those that no rule inspects."""
         pending = [("", self._root)]
         while pending:
             path, directory = pending.pop()

@@ -1,4 +1,7 @@
-"""What an image carries about itself. Keys that a later release adds are passed over."""
+"""The manifest (image.json) and other metadata that hpcbuild embeds in an image.
+
+The field names of these classes are the keys of image.json. Unknown keys are ignored, so later releases can add keys.
+"""
 
 import json
 import re
@@ -10,10 +13,11 @@ SCHEMA = 1
 METADATA_DIR = "/usr/local/share/hpcbuild"
 MANIFEST = f"{METADATA_DIR}/image.json"
 STUBS = f"{METADATA_DIR}/stubs"
-EMBEDDED_LOCK = f"{METADATA_DIR}/image.lock"  # what its sources resolved to
-BUILD_PACKAGES = f"{METADATA_DIR}/build"  # holds `packages`, the OS packages that it was built with
-BASE_LISTING = f"{METADATA_DIR}/base"  # by which the audit knows what was inherited
-WORLD_CHECK = "mpi-allreduce-check"  # an MPI may bring this program, which fails unless its world has the given size
+EMBEDDED_LOCK = f"{METADATA_DIR}/image.lock"  # the resolved versions and hashes of the image's sources
+BUILD_PACKAGES = f"{METADATA_DIR}/build"  # contains `packages`, the list of OS packages used for the build
+BASE_LISTING = f"{METADATA_DIR}/base"  # lists the base image's files, so the audit can identify inherited ones
+# An MPI component may provide this program. It fails unless the MPI world size equals its argument.
+WORLD_CHECK = "mpi-allreduce-check"
 SM_LABEL = "hpcbuild.sm"
 PLAN_LABEL = "hpcbuild.plan"
 
@@ -35,7 +39,7 @@ AUDIT_RULES = (
 
 @dataclass(frozen=True)
 class Waiver:
-    """Lets one rule's findings pass in the files that a glob matches. In a recipe, the glob starts at the prefix."""
+    """Accepts one rule's findings in the files that match a glob. In a recipe, the glob is relative to the prefix."""
 
     rule: str
     path: str
@@ -56,7 +60,7 @@ class ManifestComponent:
 
     @property
     def file_list(self) -> str:
-        """One that shares its prefix leaves a list of its own files there."""
+        """The path of the list of installed files, which exists only if the component shares its prefix."""
         return f"{self.prefix}/share/hpcbuild/{self.name}.files"
 
 
@@ -89,15 +93,18 @@ class Manifest:
 
     def __post_init__(self) -> None:
         if not all(re.fullmatch(r"[0-9]+[af]?", sm) for sm in self.sm) or not re.match(r"[0-9]+\.", self.cuda or "0."):
-            raise ValueError("not an SM list and a toolkit")
+            raise ValueError("invalid SM list or CUDA version")
 
 
 def parse_manifest(text: str | bytes, owner: str) -> Manifest:
-    from pydantic import TypeAdapter  # slow to import, and the audit of one file does without it
+    """Parse image.json. `owner` is the name of the image, for error messages."""
+    from pydantic import TypeAdapter  # slow to import, and not needed to audit a single file
 
     try:
         if (schema := json.loads(text)["schema"]) > SCHEMA:
-            raise ConfigError(f"{owner} was built by a newer hpcbuild (schema {schema})", "Upgrade hpcbuild.")
+            raise ConfigError(
+                f"{owner} was built by a newer version of hpcbuild (schema {schema})", "Upgrade hpcbuild."
+            )
         return TypeAdapter(Manifest).validate_json(text)
     except (ValueError, KeyError, TypeError):
-        raise ConfigError(f"{MANIFEST} of {owner} is damaged", "Build the image again.") from None
+        raise ConfigError(f"{MANIFEST} in {owner} is corrupt", "Rebuild the image.") from None

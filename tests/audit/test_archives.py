@@ -1,4 +1,4 @@
-"""Layers are applied as an engine would, from every kind of archive."""
+"""The audit reads every archive format, and applies layers as a container engine does."""
 
 import gzip
 import lzma
@@ -14,14 +14,16 @@ from tests.support.archives import Link, docker_archive, oci_files, tar
 
 def gpu_files(project, data, *flags):
     path = project.write("image.tar", data) if isinstance(data, bytes) else data
-    report = project.run("audit", path, "--json", *flags, code=(0, 1)).json  # these images lack even libc
+    report = project.run("audit", path, "--json", *flags, code=(0, 1)).json  # these images have no libc
     assert "damaged-file" not in {finding["rule"] for finding in report["findings"]}
     return {file["path"]: file["cubins"] for file in report["files"]}
 
 
 def test_upper_layer_whiteouts_and_files_override_the_lower_layer(project, binaries):
     old, new = binaries / "gpu/lz4.so", binaries / "gpu/only-90a.so"
-    lower = dict.fromkeys(("kept", "gone", "tree/a", "opaque/a", "newer", "text", "now-a-link/a", "now-a-folder"), old)
+    lower = dict.fromkeys(
+        ("kept", "gone", "tree/a", "opaque/a", "newer", "text", "now-a-link/a", "now-a-directory"), old
+    )
     upper = {
         ".wh.gone": b"",
         ".wh.tree": b"",
@@ -31,7 +33,7 @@ def test_upper_layer_whiteouts_and_files_override_the_lower_layer(project, binar
         "hard": Link("newer", tarfile.LNKTYPE),
         "text": b"text",
         "now-a-link": Link("opaque"),
-        "now-a-folder": None,
+        "now-a-directory": None,
     }
     expected = {"/kept": ["70", "80"], "/opaque/+first": ["90a"], "/newer": ["90a"], "/hard": ["90a"]}
     assert gpu_files(project, docker_archive(tar(lower), tar(upper))) == expected
@@ -58,7 +60,7 @@ def test_oci_archive_and_layout_directory_select_the_platform(project, binaries,
     for name, data in files.items():
         project.write(f"oci/{name}", data)
     assert [*gpu_files(project, "oci", "--platform", "linux/arm64")] == ["/arm"]
-    assert "holds 2 images" in project.refused("audit", "oci", "--platform", "linux/riscv64")
+    assert "contains 2 images" in project.refused("audit", "oci", "--platform", "linux/riscv64")
 
 
 def test_archive_paths_and_symlinks_cannot_escape_the_root(project, binaries, tmp_path, monkeypatch):
@@ -69,9 +71,9 @@ def test_archive_paths_and_symlinks_cannot_escape_the_root(project, binaries, tm
     before = set(tmp_path.rglob("*"))
     assert [*gpu_files(project, archive)] == ["/up"]
     assert set(tmp_path.rglob("*")) == before
-    (project.root / "folder").mkdir()
-    (project.root / "folder/host").symlink_to(binaries / "gpu")
-    assert gpu_files(project, "folder") == {}
+    (project.root / "directory").mkdir()
+    (project.root / "directory/host").symlink_to(binaries / "gpu")
+    assert gpu_files(project, "directory") == {}
 
 
 def test_memory_use_does_not_grow_with_image_size(project, binaries):

@@ -1,4 +1,4 @@
-"""Damage gives a finding, and never a crash. The property tests are seeded."""
+"""Corrupt input produces a finding, never a crash. The property-based tests use a fixed seed."""
 
 import gzip
 import io
@@ -89,7 +89,7 @@ def test_mutated_archive_produces_a_report_or_a_config_error(binaries, examples)
 
 def check_mutated_archive(binaries, name, edits):
     data = sample_archives(binaries)[name]
-    nonzero = [offset for offset, byte in enumerate(data) if byte]  # a tar is mostly padding
+    nonzero = [offset for offset, byte in enumerate(data) if byte]  # a tar archive is mostly padding
     edits = [(nonzero[offset % len(nonzero)], new) for offset, new in edits]
     try:
         assert audit_bytes(binaries.parent / name, apply_edits(data, edits)).rules

@@ -1,4 +1,4 @@
-"""NVIDIA's own libraries, against NVIDIA's own tool."""
+"""Compares the audit with cuobjdump on NVIDIA's libraries."""
 
 import re
 import subprocess
@@ -15,7 +15,7 @@ def test_cubins_and_ptx_match_cuobjdump(project, name):
     listed = subprocess.check_output([cuobjdump(), "-lelf", "-lptx", library(name)], text=True)
     [file] = project.run("audit", library(name), "--json").json["files"]
     for key, suffix in (("cubins", "cubin"), ("ptx", "ptx")):
-        # cuobjdump prints sm_100 for 100f; and 50a, 60a and 61a, which are no targets, for five cubins of cuBLAS.
+        # cuobjdump prints sm_100 for 100f, and the nonexistent targets 50a, 60a and 61a for five cuBLAS cubins.
         assert {sm.rstrip("f") for sm in file[key]} == set(
             re.findall(rf"\.sm_(\w+)\.{suffix}", re.sub(r"(_[56]\d)a", r"\1", listed))
         )

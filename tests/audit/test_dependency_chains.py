@@ -1,4 +1,4 @@
-"""Long chains of libraries take linear work, and a library's needs still depend on what loads it."""
+"""Long dependency chains take linear time, and resolution still depends on which binary loads a library."""
 
 from dataclasses import replace
 
@@ -20,13 +20,13 @@ def program(*needed, **fields):
 
 
 def chain(length, directory, *end, **fields):
-    """Each library needs the one before it, and the first needs `end`."""
+    """Return libraries that each require the previous one. The first one requires `end`."""
     needs = [end, *([f"lib{n}.so"] for n in range(length - 1))]
     return {f"{directory}/lib{n}.so": library(f"lib{n}.so", *needs[n], **fields) for n in range(length)}
 
 
 def findings(files, **env):
-    """A string in `files` is the target of a link."""
+    """Audit an image with these files, and return (rule, path) pairs. A string is the target of a symlink."""
     tree = Tree()
     for path, file in {"/lib/ld.so": library("ld.so"), **files}.items():
         tree.add(path, File(link=file) if isinstance(file, str) else File(elf=file))
@@ -39,7 +39,7 @@ def findings(files, **env):
     [{}, {"runpath": "$ORIGIN"}, {"rpath": "$ORIGIN"}, {"rpath": "$ORIGIN/../lib"}],
     ids=["default", "runpath", "rpath", "parent"],
 )
-@pytest.mark.parametrize("end", ["whole", "missing", "version", "cycle", "stub"])
+@pytest.mark.parametrize("end", ["complete", "missing", "version", "cycle", "stub"])
 def test_library_lookups_grow_linearly_with_chain_length(monkeypatch, end, search, has_program):
     directory, lookups, find = "/opt/app/lib" if search else "/usr/lib", [], Loader.find
     monkeypatch.setattr(Loader, "find", lambda *args: lookups.append(args) or find(*args))
@@ -47,7 +47,7 @@ def test_library_lookups_grow_linearly_with_chain_length(monkeypatch, end, searc
     def count_lookups(length):
         top, first = f"lib{length - 1}.so", f"{directory}/lib0.so"
         needed, expected = {
-            "whole": ("libc.so.6", []),
+            "complete": ("libc.so.6", []),
             "missing": ("libgone.so", [("missing-library", first)]),
             "version": ("libc.so.6", [("missing-symbol-version", first)]),
             "cycle": (top, []),

@@ -1,4 +1,4 @@
-"""Verdicts on libraries from real nvcc."""
+"""Verdicts and reports for libraries that were compiled with real nvcc."""
 
 import re
 import shutil
@@ -41,7 +41,7 @@ def test_verdict_for_each_gpu_matches_the_compiled_code(project, binaries, name,
 
 def test_partial_coverage_in_third_party_code_is_a_warning_unless_strict(project, binaries):
     mixed = binaries / "gpu/mixed.so"
-    assert "SM 70 in 1 of 2 parts" in project.run("audit", mixed, "--sm", "V100").out
+    assert "SM 70 in 1 of 2 compilation units" in project.run("audit", mixed, "--sm", "V100").out
     strict = project.run("audit", mixed, "--sm", "V100", "--strict", "--json", code=1)
     assert findings(strict) == {("partial-sm", "error", str(mixed))}
 
@@ -51,10 +51,10 @@ def test_partial_coverage_in_third_party_code_is_a_warning_unless_strict(project
     [
         ("both.so", "ml.p4d.24xlarge", "535", None),
         ("both.so", "H100", "575.57.08", None),
-        ("both.so", "H100", "535", "needs driver 575"),
-        ("both.so", "A100", "470", "CUDA 12 needs driver 525"),
+        ("both.so", "H100", "535", "requires driver 575"),
+        ("both.so", "A100", "470", "CUDA 12 requires driver 525"),
         ("lz4.so", "80", "535", None),
-        ("zstd.so", "80", "535", "needs driver 550"),
+        ("zstd.so", "80", "535", "requires driver 550"),
     ],
 )
 def test_code_that_the_driver_cannot_load_is_an_error(project, binaries, name, sm, driver, message):
@@ -69,7 +69,7 @@ def test_audit_without_sm_lists_gpu_code_and_skipped_files(project, binaries):
     assert {file["path"]: file["runs"] for file in report["files"]} == expected
     assert report["findings"] == []
     assert "missing-library" not in report["rules"]
-    for fragment in ("Only the SM and damage rules ran", "static archives (1)", "LTO IR (1)", "Pass --sm"):
+    for fragment in ("Only the rules for SMs and corrupt files ran", "static archives (1)", "LTO IR (1)", "Pass --sm"):
         assert fragment in " ".join(report["notes"])
 
 
@@ -104,7 +104,7 @@ def test_file_names_are_escaped_in_terminal_and_html_output(project, binaries):
     [
         (["gone.so"], "there is no file"),
         (["no-such/image:1"], "no such image in docker"),
-        (["notes.txt"], "audit takes an image"),
+        (["notes.txt"], "Pass an image, a Docker or OCI archive"),
         (["static.a"], "linked into"),
         ([".", "--driver", "12.9"], "not a driver version"),
         ([".", "--html", "gone/page.html"], "cannot write"),

@@ -1,4 +1,4 @@
-"""Each rule on a real image that trips it, and on the look-alikes that must not."""
+"""Each rule reports a real image that violates it, and accepts similar images that are valid."""
 
 import pytest
 
@@ -29,7 +29,7 @@ RUN echo /cases/stale/lib >/etc/ld.so.conf.d/b.conf"""
     assert by_case.keys() == failing
     assert by_case["version-1"]["rule"] == "missing-symbol-version"
     assert "Run ldconfig" in by_case["stale"]["message"]
-    assert "does not look in /cases/nowhere/lib" in by_case["nowhere"]["message"]
+    assert "does not search /cases/nowhere/lib" in by_case["nowhere"]["message"]
 
 
 @pytest.mark.parametrize(
@@ -37,7 +37,7 @@ RUN echo /cases/stale/lib >/etc/ld.so.conf.d/b.conf"""
     [
         (f"{NVIDIA_ENV}COPY gpu/only-90a.so /a.so", {("missing-sm", "error", "/a.so")}),
         (f"{NVIDIA_ENV}COPY gpu/mixed.so /a.so", {("partial-sm", "warning", "/a.so")}),
-        ("RUN head -c 5000 /bin/ls >/bin/cut-short", {("damaged-file", "error", "/usr/bin/cut-short")}),
+        ("RUN head -c 5000 /bin/ls >/bin/truncated", {("damaged-file", "error", "/usr/bin/truncated")}),
         (
             f"COPY named/libg.so {LIB}/\nCOPY named/libg.so /opt/plug-ins/",
             {("missing-library", "error", f"{directory}/libg.so") for directory in (LIB, "/opt/plug-ins")},
@@ -84,12 +84,12 @@ def test_rule_reports_an_image_that_violates_it(project, docker, binaries, steps
 
 def test_valid_layouts_cause_no_false_positives(project, docker, binaries):
     steps = f"""{NVIDIA_ENV}
-# The driver may be absent; stubs and the compatibility driver may lie off the path.
+# The driver may be absent. Stubs and the compatibility driver are allowed outside the search path.
 COPY named/needs-driver /usr/bin/
 COPY stub.so /usr/local/cuda/lib64/stubs/libcuda.so
 COPY named/libcuda.so.1 /usr/local/cuda/compat/libcuda.so.575.57.08
 ENV LIBRARY_PATH=/usr/local/cuda/lib64/stubs LD_LIBRARY_PATH=/usr/local/nvidia/lib:/usr/local/cuda/lib64
-# Two major runtimes side by side, and debug symbols.
+# Two major versions of the CUDA runtime, and debug symbols.
 COPY named/libcudart.so.11.0 libcudart.so.12 /usr/local/cuda/lib64/
 COPY gpu/both.debug /usr/lib/debug/
 # An extension whose library another package loads first.
@@ -98,7 +98,7 @@ COPY named/libf.so /usr/lib/python3/dist-packages/framework/
 # A package in conda's cache.
 COPY cases/nowhere/bin/main /opt/conda/pkgs/a-1-0/bin/
 RUN mkdir /opt/conda/pkgs/a-1-0/info && touch /opt/conda/pkgs/a-1-0/info/index.json
-# A plug-in that links what its host has loaded.
+# A plug-in that requires a library that its host has already loaded.
 COPY cases/rpath /cases/rpath
 COPY cases/rpath/lib/libg-rpath.so /opt/plug-ins/plug-in.so"""
     report = project.run("audit", docker.derive(docker.base, steps, binaries), "--strict", "--json").json

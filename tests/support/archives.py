@@ -1,4 +1,4 @@
-"""Layers and image archives, made without an engine."""
+"""Builds layers and image archives without a container engine."""
 
 import gzip
 import io
@@ -16,7 +16,7 @@ class Link:
 
 
 def tar(entries):
-    """Each entry is bytes, a file, a `Link`, or None for a folder."""
+    """Return a tar archive. Each entry is bytes, the path of a file, a `Link`, or None for a directory."""
     buffer = io.BytesIO()
     with tarfile.open(fileobj=buffer, mode="w") as archive:
         for name, entry in entries.items():
@@ -37,13 +37,14 @@ def _config(architecture="amd64", **config):
 
 
 def docker_archive(*layers, **config):
-    """In the layout of Docker before 25, with the layers in reverse, since their order in it means nothing."""
+    """Return an archive in the format of Docker before 25. Layers are stored in reverse, as order must not matter."""
     named = {f"{number}/layer.tar": layer for number, layer in enumerate(layers)}
     manifest = json.dumps([{"Config": "config.json", "Layers": list(named)}]).encode()
     return tar({**dict(reversed(named.items())), "config.json": _config(**config), "manifest.json": manifest})
 
 
 def oci_files(layers_by_architecture, compress=gzip.compress):
+    """Return the files of an OCI image layout that has one image for each architecture."""
     files = {"oci-layout": b'{"imageLayoutVersion": "1.0.0"}'}
 
     def blob(data):
@@ -60,4 +61,5 @@ def oci_files(layers_by_architecture, compress=gzip.compress):
 
 
 def findings(outcome):
+    """Return the rule, level and path of each finding in the output of `audit --json`."""
     return {(finding["rule"], finding["level"], finding["path"]) for finding in outcome.json["findings"]}

@@ -1,5 +1,5 @@
 # shellcheck shell=sh disable=SC2016,SC2086
-# Compiles the audit's samples with real nvcc and gcc.
+# Compiles the sample binaries for the audit tests with real nvcc and gcc.
 set -eu
 for name in a b; do
   echo "__global__ void $name(int *x) { *x += 1; } void run_$name() { $name<<<1, 1>>>(0); }" >$name.cu
@@ -37,7 +37,7 @@ echo 'int f(void) { return 0; }' >f.c
 echo 'int f(void); int g(void) { return f(); }' >g.c
 echo 'int g(void); int main(void) { return g(); }' >main.c
 echo 'int main(void) { return 0; }' >idle.c
-lib() { # FILE SOURCE FLAGS: the file's name is its soname
+lib() { # Usage: lib FILE SOURCE [FLAGS]. The file name is the soname.
   mkdir -p "$(dirname "$1")" && gcc -shared -fPIC "$2" "-Wl,-soname,${1##*/},--no-as-needed" ${3-} -o "$1"
 }
 program() { mkdir -p "$(dirname "$1")" && gcc "$2" -Wl,--no-as-needed,--allow-shlib-undefined ${3-} -o "$1" 2>/dev/null; }
@@ -48,9 +48,9 @@ program named/stubs-in-rpath idle.c "named/libcuda.so.1 -Wl,-rpath,/opt/stubs"
 program named/empty-rpath idle.c -Wl,-rpath,/opt:
 lib named/libg.so g.c named/libf.so
 
-# In each case bin/main needs libg, which needs libf. The real loader decides which of them run.
+# In each case, bin/main requires libg, which requires libf. The tests compare the audit with the real loader.
 RPATH=-Wl,--disable-new-dtags,-rpath RUNPATH=-Wl,--enable-new-dtags,-rpath
-chain() { # NAME, the flags of main and of libg, the folder of libf
+chain() { # Usage: chain NAME MAIN_FLAGS LIBG_FLAGS [LIBF_DIRECTORY]
   lib "cases/$1/${4-lib}/libf-$1.so" f.c
   lib "cases/$1/lib/libg-$1.so" g.c "cases/$1/${4-lib}/libf-$1.so $3"
   program "cases/$1/bin/main" main.c "cases/$1/lib/libg-$1.so $2"
@@ -59,24 +59,24 @@ chain nowhere "" ""
 chain rpath "$RPATH,/cases/rpath/lib" ""
 chain runpath "$RUNPATH,/cases/runpath/lib" ""
 chain runpaths "$RUNPATH,"'$ORIGIN/../lib' "$RUNPATH,"'${ORIGIN}'
-chain cut-off "$RPATH,"'$ORIGIN/../lib' "$RUNPATH,/none"
+chain runpath-hides-rpath "$RPATH,"'$ORIGIN/../lib' "$RUNPATH,/none"
 chain preloaded "$RUNPATH,"'$ORIGIN/../lib cases/preloaded/lib/libf-preloaded.so' ""
 chain lib-token "$RPATH,"'$ORIGIN/../lib:$ORIGIN/../$LIB' "" lib/x86_64-linux-gnu
 for name in env conf stale nodeflib; do chain $name "$([ $name != nodeflib ] || echo -Wl,-z,nodefaultlib)" ""; done
-for name in linked dangling circle not-elf; do
+for name in linked dangling symlink-loop not-elf; do
   chain $name "$RPATH,"'$ORIGIN/../lib' "" real
 done
-ln -s /cases/linked/real cases/linked/folder && ln -s ../folder/libf-linked.so cases/linked/lib/
+ln -s /cases/linked/real cases/linked/directory && ln -s ../directory/libf-linked.so cases/linked/lib/
 ln -s ../gone cases/dangling/lib/libf-dangling.so
-ln -s libf-circle.so cases/circle/lib/libf-circle.so
+ln -s libf-symlink-loop.so cases/symlink-loop/lib/libf-symlink-loop.so
 echo 'version https://git-lfs.example/spec/v1' >cases/not-elf/lib/libf-not-elf.so
-# A library's $ORIGIN is where it was found, and not where the link leads.
+# A library's $ORIGIN is the directory in which it was found, not that of the symlink's target.
 chain link-origin "$RUNPATH,"'$ORIGIN' "$RUNPATH,"'$ORIGIN'
 ln -s ../lib/libg-link-origin.so cases/link-origin/bin/
 chain interpreter "$RPATH,"'$ORIGIN/../lib -Wl,--dynamic-linker=/lib/ld-gone.so' ""
-for have in 1 2; do
-  echo "V_2 { global: g; };" >map && lib "cases/version-$have/lib/libg.so" g.c "f.c -Wl,--version-script=map"
-  program "cases/version-$have/bin/main" main.c "cases/version-$have/lib/libg.so $RPATH,"'$ORIGIN/../lib'
-  echo "V_$have { global: g; };" >map && lib "cases/version-$have/lib/libg.so" g.c "f.c -Wl,--version-script=map"
+for version in 1 2; do
+  echo "V_2 { global: g; };" >map && lib "cases/version-$version/lib/libg.so" g.c "f.c -Wl,--version-script=map"
+  program "cases/version-$version/bin/main" main.c "cases/version-$version/lib/libg.so $RPATH,"'$ORIGIN/../lib'
+  echo "V_$version { global: g; };" >map && lib "cases/version-$version/lib/libg.so" g.c "f.c -Wl,--version-script=map"
 done
 rm ./*.o ./*.c ./*.cu map

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from hpcbuild.audit.context import AuditContext, Violation
 
-REASON = "The NVIDIA runtime and enroot attach no GPU unless the image asks for it."
+REASON = "The NVIDIA container runtime and enroot attach GPUs only if the image's variables request them."
 REQUIRES = "image"
 
 
@@ -13,8 +13,9 @@ def check(context: AuditContext) -> Iterator[Violation]:
         return
     env = context.artifact.config.env
     if not env.get("NVIDIA_VISIBLE_DEVICES"):
-        yield Violation("warning", "$NVIDIA_VISIBLE_DEVICES", "is not set, and the image has GPU code. Set it to all.")
-    if not {"all", "compute"} & {
-        capability.strip() for capability in env.get("NVIDIA_DRIVER_CAPABILITIES", "").split(",")
-    }:
-        yield Violation("warning", "$NVIDIA_DRIVER_CAPABILITIES", "does not ask for CUDA. Set it to compute,utility.")
+        yield Violation(
+            "warning", "$NVIDIA_VISIBLE_DEVICES", "is not set, but the image has GPU code. Set it to 'all'."
+        )
+    capabilities = {capability.strip() for capability in env.get("NVIDIA_DRIVER_CAPABILITIES", "").split(",")}
+    if not {"all", "compute"} & capabilities:
+        yield Violation("warning", "$NVIDIA_DRIVER_CAPABILITIES", "does not enable CUDA. Set it to 'compute,utility'.")

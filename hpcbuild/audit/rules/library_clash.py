@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from hpcbuild.audit.context import AuditContext, Violation
 
-REASON = "Of two MPIs or CUDA runtimes, a program may get another than it was built with, or both."
+REASON = "With two MPI libraries or CUDA runtimes, a program may load the wrong one, or both."
 REQUIRES = "rootfs"
 
 _MPI = re.compile(r"lib(mpi|mpich|mpi_cray|mpi_ibm)\.so\.\d+$")
@@ -17,8 +17,8 @@ def check(context: AuditContext) -> Iterator[Violation]:
     reported = set()
     for _, library in context.linkage.libraries_on_search_path:
         soname = (library.elf and library.elf.soname) or ""
-        # Runtimes of different major versions have different names, and can lie side by side.
-        kind = "MPI" if _MPI.match(soname) else soname if _CUDA_RUNTIME.match(soname) else None
+        # CUDA runtimes of different major versions have different sonames, so they can coexist.
+        kind = "MPI library" if _MPI.match(soname) else soname if _CUDA_RUNTIME.match(soname) else None
         if (
             kind
             and _files_differ(context, first.setdefault(kind, library.real_path), library.real_path)
@@ -26,15 +26,16 @@ def check(context: AuditContext) -> Iterator[Violation]:
         ):
             reported.add(library.real_path)
             yield Violation(
-                "warning", library.real_path, f"is a second {kind} on the loader's path, after {first[kind]}."
+                "warning", library.real_path, f"is a second {kind} on the search path, after {first[kind]}."
             )
     libraries_named = context.linkage.graph.libraries_named
-    kinds = {"MPIs": libraries_named(_MPI), "CUDA runtimes": libraries_named(_CUDA_RUNTIME)}
+    kinds = {"MPI libraries": libraries_named(_MPI), "CUDA runtimes": libraries_named(_CUDA_RUNTIME)}
     for root in context.artifact.binaries:
         for kind, by_root in kinds.items():
             loaded = sorted(by_root.get(root, ()))
             if len(loaded) > 1:
-                yield Violation("warning", root, f"loads two {kind}: {' and '.join(loaded)}. Build it all against one.")
+                hint = "Build it and all of its dependencies against the same one."
+                yield Violation("warning", root, f"loads two {kind}: {' and '.join(loaded)}. {hint}")
 
 
 def _files_differ(context: AuditContext, first: str, second: str) -> bool:

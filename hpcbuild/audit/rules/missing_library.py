@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from hpcbuild.audit.context import AuditContext, Violation
 from hpcbuild.audit.rule_helpers import loaded_by_clause
 
-REASON = "Nothing starts if the loader cannot find all that it links."
+REASON = "A binary cannot start unless the dynamic loader finds every library that it requires."
 REQUIRES = "rootfs"
 
 
@@ -16,15 +16,17 @@ def check(context: AuditContext) -> Iterator[Violation]:
             continue
         providers = sorted(context.linkage.providers[dependency.name])
         if dependency.found:
-            cause = f"the loader finds {dependency.found}, which is no library"
+            cause = f"the loader finds {dependency.found}, which is not a valid shared library"
         elif context.linkage.loader.needs_ldconfig(dependency.name):
-            cause = "its folder is in ld.so.conf but not yet in the loader's cache. Run ldconfig"
+            cause = "ld.so.cache does not list it, although its directory is in ld.so.conf. Run ldconfig"
         elif providers:
-            cause = f"the loader does not look in {posixpath.dirname(providers[0])}. Add that to LD_LIBRARY_PATH"
+            cause = (
+                f"the loader does not search {posixpath.dirname(providers[0])}. Add that directory to LD_LIBRARY_PATH"
+            )
         else:
-            cause = "nothing here provides it. Add its package to those that are kept for running"
+            cause = "it is not installed. Add the package that provides it to the image's `run` packages"
         yield Violation(
             "error",
             dependency.requester,
-            f"needs {dependency.name}{loaded_by_clause(root, dependency.requester)}, and {cause}.",
+            f"requires {dependency.name}{loaded_by_clause(root, dependency.requester)}, but {cause}.",
         )

@@ -8,7 +8,7 @@ from hpcbuild.audit.fatbin import GpuCode
 from hpcbuild.audit.rule_helpers import USE_SM_LIST_HINT
 from hpcbuild.cuda.sm import Sm, SmList
 
-REASON = "A kernel with no code that the GPU and its driver can load fails with 'no kernel image is available'."
+REASON = "Launching a kernel without code that the GPU and driver can load fails with 'no kernel image is available'."
 REQUIRES = "files"
 
 
@@ -17,13 +17,15 @@ def check(context: AuditContext) -> Iterator[Violation]:
         major, min_driver = context.toolkit_requirement(path)
         if context.driver and context.driver < min_driver:
             yield Violation(
-                "error", path, f"CUDA {major} needs driver {min_driver} or later, and {context.driver} is too old."
+                "error",
+                path,
+                f"CUDA {major} requires driver {min_driver} or later, but the driver is {context.driver}.",
             )
             continue
         component, manifest = context.artifact.device_code_component(path), context.artifact.manifest
         image_sms = manifest.sm if manifest else ()
         with_any_driver = {gpu: gpu_coverage(code, gpu.number).verdict for gpu in context.gpus}
-        # PTX alone would run, but it shows that the build went by a default of its own.
+        # PTX alone would run, but a missing cubin shows that the build used its own default architectures.
         ignored = SmList(
             g for g in context.gpus if component and str(g) in image_sms and with_any_driver[g] in ("jit", "none")
         )
@@ -40,11 +42,13 @@ def check(context: AuditContext) -> Iterator[Violation]:
             yield Violation(
                 "error",
                 path,
-                f"its code for SM {needs_newer_driver} needs driver {required}, and {context.driver} is too old.",
+                f"its code for SM {needs_newer_driver} requires driver {required} or later, "
+                f"but the driver is {context.driver}.",
             )
 
 
 def _required_driver(code: GpuCode, gpu: Sm) -> int:
+    """Return the oldest driver version that can load as much code for this GPU as any driver can."""
     fewest_missing = gpu_coverage(code, gpu.number).missing
     fatbins = (*code.linked, *code.relocatable)
     versions = {min_driver_for(entry) for fatbin in fatbins for entry in (*fatbin.cubins, *fatbin.ptx)}

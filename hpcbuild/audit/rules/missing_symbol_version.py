@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from hpcbuild.audit.context import AuditContext, Violation
 from hpcbuild.audit.rule_helpers import loaded_by_clause
 
-REASON = "A binary that was built against a newer glibc or libstdc++ is refused by the loader."
+REASON = "The dynamic loader rejects a binary that was built against a newer glibc or libstdc++ than it finds."
 REQUIRES = "rootfs"
 
 
@@ -13,5 +13,6 @@ def check(context: AuditContext) -> Iterator[Violation]:
     for dependency, root in context.linkage.unresolved:
         if dependency.versions:
             versions, loaded_by = ", ".join(sorted(dependency.versions)), loaded_by_clause(root, dependency.requester)
-            message = f"needs {versions}{loaded_by}, which {dependency.found} lacks."
-            yield Violation("error", dependency.requester, f"{message} Build it on this base, or take a newer base.")
+            message = f"requires {versions}{loaded_by}, which {dependency.found} does not define."
+            hint = "Build it on this base image, or use a newer base image."
+            yield Violation("error", dependency.requester, f"{message} {hint}")

@@ -5,14 +5,14 @@ from collections.abc import Iterator
 from hpcbuild.audit.context import AuditContext, Violation
 from hpcbuild.audit.rule_helpers import USE_SM_LIST_HINT
 
-REASON = "Kernels of the parts that lack the SM fail. That is harmless only if a library picks its kernels by GPU."
+REASON = "Kernels without code for the SM fail to launch. This is harmless only if the library selects kernels by GPU."
 REQUIRES = "files"
 
 
 def check(context: AuditContext) -> Iterator[Violation]:
     for path, by_gpu in context.coverage.items():
         counts = [
-            f"SM {gpu} in {coverage.missing} of {coverage.total} parts"
+            f"SM {gpu} in {coverage.missing} of {coverage.total} compilation units"
             for gpu, coverage in by_gpu.items()
             if coverage.verdict == "partial"
         ]
@@ -23,7 +23,7 @@ def check(context: AuditContext) -> Iterator[Violation]:
             )
             if component:
                 yield Violation(
-                    "error", path, f"{message} Some of {component.name} ignored the SM list. {USE_SM_LIST_HINT}"
+                    "error", path, f"{message} Part of {component.name} ignored the SM list. {USE_SM_LIST_HINT}"
                 )
             else:
                 yield Violation("warning", path, message)

@@ -6,7 +6,7 @@ from hpcbuild.audit.context import AuditContext, Violation
 from hpcbuild.audit.rule_helpers import USE_SM_LIST_HINT
 from hpcbuild.cuda.sm import Sm, SmList
 
-REASON = "A component whose GPU code does not follow the SM list will not follow the next list either."
+REASON = "If a component's GPU code does not match the SM list, its build will probably ignore other SM lists too."
 REQUIRES = "files"
 
 
@@ -18,10 +18,11 @@ def check(context: AuditContext) -> Iterator[Violation]:
     for component in manifest.components:
         is_installed = component.device_code and artifact.tree.resolve(component.prefix)
         if is_installed and component not in owners.values():
-            yield Violation("warning", component.prefix, f"{component.name} is marked as device code, and has none.")
+            yield Violation(
+                "warning", component.prefix, f"{component.name} is marked as device-code, but has no GPU code."
+            )
     for path, component in owners.items():
         extra = SmList(set(artifact.gpu_code[path].cubins) - {*map(Sm.of, manifest.sm)})
         if extra and all(coverage.verdict == "native" for coverage in context.coverage[path].values()):
-            yield Violation(
-                "warning", path, f"{component.name} built for SM {extra}, which was not asked. {USE_SM_LIST_HINT}"
-            )
+            message = f"{component.name} was built for SM {extra}, which is not in the SM list."
+            yield Violation("warning", path, f"{message} {USE_SM_LIST_HINT}")
