@@ -177,8 +177,10 @@ def _os_packages(contents: Contents) -> Iterator[Component]:
 
 
 def _python_packages(contents: Contents) -> Iterator[Component]:
-    named = (metadata for metadata in contents.python_packages if {"Name", "Version"} <= metadata.metadata())
-    for (name, package_version), metadata in {(canonicalize_name(k["Name"]), k["Version"]): k for k in named}.items():
+    distributions = (metadata for metadata in contents.python_packages if {"Name", "Version"} <= metadata.keys())
+    for (name, package_version), metadata in {
+        (canonicalize_name(k["Name"]), k["Version"]): k for k in distributions
+    }.items():
         purl = PackageURL("pypi", None, name, package_version)
         licenses = _licenses(metadata.get("License-Expression") or metadata.get("License", "")[:200])
         yield Component(name=name, version=package_version, bom_ref=str(purl), purl=purl, licenses=licenses)
