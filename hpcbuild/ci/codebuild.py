@@ -1,6 +1,6 @@
 """AWS CodeBuild, as a batch. Its builds share no files, so the GPU's build also promotes."""
 
-from hpcbuild.ci.steps import INSTALL, OUT, REGISTRY, Pipeline, document
+from hpcbuild.ci.steps import OUT, Pipeline
 
 _NOTES = (
     "Save it as buildspec.yml, for a project with batch builds on, and start it from the branch that you release.",
@@ -14,7 +14,7 @@ def write(pipeline: Pipeline) -> str:
     graph: list[object] = []
     commands = []
     for variant in pipeline.variants:
-        build, test = f"build_{variant.id}", f"test_{variant.id}"
+        build, test, _ = variant.job_ids
         graph += [
             {"identifier": build, "env": _env(build)},
             {"identifier": test, "depend-on": [build], "env": _GPU | _env(test)},
@@ -34,8 +34,7 @@ def write(pipeline: Pipeline) -> str:
         "reports": {"checks": {"files": ["*.xml"], "base-directory": OUT, "file-format": "JUNITXML"}},
         "artifacts": {"files": ["*"], "base-directory": OUT},
     }
-    unset = [*([] if pipeline.registry else [REGISTRY]), *([] if pipeline.requirement else [INSTALL])]
-    return document([*_NOTES, *(f"Set the variable {name}." for name in unset)], content)
+    return pipeline.to_yaml(_NOTES, content)
 
 
 def _env(task: str) -> dict[str, object]:

@@ -1,6 +1,6 @@
 """GitHub Actions."""
 
-from hpcbuild.ci.steps import INSTALL, OUT, PASSWORD, REGISTRY, USER, Pipeline, Variant, document
+from hpcbuild.ci.steps import OUT, PASSWORD, USER, Pipeline, Variant
 
 _NOTES = (
     "Save it in .github/workflows. The test jobs take a self-hosted runner with a GPU, Docker and Python 3.11.",
@@ -11,8 +11,7 @@ _CPU = "ubuntu-latest"
 
 
 def write(pipeline: Pipeline) -> str:
-    wanted = {REGISTRY: not pipeline.registry, INSTALL: not pipeline.requirement}
-    variables = {name: f"${{{{ vars.{name} }}}}" for name in wanted if wanted[name]}
+    variables = {name: f"${{{{ vars.{name} }}}}" for name in pipeline.required_variables}
     workflow = {
         "name": "Images",
         "on": {"push": None, "workflow_dispatch": None},
@@ -22,11 +21,11 @@ def write(pipeline: Pipeline) -> str:
         **({"env": variables} if variables else {}),
         "jobs": {name: job for variant in pipeline.variants for name, job in _jobs(pipeline, variant).items()},
     }
-    return document([*_NOTES, *(f"Set the variable {name}." for name in variables)], workflow)
+    return pipeline.to_yaml(_NOTES, workflow)
 
 
 def _jobs(pipeline: Pipeline, variant: Variant) -> dict[str, object]:
-    build, test, promote = (f"{kind}_{variant.id}" for kind in ("build", "test", "promote"))
+    build, test, promote = variant.job_ids
     login = {name: f"${{{{ secrets.{name} }}}}" for name in (USER, PASSWORD)}
     start = [
         {"name": "Install hpcbuild", "run": pipeline.install()},

@@ -1,6 +1,6 @@
 """GitLab CI."""
 
-from hpcbuild.ci.steps import INSTALL, OUT, PASSWORD, REGISTRY, USER, Pipeline, Variant, document
+from hpcbuild.ci.steps import OUT, PASSWORD, USER, Pipeline, Variant
 
 _NOTES = (
     "Save it as .gitlab-ci.yml. It takes runners with Docker and Python 3.11: tagged `docker`, and with a GPU `gpu`.",
@@ -9,17 +9,16 @@ _NOTES = (
 
 
 def write(pipeline: Pipeline) -> str:
-    unset = [*([] if pipeline.registry else [REGISTRY]), *([] if pipeline.requirement else [INSTALL])]
     content = {
         "stages": ["build", "test", "promote"],
         ".hpcbuild": {"tags": ["docker"], "before_script": [pipeline.install(), pipeline.log_in()]},
         **{name: job for variant in pipeline.variants for name, job in _jobs(pipeline, variant).items()},
     }
-    return document([*_NOTES, *(f"Set the variable {name}." for name in unset)], content)
+    return pipeline.to_yaml(_NOTES, content)
 
 
 def _jobs(pipeline: Pipeline, variant: Variant) -> dict[str, object]:
-    build, test, promote = (f"{kind}_{variant.id}" for kind in ("build", "test", "promote"))
+    build, test, promote = variant.job_ids
 
     def keep(**reports: str) -> dict[str, object]:
         return {"when": "always", "paths": [OUT], "reports": {kind: f"{OUT}/{name}" for kind, name in reports.items()}}

@@ -27,12 +27,30 @@ class Variant:
     def id(self) -> str:
         return re.sub(r"\W", "_", f"{self.name}_{self.tag}", flags=re.ASCII)
 
+    @property
+    def job_ids(self) -> tuple[str, str, str]:
+        """The IDs of the build, test and promote jobs."""
+        return f"build_{self.id}", f"test_{self.id}", f"promote_{self.id}"
+
 
 @dataclass(frozen=True)
 class Pipeline:
     variants: Sequence[Variant]
     registry: str | None
     requirement: str | None  # what pip installs hpcbuild from
+
+    @property
+    def required_variables(self) -> list[str]:
+        """The CI variables that the user must set, because their values are unknown when the file is generated."""
+        return [name for name, value in ((REGISTRY, self.registry), (INSTALL, self.requirement)) if not value]
+
+    def to_yaml(self, notes: Sequence[str], content: object) -> str:
+        """Return `content` as YAML, below a comment with the setup instructions."""
+        reminders = [f"Set the variable {name}." for name in self.required_variables]
+        header = "".join(
+            f"# {line}\n" for line in ("Written by `hpcbuild ci`, and yours to change.", *notes, *reminders)
+        )
+        return header + yaml.dump(content, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=1000)
 
     def install(self) -> str:
         requirement = (
@@ -124,8 +142,3 @@ class _Dumper(yaml.SafeDumper):
 
 
 _Dumper.add_representer(str, _Dumper.represent_str)
-
-
-def document(notes: Sequence[str], content: object) -> str:
-    head = "".join(f"# {line}\n" for line in ("Written by `hpcbuild ci`, and yours to change.", *notes))
-    return head + yaml.dump(content, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=1000)

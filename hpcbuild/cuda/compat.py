@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Literal
 
-from hpcbuild.cuda.sm import Sm
+from hpcbuild.cuda.sm import Sm, SmList
 
 Fit = Literal["native", "jit", "none"]
 
@@ -15,6 +15,11 @@ def fit(cubins: Iterable[Sm], ptx: Iterable[Sm], gpu: int) -> Fit:
     if any(_cubin_loads(cubin, gpu) for cubin in cubins):
         return "native"
     return "jit" if any(_ptx_loads(code, gpu) for code in ptx) else "none"
+
+
+def fit_sm_list(sms: SmList, gpu: int, *, has_ptx: bool) -> Fit:
+    """Return how the GPU runs code that was built for a non-empty SM list, with or without its PTX."""
+    return fit(sms, [sms.ptx] if has_ptx else [], gpu)
 
 
 def _cubin_loads(cubin: Sm, gpu: int) -> bool:

@@ -47,7 +47,7 @@ def _code(offer: ImageFacts, target: Target, driver: int | None) -> Iterator[Rem
         yield False, "the image has no CUDA toolkit, so only `hpcbuild audit` can judge its SMs and driver"
         return
     known = TOOLKITS[offer.cuda].sms if offer.cuda in TOOLKITS else ()
-    how = compat.fit(offer.sm, [offer.sm.ptx] if offer.has_ptx else [], target.machine.sm) if offer.sm else None
+    how = compat.fit_sm_list(offer.sm, target.machine.sm, has_ptx=offer.has_ptx) if offer.sm else None
     if known and target.machine.sm < min(known).number:
         yield True, f"SM: CUDA {offer.cuda} has dropped {gpu}"
     elif how == "none":
