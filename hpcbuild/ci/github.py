@@ -1,13 +1,13 @@
 """GitHub Actions."""
 
-from hpcbuild.ci.steps import OUT, PASSWORD, USER, Pipeline, Variant
+from hpcbuild.ci.steps import OUTPUT_DIR, PASSWORD_VARIABLE, USER_VARIABLE, Pipeline, Variant
 
 _NOTES = (
     "Save it in .github/workflows. The test jobs take a self-hosted runner with a GPU, Docker and Python 3.11.",
-    f"For a registry that needs a login, set the secrets {USER} and {PASSWORD}.",
+    f"For a registry that needs a login, set the secrets {USER_VARIABLE} and {PASSWORD_VARIABLE}.",
 )
-_ON_THE_DEFAULT_BRANCH = "github.ref_type == 'tag' || github.ref_name == github.event.repository.default_branch"
-_CPU = "ubuntu-latest"
+_ON_TAG_OR_DEFAULT_BRANCH = "github.ref_type == 'tag' || github.ref_name == github.event.repository.default_branch"
+_CPU_RUNNER = "ubuntu-latest"
 
 
 def write(pipeline: Pipeline) -> str:
@@ -26,42 +26,51 @@ def write(pipeline: Pipeline) -> str:
 
 def _jobs(pipeline: Pipeline, variant: Variant) -> dict[str, object]:
     build, test, promote = variant.job_ids
-    login = {name: f"${{{{ secrets.{name} }}}}" for name in (USER, PASSWORD)}
-    start = [
+    credentials = {name: f"${{{{ secrets.{name} }}}}" for name in (USER_VARIABLE, PASSWORD_VARIABLE)}
+    setup = [
         {"name": "Install hpcbuild", "run": pipeline.install()},
-        {"name": "Log in", "env": login, "run": pipeline.log_in()},
+        {"name": "Log in", "env": credentials, "run": pipeline.log_in()},
     ]
 
-    def keep(job: str) -> dict[str, object]:
+    def upload_artifact(job: str) -> dict[str, object]:
         return {
             "if": "always()",
             "uses": "actions/upload-artifact@v4",
-            "with": {"name": job, "path": OUT, "overwrite": True},
+            "with": {"name": job, "path": OUTPUT_DIR, "overwrite": True},
         }
 
-    def take(job: str) -> dict[str, object]:
-        return {"uses": "actions/download-artifact@v4", "with": {"name": job, "path": OUT}}
+    def download_artifact(job: str) -> dict[str, object]:
+        return {"uses": "actions/download-artifact@v4", "with": {"name": job, "path": OUTPUT_DIR}}
 
     return {
         build: {
-            "runs-on": _CPU,
+            "runs-on": _CPU_RUNNER,
             "steps": [
                 {"uses": "actions/checkout@v5", "with": {"persist-credentials": False}},
-                *start,
-                {"name": "Make a builder", "run": pipeline.builder()},
+                *setup,
+                {"name": "Make a builder", "run": pipeline.create_builder()},
                 {"name": "Build, audit and push a candidate", "run": pipeline.build(variant, "GITHUB_SHA")},
-                keep(build),
+                upload_artifact(build),
             ],
         },
         test: {
             "needs": build,
             "runs-on": ["self-hosted", "${{ vars.HPCBUILD_GPU_RUNNER || 'gpu' }}"],
-            "steps": [*start, take(build), {"name": "Test that digest", "run": pipeline.test()}, keep(test)],
+            "steps": [
+                *setup,
+                download_artifact(build),
+                {"name": "Test that digest", "run": pipeline.test()},
+                upload_artifact(test),
+            ],
         },
         promote: {
             "needs": test,
-            "if": _ON_THE_DEFAULT_BRANCH,
-            "runs-on": _CPU,
-            "steps": [*start, take(test), {"name": "Move the release tag", "run": pipeline.promote(variant)}],
+            "if": _ON_TAG_OR_DEFAULT_BRANCH,
+            "runs-on": _CPU_RUNNER,
+            "steps": [
+                *setup,
+                download_artifact(test),
+                {"name": "Move the release tag", "run": pipeline.promote(variant)},
+            ],
         },
     }

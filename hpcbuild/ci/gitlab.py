@@ -1,10 +1,10 @@
 """GitLab CI."""
 
-from hpcbuild.ci.steps import OUT, PASSWORD, USER, Pipeline, Variant
+from hpcbuild.ci.steps import OUTPUT_DIR, PASSWORD_VARIABLE, USER_VARIABLE, Pipeline, Variant
 
 _NOTES = (
     "Save it as .gitlab-ci.yml. It takes runners with Docker and Python 3.11: tagged `docker`, and with a GPU `gpu`.",
-    f"For a registry that needs a login, set the masked variables {USER} and {PASSWORD}.",
+    f"For a registry that needs a login, set the masked variables {USER_VARIABLE} and {PASSWORD_VARIABLE}.",
 )
 
 
@@ -20,15 +20,19 @@ def write(pipeline: Pipeline) -> str:
 def _jobs(pipeline: Pipeline, variant: Variant) -> dict[str, object]:
     build, test, promote = variant.job_ids
 
-    def keep(**reports: str) -> dict[str, object]:
-        return {"when": "always", "paths": [OUT], "reports": {kind: f"{OUT}/{name}" for kind, name in reports.items()}}
+    def artifacts(**reports: str) -> dict[str, object]:
+        return {
+            "when": "always",
+            "paths": [OUTPUT_DIR],
+            "reports": {kind: f"{OUTPUT_DIR}/{name}" for kind, name in reports.items()},
+        }
 
     return {
         build: {
             "extends": ".hpcbuild",
             "stage": "build",
-            "script": [pipeline.builder(), pipeline.build(variant, "CI_COMMIT_SHA")],
-            "artifacts": keep(junit="build.xml", cyclonedx="sbom.cdx.json"),
+            "script": [pipeline.create_builder(), pipeline.build(variant, "CI_COMMIT_SHA")],
+            "artifacts": artifacts(junit="build.xml", cyclonedx="sbom.cdx.json"),
         },
         test: {
             "extends": ".hpcbuild",
@@ -36,7 +40,7 @@ def _jobs(pipeline: Pipeline, variant: Variant) -> dict[str, object]:
             "needs": [build],
             "tags": ["gpu"],
             "script": [pipeline.test()],
-            "artifacts": keep(junit="gpu.xml"),
+            "artifacts": artifacts(junit="gpu.xml"),
         },
         promote: {
             "extends": ".hpcbuild",

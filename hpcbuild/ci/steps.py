@@ -8,11 +8,11 @@ import yaml
 
 from hpcbuild.util.quoting import Shell, command, quote
 
-REGISTRY, INSTALL = "HPCBUILD_REGISTRY", "HPCBUILD_INSTALL"
-USER, PASSWORD = "HPCBUILD_REGISTRY_USER", "HPCBUILD_REGISTRY_PASSWORD"
-OUT = "hpcbuild-out"
-_TOOL = ".hpcbuild-venv"
-_HPCBUILD = f"{_TOOL}/bin/hpcbuild"
+REGISTRY_VARIABLE, INSTALL_VARIABLE = "HPCBUILD_REGISTRY", "HPCBUILD_INSTALL"
+USER_VARIABLE, PASSWORD_VARIABLE = "HPCBUILD_REGISTRY_USER", "HPCBUILD_REGISTRY_PASSWORD"
+OUTPUT_DIR = "hpcbuild-out"
+_VENV = ".hpcbuild-venv"
+_HPCBUILD = f"{_VENV}/bin/hpcbuild"
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,11 @@ class Pipeline:
     @property
     def required_variables(self) -> list[str]:
         """The CI variables that the user must set, because their values are unknown when the file is generated."""
-        return [name for name, value in ((REGISTRY, self.registry), (INSTALL, self.requirement)) if not value]
+        return [
+            name
+            for name, value in ((REGISTRY_VARIABLE, self.registry), (INSTALL_VARIABLE, self.requirement))
+            if not value
+        ]
 
     def to_yaml(self, notes: Sequence[str], content: object) -> str:
         """Return `content` as YAML, below a comment with the setup instructions."""
@@ -54,75 +58,81 @@ class Pipeline:
 
     def install(self) -> str:
         requirement = (
-            quote(self.requirement) if self.requirement else _variable(INSTALL, "a pip requirement for hpcbuild")
+            quote(self.requirement)
+            if self.requirement
+            else _required_variable(INSTALL_VARIABLE, "a pip requirement for hpcbuild")
         )
-        return _script(f"python3 -m venv {_TOOL}", f"{_TOOL}/bin/pip install --quiet {requirement}")
+        return _script(f"python3 -m venv {_VENV}", f"{_VENV}/bin/pip install --quiet {requirement}")
 
     def log_in(self, *, to_ecr: bool = False) -> str:
-        given = f'printf %s "${PASSWORD}" | docker login --username "${USER}" --password-stdin "${{registry%%/*}}"'
-        ecr = 'aws ecr get-login-password | docker login --username AWS --password-stdin "${registry%%/*}"'
-        return self._at_registry(
-            f'if [ -n "${{{PASSWORD}-}}" ]; then\n  {given}\nfi',
-            *([f"case $registry in *.dkr.ecr.*)\n  {ecr} ;;\nesac"] if to_ecr else []),
+        password_login = (
+            f'printf %s "${PASSWORD_VARIABLE}" | '
+            f'docker login --username "${USER_VARIABLE}" --password-stdin "${{registry%%/*}}"'
+        )
+        ecr_login = 'aws ecr get-login-password | docker login --username AWS --password-stdin "${registry%%/*}"'
+        return self._registry_script(
+            f'if [ -n "${{{PASSWORD_VARIABLE}-}}" ]; then\n  {password_login}\nfi',
+            *([f"case $registry in *.dkr.ecr.*)\n  {ecr_login} ;;\nesac"] if to_ecr else []),
         )
 
-    def builder(self) -> str:
+    def create_builder(self) -> str:
         return _script(
             "# Docker's own builder cannot write a registry cache, unless it has the containerd store.",
             'docker buildx inspect "${HPCBUILD_BUILDER:-hpcbuild}" >/dev/null 2>&1 ||\n'
             "  docker buildx create --name hpcbuild",
         )
 
-    def build(self, variant: Variant, commit: str) -> str:
+    def build(self, variant: Variant, commit_variable: str) -> str:
         """`commit` is the service's variable that has it."""
         flags = [
             Shell('--builder="${HPCBUILD_BUILDER:-hpcbuild}"'),
             Shell(f'--cache="$registry/{variant.name}:cache"'),
-            Shell(f"--tag={_candidate(variant, commit)}"),
+            Shell(f"--tag={_candidate_tag(variant, commit_variable)}"),
             "--push",
-            f"--junit={OUT}/build.xml",
-            f"--summary={OUT}/summary.md",
+            f"--junit={OUTPUT_DIR}/build.xml",
+            f"--summary={OUTPUT_DIR}/summary.md",
         ]
-        return self._at_registry(
-            f"mkdir -p {OUT}",
-            f"{command(_HPCBUILD, 'build', *variant.arguments, *flags)} >{OUT}/candidate",
-            f'{_HPCBUILD} sbom "$(cat {OUT}/candidate)" -o {OUT}/sbom.cdx.json',
+        return self._registry_script(
+            f"mkdir -p {OUTPUT_DIR}",
+            f"{command(_HPCBUILD, 'build', *variant.arguments, *flags)} >{OUTPUT_DIR}/candidate",
+            f'{_HPCBUILD} sbom "$(cat {OUTPUT_DIR}/candidate)" -o {OUTPUT_DIR}/sbom.cdx.json',
         )
 
-    def find_candidate(self, variant: Variant, commit: str) -> str:
+    def find_candidate(self, variant: Variant, commit_variable: str) -> str:
         """For a service whose jobs share no files."""
-        return self._at_registry(
-            f"mkdir -p {OUT}",
-            f"tag={_candidate(variant, commit)}",
+        return self._registry_script(
+            f"mkdir -p {OUTPUT_DIR}",
+            f"tag={_candidate_tag(variant, commit_variable)}",
             """digest=$(docker buildx imagetools inspect --raw "$tag" | sha256sum)""",
-            f'echo "$tag@sha256:${{digest%% *}}" >{OUT}/candidate',
+            f'echo "$tag@sha256:${{digest%% *}}" >{OUTPUT_DIR}/candidate',
         )
 
     def test(self) -> str:
-        flags = ("--require-gpu", "--json", f"--junit={OUT}/gpu.xml", f"--summary={OUT}/summary.md")
-        return _script(f"{command(_HPCBUILD, 'test', Shell(_CANDIDATE), *flags)} >{OUT}/report.json")
+        flags = ("--require-gpu", "--json", f"--junit={OUTPUT_DIR}/gpu.xml", f"--summary={OUTPUT_DIR}/summary.md")
+        return _script(f"{command(_HPCBUILD, 'test', Shell(_CANDIDATE_REFERENCE), *flags)} >{OUTPUT_DIR}/report.json")
 
     def promote(self, variant: Variant) -> str:
         release = Shell(f'"$registry/{variant.name}:{variant.tag}"')
-        return self._at_registry(
-            command(_HPCBUILD, "promote", Shell(_CANDIDATE), release, f"--report={OUT}/report.json")
+        return self._registry_script(
+            command(_HPCBUILD, "promote", Shell(_CANDIDATE_REFERENCE), release, f"--report={OUTPUT_DIR}/report.json")
         )
 
-    def _at_registry(self, *lines: str) -> str:
+    def _registry_script(self, *lines: str) -> str:
         return _script(
-            f"registry={quote(self.registry) if self.registry else _variable(REGISTRY, 'HOST/TEAM')}", *lines
+            f"registry={quote(self.registry) if self.registry else _required_variable(REGISTRY_VARIABLE, 'HOST/TEAM')}",
+            *lines,
         )
 
 
-_CANDIDATE = f'"$(cat {OUT}/candidate)"'
+_CANDIDATE_REFERENCE = f'"$(cat {OUTPUT_DIR}/candidate)"'
 
 
-def _candidate(variant: Variant, commit: str) -> str:
-    return f'"$registry/{variant.name}:candidate-{variant.tag}-${commit}"'
+def _candidate_tag(variant: Variant, commit_variable: str) -> str:
+    return f'"$registry/{variant.name}:candidate-{variant.tag}-${commit_variable}"'
 
 
-def _variable(name: str, meaning: str) -> str:
-    return f'"${{{name}:?set this CI variable to {meaning}}}"'
+def _required_variable(name: str, description: str) -> str:
+    return f'"${{{name}:?set this CI variable to {description}}}"'
 
 
 def _script(*lines: str) -> str:

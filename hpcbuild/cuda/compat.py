@@ -14,7 +14,7 @@ _TEGRA = {32, 53, 62, 72, 87, 101, 110}
 def fit(cubins: Iterable[Sm], ptx: Iterable[Sm], gpu: int) -> Fit:
     if any(_cubin_loads(cubin, gpu) for cubin in cubins):
         return "native"
-    return "jit" if any(_ptx_loads(code, gpu) for code in ptx) else "none"
+    return "jit" if any(_ptx_loads(ptx_target, gpu) for ptx_target in ptx) else "none"
 
 
 def fit_sm_list(sms: SmList, gpu: int, *, has_ptx: bool) -> Fit:
@@ -28,5 +28,5 @@ def _cubin_loads(cubin: Sm, gpu: int) -> bool:
     return cubin.major == gpu // 10 and cubin.number <= gpu
 
 
-def _ptx_loads(code: Sm, gpu: int) -> bool:
-    return _cubin_loads(code, gpu) if code.suffix else code.number <= gpu
+def _ptx_loads(ptx_target: Sm, gpu: int) -> bool:
+    return _cubin_loads(ptx_target, gpu) if ptx_target.suffix else ptx_target.number <= gpu

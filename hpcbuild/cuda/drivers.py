@@ -40,7 +40,7 @@ def origin_of_ptx(isa: tuple[int, int]) -> tuple[int, int]:
     return max((origin for version, origin in _PTX_HISTORY.items() if version <= isa), default=(0, 0))
 
 
-def driver_for_ptx_of(toolkit: str) -> int:
+def driver_for_toolkit_ptx(toolkit: str) -> int:
     major, minor = map(int, toolkit.split(".")[:2])
     # PTX counts along with its toolkit, but that 12.6 brought no new one.
     return origin_of_ptx((6, 5) if major < 11 else (major - 4, minor - (major == 12 and minor > 5)))[1]

@@ -28,7 +28,7 @@ _GPUS_BY_SM = {
 }
 GPUS = {name: sm for sm, names in _GPUS_BY_SM.items() for name in names.split()}
 
-_UNITS = {"mib": 2**20, "gib": 2**30, "mb": 10**6, "gb": 10**9, "m": 2**20, "g": 2**30}
+_BYTES_PER_UNIT = {"mib": 2**20, "gib": 2**30, "mb": 10**6, "gb": 10**9, "m": 2**20, "g": 2**30}
 
 
 @dataclass(frozen=True)
@@ -50,25 +50,25 @@ class Hardware:
     fabrics: Mapping[str, Sequence[str]]  # the components that each needs
 
     def extended(self, machines: Mapping[str, Mapping[str, Any]], fabrics: Mapping[str, Sequence[str]]) -> "Hardware":
-        added = {_key(name): _machine(name, table) for name, table in machines.items()}
+        added = {_normalize(name): _machine_from_table(name, table) for name, table in machines.items()}
         return Hardware({**self.machines, **added}, {**self.fabrics, **fabrics})
 
     def get(self, name: str) -> Machine | None:
         """A GPU's name stands for a machine with one of it, of which nothing else is known."""
-        gpu = _gpu_named(name)
-        return self.machines.get(_key(name)) or (Machine(gpu, gpu, GPUS[gpu]) if gpu else None)
+        gpu = _find_gpu(name)
+        return self.machines.get(_normalize(name)) or (Machine(gpu, gpu, GPUS[gpu]) if gpu else None)
 
     def find(self, name: str) -> Machine:
         if machine := self.get(name):
             return machine
-        nearest = "".join(f"Did you mean '{word}'? " for word in self.nearest(name))
+        suggestion = "".join(f"Did you mean '{match}'? " for match in self.nearest(name))
         raise ConfigError(
-            f"unknown machine '{name}'", f"{nearest}`hpcbuild target` lists them, and hpcbuild.toml may add more."
+            f"unknown machine '{name}'", f"{suggestion}`hpcbuild target` lists them, and hpcbuild.toml may add more."
         )
 
     def nearest(self, name: str) -> list[str]:
-        names = {_key(each): each for each in (*GPUS, *(machine.name for machine in self.machines.values()))}
-        return [names[key] for key in get_close_matches(_key(name), names, n=1)]
+        names = {_normalize(known): known for known in (*GPUS, *(machine.name for machine in self.machines.values()))}
+        return [names[key] for key in get_close_matches(_normalize(name), names, n=1)]
 
 
 @cache
@@ -80,17 +80,17 @@ def shipped_hardware() -> Hardware:
 
 def parse_mib(text: str) -> int:
     match = re.fullmatch(r"([0-9]{1,9}(?:\.[0-9]+)?) *([a-z]+)", text.strip().lower())
-    if not match or match[2] not in _UNITS:
+    if not match or match[2] not in _BYTES_PER_UNIT:
         raise ConfigError(f"'{text}' is not an amount of memory", "Give it with its unit, as 20GiB or 22888MiB.")
-    return ceil(float(match[1]) * _UNITS[match[2]] / 2**20)
+    return ceil(float(match[1]) * _BYTES_PER_UNIT[match[2]] / 2**20)
 
 
 def format_gib(mib: int) -> str:
     return f"{round(mib / 1024, 2):g} GiB"
 
 
-def _machine(name: str, table: Mapping[str, Any]) -> Machine:
-    gpu = _gpu_named(table["gpu"])
+def _machine_from_table(name: str, table: Mapping[str, Any]) -> Machine:
+    gpu = _find_gpu(table["gpu"])
     if not (sm := table.get("sm") or (gpu and GPUS[gpu])):
         raise ConfigError(f"the SM of the GPU '{table['gpu']}' is not known", "Give it too, as sm = 80.")
     memory = parse_mib(table["memory"]) if table.get("memory") else None
@@ -98,13 +98,13 @@ def _machine(name: str, table: Mapping[str, Any]) -> Machine:
     return Machine(name, gpu or table["gpu"], int(sm), table["gpus"], memory, table.get("fabric"), driver)
 
 
-def _gpu_named(name: str) -> str | None:
-    return _GPUS_BY_KEY.get(_key(name))
+def _find_gpu(name: str) -> str | None:
+    return _GPUS_BY_KEY.get(_normalize(name))
 
 
-def _key(name: str) -> str:
+def _normalize(name: str) -> str:
     """DGX-2 is dgx2, and EC2's p4d.24xlarge is SageMaker's ml.p4d.24xlarge."""
     return re.sub(r"^ml\.|[-_ ]", "", name.lower())
 
 
-_GPUS_BY_KEY = {_key(gpu): gpu for gpu in GPUS}
+_GPUS_BY_KEY = {_normalize(gpu): gpu for gpu in GPUS}

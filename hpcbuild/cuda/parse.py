@@ -9,36 +9,36 @@ from hpcbuild.cuda.sm import Sm, SmList
 from hpcbuild.cuda.toolkits import KNOWN_SMS
 from hpcbuild.util.errors import ConfigError, PrerequisiteError
 
-_NUMBER = re.compile(r"(?:sm_?|compute_)?([0-9]{1,2})\.?([0-9])([af]?)(?:-real|-virtual|\+ptx)?")
-_EXAMPLES = "Give SMs (70,80), GPUs (V100,A100), machines (dgx2) or native."
+_NUMERIC_SM = re.compile(r"(?:sm_?|compute_)?([0-9]{1,2})\.?([0-9])([af]?)(?:-real|-virtual|\+ptx)?")
+_FORMATS_HINT = "Give SMs (70,80), GPUs (V100,A100), machines (dgx2) or native."
 
 
 def split_names(text: str) -> list[str]:
     joined = re.sub(r"(?i)\b(dgx|rtx)\s+", r"\1-", text)  # "DGX A100" is one name
-    return [word for word in re.split(r"[,;\s]+", joined) if word]
+    return [entry for entry in re.split(r"[,;\s]+", joined) if entry]
 
 
 def parse_sm_list(text: str, hardware: Callable[[], Hardware] = shipped_hardware) -> SmList:
     """The hardware is asked for only if there is a name to look up."""
-    if not (words := split_names(text)):
-        raise ConfigError("the SM list is empty", _EXAMPLES)
-    return SmList(sm for word in words for sm in _resolve(word, hardware))
+    if not (entries := split_names(text)):
+        raise ConfigError("the SM list is empty", _FORMATS_HINT)
+    return SmList(sm for entry in entries for sm in _resolve(entry, hardware))
 
 
-def _resolve(word: str, hardware: Callable[[], Hardware]) -> list[Sm]:
-    if word.lower() == "native":
-        return _native()
-    if match := _NUMBER.fullmatch(word.lower()):
+def _resolve(entry: str, hardware: Callable[[], Hardware]) -> list[Sm]:
+    if entry.lower() == "native":
+        return _native_sms()
+    if match := _NUMERIC_SM.fullmatch(entry.lower()):
         sm = Sm(int(match[1] + match[2]), match[3])
         if sm not in KNOWN_SMS:
             raise ConfigError(f"no CUDA toolkit has SM {sm}", f"Known SMs: {SmList(KNOWN_SMS)}.")
         return [sm]
-    if machine := hardware().get(word):
+    if machine := hardware().get(entry):
         return [Sm(machine.sm)]
-    raise ConfigError(f"'{word}' is not an SM, a GPU or a machine", _hint(word, hardware()))
+    raise ConfigError(f"'{entry}' is not an SM, a GPU or a machine", _unknown_entry_hint(entry, hardware()))
 
 
-def _native() -> list[Sm]:
+def _native_sms() -> list[Sm]:
     if gpus := host_gpus():
         return [Sm(gpu.sm) for gpu in gpus]
     raise PrerequisiteError(
@@ -47,8 +47,8 @@ def _native() -> list[Sm]:
     )
 
 
-def _hint(word: str, hardware: Hardware) -> str:
-    digits = word.lower().replace("o", "0").replace("l", "1")
-    if _NUMBER.fullmatch(digits):
+def _unknown_entry_hint(entry: str, hardware: Hardware) -> str:
+    digits = entry.lower().replace("o", "0").replace("l", "1")
+    if _NUMERIC_SM.fullmatch(digits):
         return f"It has a letter in place of a digit. Did you mean {digits}?"
-    return "".join(f"Did you mean {name}? " for name in hardware.nearest(word)) + _EXAMPLES
+    return "".join(f"Did you mean {name}? " for name in hardware.nearest(entry)) + _FORMATS_HINT

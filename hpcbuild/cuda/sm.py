@@ -51,7 +51,7 @@ class SmList:
         return len(self.values)
 
     def __str__(self) -> str:
-        return self._joined(",")
+        return self._join(",")
 
     @property
     def ptx(self) -> Sm:
@@ -77,26 +77,26 @@ class SmList:
     @property
     def torch(self) -> str:
         """TORCH_CUDA_ARCH_LIST."""
-        top = self.ptx if self.ptx in self.values else self.values[-1]
-        return " ".join(f"{sm.dotted}+PTX" if sm == top else sm.dotted for sm in self)
+        highest = self.ptx if self.ptx in self.values else self.values[-1]
+        return " ".join(f"{sm.dotted}+PTX" if sm == highest else sm.dotted for sm in self)
 
     @property
     def commas(self) -> str:
         """HOROVOD_BUILD_CUDA_CC_LIST."""
-        return self._bare(",")
+        return self._join_numbers(",")
 
     @property
     def semicolons(self) -> str:
         """HugeCTR's SM, and GPU_ARCHS of cuDF 0.16, which makes PTX for the last entry."""
-        return self._bare(";")
+        return self._join_numbers(";")
 
-    def _joined(self, separator: str) -> str:
+    def _join(self, separator: str) -> str:
         return separator.join(map(str, self))
 
-    def _bare(self, separator: str) -> str:
-        if special := [sm for sm in self if sm.suffix]:
+    def _join_numbers(self, separator: str) -> str:
+        if suffixed := [sm for sm in self if sm.suffix]:
             raise ConfigError(
-                f"its build takes bare SM numbers, and {special[0]} has a suffix",
-                f"Use {special[0].number} instead.",
+                f"its build takes bare SM numbers, and {suffixed[0]} has a suffix",
+                f"Use {suffixed[0].number} instead.",
             )
-        return self._joined(separator)
+        return self._join(separator)

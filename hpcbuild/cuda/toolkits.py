@@ -47,16 +47,16 @@ _HISTORY = (
 )
 
 
-def _toolkits() -> dict[str, Toolkit]:
+def _toolkits_from_history() -> dict[str, Toolkit]:
     toolkits = {}
     sms: frozenset[Sm] = frozenset()
-    for version, gained, lost, gcc in _HISTORY:
-        sms = sms.union(map(Sm.of, gained.split())).difference(map(Sm.of, lost.split()))
+    for version, added, removed, gcc in _HISTORY:
+        sms = sms.union(map(Sm.of, added.split())).difference(map(Sm.of, removed.split()))
         toolkits[version] = Toolkit(version, sms, gcc)
     return toolkits
 
 
-TOOLKITS = _toolkits()
+TOOLKITS = _toolkits_from_history()
 KNOWN_SMS = frozenset(sm for toolkit in TOOLKITS.values() for sm in toolkit.sms)
 
 
@@ -70,8 +70,8 @@ def find_toolkit(version: str) -> Toolkit:
 
 def toolkits_for(sms: Iterable[Sm]) -> list[Toolkit]:
     """The toolkits that take all of these, oldest first."""
-    wanted = set(sms)
-    return [toolkit for toolkit in TOOLKITS.values() if wanted <= toolkit.sms]
+    required = set(sms)
+    return [toolkit for toolkit in TOOLKITS.values() if required <= toolkit.sms]
 
 
 def require_support(toolkit: Toolkit, sms: SmList) -> None:
@@ -84,13 +84,13 @@ def require_support(toolkit: Toolkit, sms: SmList) -> None:
         return
     order = list(TOOLKITS.values())
     dropped = all(order.index(toolkits_for([sm])[-1]) < order.index(toolkit) for sm in missing)
-    fitting = [other.version for other in toolkits_for(sms)]
-    if fitting:
-        span = fitting[0] if len(fitting) == 1 else f"{fitting[0]} to {fitting[-1]}"
-        remedy = f"CUDA {span} can build for {sms}."
+    compatible = [other.version for other in toolkits_for(sms)]
+    if compatible:
+        span = compatible[0] if len(compatible) == 1 else f"{compatible[0]} to {compatible[-1]}"
+        hint = f"CUDA {span} can build for {sms}."
     else:
-        remedy = f"No one toolkit builds for {sms}: make an image for each group."
+        hint = f"No one toolkit builds for {sms}: make an image for each group."
     raise ConfigError(
         f"CUDA {toolkit.version} {'dropped' if dropped else 'cannot build for'} SM {missing}",
-        f"{remedy} CUDA {toolkit.version} takes {SmList(toolkit.sms)}.",
+        f"{hint} CUDA {toolkit.version} takes {SmList(toolkit.sms)}.",
     )

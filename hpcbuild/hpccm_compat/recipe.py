@@ -47,14 +47,14 @@ class HpccmRecipe:
 
     def render(self, format: str, *, to_build: bool = False) -> RenderedRecipe:
         """A build of ours has a private /tmp, and its image carries checks."""
-        texts, warnings, tests = self._run(format)
+        texts, warnings, test_commands = self._run(format)
         if format == "singularity":
-            stages = definitions.standalone(texts)
-            warnings += host_tmp.judge(stages, display_path(self.path), is_private=to_build)
+            stages = definitions.standalone_stages(texts)
+            warnings += host_tmp.check_tmp_usage(stages, display_path(self.path), has_private_tmp=to_build)
             texts, names = [stage.text for stage in stages], [stage.name for stage in stages]
             roots = [stage.docker_base for stage in stages]
         else:
-            texts, names, roots = _named(texts, rename=to_build)
+            texts, names, roots = _dockerfile_stages(texts, rename=to_build)
         bases = [base for base in dict.fromkeys(roots) if base]
         cuda = next(filter(None, map(parse_cuda_version, bases)), None)
         if cuda in TOOLKITS:
@@ -62,7 +62,7 @@ class HpccmRecipe:
 
         writer = singularity if format == "singularity" else dockerfile
         steps: list[Step] = []
-        checks = [Check(" ".join(test.split()), test) for test in tests]
+        checks = [Check(" ".join(test.split()), test) for test in test_commands]
         if to_build and roots[-1]:
             listing = base_listing_stage(roots[-1])
             texts.insert(-1, writer.stage_text(listing))  # so that no earlier stage's number changes
@@ -79,23 +79,27 @@ class HpccmRecipe:
 
     def _run(self, format: str) -> tuple[list[str], list[str], list[str]]:
         read_text(self.path)
-        arguments = [format, PLATFORMS[self.platform], json.dumps({**_spellings(self.sm), **self.userargs})]
+        arguments = [format, PLATFORMS[self.platform], json.dumps({**_sm_userargs(self.sm), **self.userargs})]
         with temporary_directory() as directory:
-            file, recipe = Path(directory, "result.json"), self.path.absolute()
-            child = Path(__file__).with_name("worker.py")
-            done = process.run_unchecked([sys.executable, "-B", child, recipe, *arguments, file], cwd=recipe.parent)
-            result = json.loads(file.read_text(encoding="utf-8") if file.exists() else '{"error": "it ended early"}')
+            result_file, recipe = Path(directory, "result.json"), self.path.absolute()
+            worker = Path(__file__).with_name("worker.py")
+            completed = process.run_unchecked(
+                [sys.executable, "-B", worker, recipe, *arguments, result_file], cwd=recipe.parent
+            )
+            result = json.loads(
+                result_file.read_text(encoding="utf-8") if result_file.exists() else '{"error": "it ended early"}'
+            )
         if "error" in result:
-            place = display_path(self.path) + (f":{result['line']}" if result.get("line") else "")
-            raise ConfigError(f"{place}: {result['error']}", "Mend that recipe, or its --userarg values.")
+            location = display_path(self.path) + (f":{result['line']}" if result.get("line") else "")
+            raise ConfigError(f"{location}: {result['error']}", "Mend that recipe, or its --userarg values.")
         if not result["stages"]:
             hint = "A plain HPCCM recipe adds to Stage0. A component's recipe is used through an image file."
             raise ConfigError(f"{display_path(self.path)} has no stage", hint)
-        printed = [f"the recipe prints: {line}" for line in (done.stdout + done.stderr).splitlines()]
+        printed = [f"the recipe prints: {line}" for line in (completed.stdout + completed.stderr).splitlines()]
         return result["stages"], [*printed, *result["warnings"]], result["checks"]
 
 
-def _spellings(sm: SmList) -> dict[str, str]:
+def _sm_userargs(sm: SmList) -> dict[str, str]:
     if not sm:
         return {}
     semicolons = str(sm).replace(",", ";")
@@ -108,19 +112,19 @@ def _spellings(sm: SmList) -> dict[str, str]:
     }
 
 
-def _named(texts: Sequence[str], *, rename: bool) -> tuple[list[str], list[str], list[str | None]]:
+def _dockerfile_stages(texts: Sequence[str], *, rename: bool) -> tuple[list[str], list[str], list[str | None]]:
     """The stages' texts and names, and the image that each starts from in the end."""
-    written: list[str] = []
+    stage_texts: list[str] = []
     roots: dict[str, str | None] = {}
     for text in texts:
         parts = re.split(r"(?m)^(?=FROM )", text)  # one Stage may hold several baseimage() calls
-        for number, part in enumerate(parts):
+        for index, part in enumerate(parts):
             if match := _FROM.match(part):
                 name = (match[2] or f"stage{len(roots)}").lower()
                 roots[name] = roots.get(match[1].lower(), None if match[1] == "scratch" else match[1])
-                parts[number] = _FROM.sub(rf"FROM \1 AS {name}", part, 1) if rename else part
-        whole = [part for part in parts if part]
-        written += [part.rstrip("\n") for part in whole] if rename else [text]
+                parts[index] = _FROM.sub(rf"FROM \1 AS {name}", part, 1) if rename else part
+        non_empty = [part for part in parts if part]
+        stage_texts += [part.rstrip("\n") for part in non_empty] if rename else [text]
     if not roots and rename:
         raise ConfigError("the recipe has no base", "Start it with Stage0 += baseimage(image=...).")
-    return written, [*roots], [*roots.values()] or [None]
+    return stage_texts, [*roots], [*roots.values()] or [None]

@@ -17,19 +17,19 @@ from hpccm.primitives import shell
 
 RECIPE, FORMAT, PLATFORM, USERARGS, RESULT = sys.argv[1:]
 # hpcbuild deals with both itself.
-_SETTLED = ("Multi-stage Singularity containers require", "Singularity 3.6 and later do not allow")
+_IGNORED_WARNINGS = ("Multi-stage Singularity containers require", "Singularity 3.6 and later do not allow")
 
 warnings: list[str] = []
 checks: list[str] = []
 
 
-class _Collector(logging.Handler):
+class _WarningCollector(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        if not record.getMessage().startswith(_SETTLED):
+        if not record.getMessage().startswith(_IGNORED_WARNINGS):
             warnings.append(f"HPCCM says: {record.getMessage()}")
 
 
-def _fatal(step: Any, write: Any = shell.__str__) -> str:
+def _render_shell_strictly(step: Any, render: Any = shell.__str__) -> str:
     """Under `sh -e`, a failed `a && b` would not end a Singularity build."""
     commands = step.commands
     step.commands = [
@@ -37,23 +37,23 @@ def _fatal(step: Any, write: Any = shell.__str__) -> str:
         for line in filter(None, commands)
     ]
     try:
-        return str(write(step))
+        return str(render(step))
     finally:
         step.commands = commands
 
 
-def _watched(stage: Any, layer: Any, add: Any = hpccm.Stage.__iadd__) -> Any:
+def _inspect_and_add(stage: Any, layer: Any, add: Any = hpccm.Stage.__iadd__) -> Any:
     caller = traceback.extract_stack()[-2]
     for step in layer if isinstance(layer, list) else [layer]:
         kind = type(step).__name__
         if kind == "shell" and step._test and not step._app:
             checks.append(" && ".join(filter(None, step.commands)))
-        if lost := _lost(kind, step):
-            warnings.append(f"{Path(caller.filename).name}:{caller.lineno}: {FORMAT.title()} {lost}")
+        if warning := _dropped_step_warning(kind, step):
+            warnings.append(f"{Path(caller.filename).name}:{caller.lineno}: {FORMAT.title()} {warning}")
     return add(stage, layer)
 
 
-def _lost(kind: str, step: Any) -> str | None:
+def _dropped_step_warning(kind: str, step: Any) -> str | None:
     if kind in ("blob", "raw", "user") and not str(step):
         return f"drops this {kind}() step"
     if FORMAT == "singularity" and kind == "workdir":
@@ -63,22 +63,22 @@ def _lost(kind: str, step: Any) -> str | None:
     return None
 
 
-def _run() -> list[str]:
-    logging.getLogger().addHandler(_Collector(logging.WARNING))
+def _run_recipe() -> list[str]:
+    logging.getLogger().addHandler(_WarningCollector(logging.WARNING))
     hpccm.config.set_container_format(FORMAT)
     hpccm.config.set_cpu_architecture(PLATFORM)
     hpccm.config.set_singularity_version("3.2")  # the first with stages
-    hpccm.Stage.__iadd__ = _watched
+    hpccm.Stage.__iadd__ = _inspect_and_add
     if FORMAT == "singularity":
-        shell.__str__ = _fatal
+        shell.__str__ = _render_shell_strictly
     hpccm.include.prepend_path = str(Path(RECIPE).parent)
     stages = [hpccm.Stage(), hpccm.Stage()]
-    names = {**vars(sys.modules["hpccm.recipe"]), "USERARG": json.loads(USERARGS), "stages": stages}
-    names |= {"Stage0": stages[0], "Stage1": stages[1], "recipe_file": RECIPE, "ctype": hpccm.config.g_ctype}
-    exec(compile(Path(RECIPE).read_bytes(), RECIPE, "exec"), names)
+    namespace = {**vars(sys.modules["hpccm.recipe"]), "USERARG": json.loads(USERARGS), "stages": stages}
+    namespace |= {"Stage0": stages[0], "Stage1": stages[1], "recipe_file": RECIPE, "ctype": hpccm.config.g_ctype}
+    exec(compile(Path(RECIPE).read_bytes(), RECIPE, "exec"), namespace)
     # HPCCM itself passes over Stage2 and later ones.
-    later = sorted((int(name[5:]), name) for name in names if re.fullmatch(r"Stage([2-9]|\d\d+)", name))
-    stages += [names[name] for _, name in later if names[name] not in stages]
+    later_stages = sorted((int(name[5:]), name) for name in namespace if re.fullmatch(r"Stage([2-9]|\d\d+)", name))
+    stages += [namespace[name] for _, name in later_stages if namespace[name] not in stages]
     return [str(stage) for stage in stages if len(stage)]
 
 
@@ -86,7 +86,7 @@ def main() -> None:
     sys.path[0] = str(Path(RECIPE).parent)
     result: dict[str, object]
     try:
-        result = {"stages": _run(), "warnings": warnings, "checks": checks}
+        result = {"stages": _run_recipe(), "warnings": warnings, "checks": checks}
     except (Exception, SystemExit) as error:
         lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == RECIPE]
         line = error.lineno if isinstance(error, SyntaxError) else next(reversed(lines), None)

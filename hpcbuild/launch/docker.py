@@ -8,11 +8,11 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from hpcbuild.launch.job import DEVICES, QUOTED_IS_TEXT, Launch
+from hpcbuild.launch.job import DEVICES, SHELLCHECK_DIRECTIVE, Launch
 from hpcbuild.util.errors import ConfigError
 
 INFINIBAND = Path("/dev/infiniband")
-_STACK = 64 << 20
+_STACK_BYTES = 64 << 20
 _CAP_SYS_RESOURCE = 1 << 24
 
 
@@ -22,37 +22,43 @@ def docker_run(launch: Launch, warn: Callable[[str], None], *, with_mpirun: bool
     if launch.nodes > 1:
         warn(f"{launch.target.name} has {launch.nodes} nodes, and this starts just one")
     directories = {
-        inside: launch.env.get(name) or launch.target.setting(name) or os.environ.get(name)
-        for name, inside in launch.usual_directories.items()
+        container_path: launch.env.get(name) or launch.target.config_value(name) or os.environ.get(name)
+        for name, container_path in launch.mlperf_directories.items()
     }
-    mounts = [*launch.mounts, *(f"{Path(host).absolute()}:{to}" for to, host in directories.items() if host)]
+    mounts = [
+        *launch.mounts,
+        *(f"{Path(host).absolute()}:{container_path}" for container_path, host in directories.items() if host),
+    ]
     mpirun = ["mpirun", "--allow-run-as-root", "--bind-to", "none", "-n", str(launch.ranks)] if with_mpirun else []
     lines = [
         ["docker", "run", "--rm", "--init", *["--gpus=all"] * launch.uses_gpus],
         ["--network=host", "--ipc=host", "--uts=host", "--security-opt=seccomp=unconfined"],
-        [*_limits(warn)],
-        *([f"--device={device}"] for device in _devices(launch, warn)),
+        [*_ulimit_flags(warn)],
+        *([f"--device={device}"] for device in _infiniband_devices(launch, warn)),
         *([f"--volume={mount}"] for mount in mounts),
         *([f"--env={name}={value}"] for name, value in launch.env.items()),
         [launch.image, *mpirun, *launch.command],
     ]
     commands = [*map(shlex.join, lines)]
-    looks_like_code = re.search(r"[\\$`~\u2018-\u201f]", "".join(commands))
-    return (f"{QUOTED_IS_TEXT}\n" if looks_like_code else "") + " \\\n  ".join(commands) + "\n"
+    triggers_shellcheck = re.search(r"[\\$`~\u2018-\u201f]", "".join(commands))
+    return (f"{SHELLCHECK_DIRECTIVE}\n" if triggers_shellcheck else "") + " \\\n  ".join(commands) + "\n"
 
 
-def _limits(warn: Callable[[str], None]) -> Iterator[str]:
+def _ulimit_flags(warn: Callable[[str], None]) -> Iterator[str]:
     """A container that asks for more than its daemon may grant does not start."""
-    for name, kind, wanted in (("stack", resource.RLIMIT_STACK, _STACK), ("memlock", resource.RLIMIT_MEMLOCK, -1)):
-        hard = resource.getrlimit(kind)[1]
-        if hard == resource.RLIM_INFINITY or 0 <= wanted <= hard or _daemon_may_raise_limits():
-            yield f"--ulimit={name}={wanted}"
+    for name, resource_id, requested in (
+        ("stack", resource.RLIMIT_STACK, _STACK_BYTES),
+        ("memlock", resource.RLIMIT_MEMLOCK, -1),
+    ):
+        hard_limit = resource.getrlimit(resource_id)[1]
+        if hard_limit == resource.RLIM_INFINITY or 0 <= requested <= hard_limit or _daemon_can_raise_limits():
+            yield f"--ulimit={name}={requested}"
         else:
-            warn(f"this host holds {name} to {hard} bytes, which may be too little for RDMA")
-            yield f"--ulimit={name}={hard}"
+            warn(f"this host holds {name} to {hard_limit} bytes, which may be too little for RDMA")
+            yield f"--ulimit={name}={hard_limit}"
 
 
-def _daemon_may_raise_limits() -> bool:
+def _daemon_can_raise_limits() -> bool:
     is_rootless = "/run/user/" in os.environ.get("DOCKER_HOST", "")
     with suppress(OSError, IndexError):
         bounding_set = re.findall(r"CapBnd:\s*(\w+)", Path("/proc/self/status").read_text())[0]
@@ -60,12 +66,12 @@ def _daemon_may_raise_limits() -> bool:
     return False
 
 
-def _devices(launch: Launch, warn: Callable[[str], None]) -> list[Path]:
+def _infiniband_devices(launch: Launch, warn: Callable[[str], None]) -> list[Path]:
     """Those of the config that exist, or else all that carry data. The ucm ones are gone from current kernels."""
-    names = re.findall(r"--device[= ]/dev/infiniband/([\w-]+)", launch.target.setting(DEVICES))
+    names = re.findall(r"--device[= ]/dev/infiniband/([\w-]+)", launch.target.config_value(DEVICES))
     if not names:
         return sorted([*INFINIBAND.glob("rdma_cm"), *INFINIBAND.glob("uverbs*")])
     present = [INFINIBAND / name for name in names if (INFINIBAND / name).exists()]
-    if absent := len(names) - len(present):
-        warn(f"{absent} of the {len(names)} devices in {DEVICES} are not on this host, and are left out")
+    if missing := len(names) - len(present):
+        warn(f"{missing} of the {len(names)} devices in {DEVICES} are not on this host, and are left out")
     return present

@@ -4,13 +4,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from hpcbuild.cuda import compat
-from hpcbuild.cuda.drivers import BY_MAJOR, driver_for_ptx_of
+from hpcbuild.cuda.drivers import BY_MAJOR, driver_for_toolkit_ptx
 from hpcbuild.cuda.hardware import format_gib
 from hpcbuild.cuda.sm import Sm, SmList
 from hpcbuild.cuda.toolkits import TOOLKITS
 from hpcbuild.launch.targets import Target
 
-Remark = tuple[bool, str]  # whether it rules the target out, and the words
+Finding = tuple[bool, str]  # whether it rules the target out, and the words
 
 
 @dataclass(frozen=True)
@@ -31,53 +31,55 @@ class FitResult:
     notes: Sequence[str]
 
 
-def check_fit(offer: ImageFacts, target: Target, memory_mib: int | None, driver: int | None) -> FitResult:
-    remarks = [
-        *_code(offer, target, driver or target.machine.driver),
-        *_fabric(offer, target),
-        *_memory(target, memory_mib),
+def check_fit(image: ImageFacts, target: Target, memory_mib: int | None, driver: int | None) -> FitResult:
+    findings = [
+        *_check_cuda(image, target, driver or target.machine.driver),
+        *_check_fabric(image, target),
+        *_check_memory(target, memory_mib),
     ]
-    reasons = [text for is_fatal, text in remarks if is_fatal]
-    return FitResult(target.name, not reasons, reasons, [text for is_fatal, text in remarks if not is_fatal])
+    reasons = [message for is_fatal, message in findings if is_fatal]
+    return FitResult(target.name, not reasons, reasons, [message for is_fatal, message in findings if not is_fatal])
 
 
-def _code(offer: ImageFacts, target: Target, driver: int | None) -> Iterator[Remark]:
+def _check_cuda(image: ImageFacts, target: Target, driver: int | None) -> Iterator[Finding]:
     gpu = f"SM {target.machine.sm} ({target.machine.gpu})"
-    if not offer.cuda:
+    if not image.cuda:
         yield False, "the image has no CUDA toolkit, so only `hpcbuild audit` can judge its SMs and driver"
         return
-    known = TOOLKITS[offer.cuda].sms if offer.cuda in TOOLKITS else ()
-    how = compat.fit_sm_list(offer.sm, target.machine.sm, has_ptx=offer.has_ptx) if offer.sm else None
-    if known and target.machine.sm < min(known).number:
-        yield True, f"SM: CUDA {offer.cuda} has dropped {gpu}"
-    elif how == "none":
-        wider = SmList([*offer.sm, Sm(target.machine.sm)])
-        yield True, f"SM: the image is for {offer.sm}, not {gpu}. Build it with --sm {wider}"
-    elif how == "jit":
-        yield False, f"{gpu} is outside {offer.sm}, so the driver compiles PTX at each start"
-    least = driver_for_ptx_of(offer.cuda) if how == "jit" else BY_MAJOR.get(int(offer.cuda.partition(".")[0]), 0)
+    supported = TOOLKITS[image.cuda].sms if image.cuda in TOOLKITS else ()
+    verdict = compat.fit_sm_list(image.sm, target.machine.sm, has_ptx=image.has_ptx) if image.sm else None
+    if supported and target.machine.sm < min(supported).number:
+        yield True, f"SM: CUDA {image.cuda} has dropped {gpu}"
+    elif verdict == "none":
+        extended = SmList([*image.sm, Sm(target.machine.sm)])
+        yield True, f"SM: the image is for {image.sm}, not {gpu}. Build it with --sm {extended}"
+    elif verdict == "jit":
+        yield False, f"{gpu} is outside {image.sm}, so the driver compiles PTX at each start"
+    min_driver = (
+        driver_for_toolkit_ptx(image.cuda) if verdict == "jit" else BY_MAJOR.get(int(image.cuda.partition(".")[0]), 0)
+    )
     if not driver:
-        yield False, f"the driver is not known, and must be {least} or later"
-    elif driver < least:
-        code = f"the PTX of CUDA {offer.cuda}" if how == "jit" else f"CUDA {offer.cuda}"
-        yield True, f"driver: {code} needs {least} or later, not {driver}"
+        yield False, f"the driver is not known, and must be {min_driver} or later"
+    elif driver < min_driver:
+        code = f"the PTX of CUDA {image.cuda}" if verdict == "jit" else f"CUDA {image.cuda}"
+        yield True, f"driver: {code} needs {min_driver} or later, not {driver}"
 
 
-def _fabric(offer: ImageFacts, target: Target) -> Iterator[Remark]:
+def _check_fabric(image: ImageFacts, target: Target) -> Iterator[Finding]:
     machine = target.machine
     if target.nodes > 1 and not machine.fabric:
         yield False, "it has no known fabric, so its nodes talk over TCP"
-    elif target.nodes > 1 and machine.fabric not in offer.fabrics:
+    elif target.nodes > 1 and machine.fabric not in image.fabrics:
         yield True, f"fabric: the image cannot use {machine.fabric} between nodes. Build it with --on {machine.name}"
 
 
-def _memory(target: Target, wanted: int | None) -> Iterator[Remark]:
-    held = target.machine.memory_mib
-    if wanted and not held:
+def _check_memory(target: Target, required_mib: int | None) -> Iterator[Finding]:
+    available_mib = target.machine.memory_mib
+    if required_mib and not available_mib:
         yield False, "its GPUs' memory is not known"
-    elif wanted and held and held < wanted:
+    elif required_mib and available_mib and available_mib < required_mib:
         yield (
             True,
-            f"memory: each GPU has {format_gib(held)}, and the job needs {format_gib(wanted)}. "
+            f"memory: each GPU has {format_gib(available_mib)}, and the job needs {format_gib(required_mib)}. "
             "More GPUs do not add to that",
         )

@@ -8,10 +8,10 @@ from pathlib import Path
 from hpcbuild.launch.targets import Target
 from hpcbuild.util.errors import ConfigError
 
-QUOTED_IS_TEXT = "# shellcheck disable=SC1003,SC1111,SC1112,SC2016,SC2088,SC2089,SC2090 # what is quoted is text"
+SHELLCHECK_DIRECTIVE = "# shellcheck disable=SC1003,SC1111,SC1112,SC2016,SC2088,SC2089,SC2090 # what is quoted is text"
 DEVICES = "DGXIBDEVICES"  # flags for Docker, of no use to the job
 # MLPerf's names for the folders that its images expect.
-_DIRECTORIES = {"DATADIR": "/data", "LOGDIR": "/results"}
+_MLPERF_DIRECTORIES = {"DATADIR": "/data", "LOGDIR": "/results"}
 
 
 @dataclass(frozen=True)
@@ -32,16 +32,16 @@ class Launch:
         return self.image.startswith(("/", "./", "../")) or self.image.endswith((".sif", ".sqsh"))
 
     @property
-    def usual_directories(self) -> dict[str, str]:
+    def mlperf_directories(self) -> dict[str, str]:
         """MLPerf's, by the variable that names each on the host, less those that a mount has taken."""
-        taken = {mount.split(":")[1] for mount in self.mounts}
-        return {name: inside for name, inside in _DIRECTORIES.items() if inside not in taken}
+        mounted = {mount.split(":")[1] for mount in self.mounts}
+        return {name: path for name, path in _MLPERF_DIRECTORIES.items() if path not in mounted}
 
 
-def parse_pairs(flag: str, texts: Sequence[str], names: str = r"[A-Za-z_][A-Za-z0-9_]*") -> dict[str, str]:
-    pairs = [text.partition("=") for text in texts]
+def parse_pairs(flag: str, arguments: Sequence[str], name_pattern: str = r"[A-Za-z_][A-Za-z0-9_]*") -> dict[str, str]:
+    pairs = [text.partition("=") for text in arguments]
     for name, equals, value in pairs:
-        if not equals or not re.fullmatch(names, name):
+        if not equals or not re.fullmatch(name_pattern, name):
             raise ConfigError(f"{flag} {name}{equals}{value}: not NAME=VALUE", f"Such as {flag} max_steps=80")
     return {name: value for name, _, value in pairs}
 

@@ -4,16 +4,20 @@ import re
 import shlex
 from collections.abc import Iterator, Sequence
 
-from hpcbuild.launch.job import QUOTED_IS_TEXT, Launch
+from hpcbuild.launch.job import SHELLCHECK_DIRECTIVE, Launch
 from hpcbuild.model.manifest import WORLD_CHECK
 from hpcbuild.util.errors import ConfigError
 
 # For a PMIx in the image that is not the host's: its shared-memory store may differ, and it has no munge.
-_PMIX = {"PMIX_MCA_gds": "hash", "PMIX_MCA_psec": "^munge"}
+_PMIX_ENV = {"PMIX_MCA_gds": "hash", "PMIX_MCA_psec": "^munge"}
 # Without setuid, Apptainer gives each rank a user namespace of its own, so none may reach into another's process.
-_APART = {"UCX_TLS": "^cma", "UCX_POSIX_USE_PROC_LINK": "n", "OMPI_MCA_btl_vader_single_copy_mechanism": "none"}
+_USER_NAMESPACE_ENV = {
+    "UCX_TLS": "^cma",
+    "UCX_POSIX_USE_PROC_LINK": "n",
+    "OMPI_MCA_btl_vader_single_copy_mechanism": "none",
+}
 
-_PREFLIGHT = r"""
+_NODE_PREFLIGHT = r"""
   node=$SLURMD_NODENAME
   # Checks start ranks of their own, which must not take this job for theirs.
   unset $(env | sed -nE "s/^((SLURM|PMIX|PMI)_[A-Za-z0-9_]*)=.*/\1/p")
@@ -27,9 +31,9 @@ def sbatch(launch: Launch, runtime: str, pmi: str, *, preflight: bool) -> str:
     if not launch.command:
         raise ConfigError("a batch job needs a command", "Give it last, after --.")
     ranks = launch.ranks
-    srun = [f"--mpi={pmi}", f"--ntasks-per-node={ranks}", "--distribution=block:block", "--cpu-bind=cores"]
+    srun_flags = [f"--mpi={pmi}", f"--ntasks-per-node={ranks}", "--distribution=block:block", "--cpu-bind=cores"]
     cores = f"$((SLURM_CPUS_ON_NODE < {ranks} ? 1 : SLURM_CPUS_ON_NODE / {ranks}))"
-    parts = [
+    sections = [
         [*_header(launch)],
         ["set -euo pipefail", *_exports(launch, runtime, pmi)],
         [*_mounts(launch)],
@@ -37,7 +41,7 @@ def sbatch(launch: Launch, runtime: str, pmi: str, *, preflight: bool) -> str:
         [
             "# The cores are counted here, since a config's own counts are often wrong.",
             "on_each_rank() {",
-            "  hpcbuild_step=(" + " ".join(srun),
+            "  hpcbuild_step=(" + " ".join(srun_flags),
             f'    --cpus-per-task="{cores}" --kill-on-bad-exit=1)',
             '  in_the_image "$@"',
             "}",
@@ -45,41 +49,41 @@ def sbatch(launch: Launch, runtime: str, pmi: str, *, preflight: bool) -> str:
         [*_preflight(launch)] if preflight else [],
         [f"on_each_rank {shlex.join(launch.command)}"],
     ]
-    return "\n\n".join("\n".join(lines) for lines in parts if lines) + "\n"
+    return "\n\n".join("\n".join(lines) for lines in sections if lines) + "\n"
 
 
 def _header(launch: Launch) -> Iterator[str]:
-    network = launch.target.setting("SBATCH_NETWORK")
+    network = launch.target.config_value("SBATCH_NETWORK")
     options = [
-        f"--job-name={_plain(launch.name)}",
+        f"--job-name={_sanitize(launch.name)}",
         f"--nodes={launch.nodes}",
         f"--ntasks-per-node={launch.ranks}",
         *([f"--time={launch.minutes // 60:02}:{launch.minutes % 60:02}:00"] if launch.minutes is not None else []),
-        *([f"--network={_plain(network)}"] if network else []),
+        *([f"--network={_sanitize(network)}"] if network else []),
         "--exclusive",
         "--mem=0",
     ]
     yield "#!/bin/bash"
     yield from (f"#SBATCH {option}" for option in options)
     yield "# Written by hpcbuild. Give sbatch your site's own options, such as --partition and --gpus-per-node."
-    yield QUOTED_IS_TEXT
+    yield SHELLCHECK_DIRECTIVE
 
 
-def _plain(text: str) -> str:
+def _sanitize(text: str) -> str:
     return re.sub(r"[^\w.-]+", "-", text, flags=re.ASCII)
 
 
 def _exports(launch: Launch, runtime: str, pmi: str) -> Iterator[str]:
-    own = _PMIX if pmi.startswith("pmix") else {}
+    defaults = _PMIX_ENV if pmi.startswith("pmix") else {}
     if runtime == "pyxis" and launch.nodes > 1 and launch.target.machine.fabric == "infiniband":
-        own = {**own, "MELLANOX_VISIBLE_DEVICES": "all"}  # or enroot brings no adapter along
-    return (f"export {name}={shlex.quote(value)}" for name, value in {**own, **launch.env}.items())
+        defaults = {**defaults, "MELLANOX_VISIBLE_DEVICES": "all"}  # or enroot brings no adapter along
+    return (f"export {name}={shlex.quote(value)}" for name, value in {**defaults, **launch.env}.items())
 
 
 def _mounts(launch: Launch) -> Iterator[str]:
     yield f"hpcbuild_mounts={shlex.quote(','.join(launch.mounts))}"
-    for name, inside in launch.usual_directories.items():
-        yield f'[ -z "${{{name}-}}" ] || hpcbuild_mounts+="${{hpcbuild_mounts:+,}}${name}:{inside}"'
+    for name, container_path in launch.mlperf_directories.items():
+        yield f'[ -z "${{{name}-}}" ] || hpcbuild_mounts+="${{hpcbuild_mounts:+,}}${name}:{container_path}"'
 
 
 def _pyxis(launch: Launch) -> Iterator[str]:
@@ -90,7 +94,7 @@ def _pyxis(launch: Launch) -> Iterator[str]:
         image = launch.image if slash else f"./{launch.image}"
     else:  # enroot ends a registry's name with #
         image = f"{host}#{rest}" if slash and re.search(r"[.:]|^localhost$", host) else launch.image
-    yield from _function(
+    yield from _in_the_image_function(
         'srun "${hpcbuild_step[@]}"',
         f"--container-image={shlex.quote(image)}",
         '--container-name="hpcbuild-$SLURM_JOB_ID"',
@@ -111,14 +115,14 @@ def _apptainer(launch: Launch) -> Iterator[str]:
         yield f'apptainer pull "$hpcbuild_file" {shlex.quote(f"docker://{launch.image}")}'
         image = '"$hpcbuild_file"'
     yield "# Ranks in separate user namespaces cannot read each other's memory."
-    yield from (f'export {name}="${{{name}-{value}}}"' for name, value in _APART.items())
+    yield from (f'export {name}="${{{name}-{value}}}"' for name, value in _USER_NAMESPACE_ENV.items())
     if launch.env:
         yield "# Or the image's values would win."
         yield f"hpcbuild_names=({' '.join(launch.env)})"
         yield 'for hpcbuild_name in "${hpcbuild_names[@]}"; do'
         yield '  export "APPTAINERENV_$hpcbuild_name=${!hpcbuild_name}"'
         yield "done"
-    yield from _function(
+    yield from _in_the_image_function(
         'srun "${hpcbuild_step[@]}"',
         f"apptainer exec --no-eval{' --nv' * launch.uses_gpus}",
         '${hpcbuild_mounts:+"--bind=$hpcbuild_mounts"}',
@@ -126,7 +130,7 @@ def _apptainer(launch: Launch) -> Iterator[str]:
     )
 
 
-def _function(*lines: str) -> Sequence[str]:
+def _in_the_image_function(*lines: str) -> Sequence[str]:
     return ["in_the_image() {", "  " + " \\\n    ".join(lines), "}"]
 
 
@@ -134,6 +138,6 @@ def _preflight(launch: Launch) -> Iterator[str]:
     yield "# The preflight: the image's own checks on every node, and then whether all ranks find each other."
     yield 'hpcbuild_step=(--mpi=none --ntasks-per-node=1 --ntasks="$SLURM_JOB_NUM_NODES"'
     yield '  --cpus-per-task="$SLURM_CPUS_ON_NODE")'
-    yield f"in_the_image sh -c '{_PREFLIGHT.format(flags=' --require-gpu' * launch.uses_gpus)}'"
-    world = f'! command -v {WORLD_CHECK} >/dev/null || exec {WORLD_CHECK} "$SLURM_NTASKS" >/dev/null'
-    yield f"on_each_rank sh -c '{world}'"
+    yield f"in_the_image sh -c '{_NODE_PREFLIGHT.format(flags=' --require-gpu' * launch.uses_gpus)}'"
+    world_check = f'! command -v {WORLD_CHECK} >/dev/null || exec {WORLD_CHECK} "$SLURM_NTASKS" >/dev/null'
+    yield f"on_each_rank sh -c '{world_check}'"

@@ -10,7 +10,7 @@ from hpcbuild.util.errors import BuildError, PrerequisiteError
 
 POLL_SECONDS = 30
 REFUSED = "Refused"  # not one of the service's states: the job was never made
-_ENDS = ("Completed", "Failed", "Stopped", REFUSED)
+_FINAL_STATUSES = ("Completed", "Failed", "Stopped", REFUSED)
 
 
 @dataclass(frozen=True)
@@ -34,46 +34,53 @@ def submit(requests: Sequence[tuple[str, Request]], region: str | None, info: Ca
             "--submit needs boto3", "Install hpcbuild with its extra: hpcbuild[sagemaker]"
         ) from None
 
-    outcomes: list[JobResult] = []
+    results: list[JobResult] = []
     try:
         client = boto3.Session(region_name=region).client("sagemaker", config=Config(retries={"mode": "standard"}))
         for name, request in requests:
-            outcome = JobResult(name, request["TrainingJobName"], "InProgress")
+            result = JobResult(name, request["TrainingJobName"], "InProgress")
             try:
                 client.create_training_job(**request)
-                info(f"{name}: started {outcome.job}")
-            except exceptions.ClientError as refusal:
-                outcome = replace(outcome, status=REFUSED, reason=refusal.response["Error"].get("Message", ""))
-            outcomes.append(outcome)
+                info(f"{name}: started {result.job}")
+            except exceptions.ClientError as error:
+                result = replace(result, status=REFUSED, reason=error.response["Error"].get("Message", ""))
+            results.append(result)
         while True:
-            outcomes[:] = [each if each.status in _ENDS else _asked(client, each, info) for each in outcomes]
-            if all(each.status in _ENDS for each in outcomes):
-                return _compared(outcomes)
+            results[:] = [
+                result if result.status in _FINAL_STATUSES else _poll(client, result, info) for result in results
+            ]
+            if all(result.status in _FINAL_STATUSES for result in results):
+                return _with_time_differences(results)
             time.sleep(POLL_SECONDS)
-    except (exceptions.NoCredentialsError, exceptions.NoRegionError, exceptions.ProfileNotFound) as lack:
-        raise PrerequisiteError(f"cannot use AWS: {lack}", "Run `aws configure`, and pass --region.") from None
+    except (exceptions.NoCredentialsError, exceptions.NoRegionError, exceptions.ProfileNotFound) as error:
+        raise PrerequisiteError(f"cannot use AWS: {error}", "Run `aws configure`, and pass --region.") from None
     except (exceptions.BotoCoreError, exceptions.ClientError) as error:
         raise BuildError(f"SageMaker does not answer: {error}") from None
     finally:
-        for each in outcomes:
-            if each.status not in _ENDS:
-                info(f"this job goes on, and is billed: aws sagemaker stop-training-job --training-job-name {each.job}")
+        for result in results:
+            if result.status not in _FINAL_STATUSES:
+                info(
+                    f"this job goes on, and is billed: aws sagemaker stop-training-job --training-job-name {result.job}"
+                )
 
 
-def _asked(client: Any, outcome: JobResult, info: Callable[[str], None]) -> JobResult:
-    found = client.describe_training_job(TrainingJobName=outcome.job)
-    if (status := found["TrainingJobStatus"]) in _ENDS:
-        info(f"{outcome.name}: {status.lower()}")
+def _poll(client: Any, result: JobResult, info: Callable[[str], None]) -> JobResult:
+    description = client.describe_training_job(TrainingJobName=result.job)
+    if (status := description["TrainingJobStatus"]) in _FINAL_STATUSES:
+        info(f"{result.name}: {status.lower()}")
     return replace(
-        outcome, status=status, reason=found.get("FailureReason", ""), seconds=found.get("TrainingTimeInSeconds")
+        result,
+        status=status,
+        reason=description.get("FailureReason", ""),
+        seconds=description.get("TrainingTimeInSeconds"),
     )
 
 
-def _compared(outcomes: Sequence[JobResult]) -> list[JobResult]:
+def _with_time_differences(results: Sequence[JobResult]) -> list[JobResult]:
     """How soon a job failed says nothing of its speed."""
-    times = [each.seconds if each.status == "Completed" else None for each in outcomes]
-    first = next(filter(None, times), 0)
+    times = [result.seconds if result.status == "Completed" else None for result in results]
+    baseline = next(filter(None, times), 0)
     return [
-        replace(each, difference_percent=round((seconds / first - 1) * 100, 1)) if seconds else each
-        for each, seconds in zip(outcomes, times, strict=True)
+        replace(result, difference_percent=round((seconds / baseline - 1) * 100, 1)) if seconds else result
+        for result, seconds in zip(results, times, strict=True)
     ]

@@ -19,25 +19,25 @@ from tests.support.stand_ins.gpu.machine import StandInMachine
 from tests.support.workspace import CHECKOUT
 
 SERVICES = ("github", "gitlab", "codebuild")
-COMMITS = ("GITHUB_SHA", "CI_COMMIT_SHA", "CODEBUILD_RESOLVED_SOURCE_VERSION")
+COMMIT_VARIABLES = ("GITHUB_SHA", "CI_COMMIT_SHA", "CODEBUILD_RESOLVED_SOURCE_VERSION")
 DIGEST = "sha256:" + "a" * 64
 
 
-def jobs_of(service, text):
+def parse_jobs(service, text):
     """In order: each job's name, its own variables, and its scripts."""
     data = yaml.safe_load(text)
     if service == "github":
         return [(name, {}, [s["run"] for s in job["steps"] if "run" in s]) for name, job in data["jobs"].items()]
     if service == "gitlab":
-        start = data[".hpcbuild"]["before_script"]
-        return [(name, {}, [*start, *job["script"]]) for name, job in data.items() if "script" in job]
+        setup = data[".hpcbuild"]["before_script"]
+        return [(name, {}, [*setup, *job["script"]]) for name, job in data.items() if "script" in job]
     commands = [command for phase in data["phases"].values() for command in phase["commands"]]
     return [(task["identifier"], task["env"]["variables"], commands) for task in data["batch"]["build-graph"]]
 
 
 @pytest.mark.parametrize("service", SERVICES)
 @pytest.mark.parametrize("settings", ["", 'registry = "registry.example.com/team"'])
-def test_it_is_well_formed_and_text_stays_text(project, service, settings):
+def test_pipeline_is_valid_and_user_values_are_quoted(project, service, settings):
     project.write("hpcbuild.toml", settings)
     value = f"env.A={AWKWARD} ${{{{ github.token }}}}: #a\u2028b\x85c\u2029d"
     project.run(
@@ -46,7 +46,7 @@ def test_it_is_well_formed_and_text_stays_text(project, service, settings):
     text = (project.root / "a/ci.yml").read_text()
     assert "${{ github.token" not in text
     assert ("HPCBUILD_REGISTRY:?" in text) == (not settings)
-    jobs = jobs_of(service, text)
+    jobs = parse_jobs(service, text)
     assert len(jobs) == 4 * (2 if service == "codebuild" else 3)
     for script in {script for _, _, scripts in jobs for script in scripts}:
         lint("shellcheck", "--shell=sh", "--exclude=SC2016", text=script)
@@ -56,8 +56,8 @@ def test_it_is_well_formed_and_text_stays_text(project, service, settings):
         project.write("actionlint.yaml", "self-hosted-runner: { labels: [gpu] }")
         subprocess.run(["actionlint", "-config-file=actionlint.yaml", "-shellcheck=", "a/ci.yml"], check=True)
     schema = {"github": "github-workflows", "gitlab": "gitlab-ci"}.get(service)
-    which = f"--builtin-schema={schema}" if schema else f"--schemafile={CHECKOUT}/tests/ci/buildspec.json"
-    subprocess.run([sys.executable, "-m", "check_jsonschema", which, "a/ci.yml"], check=True)
+    schema_flag = f"--builtin-schema={schema}" if schema else f"--schemafile={CHECKOUT}/tests/ci/buildspec.json"
+    subprocess.run([sys.executable, "-m", "check_jsonschema", schema_flag, "a/ci.yml"], check=True)
 
 
 @pytest.fixture(scope="module")
@@ -78,14 +78,14 @@ def runner(site, tmp_path_factory):
 
 @pytest.mark.parametrize("service", SERVICES)
 @pytest.mark.full
-def test_its_steps_promote_only_what_passed_on_a_gpu(project, docker, registry, runner, service):
+def test_pipeline_promotes_only_an_image_that_passed_on_a_gpu(project, docker, registry, runner, service):
     machine, env = runner
     team = f"{registry.host}/{service}"
     project.image(f'base = "{registry.base}"\nchecks = [{{ run = "! grep . /etc/stand-in-fault", gpu = true }}]')
     if service != "github":  # all have the same step to install it, and once will do
         (project.root / ".hpcbuild-venv").symlink_to(sys.prefix)
-    env = os.environ | env | dict.fromkeys(COMMITS, secrets.token_hex(20)) | {"HPCBUILD_REGISTRY": team}
-    build, *later = jobs_of(service, project.run("ci", service, "app", *docker.network).out)
+    env = os.environ | env | dict.fromkeys(COMMIT_VARIABLES, secrets.token_hex(20)) | {"HPCBUILD_REGISTRY": team}
+    build, *later_jobs = parse_jobs(service, project.run("ci", service, "app", *docker.network).out)
 
     def run(*jobs):
         for _, variables, scripts in jobs:
@@ -93,11 +93,11 @@ def test_its_steps_promote_only_what_passed_on_a_gpu(project, docker, registry, 
                 if "-m venv" in script and (project.root / ".hpcbuild-venv/bin/hpcbuild").exists():
                     continue
                 strict = [] if service == "codebuild" else ["-e"]
-                done = subprocess.run(
+                completed = subprocess.run(
                     ["bash", *strict, "-c", script], env=env | variables, capture_output=True, text=True
                 )
-                if done.returncode:
-                    return done.returncode, done.stderr
+                if completed.returncode:
+                    return completed.returncode, completed.stderr
         return 0, ""
 
     machine.set(way="none")
@@ -105,18 +105,18 @@ def test_its_steps_promote_only_what_passed_on_a_gpu(project, docker, registry, 
     out, release = project.root / "hpcbuild-out", f"{team}/app:latest"
     assert json.loads((out / "sbom.cdx.json").read_text())["bomFormat"] == "CycloneDX"
     assert "<skipped" in (out / "build.xml").read_text()
-    assert (run(*later)[0], registry.digest(release)) == (3, None)
+    assert (run(*later_jobs)[0], registry.digest(release)) == (3, None)
     machine.set(fault="a wrong result")
-    assert (run(*later)[0], registry.digest(release)) == (1, None)
+    assert (run(*later_jobs)[0], registry.digest(release)) == (1, None)
     machine.set()
-    assert run(*later) == (0, "")
+    assert run(*later_jobs) == (0, "")
     assert (out / "candidate").read_text().strip().endswith(f"@{registry.digest(release)}")
     assert 'failures="0" errors="0" skipped="0"' in (out / "gpu.xml").read_text()
     assert "`pushed`" in (out / "summary.md").read_text()
 
 
 @pytest.mark.full
-def test_promote_with_no_report_tests_here(project, docker, registry, runner, monkeypatch):
+def test_promote_without_a_report_runs_the_checks_locally(project, docker, registry, runner, monkeypatch):
     machine, env = runner
     project.image(f'base = "{registry.base}"\nchecks = [{{ run = "nvidia-smi", gpu = true }}]')
     docker.images.append(f"{registry.host}/here:1")
@@ -132,11 +132,11 @@ def test_promote_with_no_report_tests_here(project, docker, registry, runner, mo
     require_as_promised("promote-json", keys("promote", project.run("promote", candidate, release, "--json").json))
 
 
-PASS = {"digests": [DIGEST], "require_gpu": True, "gpus": [{}], "checks": [{"name": "a", "status": "passed"}]}
+PASSING_REPORT = {"digests": [DIGEST], "require_gpu": True, "gpus": [{}], "checks": [{"name": "a", "status": "passed"}]}
 
 
 @pytest.mark.parametrize(
-    ("change", "code", "words"),
+    ("change", "code", "message"),
     [
         ({"digests": ["sha256:" + "b" * 64]}, 1, f"not {DIGEST}"),
         ({"require_gpu": False}, 1, "not of a run with --require-gpu"),
@@ -145,14 +145,14 @@ PASS = {"digests": [DIGEST], "require_gpu": True, "gpus": [{}], "checks": [{"nam
         ({"checks": None}, 2, "is not a report"),
     ],
 )
-def test_promote_takes_only_a_pass_for_that_digest(project, monkeypatch, change, code, words):
+def test_promote_requires_a_passing_gpu_report_for_the_same_digest(project, monkeypatch, change, code, message):
     monkeypatch.setenv("PATH", "")
-    report = project.write("report.json", json.dumps(PASS | change))
-    assert words in project.run("promote", f"registry.example.com/a@{DIGEST}", "1", "--report", report, code=code).err
+    report = project.write("report.json", json.dumps(PASSING_REPORT | change))
+    assert message in project.run("promote", f"registry.example.com/a@{DIGEST}", "1", "--report", report, code=code).err
     assert "is not REF@DIGEST" in project.refused("promote", "registry.example.com/a:candidate", "1")
 
 
-def test_gitlab_gets_a_folded_section(monkeypatch):
+def test_gitlab_log_is_a_collapsed_section(monkeypatch):
     monkeypatch.delenv("GITHUB_ACTIONS", raising=False)
     monkeypatch.setenv("GITLAB_CI", "true")
     start, log, end, _ = folded("done ucx", "a line\n").split("\n")

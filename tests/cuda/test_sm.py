@@ -26,22 +26,22 @@ from hpcbuild.util.errors import ConfigError
         "DGX-2, DGX A100",
     ],
 )
-def test_every_spelling_gives_the_same_list(text):
+def test_all_formats_parse_to_the_same_list(text):
     assert str(parse_sm_list(text)) == "70,80"
 
 
-def test_suffixes_and_three_digits():
+def test_suffixes_and_three_digit_sms_are_parsed():
     assert str(parse_sm_list("12.0,100F,9.0a,h100")) == "90,90a,100f,120"
 
 
 @given(st.lists(st.sampled_from(sorted(KNOWN_SMS)), min_size=1), st.randoms())
-def test_order_case_and_repeats_change_nothing(sms, random):
-    words = [random.choice([str(sm), sm.dotted, f"SM_{sm}".upper()]) for sm in sms * 2]
-    random.shuffle(words)
-    assert list(parse_sm_list(";".join(words))) == sorted(set(sms))
+def test_order_case_and_duplicates_are_ignored(sms, random):
+    entries = [random.choice([str(sm), sm.dotted, f"SM_{sm}".upper()]) for sm in sms * 2]
+    random.shuffle(entries)
+    assert list(parse_sm_list(";".join(entries))) == sorted(set(sms))
 
 
-def test_spelled_for_each_build_system():
+def test_sm_list_is_formatted_for_each_build_system():
     sms = parse_sm_list("90,80")
     assert sms.gencode == (
         "-gencode=arch=compute_80,code=sm_80 -gencode=arch=compute_90,code=sm_90 "
@@ -50,19 +50,19 @@ def test_spelled_for_each_build_system():
     assert (sms.cmake, sms.torch, sms.commas, sms.semicolons) == ("80-real;90", "8.0 9.0+PTX", "80,90", "80;90")
 
 
-def test_ptx_has_no_suffix_so_that_it_carries_over():
+def test_ptx_target_has_no_suffix():
     sms = parse_sm_list("80,90a")
     assert sms.nvcc[-2:] == ("-gencode=arch=compute_90a,code=sm_90a", "-gencode=arch=compute_90,code=compute_90")
     assert sms.cmake == "80-real;90a-real;90-virtual"
 
 
-def test_a_build_that_takes_bare_numbers_refuses_a_suffix():
+def test_numeric_only_format_rejects_a_suffix():
     with pytest.raises(ConfigError, match="Use 90 instead"):
         _ = parse_sm_list("90a").commas
 
 
 @pytest.mark.parametrize(
-    ("toolkit", "sm", "taken"),
+    ("toolkit", "sm", "supported"),
     [
         ("10.2", "30", True),
         ("10.2", "80", False),
@@ -78,11 +78,11 @@ def test_a_build_that_takes_bare_numbers_refuses_a_suffix():
         ("13.4", "107", True),
     ],
 )
-def test_a_toolkit_takes_a_set_and_not_a_range(toolkit, sm, taken):
-    assert (Sm.of(sm) in find_toolkit(toolkit).sms) is taken
+def test_toolkit_supports_a_set_of_sms_rather_than_a_range(toolkit, sm, supported):
+    assert (Sm.of(sm) in find_toolkit(toolkit).sms) is supported
 
 
-def test_no_toolkit_spans_the_list():
+def test_error_says_when_no_single_toolkit_supports_the_list():
     with pytest.raises(ConfigError, match="No one toolkit builds for 70,110"):
         require_support(find_toolkit("12.9"), parse_sm_list("70,110"))
 
@@ -102,5 +102,5 @@ def test_no_toolkit_spans_the_list():
         ("80", "", 87, "none"),
     ],
 )
-def test_what_runs_where(cubins, ptx, gpu, verdict):
+def test_fit_follows_cubin_and_ptx_compatibility_rules(cubins, ptx, gpu, verdict):
     assert fit(map(Sm.of, cubins.split()), map(Sm.of, ptx.split()), gpu) == verdict

@@ -17,27 +17,27 @@ from hpcbuild.sources.pypi import fetch_release
 from tests.support.fleet import ROOTS_PODMAN
 
 BASE = "Stage0 += baseimage(image='ubuntu:22.04')\n"
-SINGULARITY = ("render", "recipe.py", "--format", "singularity")
+RENDER_SINGULARITY = ("render", "recipe.py", "--format", "singularity")
 
 
-def test_every_example_that_hpccm_renders_is_rendered(project):
+def test_hpccm_example_recipes_render_as_they_do_with_hpccm(project):
     fetch_release(Pypi("hpccm", version("hpccm")), DISTROS["debian12"], "x86_64", project.root / "hpccm.tar.gz")
     with tarfile.open("hpccm.tar.gz") as archive:
         archive.extractall(filter="data")
     rendered = 0
     for recipe in sorted(project.root.glob("hpccm-*/recipes/**/*.py")):
         hpccm = [Path(sys.executable).with_name("hpccm"), "--recipe", recipe]
-        theirs = subprocess.run(hpccm, cwd=recipe.parent, capture_output=True, text=True)
-        if theirs.returncode or not theirs.stdout.strip():
+        reference = subprocess.run(hpccm, cwd=recipe.parent, capture_output=True, text=True)
+        if reference.returncode or not reference.stdout.strip():
             continue
         rendered += 1
-        assert project.run("render", recipe).out.strip() == theirs.stdout.strip()
+        assert project.run("render", recipe).out.strip() == reference.stdout.strip()
         definition = project.run("render", recipe, "--format", "singularity").out
-        assert len(re.findall(r"^Stage: ", definition, re.M)) == len(re.findall(r"^FROM ", theirs.stdout, re.M))
+        assert len(re.findall(r"^Stage: ", definition, re.M)) == len(re.findall(r"^FROM ", reference.stdout, re.M))
     assert rendered >= 17
 
 
-def test_userargs_and_every_spelling_of_the_sm_list(project):
+def test_recipe_receives_userargs_and_every_sm_list_format(project):
     project.write("recipe.py", f"import json\n{BASE}Stage0 += raw(docker=json.dumps(USERARG))")
     text = project.run("render", "recipe.py", "--sm", "A100,V100", "--userarg", "a=b=c d", "--userarg=sm_torch=own").out
     assert json.loads(re.search(r"^\{.*", text, re.M)[0]) == {
@@ -54,7 +54,7 @@ def test_userargs_and_every_spelling_of_the_sm_list(project):
 
 
 @pytest.mark.parametrize(
-    ("text", "flags", "words"),
+    ("text", "flags", "message"),
     [
         (f"{BASE}Stage0 += opnmpi()", [], "recipe.py:2: NameError"),
         (f"{BASE}if", [], "recipe.py:2: SyntaxError"),
@@ -65,9 +65,9 @@ def test_userargs_and_every_spelling_of_the_sm_list(project):
         ("Stage0 += baseimage(image='nvidia/cuda:13.0.0-devel-ubuntu24.04')", ["--sm", "70"], "dropped SM 70"),
     ],
 )
-def test_bad_input(project, text, flags, words):
+def test_invalid_input_is_rejected(project, text, flags, message):
     project.write("recipe.py", text)
-    assert words in project.refused("render", "recipe.py", *flags)
+    assert message in project.refused("render", "recipe.py", *flags)
 
 
 @pytest.mark.parametrize(
@@ -83,9 +83,9 @@ def test_bad_input(project, text, flags, words):
         "sh -c 'rm -rf /tmp/.[a-z]*'",
     ],
 )
-def test_a_step_that_would_delete_the_hosts_files_is_refused(project, command):
+def test_step_that_would_delete_host_files_is_rejected(project, command):
     project.write("recipe.py", f"{BASE}Stage0 += shell(commands=[{command!r}])")
-    assert "delete the host's files" in project.refused(*SINGULARITY)
+    assert "delete the host's files" in project.refused(*RENDER_SINGULARITY)
     assert project.run("render", "recipe.py").err == ""
 
 
@@ -100,9 +100,9 @@ def test_a_step_that_would_delete_the_hosts_files_is_refused(project, command):
         ("shell(commands=['true'], _arguments='--network=none')", "_arguments"),
     ],
 )
-def test_other_use_and_dropped_steps_warn(project, step, warning):
+def test_other_tmp_usage_and_dropped_steps_produce_warnings(project, step, warning):
     project.write("recipe.py", f"{BASE}Stage0 += {step}")
-    err = project.run(*SINGULARITY).err
+    err = project.run(*RENDER_SINGULARITY).err
     assert warning in err if warning else err == ""
 
 
@@ -124,18 +124,18 @@ Stage2 += shell(commands=['grep 0 /opt/own/sm'], _test=True)
 
 @pytest.mark.parametrize("engine", ["docker", ROOTS_PODMAN, "apptainer"])
 @pytest.mark.full("engines")
-def test_it_is_built_audited_and_tested(fleet, binaries, engine):
-    seat, mark = fleet.seat(engine), f"hpcbuild-{secrets.token_hex(8)}"
+def test_plain_recipe_is_built_audited_and_tested(fleet, binaries, engine):
+    seat, marker = fleet.seat(engine), f"hpcbuild-{secrets.token_hex(8)}"
     seat.write("recipe.py", THREE_STAGES)
     seat.write("kernels.so", (binaries / "gpu/lz4.so").read_bytes())
-    flags = ["--engine", engine, f"--userarg=base={fleet.registry.base}", f"--userarg=mark={mark}"]
+    flags = ["--engine", engine, f"--userarg=base={fleet.registry.base}", f"--userarg=mark={marker}"]
     fleet.site.images.append("recipe:sm70-80")
     build = ["build", "recipe.py", "--network=host", *flags]
     [name] = seat.run(*build, "--sm", "70,80").out.split()
     assert name == ("recipe_sm70-80.sif" if engine == "apptainer" else "recipe:sm70-80")
     assert seat.start(name, "cat", "/opt/own/sm") == "70,80\n"
     assert "passed  grep 0 /opt/own/sm" in seat.run("test", "recipe.py", "--sm", "70,80", *flags).out
-    assert not Path("/tmp", mark).exists()
+    assert not Path("/tmp", marker).exists()
     assert "/opt/own/kernels.so: no code for SM 90" in seat.run(*build, "--sm", "90", code=1).err
     failed = seat.run(*build, "--sm", "80", "--userarg=step=false && true", code=4)
     assert "stage0 failed" in failed.err

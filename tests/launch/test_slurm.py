@@ -2,16 +2,16 @@
 
 import pytest
 
-from tests.support.configs import AWKWARD, OLD, OLD_NAME
+from tests.support.configs import AWKWARD_VALUES, OLD, OLD_NAME
 from tests.support.slurm import sbatch
 
 # UCX, which Open MPI takes by itself only where there is InfiniBand. Large messages go another way than small ones.
-OVER_UCX = [f"--env=OMPI_MCA_{each}" for each in ("pml=ucx", "pml_ucx_tls=any", "pml_ucx_devices=any")]
-REPORT = """python3 -c 'from mpi4py.MPI import COMM_WORLD as world
+UCX_FLAGS = [f"--env=OMPI_MCA_{setting}" for setting in ("pml=ucx", "pml_ucx_tls=any", "pml_ucx_devices=any")]
+RANK_SCRIPT = """python3 -c 'from mpi4py.MPI import COMM_WORLD as world
 world.Bcast(bytearray(8 << 20))
 print("rank", world.rank, "of", world.size)' &&
 cd /results && grep Cpus_allowed_list /proc/self/status >cores.$SLURM_PROCID &&
-printf '%s\\0' "$LR" "$HOROVOD_CYCLE_TIME" "$VALUE" "$@" >said.$SLURM_PROCID"""
+printf '%s\\0' "$LR" "$HOROVOD_CYCLE_TIME" "$VALUE" "$@" >values.$SLURM_PROCID"""
 
 
 @pytest.fixture(
@@ -35,33 +35,35 @@ def seat(fleet, request):
 
 
 def submit(seat, *flags):
-    shape = ["--on", OLD_NAME, "--nodes=1", "--ranks=2", "--runtime=apptainer", f"--mount={seat.root}:/results"]
-    command = ["sh", "-c", REPORT, "sh", *AWKWARD]
-    seat.run("launch", "job.sif", *shape, f"--env=VALUE={''.join(AWKWARD)}", *flags, "-o", "job.sh", "--", *command)
+    layout = ["--on", OLD_NAME, "--nodes=1", "--ranks=2", "--runtime=apptainer", f"--mount={seat.root}:/results"]
+    command = ["sh", "-c", RANK_SCRIPT, "sh", *AWKWARD_VALUES]
+    seat.run(
+        "launch", "job.sif", *layout, f"--env=VALUE={''.join(AWKWARD_VALUES)}", *flags, "-o", "job.sh", "--", *command
+    )
     status = sbatch(seat, "--output=log", "job.sh")
     return status, (seat.root / "log").read_text()
 
 
 def test_two_ranks_report_world_size_2(seat):
-    status, log = submit(seat, "--no-gpu", *OVER_UCX)
+    status, log = submit(seat, "--no-gpu", *UCX_FLAGS)
     assert status == 0, log
     for rank in (0, 1):
         assert f"rank {rank} of 2\n" in log
-        said = (seat.root / f"said.{rank}").read_text().split("\0")[:-1]
-        assert said == ["2.5", "0.5", "".join(AWKWARD), *AWKWARD]
+        values = (seat.root / f"values.{rank}").read_text().split("\0")[:-1]
+        assert values == ["2.5", "0.5", "".join(AWKWARD_VALUES), *AWKWARD_VALUES]
     assert len({(seat.root / f"cores.{rank}").read_text() for rank in (0, 1)}) == 2
 
 
 @pytest.mark.parametrize(
-    ("flags", "complaint"),
+    ("flags", "message"),
     [
         (["--no-gpu", "--env=BROKEN_NODE=1"], "node7: failed  the node is sound"),
         (["--no-gpu", "--mpi=none"], "MPI"),
     ],
     ids=["a bad node", "no PMI"],
 )
-def test_the_preflight_stops_the_job(seat, flags, complaint):
-    for said in seat.root.glob("said.*"):
-        said.unlink()
+def test_failed_preflight_stops_the_job(seat, flags, message):
+    for file in seat.root.glob("values.*"):
+        file.unlink()
     status, log = submit(seat, *flags)
-    assert (bool(status), complaint in log, [*seat.root.glob("said.*")]) == (True, True, []), log
+    assert (bool(status), message in log, [*seat.root.glob("values.*")]) == (True, True, []), log

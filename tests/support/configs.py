@@ -16,11 +16,11 @@ WALLTIME=08:00:00
 DGXIBDEVICES='{DEVICES}'
 """
 # Its shape is exported, and what it keeps back is its own business.
-NEW = """export DGXNNODES=2 DGXNGPU=8 LR=0.1
+NEW_STYLE_CONFIG = """export DGXNNODES=2 DGXNGPU=8 LR=0.1
 NCCL_SOCKET_IFNAME=mlx5_0
 WALLTIME=$((${NEXP:-1} * 20 + 5))
 """
-AWKWARD = [
+AWKWARD_VALUES = [
     "a b",
     "it's",
     '"q"',

@@ -7,7 +7,7 @@ from tools.testbed.programs import debian_programs
 PACKAGES = """slurmctld slurmd slurm-client slurm-wlm-basic-plugins munge libmunge2 libpmix2 libpmix-dev libhwloc15
 libevent-core-2.1-7 libevent-pthreads-2.1-7 libnuma1 libdbus-1-3 iproute2 libbpf1 libmnl0 libelf1"""
 
-SETTINGS = """ClusterName=test
+SLURM_CONF = """ClusterName=test
 SlurmctldHost=localhost
 SlurmUser=root
 AuthInfo=socket=/run/munge.socket
@@ -20,7 +20,7 @@ NodeName=node7 NodeHostname=localhost CPUs=2 RealMemory=1000
 PartitionName=all Nodes=ALL Default=YES
 """
 
-_START = """set -eu
+_START_CLUSTER = """set -eu
 mount -t overlay overlay -o "lowerdir=/usr:$1/usr" /usr
 shift
 ip link set lo up
@@ -51,7 +51,7 @@ def sbatch(seat, *argv):
             link.symlink_to(daemon.name)
     seat.account.own(seat.root)
     submit = seat.account.argv("SLURM_CONF=/run/slurm.conf", "APPTAINER_UNSQUASH=1", "sbatch", "--wait", *argv)
-    apart = ["unshare", "--net", "--uts", "--pid", "--fork", "--kill-child", "--mount-proc"]
-    env = {"SLURM_CONF": "/run/slurm.conf", "SETTINGS": SETTINGS, "PATH": f"/usr/sbin:/usr/bin:{root}/bin"}
-    command = [*apart, "sh", "-c", _START, "sh", root, *submit]
+    unshare = ["unshare", "--net", "--uts", "--pid", "--fork", "--kill-child", "--mount-proc"]
+    env = {"SLURM_CONF": "/run/slurm.conf", "SETTINGS": SLURM_CONF, "PATH": f"/usr/sbin:/usr/bin:{root}/bin"}
+    command = [*unshare, "sh", "-c", _START_CLUSTER, "sh", root, *submit]
     return subprocess.run(command, env=env, cwd=seat.root, timeout=600).returncode

@@ -6,38 +6,47 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
-from hpcbuild.launch.bash.arithmetic import calculate
-from hpcbuild.launch.bash.programs import PROGRAMS, unveil
-from hpcbuild.launch.bash.syntax import Arithmetic, BashError, Home, Parameter, Refused, Substitution, Text, Word
+from hpcbuild.launch.bash.arithmetic import evaluate
+from hpcbuild.launch.bash.commands import COMMANDS, unmask_path
+from hpcbuild.launch.bash.syntax import (
+    ArithmeticExpansion,
+    BashError,
+    CommandSubstitution,
+    LiteralText,
+    ParameterExpansion,
+    Tilde,
+    UnsupportedSyntax,
+    Word,
+)
 from hpcbuild.util.limits import MAX_VALUE_BYTES
 
 # Only `loose` text is split into words, and only `quoted` text is never a pattern.
-Piece = tuple[str, Literal["quoted", "bare", "loose"]]
+Piece = tuple[str, Literal["quoted", "literal", "expanded"]]
 
-_BASHS_OWN = re.compile(
+_BASH_VARIABLES = re.compile(
     r"BASH\w*|COMP_\w+|EPOCH\w+|HIST\w+|(HOST|MACH|OS)TYPE|E?UID|S?RANDOM|(OLD)?PWD|OPT(ARG|ERR|IND)|PS[0-4]|_"
     r"|DIRSTACK|FUNCNAME|GROUPS|HOSTNAME|IFS|LINENO|PIPESTATUS|POSIXLY_CORRECT|PPID|SECONDS|SHELLOPTS|SHLVL"
 )
-_MOST_NAMES = 1000  # that one expression may look up, through one another
-_LONGEST_TO_TRIM = 4096
+_MAX_VARIABLE_LOOKUPS = 1000  # that one expression may look up, through one another
+_MAX_TRIM_LENGTH = 4096
 
 
 @dataclass
 class Expander:
     values: dict[str, list[str]]  # a plain variable is an array of one
     assigned: dict[str, None]
-    sources: list[str]
-    complain: Callable[[str], None]
+    source_stack: list[str]
+    warn: Callable[[str], None]
 
     def items(self, name: str) -> list[str]:
         if name == "BASH_SOURCE":
-            return self.sources[::-1]
-        _refuse_bashs_own(name)
+            return self.source_stack[::-1]
+        _reject_bash_variable(name)
         return self.values.get(name, [])
 
     def assign(self, name: str, items: list[str]) -> None:
-        _refuse_bashs_own(name)
-        _refuse_oversize(sum(map(len, items)) + len(items))
+        _reject_bash_variable(name)
+        _check_size(sum(map(len, items)) + len(items))
         self.values[name], self.assigned[name] = items, None
 
     def text(self, word: Word) -> str:
@@ -47,101 +56,103 @@ class Expander:
         """As a command's arguments."""
         fields: list[str] = []
         for word in words:
-            pieces, is_open = self._pieces(word), False
+            pieces, in_field = self._pieces(word), False
             if any(kind != "quoted" and re.search(r"[*?\[]", text) for text, kind in pieces):
-                raise Refused(f"the file pattern `{''.join(text for text, _ in pieces)}`")
+                raise UnsupportedSyntax(f"the file pattern `{''.join(text for text, _ in pieces)}`")
             for text, kind in pieces:
-                for number, part in enumerate(re.split(r"[ \t\n]+", text) if kind == "loose" else [text]):
-                    is_open &= not number
+                for index, part in enumerate(re.split(r"[ \t\n]+", text) if kind == "expanded" else [text]):
+                    in_field &= not index
                     if part or kind == "quoted":
-                        fields.append((fields.pop() if is_open else "") + part)
-                        is_open = True
+                        fields.append((fields.pop() if in_field else "") + part)
+                        in_field = True
         return fields
 
     def pattern(self, word: Word) -> re.Pattern[str]:
-        signs = [(sign, kind != "quoted") for text, kind in self._pieces(word) for sign in text]
-        if any(is_active and sign in "[(\\" for sign, is_active in signs) or signs.count(("*", True)) > 2:
-            raise Refused("a pattern with more than ? and two *")
-        wild = {"*": ".*", "?": "."}
-        return re.compile("".join((on and wild.get(sign)) or re.escape(sign) for sign, on in signs), re.DOTALL)
+        chars = [(char, kind != "quoted") for text, kind in self._pieces(word) for char in text]
+        if any(is_active and char in "[(\\" for char, is_active in chars) or chars.count(("*", True)) > 2:
+            raise UnsupportedSyntax("a pattern with more than ? and two *")
+        wildcards = {"*": ".*", "?": "."}
+        return re.compile(
+            "".join((is_active and wildcards.get(char)) or re.escape(char) for char, is_active in chars), re.DOTALL
+        )
 
     def number(self, expression: str) -> int:
-        budget = iter(range(_MOST_NAMES))
+        budget = iter(range(_MAX_VARIABLE_LOOKUPS))
 
-        def value_of(name: str, trail: tuple[str, ...] = ()) -> int:
-            if name in trail:
+        def value_of(name: str, chain: tuple[str, ...] = ()) -> int:
+            if name in chain:
                 raise BashError(f"{name} is worked out from itself")
             if next(budget, None) is None:
-                raise Refused(f"arithmetic on more than {_MOST_NAMES} variables")
-            return calculate("".join(self.items(name)[:1]), lambda other: value_of(other, (*trail, name)))
+                raise UnsupportedSyntax(f"arithmetic on more than {_MAX_VARIABLE_LOOKUPS} variables")
+            return evaluate("".join(self.items(name)[:1]), lambda other: value_of(other, (*chain, name)))
 
-        return calculate(expression, value_of)
+        return evaluate(expression, value_of)
 
     def _pieces(self, word: Word) -> list[Piece]:
         pieces, size = [], 0
         for piece in self._expand(word):
             pieces.append(piece)
             size += len(piece[0])
-            _refuse_oversize(size)
+            _check_size(size)
         return pieces
 
     def _expand(self, word: Word) -> Iterator[Piece]:
         for part in word:
             match part:
-                case Text():
-                    yield part.text, "quoted" if part.quoted else "bare"
-                case Home():
+                case LiteralText():
+                    yield part.text, "quoted" if part.quoted else "literal"
+                case Tilde():
                     yield (self.items("HOME") or [str(Path.home())])[0], "quoted"
-                case Arithmetic():
+                case ArithmeticExpansion():
                     yield str(self.number(self.text(part.expression))), "quoted"
-                case Substitution():
-                    yield self._output(part), "quoted" if part.quoted else "loose"
-                case Parameter():
+                case CommandSubstitution():
+                    yield self._command_output(part), "quoted" if part.quoted else "expanded"
+                case ParameterExpansion():
                     for text, kind in self._parameter(part):
-                        yield text, "quoted" if part.quoted or kind == "quoted" else "loose"
+                        yield text, "quoted" if part.quoted or kind == "quoted" else "expanded"
 
-    def _parameter(self, part: Parameter) -> list[Piece]:
-        found = self.items(part.name)[part.index : part.index + 1]
-        value, sign = "".join(found), part.operator[-1:]
-        has_value = bool(value if part.operator.startswith(":") else found)
-        if sign == "=" and not has_value:
+    def _parameter(self, part: ParameterExpansion) -> list[Piece]:
+        selected = self.items(part.name)[part.index : part.index + 1]
+        value, operator = "".join(selected), part.operator[-1:]
+        has_value = bool(value if part.operator.startswith(":") else selected)
+        if operator == "=" and not has_value:
             value = self.text(part.operand)
             self.assign(part.name, [value, *self.items(part.name)[1:]])
-        elif sign == ("+" if has_value else "-"):
+        elif operator == ("+" if has_value else "-"):
             return self._pieces(part.operand)
-        elif sign in ("%", "#") and value:
-            value = _trimmed(value, part.operator, self.pattern(part.operand))
-        return [(value, "loose")]
+        elif operator in ("%", "#") and value:
+            value = _trim(value, part.operator, self.pattern(part.operand))
+        return [(value, "expanded")]
 
-    def _output(self, substitution: Substitution) -> str:
+    def _command_output(self, substitution: CommandSubstitution) -> str:
         """Each program runs in a shell of its own, so its assignments and errors stay there."""
-        piped = ""
+        output = ""
         for words in substitution.pipeline:
             try:
-                program, *arguments = replace(self, values=dict(self.values), assigned={}).fields(words)
-                piped = PROGRAMS[program](arguments, piped)
+                command, *arguments = replace(self, values=dict(self.values), assigned={}).fields(words)
+                output = COMMANDS[command](arguments, output)
             except BashError as error:
-                self.complain(unveil(str(error)))
-                piped = ""
-        return piped.rstrip("\n")
+                self.warn(unmask_path(str(error)))
+                output = ""
+        return output.rstrip("\n")
 
 
-def _refuse_bashs_own(name: str) -> None:
-    if _BASHS_OWN.fullmatch(name):
-        raise Refused(f"bash's own variable {name}")
+def _reject_bash_variable(name: str) -> None:
+    if _BASH_VARIABLES.fullmatch(name):
+        raise UnsupportedSyntax(f"bash's own variable {name}")
 
 
-def _refuse_oversize(size: int) -> None:
+def _check_size(size: int) -> None:
     if size > MAX_VALUE_BYTES:
-        raise Refused(f"a value of more than {MAX_VALUE_BYTES} bytes")
+        raise UnsupportedSyntax(f"a value of more than {MAX_VALUE_BYTES} bytes")
 
 
-def _trimmed(value: str, operator: str, pattern: re.Pattern[str]) -> str:
-    if len(value) > _LONGEST_TO_TRIM:
-        raise Refused(f"{operator} on a value of more than {_LONGEST_TO_TRIM} bytes")
-    cuts = range(len(value) + 1)
-    for cut in cuts if operator in ("#", "%%") else reversed(cuts):
-        head, tail = value[:cut], value[cut:]
+def _trim(value: str, operator: str, pattern: re.Pattern[str]) -> str:
+    if len(value) > _MAX_TRIM_LENGTH:
+        raise UnsupportedSyntax(f"{operator} on a value of more than {_MAX_TRIM_LENGTH} bytes")
+    positions = range(len(value) + 1)
+    for position in positions if operator in ("#", "%%") else reversed(positions):
+        head, tail = value[:position], value[position:]
         if pattern.fullmatch(head if operator[0] == "#" else tail):
             return tail if operator[0] == "#" else head
     return value

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 
-class Refused(Exception):
+class UnsupportedSyntax(Exception):
     """Names a construct that is not read."""
 
 
@@ -13,13 +13,13 @@ class BashError(Exception):
 
 
 @dataclass(frozen=True)
-class Text:
+class LiteralText:
     text: str
     quoted: bool
 
 
 @dataclass(frozen=True)
-class Parameter:
+class ParameterExpansion:
     name: str
     quoted: bool
     index: int = 0
@@ -28,22 +28,22 @@ class Parameter:
 
 
 @dataclass(frozen=True)
-class Arithmetic:
+class ArithmeticExpansion:
     expression: "Word"
 
 
 @dataclass(frozen=True)
-class Substitution:
+class CommandSubstitution:
     pipeline: "Sequence[Sequence[Word]]"
     quoted: bool
 
 
 @dataclass(frozen=True)
-class Home:
+class Tilde:
     """A tilde."""
 
 
-Word = Sequence[Text | Parameter | Arithmetic | Substitution | Home]
+Word = Sequence[LiteralText | ParameterExpansion | ArithmeticExpansion | CommandSubstitution | Tilde]
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ class Assignment:
 @dataclass(frozen=True)
 class Assignments:
     line: int
-    each: Sequence[Assignment]
+    assignments: Sequence[Assignment]
     exports: bool
 
 
