@@ -1,1 +1,1 @@
-"""Writes CI pipelines. All run the same shell steps, and hold no secret."""
+"""Generates CI pipelines. Every service runs the same shell steps, and no generated file contains a secret."""

@@ -1,10 +1,14 @@
-"""AWS CodeBuild, as a batch. Its builds share no files, so the GPU's build also promotes."""
+"""Generates an AWS CodeBuild batch buildspec.
+
+The builds in a batch do not share files, so the build that tests on a GPU also promotes the image.
+"""
 
 from hpcbuild.ci.steps import OUTPUT_DIR, Pipeline
 
 _NOTES = (
-    "Save it as buildspec.yml, for a project with batch builds on, and start it from the branch that you release.",
-    "The project's role logs in to ECR, where each image's repository must exist.",
+    "Save this file as buildspec.yml, in a CodeBuild project that has batch builds enabled.",
+    "Start builds only from your release branch, because every image that passes is promoted.",
+    "The build logs in to ECR with the project's IAM role. Create an ECR repository for each image first.",
 )
 _COMMIT_VARIABLE = "CODEBUILD_RESOLVED_SOURCE_VERSION"
 _GPU_ENV = {"type": "LINUX_GPU_CONTAINER", "compute-type": "BUILD_GENERAL1_SMALL"}
@@ -32,7 +36,7 @@ def write(pipeline: Pipeline) -> str:
         "version": 0.2,
         "env": {"shell": "bash"},
         "batch": {"fast-fail": False, "build-graph": graph},
-        # Not in post_build, which runs after a failure too.
+        # Do not promote in post_build, because that phase also runs after a failure.
         "phases": {
             "install": {"commands": [_fail_fast(pipeline.install())]},
             "pre_build": {"commands": [_fail_fast(pipeline.log_in(to_ecr=True))]},
@@ -49,7 +53,7 @@ def _task_env(task: str) -> dict[str, object]:
 
 
 def _fail_fast(*scripts: str) -> str:
-    """CodeBuild sees only the status of a command's last line."""
+    """Run scripts in a subshell with `set -e`, because CodeBuild checks only the status of a command's last line."""
     return f"(\nset -e\n{''.join(scripts)})\n"
 
 

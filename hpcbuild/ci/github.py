@@ -1,10 +1,11 @@
-"""GitHub Actions."""
+"""Generates a GitHub Actions workflow."""
 
 from hpcbuild.ci.steps import OUTPUT_DIR, PASSWORD_VARIABLE, USER_VARIABLE, Pipeline, Variant
 
 _NOTES = (
-    "Save it in .github/workflows. The test jobs take a self-hosted runner with a GPU, Docker and Python 3.11.",
-    f"For a registry that needs a login, set the secrets {USER_VARIABLE} and {PASSWORD_VARIABLE}.",
+    "Save this file in .github/workflows.",
+    "The test jobs require a self-hosted runner with a GPU, Docker and Python 3.11.",
+    f"If the registry requires a login, set the secrets {USER_VARIABLE} and {PASSWORD_VARIABLE}.",
 )
 _ON_TAG_OR_DEFAULT_BRANCH = "github.ref_type == 'tag' || github.ref_name == github.event.repository.default_branch"
 _CPU_RUNNER = "ubuntu-latest"
@@ -16,7 +17,7 @@ def write(pipeline: Pipeline) -> str:
         "name": "Images",
         "on": {"push": None, "workflow_dispatch": None},
         "permissions": {"contents": "read"},
-        # Or a slow run could move the release tag back.
+        # Serialize runs, so that a slow run cannot point the release tag at an older image.
         "concurrency": "images-${{ github.ref }}",
         **({"env": variables} if variables else {}),
         "jobs": {name: job for variant in pipeline.variants for name, job in _jobs(pipeline, variant).items()},
@@ -29,7 +30,7 @@ def _jobs(pipeline: Pipeline, variant: Variant) -> dict[str, object]:
     credentials = {name: f"${{{{ secrets.{name} }}}}" for name in (USER_VARIABLE, PASSWORD_VARIABLE)}
     setup = [
         {"name": "Install hpcbuild", "run": pipeline.install()},
-        {"name": "Log in", "env": credentials, "run": pipeline.log_in()},
+        {"name": "Log in to the registry", "env": credentials, "run": pipeline.log_in()},
     ]
 
     def upload_artifact(job: str) -> dict[str, object]:
@@ -48,7 +49,7 @@ def _jobs(pipeline: Pipeline, variant: Variant) -> dict[str, object]:
             "steps": [
                 {"uses": "actions/checkout@v5", "with": {"persist-credentials": False}},
                 *setup,
-                {"name": "Make a builder", "run": pipeline.create_builder()},
+                {"name": "Create a buildx builder", "run": pipeline.create_builder()},
                 {"name": "Build, audit and push a candidate", "run": pipeline.build(variant, "GITHUB_SHA")},
                 upload_artifact(build),
             ],
@@ -59,7 +60,7 @@ def _jobs(pipeline: Pipeline, variant: Variant) -> dict[str, object]:
             "steps": [
                 *setup,
                 download_artifact(build),
-                {"name": "Test that digest", "run": pipeline.test()},
+                {"name": "Test the candidate on a GPU", "run": pipeline.test()},
                 upload_artifact(test),
             ],
         },
@@ -70,7 +71,7 @@ def _jobs(pipeline: Pipeline, variant: Variant) -> dict[str, object]:
             "steps": [
                 *setup,
                 download_artifact(test),
-                {"name": "Move the release tag", "run": pipeline.promote(variant)},
+                {"name": "Promote the candidate to the release tag", "run": pipeline.promote(variant)},
             ],
         },
     }

@@ -1,10 +1,11 @@
-"""GitLab CI."""
+"""Generates a GitLab CI pipeline."""
 
 from hpcbuild.ci.steps import OUTPUT_DIR, PASSWORD_VARIABLE, USER_VARIABLE, Pipeline, Variant
 
 _NOTES = (
-    "Save it as .gitlab-ci.yml. It takes runners with Docker and Python 3.11: tagged `docker`, and with a GPU `gpu`.",
-    f"For a registry that needs a login, set the masked variables {USER_VARIABLE} and {PASSWORD_VARIABLE}.",
+    "Save this file as .gitlab-ci.yml.",
+    "It requires a runner tagged `docker` and a GPU runner tagged `gpu`, both with Docker and Python 3.11.",
+    f"If the registry requires a login, set the masked variables {USER_VARIABLE} and {PASSWORD_VARIABLE}.",
 )
 
 

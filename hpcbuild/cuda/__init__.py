@@ -1,1 +1,1 @@
-"""SM values, toolkits, GPUs, and what runs where."""
+"""CUDA data and rules: SM lists, toolkits, drivers, GPUs, and which compiled code runs on which GPU."""

@@ -1,4 +1,4 @@
-"""Which compiled code a GPU can load."""
+"""Determines which cubins and PTX a GPU can load."""
 
 from collections.abc import Iterable
 from typing import Literal
@@ -7,11 +7,12 @@ from hpcbuild.cuda.sm import Sm, SmList
 
 Fit = Literal["native", "jit", "none"]
 
-# Jetson parts share a major number with desktop parts, but not their cubins.
+# Jetson GPUs share major versions with other GPUs, but their cubins are not interchangeable.
 _TEGRA = {32, 53, 62, 72, 87, 101, 110}
 
 
 def fit(cubins: Iterable[Sm], ptx: Iterable[Sm], gpu: int) -> Fit:
+    """Return whether a GPU with this SM runs a cubin natively, has to JIT-compile PTX, or can run neither."""
     if any(_cubin_loads(cubin, gpu) for cubin in cubins):
         return "native"
     return "jit" if any(_ptx_loads(ptx_target, gpu) for ptx_target in ptx) else "none"

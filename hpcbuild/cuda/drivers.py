@@ -1,14 +1,15 @@
-"""The oldest driver branch that can load compiled code."""
+"""The minimum driver branch that each kind of compiled GPU code requires."""
 
 import re
 
 from hpcbuild.util.errors import ConfigError
 
-# Cubins need only a driver of their toolkit's major version.
+# The minimum driver for each major CUDA version, which is all that cubins require.
 BY_MAJOR = {10: 410, 11: 450, 12: 525, 13: 580}
-ZSTD = 550  # older ones cannot unpack that compression
+ZSTD = 550  # older drivers cannot load code that is compressed with zstd
 
-# PTX needs the driver of the toolkit that wrote it. Each PTX version, with the first toolkit and driver to have it.
+# PTX requires a driver that is as new as the toolkit that generated it.
+# Maps each PTX ISA version to the first major CUDA version and the first driver that support it.
 _PTX_HISTORY = {
     (6, 5): (10, 440),
     (7, 0): (11, 450),
@@ -36,18 +37,24 @@ _PTX_HISTORY = {
 
 
 def origin_of_ptx(isa: tuple[int, int]) -> tuple[int, int]:
-    """The major toolkit that writes this PTX, and the driver that it needs. For a later one, the last known."""
+    """Return the major CUDA version that generates this PTX ISA version, and its minimum driver.
+
+    For a version that is newer than the table, return the last known entry.
+    """
     return max((origin for version, origin in _PTX_HISTORY.items() if version <= isa), default=(0, 0))
 
 
 def driver_for_toolkit_ptx(toolkit: str) -> int:
+    """Return the minimum driver that can JIT-compile the PTX from this toolkit version."""
     major, minor = map(int, toolkit.split(".")[:2])
-    # PTX counts along with its toolkit, but that 12.6 brought no new one.
+    # The PTX ISA version increases with each toolkit release, except that CUDA 12.6 did not introduce a new one.
     return origin_of_ptx((6, 5) if major < 11 else (major - 4, minor - (major == 12 and minor > 5)))[1]
 
 
 def parse_driver(text: str) -> int:
     match = re.fullmatch(r"[rR]?([0-9]{3})(\.[0-9]+){0,2}", text.strip())
     if not match:
-        raise ConfigError(f"'{text}' is not a driver version", "Give it as nvidia-smi does: 535, or 535.104.05.")
+        raise ConfigError(
+            f"invalid driver version '{text}'", "Use the format that nvidia-smi shows, for example 535 or 535.104.05."
+        )
     return int(match[1])

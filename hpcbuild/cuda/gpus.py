@@ -1,4 +1,4 @@
-"""The GPUs that nvidia-smi can see."""
+"""Detects GPUs with nvidia-smi."""
 
 import re
 import shutil

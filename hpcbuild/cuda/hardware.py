@@ -1,4 +1,4 @@
-"""GPUs, and the machines that hold them."""
+"""The known GPU models, machines and network fabrics."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -37,24 +37,24 @@ class Machine:
     gpu: str
     sm: int
     gpus: int = 1
-    memory_mib: int | None = None  # of each GPU
+    memory_mib: int | None = None  # per GPU
     fabric: str | None = None
     driver: int | None = None
 
 
 @dataclass(frozen=True)
 class Hardware:
-    """The shipped machines and fabrics, and a project's own."""
+    """The shipped machines and fabrics, and those that a project defines."""
 
     machines: Mapping[str, Machine]
-    fabrics: Mapping[str, Sequence[str]]  # the components that each needs
+    fabrics: Mapping[str, Sequence[str]]  # the components that each fabric requires
 
     def extended(self, machines: Mapping[str, Mapping[str, Any]], fabrics: Mapping[str, Sequence[str]]) -> "Hardware":
         added = {_normalize(name): _machine_from_table(name, table) for name, table in machines.items()}
         return Hardware({**self.machines, **added}, {**self.fabrics, **fabrics})
 
     def get(self, name: str) -> Machine | None:
-        """A GPU's name stands for a machine with one of it, of which nothing else is known."""
+        """Look up a machine. A GPU name means a machine with one such GPU, whose other properties are unknown."""
         gpu = _find_gpu(name)
         return self.machines.get(_normalize(name)) or (Machine(gpu, gpu, GPUS[gpu]) if gpu else None)
 
@@ -63,7 +63,8 @@ class Hardware:
             return machine
         suggestion = "".join(f"Did you mean '{match}'? " for match in self.nearest(name))
         raise ConfigError(
-            f"unknown machine '{name}'", f"{suggestion}`hpcbuild target` lists them, and hpcbuild.toml may add more."
+            f"unknown machine '{name}'",
+            f"{suggestion}Run `hpcbuild target` to list the known machines, or define your own in hpcbuild.toml.",
         )
 
     def nearest(self, name: str) -> list[str]:
@@ -73,7 +74,7 @@ class Hardware:
 
 @cache
 def shipped_hardware() -> Hardware:
-    import tomllib  # an audit for SM numbers does without it
+    import tomllib  # imported lazily, because an audit with numeric SMs does not need it
 
     return Hardware({}, {}).extended(**tomllib.loads(Path(__file__).with_name("machines.toml").read_text()))
 
@@ -81,7 +82,9 @@ def shipped_hardware() -> Hardware:
 def parse_mib(text: str) -> int:
     match = re.fullmatch(r"([0-9]{1,9}(?:\.[0-9]+)?) *([a-z]+)", text.strip().lower())
     if not match or match[2] not in _BYTES_PER_UNIT:
-        raise ConfigError(f"'{text}' is not an amount of memory", "Give it with its unit, as 20GiB or 22888MiB.")
+        raise ConfigError(
+            f"invalid memory size '{text}'", "Specify a number and a unit, for example 20GiB or 22888MiB."
+        )
     return ceil(float(match[1]) * _BYTES_PER_UNIT[match[2]] / 2**20)
 
 
@@ -92,7 +95,9 @@ def format_gib(mib: int) -> str:
 def _machine_from_table(name: str, table: Mapping[str, Any]) -> Machine:
     gpu = _find_gpu(table["gpu"])
     if not (sm := table.get("sm") or (gpu and GPUS[gpu])):
-        raise ConfigError(f"the SM of the GPU '{table['gpu']}' is not known", "Give it too, as sm = 80.")
+        raise ConfigError(
+            f"the SM of the GPU '{table['gpu']}' is unknown", "Set the machine's SM explicitly, for example sm = 80."
+        )
     memory = parse_mib(table["memory"]) if table.get("memory") else None
     driver = parse_driver(table["driver"]) if table.get("driver") else None
     return Machine(name, gpu or table["gpu"], int(sm), table["gpus"], memory, table.get("fabric"), driver)
@@ -103,7 +108,7 @@ def _find_gpu(name: str) -> str | None:
 
 
 def _normalize(name: str) -> str:
-    """DGX-2 is dgx2, and EC2's p4d.24xlarge is SageMaker's ml.p4d.24xlarge."""
+    """Return a lookup key, so that DGX-2 matches dgx2, and EC2's p4d.24xlarge matches ml.p4d.24xlarge."""
     return re.sub(r"^ml\.|[-_ ]", "", name.lower())
 
 

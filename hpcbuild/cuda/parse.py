@@ -1,4 +1,4 @@
-"""Reads an SM list in any of the spellings that people bring from other tools."""
+"""Parses an SM list in any of the formats that other tools use."""
 
 import re
 from collections.abc import Callable
@@ -10,7 +10,7 @@ from hpcbuild.cuda.toolkits import KNOWN_SMS
 from hpcbuild.util.errors import ConfigError, PrerequisiteError
 
 _NUMERIC_SM = re.compile(r"(?:sm_?|compute_)?([0-9]{1,2})\.?([0-9])([af]?)(?:-real|-virtual|\+ptx)?")
-_FORMATS_HINT = "Give SMs (70,80), GPUs (V100,A100), machines (dgx2) or native."
+_FORMATS_HINT = "Specify SMs (70,80), GPUs (V100,A100), machines (dgx2) or native."
 
 
 def split_names(text: str) -> list[str]:
@@ -19,7 +19,7 @@ def split_names(text: str) -> list[str]:
 
 
 def parse_sm_list(text: str, hardware: Callable[[], Hardware] = shipped_hardware) -> SmList:
-    """The hardware is asked for only if there is a name to look up."""
+    """Parse SM numbers, GPU names and machine names. `hardware` is called only if there is a name to look up."""
     if not (entries := split_names(text)):
         raise ConfigError("the SM list is empty", _FORMATS_HINT)
     return SmList(sm for entry in entries for sm in _resolve(entry, hardware))
@@ -31,7 +31,7 @@ def _resolve(entry: str, hardware: Callable[[], Hardware]) -> list[Sm]:
     if match := _NUMERIC_SM.fullmatch(entry.lower()):
         sm = Sm(int(match[1] + match[2]), match[3])
         if sm not in KNOWN_SMS:
-            raise ConfigError(f"no CUDA toolkit has SM {sm}", f"Known SMs: {SmList(KNOWN_SMS)}.")
+            raise ConfigError(f"no CUDA toolkit supports SM {sm}", f"Known SMs: {SmList(KNOWN_SMS)}.")
         return [sm]
     if machine := hardware().get(entry):
         return [Sm(machine.sm)]
@@ -42,13 +42,13 @@ def _native_sms() -> list[Sm]:
     if gpus := host_gpus():
         return [Sm(gpu.sm) for gpu in gpus]
     raise PrerequisiteError(
-        "SM 'native' needs a GPU on this machine, and nvidia-smi shows none",
-        "Name the GPUs that the image is for, such as --sm 70,80 or --sm A100.",
+        "SM 'native' requires a GPU on this machine, but nvidia-smi found none",
+        "Specify the target GPUs, for example --sm 70,80 or --sm A100.",
     )
 
 
 def _unknown_entry_hint(entry: str, hardware: Hardware) -> str:
     digits = entry.lower().replace("o", "0").replace("l", "1")
     if _NUMERIC_SM.fullmatch(digits):
-        return f"It has a letter in place of a digit. Did you mean {digits}?"
+        return f"It contains a letter in place of a digit. Did you mean {digits}?"
     return "".join(f"Did you mean {name}? " for name in hardware.nearest(entry)) + _FORMATS_HINT

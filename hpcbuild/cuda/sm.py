@@ -1,4 +1,4 @@
-"""An SM list, and how each build system spells it."""
+"""SM lists, and their format for each build system."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -10,14 +10,14 @@ from hpcbuild.util.errors import ConfigError
 
 @dataclass(frozen=True, order=True)
 class Sm:
-    """One compile target: 80, or with a suffix 90a (that GPU alone) and 100f (that family)."""
+    """A compile target, such as 80, 90a (architecture-specific) or 100f (family-specific)."""
 
     number: int
     suffix: str = ""
 
     @classmethod
     def of(cls, text: str) -> Self:
-        """From its plain form, as `str` gives it."""
+        """Parse the canonical form that `str` returns."""
         match = re.fullmatch(r"([0-9]+)([af]?)", text)
         if not match:
             raise ValueError(f"{text!r} is not an SM")
@@ -37,7 +37,7 @@ class Sm:
 
 @dataclass(frozen=True, init=False)
 class SmList:
-    """A cubin for each SM, and PTX for the highest. Sorted and without repeats, however it was given."""
+    """The targets of a build: a cubin for each SM, and PTX for the highest. Always sorted, without duplicates."""
 
     values: tuple[Sm, ...]
 
@@ -55,39 +55,40 @@ class SmList:
 
     @property
     def ptx(self) -> Sm:
-        """Without a suffix, since only plain PTX carries over to later GPUs."""
+        """The PTX target. It has no suffix, because only PTX without a suffix runs on all later GPUs."""
         return Sm(self.values[-1].number)
 
     @property
     def nvcc(self) -> tuple[str, ...]:
+        """The -gencode flags for nvcc, as separate arguments."""
         cubins = (f"-gencode=arch=compute_{sm},code=sm_{sm}" for sm in self)
         return (*cubins, f"-gencode=arch=compute_{self.ptx},code=compute_{self.ptx}")
 
     @property
     def gencode(self) -> str:
-        """NVCC_GENCODE, for NCCL and other Makefiles."""
+        """The value of NVCC_GENCODE, for NCCL and other Makefile builds."""
         return " ".join(self.nvcc)
 
     @property
     def cmake(self) -> str:
-        """CMAKE_CUDA_ARCHITECTURES, where a bare number means a cubin and PTX."""
+        """The value of CMAKE_CUDA_ARCHITECTURES, in which a number alone means both a cubin and PTX."""
         entries = [str(sm) if sm == self.ptx else f"{sm}-real" for sm in self]
         return ";".join(entries if self.ptx in self.values else [*entries, f"{self.ptx}-virtual"])
 
     @property
     def torch(self) -> str:
-        """TORCH_CUDA_ARCH_LIST."""
+        """The value of TORCH_CUDA_ARCH_LIST."""
         highest = self.ptx if self.ptx in self.values else self.values[-1]
         return " ".join(f"{sm.dotted}+PTX" if sm == highest else sm.dotted for sm in self)
 
     @property
     def commas(self) -> str:
-        """HOROVOD_BUILD_CUDA_CC_LIST."""
+        """The value of HOROVOD_BUILD_CUDA_CC_LIST."""
         return self._join_numbers(",")
 
     @property
     def semicolons(self) -> str:
-        """HugeCTR's SM, and GPU_ARCHS of cuDF 0.16, which makes PTX for the last entry."""
+        """The value of HugeCTR's SM, and of GPU_ARCHS in cuDF 0.16, which generates PTX for the last entry."""
         return self._join_numbers(";")
 
     def _join(self, separator: str) -> str:
@@ -96,7 +97,7 @@ class SmList:
     def _join_numbers(self, separator: str) -> str:
         if suffixed := [sm for sm in self if sm.suffix]:
             raise ConfigError(
-                f"its build takes bare SM numbers, and {suffixed[0]} has a suffix",
+                f"its build system accepts only numeric SMs, but {suffixed[0]} has a suffix",
                 f"Use {suffixed[0].number} instead.",
             )
         return self._join(separator)

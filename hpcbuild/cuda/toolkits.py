@@ -1,4 +1,4 @@
-"""What each CUDA toolkit can compile for."""
+"""The SMs and GCC versions that each CUDA toolkit supports."""
 
 import re
 from collections.abc import Iterable
@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from hpcbuild.cuda.sm import Sm, SmList
 from hpcbuild.util.errors import ConfigError
 
-# The toolkit is the one component that plans and checks know by name.
+# The name of the CUDA toolkit's component, which is the only component that plans and checks refer to by name.
 TOOLKIT = "cuda"
 
 
@@ -18,7 +18,8 @@ class Toolkit:
     newest_gcc: int | None
 
 
-# Version, SMs gained, SMs lost, newest GCC. Sets and not ranges: 88 and 107 came after higher numbers.
+# Each row has the version, the SMs added, the SMs removed, and the newest supported GCC.
+# The SMs are sets rather than ranges, because 88 and 107 were added after higher numbers.
 _HISTORY = (
     ("10.2", "30 32 35 37 50 52 53 60 61 62 70 72 75", "", 8),
     ("11.0", "80", "30 32", 9),
@@ -61,7 +62,7 @@ KNOWN_SMS = frozenset(sm for toolkit in TOOLKITS.values() for sm in toolkit.sms)
 
 
 def find_toolkit(version: str) -> Toolkit:
-    """The toolkit of a version such as 12.9 or 12.9.1."""
+    """Return the toolkit for a version such as 12.9 or 12.9.1."""
     match = re.fullmatch(r"(\d+\.\d+)(\.\d+)?", version)
     if not match or match[1] not in TOOLKITS:
         raise ConfigError(f"unknown CUDA toolkit '{version}'", f"Choose from: {', '.join(TOOLKITS)}.")
@@ -69,16 +70,19 @@ def find_toolkit(version: str) -> Toolkit:
 
 
 def toolkits_for(sms: Iterable[Sm]) -> list[Toolkit]:
-    """The toolkits that take all of these, oldest first."""
+    """Return the toolkits that support all of these SMs, oldest first."""
     required = set(sms)
     return [toolkit for toolkit in TOOLKITS.values() if required <= toolkit.sms]
 
 
 def require_support(toolkit: Toolkit, sms: SmList) -> None:
-    """Refuse what nvcc would, and name a toolkit that would do."""
+    """Reject an SM list that nvcc would reject, and suggest the toolkits that support it."""
     for sm in sms:
         if sm.suffix == "f" and Sm(sm.number) in sms.values:
-            raise ConfigError(f"nvcc cannot build both {sm.number} and {sm} into one file", f"Keep {sm} alone.")
+            raise ConfigError(
+                f"nvcc cannot build both {sm.number} and {sm} into one file",
+                f"Remove {sm.number} from the SM list, and keep {sm}.",
+            )
     missing = SmList(set(sms) - toolkit.sms)
     if not missing:
         return
@@ -87,10 +91,10 @@ def require_support(toolkit: Toolkit, sms: SmList) -> None:
     compatible = [other.version for other in toolkits_for(sms)]
     if compatible:
         span = compatible[0] if len(compatible) == 1 else f"{compatible[0]} to {compatible[-1]}"
-        hint = f"CUDA {span} can build for {sms}."
+        hint = f"Use CUDA {span} to build for {sms}."
     else:
-        hint = f"No one toolkit builds for {sms}: make an image for each group."
+        hint = f"No single toolkit supports {sms}, so split the list across several images."
     raise ConfigError(
-        f"CUDA {toolkit.version} {'dropped' if dropped else 'cannot build for'} SM {missing}",
-        f"{hint} CUDA {toolkit.version} takes {SmList(toolkit.sms)}.",
+        f"CUDA {toolkit.version} {'no longer supports' if dropped else 'does not support'} SM {missing}",
+        f"{hint} CUDA {toolkit.version} supports {SmList(toolkit.sms)}.",
     )

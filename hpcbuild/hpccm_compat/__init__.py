@@ -1,1 +1,1 @@
-"""Plain HPCCM recipes: files of `Stage0 += ...`, taken as they are."""
+"""Support for unmodified plain HPCCM recipes, which are Python files that use `Stage0 += ...`."""

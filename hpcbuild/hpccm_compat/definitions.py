@@ -1,4 +1,4 @@
-"""Mends the stages of HPCCM's Singularity output, so that each is kept and can be built."""
+"""Rewrites the stages of HPCCM's Singularity output, so that every stage is kept and can be built."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -11,6 +11,8 @@ _STAGING_DIR = "/hpcbuild-staged"
 
 @dataclass(frozen=True)
 class Stage:
+    """One stage of a Singularity definition file."""
+
     name: str
     bootstrap: str
     base: str
@@ -28,13 +30,18 @@ class Stage:
 
     @property
     def sections(self) -> Iterator[tuple[str, str]]:
+        """The name and content of each section, such as %post."""
         for part in re.split(r"(?m)^(?=%)", self.body)[1:]:
             title, _, lines = part.partition("\n")
             yield title.split()[0][1:], lines
 
 
 def standalone_stages(texts: Sequence[str]) -> list[Stage]:
-    """Each has a name; and one that starts from another repeats its steps, or it would be a pull of that name."""
+    """Parse HPCCM's output into named stages that do not use each other as base images.
+
+    A stage that is based on an earlier stage repeats that stage's steps. Otherwise, Singularity would try to pull the
+    earlier stage's name from a registry.
+    """
     stages: dict[str, Stage] = {}
 
     def replace_index_with_name(match: re.Match[str]) -> str:
@@ -42,7 +49,7 @@ def standalone_stages(texts: Sequence[str]) -> list[Stage]:
 
     for text in texts:
         comments, *parts = _HEADER.split(text)
-        if not parts:  # a fragment, which is meant to be included
+        if not parts:  # a fragment without a base image, meant to be included in another file
             stages[f"stage{len(stages)}"] = Stage(f"stage{len(stages)}", "", "", "", text)
         for bootstrap, base, declared_name, body in zip(*(parts[n::4] for n in range(4)), strict=True):
             name, body = (
@@ -56,7 +63,11 @@ def standalone_stages(texts: Sequence[str]) -> list[Stage]:
 
 
 def _redirect_tmp_copies(body: str) -> str:
-    """%post cannot see what %files puts in /tmp or /var/tmp, so that waits elsewhere until then."""
+    """Make the files that %files copies to /tmp or /var/tmp visible in %post.
+
+    %post cannot see files in those directories, so they are copied to a staging directory and moved into place when
+    %post starts.
+    """
     parts = re.split(r"(?m)^(?=%)", body)
     directories: set[str] = set()
     for index, part in enumerate(parts):

@@ -1,4 +1,4 @@
-"""In a plain Singularity build, /tmp and /var/tmp are the host's. This finds the steps that touch them."""
+"""Finds the steps that use /tmp or /var/tmp, which a direct Singularity build shares with the host."""
 
 import posixpath
 import re
@@ -14,17 +14,17 @@ _COMMAND_PREFIXES = ("!", "command", "do", "else", "exec", "if", "sudo", "then",
 
 
 def check_tmp_usage(stages: Sequence[Stage], recipe: str, *, has_private_tmp: bool) -> list[str]:
-    """Refuse what would delete the host's files, and return a warning of other use."""
+    """Reject a step that would delete the host's temporary files, and return a warning about any other use."""
     tmp_lines = []
     for section, script in (section for stage in stages for section in stage.sections):
-        # %setup runs on the host itself.
+        # %setup runs on the host, so a private /tmp does not protect it.
         if section not in (("setup",) if has_private_tmp else ("appinstall", "post", "setup", "test")):
             continue
         if command := next(_destructive_commands(script), None):
             raise ConfigError(
-                f"{recipe} has the step `{command}`, which in a Singularity build would delete the host's files",
-                "Delete just the step's own files, by name."
-                + ("" if section == "setup" else " Or use `hpcbuild build`, which gives it a private /tmp."),
+                f"{recipe}: the command `{command}` would delete the host's files in a Singularity build",
+                "Delete only the files that the step creates, by name."
+                + ("" if section == "setup" else " Alternatively, use `hpcbuild build`, which has a private /tmp."),
             )
         tmp_lines += [
             line.strip() for line in script.splitlines() if _TMP_REFERENCE.search(line) and line.strip()[0] != "#"
@@ -32,12 +32,13 @@ def check_tmp_usage(stages: Sequence[Stage], recipe: str, *, has_private_tmp: bo
     if not tmp_lines or has_private_tmp:
         return []
     return [
-        "a plain build shares /tmp and /var/tmp with the host, "
-        f"and {len(tmp_lines)} line(s) use them, first: {tmp_lines[0]}"
+        "a direct Singularity build shares /tmp and /var/tmp with the host, "
+        f"and {len(tmp_lines)} line(s) of the recipe use them. The first is: {tmp_lines[0]}"
     ]
 
 
 def _destructive_commands(script: str) -> Iterator[str]:
+    """Yield the commands that delete /tmp, /var/tmp, or a glob pattern directly inside either."""
     directory = "/"
     uncommented = re.sub(r"(?m)(^|\s)#.*", "", script.replace("\\\n", " "))
     for command in re.split(r"&&|\|\||[;\n()]|\s[{}]\s|\b(?:ba)?sh -c ", uncommented):
@@ -56,6 +57,7 @@ def _destructive_commands(script: str) -> Iterator[str]:
 
 
 def _expand_paths(word: str) -> list[str]:
+    """Expand $TMPDIR and braces in an argument. Options and other variables are skipped."""
     word = re.sub(r"\$TMPDIR\b|\$\{TMPDIR(:?-[^}]*)?\}", "/tmp", word)
     if braces := re.fullmatch(r"(.*?)\{([^{}]*,[^{}]*)\}(.*)", word):
         return [path for choice in braces[2].split(",") for path in _expand_paths(braces[1] + choice + braces[3])]
@@ -63,7 +65,7 @@ def _expand_paths(word: str) -> list[str]:
 
 
 def _covers_tmp_directory(path: str) -> bool:
-    """One of the folders, what holds it, or a glob directly under it."""
+    """Return whether the path is /tmp or /var/tmp, a parent of one, or a glob pattern directly inside one."""
     parts = path.strip("/").split("/")
     for directory in (directory.strip("/").split("/") for directory in _TMP_DIRECTORIES):
         if all(map(fnmatchcase, directory, parts)) and (

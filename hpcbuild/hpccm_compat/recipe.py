@@ -1,4 +1,4 @@
-"""Runs a plain recipe, and gives its text what hpcbuild's own images have."""
+"""Renders a plain HPCCM recipe, and adds hpcbuild's SM label, manifest and checks to the result."""
 
 import json
 import re
@@ -40,13 +40,19 @@ class RenderedRecipe:
 
 @dataclass(frozen=True)
 class HpccmRecipe:
+    """A plain HPCCM recipe file, and the arguments with which to run it."""
+
     path: Path
     userargs: Mapping[str, str]
     sm: SmList
     platform: str
 
     def render(self, format: str, *, to_build: bool = False) -> RenderedRecipe:
-        """A build of ours has a private /tmp, and its image carries checks."""
+        """Render the recipe as a Dockerfile or a Singularity definition file.
+
+        Set `to_build` if hpcbuild itself builds the result. Such a build has a private /tmp, and embeds the manifest
+        and the checks in the image.
+        """
         texts, warnings, test_commands = self._run(format)
         if format == "singularity":
             stages = definitions.standalone_stages(texts)
@@ -65,7 +71,7 @@ class HpccmRecipe:
         checks = [Check(" ".join(test.split()), test) for test in test_commands]
         if to_build and roots[-1]:
             listing = base_listing_stage(roots[-1])
-            texts.insert(-1, writer.stage_text(listing))  # so that no earlier stage's number changes
+            texts.insert(-1, writer.stage_text(listing))  # earlier stages keep their indexes
             names.insert(-1, listing.name)
             facts = {"name": image_name(self.path), "stage": "runtime", "cuda": cuda}
             steps += metadata_steps(manifest_text(facts, self.sm, has_ptx=True, checks=checks))
@@ -78,7 +84,8 @@ class HpccmRecipe:
         )
 
     def _run(self, format: str) -> tuple[list[str], list[str], list[str]]:
-        read_text(self.path)
+        """Run the recipe in a subprocess, and return its stages, warnings and test commands."""
+        read_text(self.path)  # reports a missing or unreadable file before the subprocess starts
         arguments = [format, PLATFORMS[self.platform], json.dumps({**_sm_userargs(self.sm), **self.userargs})]
         with temporary_directory() as directory:
             result_file, recipe = Path(directory, "result.json"), self.path.absolute()
@@ -87,19 +94,24 @@ class HpccmRecipe:
                 [sys.executable, "-B", worker, recipe, *arguments, result_file], cwd=recipe.parent
             )
             result = json.loads(
-                result_file.read_text(encoding="utf-8") if result_file.exists() else '{"error": "it ended early"}'
+                result_file.read_text(encoding="utf-8")
+                if result_file.exists()
+                else '{"error": "the recipe exited unexpectedly"}'
             )
         if "error" in result:
             location = display_path(self.path) + (f":{result['line']}" if result.get("line") else "")
-            raise ConfigError(f"{location}: {result['error']}", "Mend that recipe, or its --userarg values.")
+            raise ConfigError(
+                f"{location}: {result['error']}", "Fix the error in the recipe or in its --userarg values."
+            )
         if not result["stages"]:
-            hint = "A plain HPCCM recipe adds to Stage0. A component's recipe is used through an image file."
-            raise ConfigError(f"{display_path(self.path)} has no stage", hint)
-        printed = [f"the recipe prints: {line}" for line in (completed.stdout + completed.stderr).splitlines()]
+            hint = "Add steps with `Stage0 += ...`. If this is a component recipe, use it from an image file instead."
+            raise ConfigError(f"{display_path(self.path)} does not define any stages", hint)
+        printed = [f"recipe output: {line}" for line in (completed.stdout + completed.stderr).splitlines()]
         return result["stages"], [*printed, *result["warnings"]], result["checks"]
 
 
 def _sm_userargs(sm: SmList) -> dict[str, str]:
+    """Return the USERARG entries that provide the SM list in each format."""
     if not sm:
         return {}
     semicolons = str(sm).replace(",", ";")
@@ -113,11 +125,15 @@ def _sm_userargs(sm: SmList) -> dict[str, str]:
 
 
 def _dockerfile_stages(texts: Sequence[str], *, rename: bool) -> tuple[list[str], list[str], list[str | None]]:
-    """The stages' texts and names, and the image that each starts from in the end."""
+    """Return the text, the name and the root base image of each stage.
+
+    The root is found by following FROM through earlier stages, and is None for scratch. With `rename`, every FROM
+    instruction gets an explicit stage name.
+    """
     stage_texts: list[str] = []
     roots: dict[str, str | None] = {}
     for text in texts:
-        parts = re.split(r"(?m)^(?=FROM )", text)  # one Stage may hold several baseimage() calls
+        parts = re.split(r"(?m)^(?=FROM )", text)  # one Stage may contain several baseimage() calls
         for index, part in enumerate(parts):
             if match := _FROM.match(part):
                 name = (match[2] or f"stage{len(roots)}").lower()
@@ -126,5 +142,5 @@ def _dockerfile_stages(texts: Sequence[str], *, rename: bool) -> tuple[list[str]
         non_empty = [part for part in parts if part]
         stage_texts += [part.rstrip("\n") for part in non_empty] if rename else [text]
     if not roots and rename:
-        raise ConfigError("the recipe has no base", "Start it with Stage0 += baseimage(image=...).")
+        raise ConfigError("the recipe has no base image", "Start the recipe with `Stage0 += baseimage(image=...)`.")
     return stage_texts, [*roots], [*roots.values()] or [None]

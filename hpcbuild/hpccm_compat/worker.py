@@ -1,6 +1,8 @@
-"""Usage: child.py RECIPE FORMAT PLATFORM USERARGS RESULT. Runs a recipe as HPCCM does, and writes JSON to RESULT.
+"""Runs a plain recipe as HPCCM does, and writes the result as JSON.
 
-It is a process of its own, since a recipe may change HPCCM's globals, print, or exit.
+Usage: worker.py RECIPE FORMAT PLATFORM USERARGS RESULT
+
+This runs in a separate process, because a recipe may change HPCCM's global state, print, or exit.
 """
 
 import json
@@ -16,7 +18,7 @@ import hpccm.config
 from hpccm.primitives import shell
 
 RECIPE, FORMAT, PLATFORM, USERARGS, RESULT = sys.argv[1:]
-# hpcbuild deals with both itself.
+# hpcbuild works around both of the problems that these HPCCM warnings describe.
 _IGNORED_WARNINGS = ("Multi-stage Singularity containers require", "Singularity 3.6 and later do not allow")
 
 warnings: list[str] = []
@@ -26,11 +28,11 @@ checks: list[str] = []
 class _WarningCollector(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         if not record.getMessage().startswith(_IGNORED_WARNINGS):
-            warnings.append(f"HPCCM says: {record.getMessage()}")
+            warnings.append(f"HPCCM: {record.getMessage()}")
 
 
 def _render_shell_strictly(step: Any, render: Any = shell.__str__) -> str:
-    """Under `sh -e`, a failed `a && b` would not end a Singularity build."""
+    """Render a shell() step so that a failed `a && b` stops a Singularity build, which `sh -e` alone does not do."""
     commands = step.commands
     step.commands = [
         f"{line} || exit" if "&&" in line and not re.search(r"(^|\s)#|<<|[;&\n]\s*$", line) else line
@@ -43,6 +45,7 @@ def _render_shell_strictly(step: Any, render: Any = shell.__str__) -> str:
 
 
 def _inspect_and_add(stage: Any, layer: Any, add: Any = hpccm.Stage.__iadd__) -> Any:
+    """Replace `Stage += ...` to collect the test steps, and to warn about steps that HPCCM drops."""
     caller = traceback.extract_stack()[-2]
     for step in layer if isinstance(layer, list) else [layer]:
         kind = type(step).__name__
@@ -57,9 +60,9 @@ def _dropped_step_warning(kind: str, step: Any) -> str | None:
     if kind in ("blob", "raw", "user") and not str(step):
         return f"drops this {kind}() step"
     if FORMAT == "singularity" and kind == "workdir":
-        return "drops this workdir(): later steps, and the container, start elsewhere"
+        return "drops this workdir() step, so later steps and the container start in a different directory"
     if FORMAT == "singularity" and kind == "copy" and step._copy__chown:
-        return "drops _chown"
+        return "drops the _chown argument of this copy() step"
     return None
 
 
@@ -67,7 +70,7 @@ def _run_recipe() -> list[str]:
     logging.getLogger().addHandler(_WarningCollector(logging.WARNING))
     hpccm.config.set_container_format(FORMAT)
     hpccm.config.set_cpu_architecture(PLATFORM)
-    hpccm.config.set_singularity_version("3.2")  # the first with stages
+    hpccm.config.set_singularity_version("3.2")  # the first version with multi-stage builds
     hpccm.Stage.__iadd__ = _inspect_and_add
     if FORMAT == "singularity":
         shell.__str__ = _render_shell_strictly
@@ -76,7 +79,7 @@ def _run_recipe() -> list[str]:
     namespace = {**vars(sys.modules["hpccm.recipe"]), "USERARG": json.loads(USERARGS), "stages": stages}
     namespace |= {"Stage0": stages[0], "Stage1": stages[1], "recipe_file": RECIPE, "ctype": hpccm.config.g_ctype}
     exec(compile(Path(RECIPE).read_bytes(), RECIPE, "exec"), namespace)
-    # HPCCM itself passes over Stage2 and later ones.
+    # HPCCM itself ignores Stage2 and later stages.
     later_stages = sorted((int(name[5:]), name) for name in namespace if re.fullmatch(r"Stage([2-9]|\d\d+)", name))
     stages += [namespace[name] for _, name in later_stages if namespace[name] not in stages]
     return [str(stage) for stage in stages if len(stage)]

@@ -1,1 +1,1 @@
-"""From an image to a job: where it is to run, whether it fits there, and the text that starts it."""
+"""Running an image as a job: resolving targets, checking that the image fits them, and writing launch scripts."""

@@ -1,4 +1,4 @@
-"""The command that starts a job on this one machine."""
+"""Writes the `docker run` command that starts a job on this host."""
 
 import os
 import re
@@ -18,9 +18,9 @@ _CAP_SYS_RESOURCE = 1 << 24
 
 def docker_run(launch: Launch, warn: Callable[[str], None], *, with_mpirun: bool) -> str:
     if launch.is_file:
-        raise ConfigError(f"Docker cannot start the file {launch.image}", "Name the image's tag.")
+        raise ConfigError(f"Docker cannot run the image file {launch.image}", "Specify the image by its tag.")
     if launch.nodes > 1:
-        warn(f"{launch.target.name} has {launch.nodes} nodes, and this starts just one")
+        warn(f"{launch.target.name} has {launch.nodes} nodes, but the Docker command runs on only one")
     directories = {
         container_path: launch.env.get(name) or launch.target.config_value(name) or os.environ.get(name)
         for name, container_path in launch.mlperf_directories.items()
@@ -45,7 +45,7 @@ def docker_run(launch: Launch, warn: Callable[[str], None], *, with_mpirun: bool
 
 
 def _ulimit_flags(warn: Callable[[str], None]) -> Iterator[str]:
-    """A container that asks for more than its daemon may grant does not start."""
+    """Yield --ulimit flags within the host's limits, because a container that requests more fails to start."""
     for name, resource_id, requested in (
         ("stack", resource.RLIMIT_STACK, _STACK_BYTES),
         ("memlock", resource.RLIMIT_MEMLOCK, -1),
@@ -54,7 +54,7 @@ def _ulimit_flags(warn: Callable[[str], None]) -> Iterator[str]:
         if hard_limit == resource.RLIM_INFINITY or 0 <= requested <= hard_limit or _daemon_can_raise_limits():
             yield f"--ulimit={name}={requested}"
         else:
-            warn(f"this host holds {name} to {hard_limit} bytes, which may be too little for RDMA")
+            warn(f"this host limits {name} to {hard_limit} bytes, which may be too low for RDMA")
             yield f"--ulimit={name}={hard_limit}"
 
 
@@ -67,11 +67,15 @@ def _daemon_can_raise_limits() -> bool:
 
 
 def _infiniband_devices(launch: Launch, warn: Callable[[str], None]) -> list[Path]:
-    """Those of the config that exist, or else all that carry data. The ucm ones are gone from current kernels."""
+    """Return the InfiniBand devices to pass to the container.
+
+    If the run config lists devices, return those that exist, because old configs list ucm devices that current kernels
+    do not have. Otherwise, return all the devices that RDMA data transfer uses.
+    """
     names = re.findall(r"--device[= ]/dev/infiniband/([\w-]+)", launch.target.config_value(DEVICES))
     if not names:
         return sorted([*INFINIBAND.glob("rdma_cm"), *INFINIBAND.glob("uverbs*")])
     present = [INFINIBAND / name for name in names if (INFINIBAND / name).exists()]
     if missing := len(names) - len(present):
-        warn(f"{missing} of the {len(names)} devices in {DEVICES} are not on this host, and are left out")
+        warn(f"{missing} of the {len(names)} devices in {DEVICES} do not exist on this host and were omitted")
     return present

@@ -1,4 +1,7 @@
-"""The CreateTrainingJob request for a job, held to the service's limits. botocore checks only their lower ends."""
+"""Builds SageMaker CreateTrainingJob requests.
+
+Each request is validated against the service's maximum lengths and counts, because botocore checks only the minimums.
+"""
 
 import re
 import time
@@ -25,11 +28,14 @@ MAX_LENGTHS = {
     "TrainingEnvironmentValue": 512,
 }
 _FORMATS = {
-    "RoleArn": (r"arn:aws[a-z-]*:iam::[0-9]{12}:role/?[\w+=,.@/-]+", "a role, as arn:aws:iam::ACCOUNT:role/NAME"),
-    "S3Uri": (r"(https|s3)://[^/]+/?.*", "an address such as s3://bucket/folder"),
-    "ChannelName": (r"[\w.-]+", "a name of letters, digits and ._-"),
-    "ContainerArgument": (r".*", "one line"),
-    "HyperParameterValue": (r".*", "one line"),
+    "RoleArn": (
+        r"arn:aws[a-z-]*:iam::[0-9]{12}:role/?[\w+=,.@/-]+",
+        "a role ARN of the form arn:aws:iam::ACCOUNT:role/NAME",
+    ),
+    "S3Uri": (r"(https|s3)://[^/]+/?.*", "an S3 URI such as s3://bucket/prefix"),
+    "ChannelName": (r"[\w.-]+", "a valid name (letters, digits, '.', '_' and '-')"),
+    "ContainerArgument": (r".*", "a single line"),
+    "HyperParameterValue": (r".*", "a single line"),
 }
 _MINUTES_PER_DAY = 24 * 60
 _MAX_DAYS = 28
@@ -37,6 +43,8 @@ _MAX_DAYS = 28
 
 @dataclass(frozen=True)
 class Training:
+    """The job settings that are specific to SageMaker."""
+
     role: str
     output_path: str
     hyperparameters: Mapping[str, str]
@@ -45,15 +53,22 @@ class Training:
 
 
 def training_request(launch: Launch, training: Training, number: int) -> Request:
+    """Return a validated request. `number` distinguishes the names of jobs that are created together."""
     machine, minutes = launch.target.machine, launch.minutes or _MINUTES_PER_DAY
     if launch.is_file or launch.mounts:
-        raise ConfigError("SageMaker takes no image file and no --mount", "Push the image to ECR, and use --channel.")
+        raise ConfigError(
+            "SageMaker does not support image files or --mount",
+            "Push the image to ECR, and pass input data with --channel.",
+        )
     if not machine.name.startswith("ml.") or machine.name.endswith(".metal"):
-        raise ConfigError(f"SageMaker does not train on {machine.name}", "Name one of its types, as ml.p4d.24xlarge.")
+        raise ConfigError(
+            f"{machine.name} is not a SageMaker training instance type",
+            "Specify a SageMaker instance type, for example ml.p4d.24xlarge.",
+        )
     if minutes > _MAX_DAYS * _MINUTES_PER_DAY:
-        raise ConfigError(f"SageMaker stops a job after {_MAX_DAYS} days at most", "Give a shorter --time.")
+        raise ConfigError(f"the time limit exceeds SageMaker's maximum of {_MAX_DAYS} days", "Pass a shorter --time.")
     mpi = {"sagemaker_mpi_enabled": "true", "sagemaker_mpi_num_of_processes_per_host": str(launch.ranks)}
-    # The toolkit reads each as JSON, in which False would be a text, and so true.
+    # The training toolkit parses each value as JSON. "False" is not JSON, so it would remain a string, which is truthy.
     user_hyperparameters = {
         key: value.lower() if value in ("True", "False") else value for key, value in training.hyperparameters.items()
     }
@@ -75,7 +90,8 @@ def training_request(launch: Launch, training: Training, number: int) -> Request
     }
     if errors := [*_validation_errors(request, launch, training)]:
         raise ConfigError(
-            "\n  ".join(["SageMaker would refuse this job:", *errors]), "Put long values in a channel's file."
+            "\n  ".join(["SageMaker would reject this job:", *errors]),
+            "Fix these values. If one is too long, put it in a file and pass that with --channel.",
         )
     return {key: value for key, value in request.items() if value}
 
@@ -86,25 +102,23 @@ def _channel(name: str, uri: str) -> Request:
 
 
 def _job_name(launch: Launch, number: int) -> str:
-    """A name can be used only once in an account."""
-    suffix = (
-        f"{launch.nodes}x{launch.target.machine.name[3:27]}-{time.strftime('%y%m%d-%H%M%S', time.gmtime())}-{number}"
-    )
-    return re.sub(
-        r"[^A-Za-z0-9]+", "-", f"{launch.name[: MAX_LENGTHS['TrainingJobName'] - 1 - len(suffix)]}-{suffix}"
-    ).strip("-")
+    """Return a name with a timestamp, because SageMaker does not allow a job name to be reused in an account."""
+    timestamp = time.strftime("%y%m%d-%H%M%S", time.gmtime())
+    suffix = f"{launch.nodes}x{launch.target.machine.name[3:27]}-{timestamp}-{number}"
+    prefix = launch.name[: MAX_LENGTHS["TrainingJobName"] - 1 - len(suffix)]
+    return re.sub(r"[^A-Za-z0-9]+", "-", f"{prefix}-{suffix}").strip("-")
 
 
 def _validation_errors(request: Request, launch: Launch, training: Training) -> Iterator[str]:
     for key, limit in MAX_ITEMS.items():
         if (count := len(request.get(key, launch.command))) > limit:
-            yield f"{key} has {count} entries, and may have {limit}"
+            yield f"{key} has {count} entries, but the maximum is {limit}"
     values = [
         ("TrainingImage", "the image", launch.image),
         ("RoleArn", "--role", training.role),
         ("S3Uri", "--output-path", training.output_path),
         *(
-            ("ContainerArgument", f"word {position} of the command", argument)
+            ("ContainerArgument", f"argument {position} of the command", argument)
             for position, argument in enumerate(launch.command, 1)
         ),
     ]
@@ -120,6 +134,6 @@ def _validation_errors(request: Request, launch: Launch, training: Training) -> 
         ]
     for shape, label, value in values:
         if len(value) > MAX_LENGTHS[shape]:
-            yield f"{label} has {len(value)} characters, and may have {MAX_LENGTHS[shape]}"
+            yield f"{label} has {len(value)} characters, but the maximum is {MAX_LENGTHS[shape]}"
         elif shape in _FORMATS and not re.fullmatch(_FORMATS[shape][0], value, re.ASCII):
             yield f"{label}: {value!r} is not {_FORMATS[shape][1]}"

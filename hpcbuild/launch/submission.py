@@ -1,4 +1,4 @@
-"""Sends training jobs to SageMaker, and waits for their ends."""
+"""Submits training jobs to SageMaker and waits for them to finish."""
 
 import time
 from collections.abc import Callable, Sequence
@@ -9,7 +9,7 @@ from hpcbuild.launch.sagemaker import Request
 from hpcbuild.util.errors import BuildError, PrerequisiteError
 
 POLL_SECONDS = 30
-REFUSED = "Refused"  # not one of the service's states: the job was never made
+REFUSED = "Refused"  # not a SageMaker status: the request was rejected, so no job was created
 _FINAL_STATUSES = ("Completed", "Failed", "Stopped", REFUSED)
 
 
@@ -20,18 +20,18 @@ class JobResult:
     status: str
     reason: str = ""
     seconds: int | None = None
-    difference_percent: float | None = None  # in time, from the first that completed
+    difference_percent: float | None = None  # duration relative to the first completed job in the list
 
 
 def submit(requests: Sequence[tuple[str, Request]], region: str | None, info: Callable[[str], None]) -> list[JobResult]:
-    """Each request comes with the name of its set-up. One that is refused does not stop the others."""
+    """Submit each (target name, request) pair and wait for all the jobs. A rejection does not stop the others."""
     try:
         import boto3
         from botocore import exceptions
         from botocore.config import Config
     except ImportError:
         raise PrerequisiteError(
-            "--submit needs boto3", "Install hpcbuild with its extra: hpcbuild[sagemaker]"
+            "--submit requires boto3, which is not installed", "Install hpcbuild with the `hpcbuild[sagemaker]` extra."
         ) from None
 
     results: list[JobResult] = []
@@ -53,15 +53,14 @@ def submit(requests: Sequence[tuple[str, Request]], region: str | None, info: Ca
                 return _with_time_differences(results)
             time.sleep(POLL_SECONDS)
     except (exceptions.NoCredentialsError, exceptions.NoRegionError, exceptions.ProfileNotFound) as error:
-        raise PrerequisiteError(f"cannot use AWS: {error}", "Run `aws configure`, and pass --region.") from None
+        raise PrerequisiteError(f"AWS is not configured: {error}", "Run `aws configure`, and pass --region.") from None
     except (exceptions.BotoCoreError, exceptions.ClientError) as error:
-        raise BuildError(f"SageMaker does not answer: {error}") from None
+        raise BuildError(f"the request to SageMaker failed: {error}") from None
     finally:
         for result in results:
             if result.status not in _FINAL_STATUSES:
-                info(
-                    f"this job goes on, and is billed: aws sagemaker stop-training-job --training-job-name {result.job}"
-                )
+                stop_command = f"aws sagemaker stop-training-job --training-job-name {result.job}"
+                info(f"this job is still running and being billed. To stop it, run: {stop_command}")
 
 
 def _poll(client: Any, result: JobResult, info: Callable[[str], None]) -> JobResult:
@@ -77,7 +76,7 @@ def _poll(client: Any, result: JobResult, info: Callable[[str], None]) -> JobRes
 
 
 def _with_time_differences(results: Sequence[JobResult]) -> list[JobResult]:
-    """How soon a job failed says nothing of its speed."""
+    """Compare the durations of the completed jobs. The duration of a failed job says nothing about its speed."""
     times = [result.seconds if result.status == "Completed" else None for result in results]
     baseline = next(filter(None, times), 0)
     return [

@@ -1,4 +1,4 @@
-"""Where a job is to run: machines by name, or the cluster that a run config describes."""
+"""Resolves the targets of a job: named machines, or the cluster that an MLPerf run config describes."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -22,26 +22,28 @@ class Target:
     nodes: int
     gpus_per_node: int
     minutes: int | None = None
-    env: Mapping[str, str] = field(default_factory=dict)  # what reaches the job
+    env: Mapping[str, str] = field(default_factory=dict)  # the variables that are passed to the job
     config: RunConfig | None = None
 
     def config_value(self, name: str) -> str:
-        """One that speaks to the launcher, exported or not."""
+        """Return a variable from the run config, whether or not it is exported, or "" if it is not set."""
         return self.config.variables.get(name, "") if self.config else ""
 
 
 def find_targets(
     arguments: Sequence[str], hardware: Hardware, machine: str | None, environment: Mapping[str, str]
 ) -> list[Target]:
-    """Each text is a file, or a list of files and of names such as dgx2 and 2xml.p3.16xlarge."""
+    """Resolve each argument, which is a file or a list of files and names such as dgx2 and 2xml.p3.16xlarge."""
     names = [
         name for argument in arguments for name in ([argument] if Path(argument).is_file() else split_names(argument))
     ]
     if not names:
-        raise ConfigError("no machine is named", "Such as dgx2, 2xml.p4d.24xlarge, or a run config.")
+        raise ConfigError(
+            "no machine was specified", "Specify a run config, or a machine such as dgx2 or 2xml.p4d.24xlarge."
+        )
     files = {name for name in names if name.lower().endswith(".sh") or "/" in name}
     if machine and not files:
-        raise ConfigError("--machine is for a run config", "Leave it out.")
+        raise ConfigError("--machine applies only to a run config", "Remove --machine.")
     return [
         _target_from_config(Path(name), hardware, machine, environment)
         if name in files
@@ -54,7 +56,7 @@ def _target_from_name(name: str, hardware: Hardware) -> Target:
     match = re.fullmatch(r"([0-9]{1,6})[xX](.+)", name)
     machine, nodes = hardware.find(match[2] if match else name), int(match[1]) if match else 1
     if not nodes:
-        raise ConfigError(f"'{name}' has no nodes", f"Such as 2x{machine.name}.")
+        raise ConfigError(f"'{name}' specifies zero nodes", f"Specify at least one node, for example 2x{machine.name}.")
     return Target(name, machine, nodes, machine.gpus)
 
 
@@ -65,27 +67,31 @@ def _target_from_config(
     values = config.variables
     if not values:
         raise ConfigError(
-            f"{display_path(path)} sets no variable", "Copy the run config again, or name a machine, as 2xdgx2."
+            f"{display_path(path)} does not set any variables",
+            "Check that the run config is complete, or specify a machine such as 2xdgx2.",
         )
     system = values.get("DGXSYSTEM") or re.sub(r"(?i)^config_|\.sh$", "", path.name)
     machine = hardware.find(machine_name) if machine_name else _machine_from_prefix(system, hardware)
     if not machine:
         raise ConfigError(
-            f"{display_path(path)}: '{system}' names no known machine", "Say which it is, as --machine dgx-a100."
+            f"{display_path(path)}: cannot determine the machine from the name '{system}'",
+            "Specify the machine, for example --machine dgx-a100.",
         )
 
     def read_count(names: Sequence[str], default: int) -> int:
         name = next((name for name in names if name in values), None)
         if name and not re.fullmatch(r"0*[1-9][0-9]{0,5}", values[name]):
-            raise ConfigError(f"{display_path(path)}: {name} is '{values[name]}'", "Make it a whole number above 0.")
+            raise ConfigError(
+                f"{display_path(path)}: invalid {name} value '{values[name]}'", "Set it to a positive integer."
+            )
         return int(values[name]) if name else default
 
     try:
         minutes = parse_minutes(values["WALLTIME"]) if values.get("WALLTIME") else None
     except ConfigError as error:
         raise ConfigError(f"{display_path(path)}: WALLTIME: {error.message}", error.hint) from None
-    # Old files export little, since their launcher sourced them again inside the image. Newer ones export their shape,
-    # and what they keep back is not meant for the job.
+    # Older run configs export few variables, because their launcher sourced them again inside the container. Newer
+    # ones export the node and GPU counts, and the variables that they do not export are not meant for the job.
     is_old_style = not config.exported & {*_NODE_COUNT_VARIABLES, *_GPU_COUNT_VARIABLES}
     env = {
         name: value for name, value in values.items() if is_old_style or name in config.exported or name in environment
@@ -102,16 +108,19 @@ def _target_from_config(
 
 
 def _machine_from_prefix(system: str, hardware: Hardware) -> Machine | None:
-    """DGX2_multi_32x16x65 starts with one. The rest of such a name often misleads."""
+    """Find the machine that a name such as DGX2_multi_32x16x65 starts with. The rest is often misleading."""
     ends = [match.start() for match in re.finditer(r"[-_]|$", system[:100])]
     return next(filter(None, (hardware.get(system[:end]) for end in reversed(ends))), None)
 
 
 def parse_minutes(text: str) -> int:
-    """In Slurm's forms, where two fields are minutes and seconds unless days come first."""
+    """Parse a time limit in one of Slurm's formats, and round it up to whole minutes.
+
+    As in Slurm, two fields mean MINUTES:SECONDS, unless they follow a number of days.
+    """
     match = re.fullmatch(r"(?:([0-9]{1,4})-)?([0-9]{1,7}(?::[0-9]{1,7}){0,2})", text.strip())
     if not match:
-        raise ConfigError(f"'{text}' is not a time", "Give minutes, HOURS:MINUTES:SECONDS or DAYS-HOURS.")
+        raise ConfigError(f"invalid time limit '{text}'", "Use the form MINUTES, HOURS:MINUTES:SECONDS or DAYS-HOURS.")
     fields = [*map(int, match[2].split(":"))]
     units = (3600, 60, 1) if match[1] or len(fields) == 3 else (60, 1)
     return ceil((int(match[1] or 0) * 86400 + sum(map(int.__mul__, fields, units))) / 60)

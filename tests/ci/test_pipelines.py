@@ -1,4 +1,4 @@
-"""Generated pipelines: their form, and their shell steps against a real registry. The GPU is a stand-in."""
+"""Validates the generated pipelines, and runs their shell steps against a real registry with a stand-in GPU."""
 
 import json
 import os
@@ -24,7 +24,7 @@ DIGEST = "sha256:" + "a" * 64
 
 
 def parse_jobs(service, text):
-    """In order: each job's name, its own variables, and its scripts."""
+    """Return each job's name, variables and scripts, in the order in which the jobs run."""
     data = yaml.safe_load(text)
     if service == "github":
         return [(name, {}, [s["run"] for s in job["steps"] if "run" in s]) for name, job in data["jobs"].items()]
@@ -62,7 +62,7 @@ def test_pipeline_is_valid_and_user_values_are_quoted(project, service, settings
 
 @pytest.fixture(scope="module")
 def runner(site, tmp_path_factory):
-    """One daemon is the CPU runner and the GPU runner, as its stand-in device is turned off and on."""
+    """One daemon that acts as both the CPU runner and the GPU runner, by disabling and enabling its stand-in GPU."""
     directory = tmp_path_factory.mktemp("runner")
     machine = StandInMachine(directory)
     settings = machine.install()
@@ -82,7 +82,7 @@ def test_pipeline_promotes_only_an_image_that_passed_on_a_gpu(project, docker, r
     machine, env = runner
     team = f"{registry.host}/{service}"
     project.image(f'base = "{registry.base}"\nchecks = [{{ run = "! grep . /etc/stand-in-fault", gpu = true }}]')
-    if service != "github":  # all have the same step to install it, and once will do
+    if service != "github":  # every service has the same install step, so it is tested only once
         (project.root / ".hpcbuild-venv").symlink_to(sys.prefix)
     env = os.environ | env | dict.fromkeys(COMMIT_VARIABLES, secrets.token_hex(20)) | {"HPCBUILD_REGISTRY": team}
     build, *later_jobs = parse_jobs(service, project.run("ci", service, "app", *docker.network).out)

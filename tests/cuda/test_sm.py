@@ -83,7 +83,7 @@ def test_toolkit_supports_a_set_of_sms_rather_than_a_range(toolkit, sm, supporte
 
 
 def test_error_says_when_no_single_toolkit_supports_the_list():
-    with pytest.raises(ConfigError, match="No one toolkit builds for 70,110"):
+    with pytest.raises(ConfigError, match="No single toolkit supports 70,110"):
         require_support(find_toolkit("12.9"), parse_sm_list("70,110"))
 
 

@@ -1,4 +1,4 @@
-"""Files of `Stage0 += ...`."""
+"""Tests of plain HPCCM recipes, which use `Stage0 += ...`."""
 
 import json
 import re
@@ -58,11 +58,15 @@ def test_recipe_receives_userargs_and_every_sm_list_format(project):
     [
         (f"{BASE}Stage0 += opnmpi()", [], "recipe.py:2: NameError"),
         (f"{BASE}if", [], "recipe.py:2: SyntaxError"),
-        ("import os; os._exit(0)", [], "ended early"),
-        ("pass", [], "has no stage"),
+        ("import os; os._exit(0)", [], "the recipe exited unexpectedly"),
+        ("pass", [], "does not define any stages"),
         (BASE, ["--userarg", "a"], "not KEY=VALUE"),
         (BASE, ["--base", "debian:12"], "for image files"),
-        ("Stage0 += baseimage(image='nvidia/cuda:13.0.0-devel-ubuntu24.04')", ["--sm", "70"], "dropped SM 70"),
+        (
+            "Stage0 += baseimage(image='nvidia/cuda:13.0.0-devel-ubuntu24.04')",
+            ["--sm", "70"],
+            "no longer supports SM 70",
+        ),
     ],
 )
 def test_invalid_input_is_rejected(project, text, flags, message):

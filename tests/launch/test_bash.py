@@ -1,4 +1,4 @@
-"""The reader of run configs, with real bash as the judge."""
+"""Tests of the run config interpreter, with real bash as the reference."""
 
 import re
 import subprocess
@@ -123,14 +123,14 @@ def assert_matches_bash(config, sibling, crlf):
         for path, text in files.items():
             path.write_text(text)
         expected = read_with_bash(next(iter(files)))
-        event(f"bash complains: {expected[2]}")
+        event(f"bash reports an error: {expected[2]}")
         for path, text in files.items():
             path.write_text(text, newline="\r\n" if crlf else "\n")
         try:
             assert read_with_hpcbuild(next(iter(files))) == expected
         except ConfigError as error:
-            # Only a variable that holds text, where a number is due, may be refused.
-            assume(not re.search("cannot read (`expr|the arithmetic|the test)", error.message))
+            # The only acceptable rejection is of a variable that contains text where a number is expected.
+            assume(not re.search("unsupported syntax: (`expr|the arithmetic|the test)", error.message))
             raise
 
 
@@ -182,13 +182,13 @@ def test_unsupported_syntax_is_rejected_with_its_line_and_never_executed(project
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("source ${BASH_SOURCE[0]}", "more than 32 deep"),
+        ("source ${BASH_SOURCE[0]}", "more than 32 levels deep"),
         ("A=xx\n" + "A=$A$A\n" * 60, "more than 131072 bytes"),
-        ("A=" + "${A:-" * 5000 + "}" * 5000, "nesting this deep"),
-        ("A=$((" + "(" * 5000 + "1" + ")" * 5000 + "))", "nesting this deep"),
+        ("A=" + "${A:-" * 5000 + "}" * 5000, "nesting that is too deep"),
+        ("A=$((" + "(" * 5000 + "1" + ")" * 5000 + "))", "nesting that is too deep"),
         ("".join(f"V{n}=V{n + 1}+V{n + 1}\n" for n in range(60)) + "A=$((V0))", "more than 1000 variables"),
     ],
-    ids=["itself", "doubling", "defaults", "brackets", "names"],
+    ids=["recursive source", "doubling value", "nested defaults", "nested parentheses", "chained variables"],
 )
 def test_time_and_memory_use_are_bounded(tmp_path, text, message):
     (tmp_path / "config.sh").write_text(text)
@@ -200,5 +200,5 @@ def test_non_utf8_text_is_allowed_in_comments_but_not_in_values(tmp_path):
     (config := tmp_path / "config.sh").write_bytes(b"# J\xfcrgen\nA=1\n")
     assert read_run_config(config, {}).variables == {"A": "1"}
     config.write_bytes(b"A=J\xfcrgen\n")
-    with pytest.raises(ConfigError, match="the value of A is not UTF-8"):
+    with pytest.raises(ConfigError, match="the value of A is not valid UTF-8"):
         read_run_config(config, {})

@@ -1,4 +1,4 @@
-"""Scripts for Slurm and Docker. srun and Apptainer are stand-ins here, and real in test_slurm."""
+"""Tests of the generated Slurm and Docker scripts, with stand-ins for srun and Apptainer (see also test_slurm)."""
 
 import json
 import os
@@ -33,7 +33,7 @@ def run_and_record_calls(project, script, **env):
 def test_sbatch_script_follows_a_dgx2_run_config(project, monkeypatch):
     project.write(OLD_NAME, OLD)
     with monkeypatch.context() as patch:
-        patch.setenv("PATH", "")  # no engine
+        patch.setenv("PATH", "")  # launch must work without an engine
         script = project.run("launch", "reg.example.com/a/b:1", "--on", OLD_NAME, "--format", "sbatch", "--", "run").out
     assert {"#SBATCH --nodes=32", "#SBATCH --ntasks-per-node=16", "#SBATCH --time=08:00:00"} < {*script.splitlines()}
     checks, world_check, job = run_and_record_calls(project, script, DATADIR="/big data")
@@ -102,12 +102,12 @@ def test_docker_command_runs_and_preserves_special_characters(project, docker):
 @pytest.mark.parametrize(
     ("argv", "message"),
     [
-        (["a:1"], "needs a command"),
+        (["a:1"], "requires a command"),
         (["a.sif", "--", "run"], "--runtime apptainer"),
         (["A B", "--", "run"], "not an image reference"),
-        (["a:1", "--mount", "a,b:/c", "--", "run"], "cannot mount"),
-        (["a:1", "--env", "1=2", "--", "run"], "not NAME=VALUE"),
-        (["a:1", "--time", "8h", "--", "run"], "is not a time"),
+        (["a:1", "--mount", "a,b:/c", "--", "run"], "invalid --mount argument 'a,b:/c'"),
+        (["a:1", "--env", "1=2", "--", "run"], "invalid --env argument '1=2'"),
+        (["a:1", "--time", "8h", "--", "run"], "invalid time limit '8h'"),
         (["a:1", "--submit", "--", "run"], "is for --format sagemaker"),
         (["a:1", "--on", "dgx1", "--", "run"], "one target"),
     ],

@@ -1,12 +1,13 @@
-"""Generated jobs on a real Slurm, with PMIx and Apptainer."""
+"""Runs the generated job scripts on a real Slurm cluster, with PMIx and Apptainer."""
 
 import pytest
 
 from tests.support.configs import AWKWARD_VALUES, OLD, OLD_NAME
 from tests.support.slurm import sbatch
 
-# UCX, which Open MPI takes by itself only where there is InfiniBand. Large messages go another way than small ones.
+# Force UCX, which Open MPI selects by default only on hosts with InfiniBand.
 UCX_FLAGS = [f"--env=OMPI_MCA_{setting}" for setting in ("pml=ucx", "pml_ucx_tls=any", "pml_ucx_devices=any")]
+# The broadcast is large, because UCX uses a different transport for large messages than for small ones.
 RANK_SCRIPT = """python3 -c 'from mpi4py.MPI import COMM_WORLD as world
 world.Bcast(bytearray(8 << 20))
 print("rank", world.rank, "of", world.size)' &&
@@ -23,8 +24,8 @@ printf '%s\\0' "$LR" "$HOROVOD_CYCLE_TIME" "$VALUE" "$@" >values.$SLURM_PROCID""
 )
 def seat(fleet, request):
     seat = fleet.seat("apptainer")
-    docker = fleet.seat("docker")  # whose cache has the stages
-    check = '--set=checks=[{ name = "the node is sound", run = "test -z $BROKEN_NODE" }]'
+    docker = fleet.seat("docker")  # Docker's cache already has the stages
+    check = '--set=checks=[{ name = "the node is healthy", run = "test -z $BROKEN_NODE" }]'
     file = docker.root / "job.sif"
     docker.run(
         "build", request.param, "--sm=70,80", check, "-o", file, "--tag", fleet.site.new_tag(), *fleet.site.flags
@@ -57,10 +58,10 @@ def test_two_ranks_report_world_size_2(seat):
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
-        (["--no-gpu", "--env=BROKEN_NODE=1"], "node7: failed  the node is sound"),
+        (["--no-gpu", "--env=BROKEN_NODE=1"], "node7: failed  the node is healthy"),
         (["--no-gpu", "--mpi=none"], "MPI"),
     ],
-    ids=["a bad node", "no PMI"],
+    ids=["broken node", "no PMI"],
 )
 def test_failed_preflight_stops_the_job(seat, flags, message):
     for file in seat.root.glob("values.*"):

@@ -1,4 +1,4 @@
-"""Training requests, against botocore's model of the service and against moto."""
+"""Tests of SageMaker training requests, against botocore's service model and moto."""
 
 import json
 import socket
@@ -24,14 +24,14 @@ LAUNCH_THREE += [f"--hyperparameter={name}={value}" for name, value in HYPERPARA
 
 @pytest.fixture(autouse=True)
 def no_sockets(monkeypatch):
-    """Beside the dead ends that conftest gives every test."""
+    """Fail on any network access, in addition to the unreachable endpoints that conftest sets for every test."""
     for owner, name in ((socket, "getaddrinfo"), (socket.socket, "connect")):
-        monkeypatch.setattr(owner, name, lambda *arguments, **keywords: pytest.fail("it went for the network"))
+        monkeypatch.setattr(owner, name, lambda *arguments, **keywords: pytest.fail("unexpected network access"))
 
 
 @pytest.fixture
 def aws(monkeypatch):
-    monkeypatch.delenv("AWS_ENDPOINT_URL")  # moto knows the services by their usual addresses
+    monkeypatch.delenv("AWS_ENDPOINT_URL")  # moto recognizes services by their default endpoint URLs
     monkeypatch.setattr(submission, "POLL_SECONDS", 0)
     with mock_aws():
         yield boto3.client("sagemaker", region_name="us-east-1")
@@ -69,10 +69,10 @@ def test_all_request_errors_are_reported_together(project):
     stderr = project.refused(
         *LAUNCH_ONE, *too_many, "--env=A=" + "x" * 513, "--role=me", "--channel=a b=s3://b", "--", "x" * 257
     )
-    for message in ("HyperParameters has 102", "variable A has 513", "--role: 'me'", "channel a b", "word 1 of"):
+    for message in ("HyperParameters has 102", "variable A has 513", "--role: 'me'", "channel a b", "argument 1 of"):
         assert message in stderr
     assert "28 days" in project.refused(*LAUNCH_ONE, "--time", "29-0")
-    assert "does not train on dgx2" in project.refused(*LAUNCH_ONE[:-1], "dgx2")
+    assert "dgx2 is not a SageMaker training instance type" in project.refused(*LAUNCH_ONE[:-1], "dgx2")
     assert len(project.run(*LAUNCH_ONE, "--name", "é" + "n" * 99).json["TrainingJobName"]) <= 63
 
 
@@ -86,7 +86,7 @@ def test_submit_creates_the_training_jobs(project, aws):
 
 
 def test_submit_waits_for_the_jobs_and_compares_their_times(project, aws, monkeypatch):
-    """moto ends every job at once and alike, so the ends are scripted here."""
+    """moto completes every job immediately with the same result, so this test scripts the final states."""
     final_states = {
         "ml.p3.16xlarge": {"TrainingJobStatus": "Failed", "FailureReason": "out of memory", "TrainingTimeInSeconds": 9},
         "ml.p3dn.24xlarge": {"TrainingTimeInSeconds": 1000},

@@ -1,4 +1,4 @@
-"""Machines, run configs, `--on` and `fit`."""
+"""Tests of machines, run configs, `--on` and `hpcbuild fit`."""
 
 import gzip
 import json
@@ -16,7 +16,7 @@ THREE_TARGETS = "2xml.p3.16xlarge,ml.p3dn.24xlarge,ml.p4d.24xlarge"
 def test_aws_machines_match_the_ec2_instance_descriptions():
     described = json.loads(gzip.decompress((files("moto") / "ec2/resources/instance_types.json.gz").read_bytes()))
     machines = {m.name[3:]: m for m in shipped_hardware().machines.values() if m.name.startswith("ml.")}
-    assert all(name.startswith("p3") for name in machines.keys() - described.keys())  # retired
+    assert all(name.startswith("p3") for name in machines.keys() - described.keys())  # P3 is retired
     for name in machines.keys() & described.keys():
         [gpu], has_efa = described[name]["GpuInfo"]["Gpus"], described[name]["NetworkInfo"]["EfaSupported"]
         expected = (gpu["Name"], gpu["Count"], gpu["MemoryInfo"]["SizeInMiB"], "efa" if has_efa else None)
@@ -44,6 +44,8 @@ def test_new_style_config_provides_only_exported_variables(project):
 
 
 def test_machine_comes_from_flag_then_variable_then_file_name(project):
+    """The node count, however, never comes from the file name or from DGXSYSTEM."""
+
     def machine_and_nodes(text, *flags):
         project.write("config_DGX1_4x8.sh", text)
         target = project.run("target", "config_DGX1_4x8.sh", *flags, "--json").json
@@ -64,7 +66,7 @@ def test_time_limits_are_parsed_as_in_slurm(text, minutes):
 
 
 def test_empty_config_is_rejected(project):
-    assert "sets no variable" in project.refused("target", project.write("config_DGX2_multi.sh", "\n"))
+    assert "does not set any variables" in project.refused("target", project.write("config_DGX2_multi.sh", "\n"))
 
 
 def test_on_sets_the_sm_list_and_adds_fabric_components(project):
@@ -100,8 +102,8 @@ def test_memory_is_checked_per_gpu(project):
     results = fit_results(project, "mpi-cuda", "--on", THREE_TARGETS, "--gpu-memory", "20GiB", code=1)
     assert [result["fits"] for result in results.values()] == [False, True, True]
     [reason] = results["2xml.p3.16xlarge"]["reasons"]
-    assert "each GPU has 16 GiB, and the job needs 20 GiB" in reason
-    assert "driver is not known" in results["ml.p4d.24xlarge"]["notes"][0]
+    assert "each GPU has 16 GiB, but the job needs 20 GiB" in reason
+    assert "driver version is unknown" in results["ml.p4d.24xlarge"]["notes"][0]
 
 
 @pytest.mark.parametrize(
@@ -109,9 +111,9 @@ def test_memory_is_checked_per_gpu(project):
     [
         (["--sm", "80", "--on", "dgx2"], "Build it with --sm 70,80"),
         (["--on", "2xml.p4d.24xlarge"], "cannot use efa"),
-        (["--on", "dgx2", "--driver", "470"], "CUDA 12.9 needs 525 or later, not 470"),
-        (["--sm", "70", "--on", "dgx-h100", "--driver", "535"], "the PTX of CUDA 12.9 needs 575"),
-        (["--sm", "80", "--set", "components.cuda=13.0", "--on", "dgx2"], "CUDA 13.0 has dropped SM 70"),
+        (["--on", "dgx2", "--driver", "470"], "CUDA 12.9 requires driver 525 or later, but the target has 470"),
+        (["--sm", "70", "--on", "dgx-h100", "--driver", "535"], "the PTX of CUDA 12.9 requires driver 575"),
+        (["--sm", "80", "--set", "components.cuda=13.0", "--on", "dgx2"], "CUDA 13.0 no longer supports SM 70"),
     ],
 )
 def test_fit_explains_why_a_target_is_unfit(project, flags, reason):
@@ -139,9 +141,9 @@ def test_built_image_is_checked_against_its_embedded_manifest(project, docker):
     ("argv", "message"),
     [
         (["target", "dgx3"], "Did you mean"),
-        (["target", "0xdgx2"], "no nodes"),
+        (["target", "0xdgx2"], "specifies zero nodes"),
         (["target", "missing.sh"], "cannot read"),
-        (["fit", "mpi-cuda", "--on", ""], "no machine is named"),
+        (["fit", "mpi-cuda", "--on", ""], "no machine was specified"),
         (["fit", "mpi-cuda", "--on", "dgx2", "--gpu-memory", "20"], "20GiB"),
     ],
 )

@@ -1,8 +1,8 @@
-"""Run configs in MLPerf's two styles."""
+"""Sample run configs in MLPerf's old and new styles, and values that are hard to quote."""
 
 DEVICES = " ".join(f"--device=/dev/infiniband/{name}" for name in ("rdma_cm", "ucm1", "uverbs1", "uverbs2", "umad1"))
 OLD_NAME = "config_DGX2_multi_32x16x65.sh"
-# Only what libraries read is exported.
+# The old style exports only the variables that libraries read.
 OLD = f"""#!/bin/bash
 LR="2.5"
 BATCHSIZE=65
@@ -15,7 +15,7 @@ DGXNGPU=16\t# on each node
 WALLTIME=08:00:00
 DGXIBDEVICES='{DEVICES}'
 """
-# Its shape is exported, and what it keeps back is its own business.
+# The new style exports the node and GPU counts. Variables that it does not export are not meant for the job.
 NEW_STYLE_CONFIG = """export DGXNNODES=2 DGXNGPU=8 LR=0.1
 NCCL_SOCKET_IFNAME=mlx5_0
 WALLTIME=$((${NEXP:-1} * 20 + 5))

@@ -1,4 +1,4 @@
-"""Whole numbers, with + - * / % and parentheses."""
+"""Integer arithmetic with + - * / % and parentheses."""
 
 import re
 from collections.abc import Callable
@@ -9,10 +9,11 @@ _UNSUPPORTED_OPERATORS = re.compile(r"[<>=!&|^~?,#\[\"'\\$`]|\*\*|[A-Za-z_]\w*\s
 
 
 def evaluate(text: str, value_of: Callable[[str], int] = int, *, wrap_around: bool = True) -> int:
+    """Evaluate an expression. With `wrap_around`, overflow wraps at 64 bits as it does in bash."""
     if _UNSUPPORTED_OPERATORS.search(text):
-        raise UnsupportedSyntax(f"the arithmetic `{text.strip()}`")
-    tokens = ["", *reversed(re.findall(r"\w+|\S", text))]  # a stack, with the end at its bottom
-    syntax_error = BashError(f"`{text.strip()}` is not a whole expression of whole numbers")
+        raise UnsupportedSyntax(f"the arithmetic expression `{text.strip()}`")
+    tokens = ["", *reversed(re.findall(r"\w+|\S", text))]  # a stack, in which "" marks the end of the input
+    syntax_error = BashError(f"`{text.strip()}` is not a valid integer expression")
 
     def wrap(number: int) -> int:
         return (number + 2**63) % 2**64 - 2**63 if wrap_around else number
@@ -36,8 +37,9 @@ def evaluate(text: str, value_of: Callable[[str], int] = int, *, wrap_around: bo
         while tokens[-1] in ("*", "/", "%"):
             operator, right = tokens.pop(), operand()
             if operator != "*" and not right:
-                raise BashError(f"`{text.strip()}` divides by 0")
-            quotient = abs(left) // abs(right or 1) * (1 if (left < 0) == (right < 0) else -1)  # towards 0
+                raise BashError(f"division by zero in `{text.strip()}`")
+            # Bash truncates towards zero, whereas Python rounds down.
+            quotient = abs(left) // abs(right or 1) * (1 if (left < 0) == (right < 0) else -1)
             left = wrap({"*": left * right, "/": quotient, "%": left - quotient * right}[operator])
         return left
 

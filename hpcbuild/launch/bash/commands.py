@@ -1,4 +1,4 @@
-"""What the few programs that run configs call would print."""
+"""Emulates the few external commands that run configs use in command substitutions."""
 
 import os
 import re
@@ -8,9 +8,12 @@ from itertools import pairwise
 from hpcbuild.launch.bash.arithmetic import evaluate
 from hpcbuild.launch.bash.syntax import BashError, UnsupportedSyntax
 
-# Run configs do not quote their own path. So that they work in any folder, such signs in a path are veiled until used.
+# Run configs do not quote their own path. To make them work in any directory, whitespace and glob characters in that
+# path are replaced with private-use code points until the path is used.
 _MASK = str.maketrans(" \t*?[", "\ue000\ue001\ue002\ue003\ue004")
 _UNMASK = {masked: char for char, masked in _MASK.items()}
+
+_OPERATORS = ("+", "-", "*", "/", "%")  # the ones that are supported in expr
 
 
 def mask_path(path: str) -> str:
@@ -42,7 +45,7 @@ def _realpath(arguments: Sequence[str], stdin: str) -> str:
     [path] = _operands(arguments)
     resolved = os.path.realpath(unmask_path(path))
     if not path or not os.path.isdir(resolved.rpartition("/")[0] or "/"):  # noqa: PTH112
-        raise BashError(f"there is no folder for '{unmask_path(path)}'")
+        raise BashError(f"the parent directory of '{unmask_path(path)}' does not exist")
     return mask_path(resolved)
 
 
@@ -62,30 +65,22 @@ def _sed(arguments: Sequence[str], stdin: str) -> str:
 
 
 def _expr(arguments: Sequence[str], stdin: str) -> str:
-    known_operators = ("+", "-", "*", "/", "%")
-    if not all(
-        argument in known_operators or re.fullmatch(r"-?[0-9]{1,9}(\.[0-9]*)?", argument) for argument in arguments
-    ):
+    if not all(argument in _OPERATORS or re.fullmatch(r"-?[0-9]{1,9}(\.[0-9]*)?", argument) for argument in arguments):
         raise UnsupportedSyntax(f"`expr {' '.join(arguments)}`")
-    if len(arguments) == 1 and arguments[0] not in known_operators:
+    if len(arguments) == 1 and arguments[0] not in _OPERATORS:
         return arguments[0]
-    if arguments[:1] == ["+"] or any(a in known_operators and b in known_operators for a, b in pairwise(arguments)):
-        raise UnsupportedSyntax(
-            f"`expr {' '.join(arguments)}`, which lacks a number"
-        )  # there, + would quote the next word
+    # In the position of an operand, expr treats + as a quote for the next argument.
+    if arguments[:1] == ["+"] or any(a in _OPERATORS and b in _OPERATORS for a, b in pairwise(arguments)):
+        raise UnsupportedSyntax(f"`expr {' '.join(arguments)}`, which is missing an operand")
     numbers, operators = arguments[::2], arguments[1::2]
     if (
         len(numbers) == len(operators)
-        or {*operators} - {*known_operators}
-        or any(n in known_operators or "." in n for n in numbers)
+        or {*operators} - {*_OPERATORS}
+        or any(n in _OPERATORS or "." in n for n in numbers)
     ):
-        raise BashError(f"expr cannot work out `{' '.join(arguments)}`")
-    return str(
-        evaluate(
-            " ".join(argument if argument in known_operators else str(int(argument)) for argument in arguments),
-            wrap_around=False,
-        )
-    )
+        raise BashError(f"expr cannot evaluate `{' '.join(arguments)}`")
+    expression = " ".join(argument if argument in _OPERATORS else str(int(argument)) for argument in arguments)
+    return str(evaluate(expression, wrap_around=False))
 
 
 COMMANDS: dict[str, Callable[[Sequence[str], str], str]] = {

@@ -1,4 +1,4 @@
-"""Variables, and the words that are made from them."""
+"""Shell variables and word expansion."""
 
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -20,21 +20,23 @@ from hpcbuild.launch.bash.syntax import (
 )
 from hpcbuild.util.limits import MAX_VALUE_BYTES
 
-# Only `loose` text is split into words, and only `quoted` text is never a pattern.
+# Word splitting applies only to "expanded" text. Glob characters are special in all but "quoted" text.
 Piece = tuple[str, Literal["quoted", "literal", "expanded"]]
 
 _BASH_VARIABLES = re.compile(
     r"BASH\w*|COMP_\w+|EPOCH\w+|HIST\w+|(HOST|MACH|OS)TYPE|E?UID|S?RANDOM|(OLD)?PWD|OPT(ARG|ERR|IND)|PS[0-4]|_"
     r"|DIRSTACK|FUNCNAME|GROUPS|HOSTNAME|IFS|LINENO|PIPESTATUS|POSIXLY_CORRECT|PPID|SECONDS|SHELLOPTS|SHLVL"
 )
-_MAX_VARIABLE_LOOKUPS = 1000  # that one expression may look up, through one another
+_MAX_VARIABLE_LOOKUPS = 1000  # per arithmetic expression, including indirect lookups
 _MAX_TRIM_LENGTH = 4096
 
 
 @dataclass
 class Expander:
-    values: dict[str, list[str]]  # a plain variable is an array of one
-    assigned: dict[str, None]
+    """Stores the shell variables, and expands words with them."""
+
+    values: dict[str, list[str]]  # a scalar is stored as an array with one item
+    assigned: dict[str, None]  # an ordered set of the names that the files assign or export
     source_stack: list[str]
     warn: Callable[[str], None]
 
@@ -50,15 +52,16 @@ class Expander:
         self.values[name], self.assigned[name] = items, None
 
     def text(self, word: Word) -> str:
+        """Expand a word without word splitting, as in an assignment."""
         return "".join(text for text, _ in self._pieces(word))
 
     def fields(self, words: Sequence[Word]) -> list[str]:
-        """As a command's arguments."""
+        """Expand words with word splitting, as for a command's arguments."""
         fields: list[str] = []
         for word in words:
             pieces, in_field = self._pieces(word), False
             if any(kind != "quoted" and re.search(r"[*?\[]", text) for text, kind in pieces):
-                raise UnsupportedSyntax(f"the file pattern `{''.join(text for text, _ in pieces)}`")
+                raise UnsupportedSyntax(f"the glob pattern `{''.join(text for text, _ in pieces)}`")
             for text, kind in pieces:
                 for index, part in enumerate(re.split(r"[ \t\n]+", text) if kind == "expanded" else [text]):
                     in_field &= not index
@@ -68,20 +71,21 @@ class Expander:
         return fields
 
     def pattern(self, word: Word) -> re.Pattern[str]:
+        """Expand a word as a glob pattern, and return the equivalent regular expression."""
         chars = [(char, kind != "quoted") for text, kind in self._pieces(word) for char in text]
         if any(is_active and char in "[(\\" for char, is_active in chars) or chars.count(("*", True)) > 2:
-            raise UnsupportedSyntax("a pattern with more than ? and two *")
+            raise UnsupportedSyntax("a pattern with `[`, `(`, a backslash or more than two `*`")
         wildcards = {"*": ".*", "?": "."}
-        return re.compile(
-            "".join((is_active and wildcards.get(char)) or re.escape(char) for char, is_active in chars), re.DOTALL
-        )
+        regex = "".join((is_active and wildcards.get(char)) or re.escape(char) for char, is_active in chars)
+        return re.compile(regex, re.DOTALL)
 
     def number(self, expression: str) -> int:
+        """Evaluate an arithmetic expression, in which the value of a variable is itself an expression."""
         budget = iter(range(_MAX_VARIABLE_LOOKUPS))
 
         def value_of(name: str, chain: tuple[str, ...] = ()) -> int:
             if name in chain:
-                raise BashError(f"{name} is worked out from itself")
+                raise BashError(f"{name} is defined in terms of itself")
             if next(budget, None) is None:
                 raise UnsupportedSyntax(f"arithmetic on more than {_MAX_VARIABLE_LOOKUPS} variables")
             return evaluate("".join(self.items(name)[:1]), lambda other: value_of(other, (*chain, name)))
@@ -125,7 +129,7 @@ class Expander:
         return [(value, "expanded")]
 
     def _command_output(self, substitution: CommandSubstitution) -> str:
-        """Each program runs in a shell of its own, so its assignments and errors stay there."""
+        """Return the output of a pipeline. Each command has a subshell, so assignments and errors stay local."""
         output = ""
         for words in substitution.pipeline:
             try:
@@ -139,7 +143,7 @@ class Expander:
 
 def _reject_bash_variable(name: str) -> None:
     if _BASH_VARIABLES.fullmatch(name):
-        raise UnsupportedSyntax(f"bash's own variable {name}")
+        raise UnsupportedSyntax(f"the special bash variable {name}")
 
 
 def _check_size(size: int) -> None:
@@ -148,6 +152,7 @@ def _check_size(size: int) -> None:
 
 
 def _trim(value: str, operator: str, pattern: re.Pattern[str]) -> str:
+    """Remove a matching prefix or suffix, as ${A#x}, ${A##x}, ${A%x} and ${A%%x} do."""
     if len(value) > _MAX_TRIM_LENGTH:
         raise UnsupportedSyntax(f"{operator} on a value of more than {_MAX_TRIM_LENGTH} bytes")
     positions = range(len(value) + 1)

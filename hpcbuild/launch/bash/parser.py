@@ -1,4 +1,4 @@
-"""From text to statements."""
+"""Parses the text of a run config into statements."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -30,7 +30,7 @@ _BRANCH_END = rf"(?:elif|else|fi){_TOKEN_END}"
 class Parser:
     def __init__(self, text: str) -> None:
         self._text, self._position = text, 0
-        self._line_cache = (0, 1)
+        self._line_cache = (0, 1)  # the last position whose line number was computed, and that number
 
     @property
     def line(self) -> int:
@@ -39,7 +39,7 @@ class Parser:
         return self._line_cache[1]
 
     def lines(self) -> list[list[Statement]]:
-        """Statements that share a line stay together, since an error makes bash drop the rest of them."""
+        """Return the statements grouped by line, because an expansion error makes bash skip the rest of the line."""
         lines = []
         while self._accept(_LINE_BREAKS) and self._position < len(self._text):
             lines.append([self._statement()])
@@ -133,7 +133,7 @@ class Parser:
         return words
 
     def _word(self, terminators: str = _WORD_END, *, quoted: bool = False, is_value: bool = False) -> Word:
-        """Up to one of `ends`. A tilde counts at the start, and in a value after a colon too."""
+        """Parse a word up to one of `terminators`. A tilde expands at the start, and after a colon in a value."""
         parts: list[LiteralText | ParameterExpansion | ArithmeticExpansion | CommandSubstitution | Tilde] = []
         plain = rf"[^{re.escape(terminators)}\\$`\"'~]+|[~']"
         while self._position < len(self._text) and self._text[self._position] not in terminators:
@@ -171,7 +171,7 @@ class Parser:
         if head := self._accept(rf"\$\{{({_NAME})(?:\[(0|[1-9][0-9]*)\])?(:?[-=+]|%%?|##?|(?=\}}))"):
             is_pattern = head[3].startswith(("%", "#"))
             if head[2] and head[3].endswith("="):
-                raise UnsupportedSyntax("an assignment to an array's item")
+                raise UnsupportedSyntax("an assignment to an array element")
             operand = self._word("}", quoted=quoted and not is_pattern, is_value=is_value and head[3][-1:] in "-+")
             self._expect(r"\}", "`}`")
             return ParameterExpansion(head[1], quoted, int(head[2] or 0), head[3], operand)

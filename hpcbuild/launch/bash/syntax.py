@@ -1,15 +1,15 @@
-"""The parts of a run config."""
+"""The syntax tree of a run config, and the errors that interpreting it can raise."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 
 class UnsupportedSyntax(Exception):
-    """Names a construct that is not read."""
+    """A construct outside the supported subset of bash. The message names the construct."""
 
 
 class BashError(Exception):
-    """What bash itself complains of before it goes on."""
+    """An error that bash itself would report before it continues with the next line."""
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class CommandSubstitution:
 
 @dataclass(frozen=True)
 class Tilde:
-    """A tilde."""
+    """A `~` that expands to the home directory."""
 
 
 Word = Sequence[LiteralText | ParameterExpansion | ArithmeticExpansion | CommandSubstitution | Tilde]
@@ -49,7 +49,7 @@ Word = Sequence[LiteralText | ParameterExpansion | ArithmeticExpansion | Command
 @dataclass(frozen=True)
 class Assignment:
     name: str
-    value: Word | None = None  # none for a bare name after `export`, or for an array
+    value: Word | None = None  # None for an array, and for `export NAME` without a value
     items: Sequence[Word] | None = None
     appends: bool = False
 
