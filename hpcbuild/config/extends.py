@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from hpcbuild.config.documents import Document, SchemaError, normalize_key, read_document
-from hpcbuild.config.image_file import BOOTSTRAP, SOURCE_KINDS, ImageTable
+from hpcbuild.config.image_file import BOOTSTRAP, SOURCE_SELECTORS, ImageTable
 from hpcbuild.config.overrides import overrides_document
 from hpcbuild.config.project import SHIPPED, Project
 from hpcbuild.cuda.toolkits import TOOLKIT
@@ -145,7 +145,7 @@ def _less_stale_source(old: Data, new: Data) -> Data:
     """Drop the part of an inherited source that a new version, kind or ref makes untrue."""
     given = new.get("source") or {}
     source = dict(old.get("source") or {})
-    if new.get("version") not in (None, old.get("version")) or given.keys() & SOURCE_KINDS:
+    if new.get("version") not in (None, old.get("version")) or given.keys() & SOURCE_SELECTORS:
         source = {}
     if "ref" in given:
         source.pop("commit", None)

@@ -1,9 +1,9 @@
 """The keys of an image file. All are optional, since `extends` and `--set` each give only some."""
 
 from functools import partial
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
-from pydantic import BeforeValidator, ConfigDict, Field
+from pydantic import BeforeValidator, ConfigDict, Field, create_model
 
 from hpcbuild.config import values as v
 from hpcbuild.config.documents import Table, map_keys
@@ -15,30 +15,41 @@ BUILD_SYSTEMS = ("autotools", "cmake", "make", "pip")
 STATUSES = ("rendered", "rehearsed", "built")
 BOOTSTRAP = "bootstrap"
 
-# Each kind of source, with the keys that may go with it.
-SOURCE_KINDS = {
-    "name": (),
-    "url": ("sha256",),
-    "git": ("ref", "commit"),
-    "path": ("prebuilt",),
-    "pypi": ("sha256",),
-    "apt-source": ("sha256",),
-    "conda": (),
+# Every source kind, by the name of its module in sources/kinds, with the keys that it accepts in `source = { ... }`.
+# The first key selects the kind. Each key has a type, or a type and a default other than None.
+SOURCE_KINDS: dict[str, dict[str, Any]] = {
+    "url": {"url": v.HttpUrl, "sha256": v.Sha256},
+    "git": {"git": v.GitUrl, "ref": v.GitRef, "commit": v.Commit},
+    "local": {"path": v.LocalPath, "prebuilt": (Annotated[list[v.SourcePath], v.OneOrMany], [])},
+    "pypi": {"pypi": v.PipRequirement, "sha256": v.Sha256},
+    "apt_source": {"apt-source": v.Name, "sha256": v.Sha256},
+    "conda": {"conda": Annotated[list[v.Line], v.OneOrMany]},
+    "from_base": {},
+    "inline": {},
+    "os_packages": {},
+    "wheels": {},
 }
+# The keys that select a source, each with its kind. `name` selects one of the recipe's sources, whatever its kind.
+SOURCE_SELECTORS = {"name": None} | {next(iter(keys)): kind for kind, keys in SOURCE_KINDS.items() if keys}
 
 
-class SourceTable(Table):
-    name: v.Line | None = None  # one of the recipe's own sources
-    url: v.HttpUrl | None = None
-    sha256: v.Sha256 | None = None
-    git: v.GitUrl | None = None
-    ref: v.GitRef | None = None
-    commit: v.Commit | None = None
-    path: v.LocalPath | None = None
-    prebuilt: Annotated[list[v.SourcePath], v.OneOrMany] = []
-    pypi: v.PipRequirement | None = None
-    apt_source: v.Name | None = None
-    conda: Annotated[list[v.Line], v.OneOrMany] | None = None
+def _source_fields() -> dict[str, Any]:
+    return {
+        key.replace("-", "_"): definition if isinstance(definition, tuple) else (definition | None, None)
+        for keys in ({"name": v.Line}, *SOURCE_KINDS.values())
+        for key, definition in keys.items()
+    }
+
+
+if TYPE_CHECKING:  # a type checker cannot see generated fields
+
+    class SourceTable(Table):
+        name: str | None = None
+
+        def __getattr__(self, key: str) -> Any: ...
+
+else:
+    SourceTable = create_model("SourceTable", __base__=Table, **_source_fields())
 
 
 class PackagesTable(Table):

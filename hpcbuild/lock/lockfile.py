@@ -1,10 +1,9 @@
 """The lock file. It holds names, versions and hashes, and never an address, so it works behind any mirror."""
 
-import hashlib
 import json
 from collections.abc import Mapping, Sequence
+from dataclasses import asdict
 from pathlib import Path
-from urllib.parse import urlsplit
 
 from pydantic import Field
 
@@ -12,7 +11,9 @@ from hpcbuild.config import values as v
 from hpcbuild.config.documents import Document, Table, read_document
 from hpcbuild.config.extends import Image
 from hpcbuild.config.project import SHIPPED, Project
-from hpcbuild.model.sources import AptSource, Conda, Git, OsPackages, Pypi, Source, Url, Wheels
+from hpcbuild.model.sources import Pin, Source
+from hpcbuild.sources.handler import Resolution
+from hpcbuild.sources.kinds import handler_for
 from hpcbuild.util.errors import ConfigError
 from hpcbuild.util.files import read_text
 
@@ -32,6 +33,20 @@ class LockedSource(Table):
     commit: v.Commit | None = None
     submodules: dict[str, v.Commit] = {}
     files: list[LockedFile] = []
+
+    @classmethod
+    def from_resolution(cls, source: Source, resolution: Resolution) -> "LockedSource":
+        return cls(
+            asks=lock_key(source) or "",
+            commit=resolution.commit,
+            submodules=dict(resolution.submodules),
+            files=[LockedFile(**asdict(pin)) for pin in resolution.files],
+        )
+
+    @property
+    def resolution(self) -> Resolution:
+        pins = [Pin(file.name, file.version, file.file, file.sha256) for file in self.files]
+        return Resolution(pins, self.commit, self.submodules)
 
 
 class LockedPackages(Table):
@@ -131,28 +146,5 @@ def find_lock(project: Project, image: Image) -> tuple[Path | None, bool]:
 
 
 def lock_key(source: Source) -> str | None:
-    """What a source asks for, less the address. A pin holds for as long as this stays the same."""
-    match source:
-        case Url():
-            parts = urlsplit(source.url)
-            query = f"?{hashlib.sha256(parts.query.encode()).hexdigest()[:12]}" if parts.query else ""  # may be signed
-            return f"the file {parts.path.lstrip('/')}{query}"
-        case Git():
-            path = urlsplit(source.url).path if "://" in source.url else source.url.rpartition(":")[2]
-            return f"git: {'/'.join(path.strip('/').removesuffix('.git').split('/')[-2:])} at {source.ref}"
-        case Pypi():
-            return f"PyPI: the {'wheel' if source.wheel else 'source'} of {source.name} {source.version}"
-        case Wheels():
-            named = [
-                text.partition("@")[0].strip() + " by URL" if "@" in text else text for text in source.requirements
-            ]
-            return f"wheels: {', '.join(sorted(named))}"
-        case Conda():
-            lists = {"conda-forge": source.specs, "solved with": source.solved_with, "constraints": source.constraints}
-            return "; ".join(f"{label}: {', '.join(sorted(specs))}" for label, specs in lists.items() if specs)
-        case AptSource():
-            words = [source.name, source.version, source.distro and f"of {source.distro}"]
-            return f"apt source: {' '.join(filter(None, words))}" + ("" if source.patched else ", the tarball alone")
-        case OsPackages():
-            return f"OS packages: {', '.join(source.names)}"
-    return None
+    """Return the `asks` value of a source's entry, or None if the source is not downloaded."""
+    return handler_for(source).lock_key

@@ -1,6 +1,5 @@
-"""Where a component's code or binaries come from."""
+"""Where a component's code or binaries come from. These classes are public; their behaviour is in sources/kinds."""
 
-import re
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
@@ -18,8 +17,12 @@ class Pin:
     sha256: str
 
 
+class Source(Typed):
+    """The base class of all sources. Each subclass is a frozen dataclass, and str() describes it to the user."""
+
+
 @dataclass(frozen=True)
-class Url(Typed):
+class Url(Source):
     """One file. An archive is unpacked, less its top folder. `debian` is an identical copy's path on a mirror."""
 
     url: str
@@ -32,7 +35,7 @@ class Url(Typed):
 
 
 @dataclass(frozen=True)
-class Git(Typed):
+class Git(Source):
     """A tag, branch or commit, with its submodules. `commit` is what `ref` must point at."""
 
     url: str
@@ -41,16 +44,12 @@ class Git(Typed):
     _: KW_ONLY
     by_commit: bool = False  # set from a lock: take the commit, wherever `ref` points by now
 
-    @property
-    def wanted(self) -> str:
-        return self.commit if self.commit and self.by_commit else self.ref
-
     def __str__(self) -> str:
         return f"{self.url} at {self.ref}"
 
 
 @dataclass(frozen=True)
-class Local:
+class Local(Source):
     """A folder, less what its ignore files name unless it is taken `whole`; or one file.
 
     Files that the build has a rule for are built again, except for the files and folders in `prebuilt`.
@@ -71,7 +70,7 @@ class Local:
 
 
 @dataclass(frozen=True)
-class Inline(Typed):
+class Inline(Source):
     """Small text files, by name, that are written into the Dockerfile itself."""
 
     files: Mapping[str, str]
@@ -89,7 +88,7 @@ class Inline(Typed):
 
 
 @dataclass(frozen=True)
-class Pypi(Typed):
+class Pypi(Source):
     """One release from PyPI, unpacked: its source distribution, or its wheel."""
 
     name: str
@@ -103,7 +102,7 @@ class Pypi(Typed):
 
 
 @dataclass(frozen=True)
-class Wheels(Typed):
+class Wheels(Source):
     """Wheels for pip requirements and all they depend on, chosen by the image's own Python."""
 
     requirements: tuple[str, ...]
@@ -115,7 +114,7 @@ class Wheels(Typed):
 
 
 @dataclass(frozen=True)
-class AptSource(Typed):
+class AptSource(Source):
     """A source package of the image's distro, or of `distro`. `sha256` is of its upstream tarball."""
 
     name: str
@@ -129,26 +128,9 @@ class AptSource(Typed):
     def __str__(self) -> str:
         return f"the source package {self.name} {self.version}".rstrip()
 
-    @property
-    def wanted(self) -> tuple[str, ...]:
-        """As apt takes it. Every revision has the same tarball, so only the distro's patches tie it to one."""
-        if not self.patched:
-            return "--tar-only", self.name
-        return (f"{self.name}={self.pins[0].version}" if self.pins else self.name,)
-
-    @property
-    def of_this_version(self) -> str:
-        """A glob for a file that only this version has."""
-        return f"{self.name}_{self.version}*.dsc" if self.patched else self.tarball
-
-    @property
-    def tarball(self) -> str:
-        """A glob for the upstream tarball; a repacked one has a suffix such as +ds."""
-        return f"{self.name}_{self.version}*.orig.tar.*[z2]"
-
 
 @dataclass(frozen=True)
-class Conda(Typed):
+class Conda(Source):
     """conda-forge packages and all they depend on, installed at the component's prefix.
 
     The sources of one `group` are solved together. Each then installs the packages that it names at its prefix, and
@@ -162,31 +144,13 @@ class Conda(Typed):
     solved_with: tuple[str, ...] = ()  # set by the planner: the specs of the rest of the group
     pins: tuple[Pin, ...] = ()
 
-    @property
-    def private_folder(self) -> str:
-        """Named after a package, since components may share a prefix."""
-        return f"private/{conda_package_name(self.specs[0])}"
-
-    @property
-    def wanted(self) -> tuple[str, ...]:
-        """As render/scripts/conda.py takes it."""
-        split = [f"--private={self.private_folder}", *(f"--public={conda_package_name(spec)}" for spec in self.specs)]
-        solve = [*self.specs, *(f"--constraint={spec}" for spec in self.constraints)]
-        solve += [f"--provided={spec}" for spec in self.solved_with]
-        pinned = [f"{pin.file}#{pin.sha256}" for pin in self.pins]
-        return (*(pinned or solve), *(split if self.group else ()))
-
     def __str__(self) -> str:
         more = f" and {len(self.specs) - 1} more" if len(self.specs) > 1 else ""
         return f"conda-forge's {self.specs[0]}{more}"
 
 
-def conda_package_name(spec: str) -> str:
-    return re.split(r"[^\w.-]", spec.rpartition("::")[2].strip())[0]
-
-
 @dataclass(frozen=True)
-class FromBase(Typed):
+class FromBase(Source):
     """The base image already has it, at `prefix`."""
 
     prefix: str = "/usr"
@@ -196,13 +160,10 @@ class FromBase(Typed):
 
 
 @dataclass(frozen=True)
-class OsPackages:
+class OsPackages(Source):
     """A repository of these packages, and of all that a base lacks for them."""
 
     names: tuple[str, ...]
 
     def __str__(self) -> str:
         return "the OS packages"
-
-
-Source = Url | Git | Local | Inline | Pypi | Wheels | AptSource | Conda | FromBase | OsPackages

@@ -17,11 +17,12 @@ from hpcbuild.config.values import COMPONENT_NAME
 from hpcbuild.cuda.toolkits import TOOLKIT, find_toolkit
 from hpcbuild.model.platforms import PLATFORMS
 from hpcbuild.model.recipe import DEFAULT_PATHS, Check, Option, OptionValue, Packages, PerSpec, Recipe, Spec, evaluate
-from hpcbuild.model.sources import Conda, FromBase, Source
+from hpcbuild.model.sources import Source
 from hpcbuild.model.stages import FINAL_STAGES
 from hpcbuild.model.type_checks import require
 from hpcbuild.plan.model import Base, Component
-from hpcbuild.plan.sources import BASE, choose_source, spelled_out
+from hpcbuild.plan.sources import BASE, choose_source, source_from_table
+from hpcbuild.sources.kinds import handler_for
 from hpcbuild.util.errors import ConfigError, ErrorCollector, suggest
 
 _STAGE_NAMES = ("base", "context", "scratch", *FINAL_STAGES)
@@ -55,7 +56,7 @@ class Resolver:
             if offered := _sources(recipe.sources, spec):
                 with self.image.at("components", name, "source"):
                     kind, source = choose_source(offered, table.source, spec.version)
-                    if name == TOOLKIT and isinstance(source, FromBase) and not self.base.cuda:
+                    if name == TOOLKIT and handler_for(source).prefix_in_base is not None and not self.base.cuda:
                         raise ConfigError(
                             f"CUDA {spec.version} has to come with the base, and this base brings none",
                             "Choose a CUDA base, say in base.cuda which toolkit it has, or install CUDA 12 or later.",
@@ -94,14 +95,14 @@ class Resolver:
                 problem = f"{name} needs a source" if table.build else f"there is no recipe for '{name}'"
                 raise ConfigError(problem, hint if table.build else f"{suggest(name, recipes)} {hint}")
         with self.image.at("components", name, "source"):
-            source = spelled_out(table.source, table.version or "")
+            source = source_from_table(table.source, table.version or "")
             if source is None:
                 raise ConfigError("your own code needs a table here", 'Such as source = { path = "../src" }.')
-            if isinstance(source, Conda) == bool(table.build):
-                raise ConfigError(
-                    "conda packages are already built" if table.build else f"{name} needs a build system",
-                    "Remove `build`." if table.build else "Set `build` to cmake, autotools, make or pip.",
-                )
+            is_prebuilt = handler_for(source).is_prebuilt
+            if is_prebuilt and table.build:
+                raise ConfigError(f"{name} is already built, because it comes from {source}", "Remove `build`.")
+            if not is_prebuilt and not table.build:
+                raise ConfigError(f"{name} needs a build system", "Set `build` to cmake, autotools, make or pip.")
             return custom_recipe(table, source), None
 
     def _version(self, name: str, table: ComponentTable, recipe: Recipe) -> str:
@@ -158,7 +159,8 @@ def _settle(
     for patch in table.patches:
         if not patch.is_file():
             raise ConfigError(f"the patch {patch} does not exist", "Paths are relative to the image file.")
-    if isinstance(source, FromBase | Conda) and (table.patches or table.args or table.subdir):
+    handler = handler_for(source)
+    if handler.is_prebuilt and (table.patches or table.args or table.subdir):
         raise ConfigError(f"{name} comes ready from {source}", "Remove its patches, args and subdir.")
     if table.build_requires is not None and table.build != "pip":
         raise ConfigError('build-requires goes with build = "pip"', "Remove it.")
@@ -167,8 +169,8 @@ def _settle(
         raise ConfigError("its recipe decides whether it compiles device code", "Remove device-code.")
 
     prefix = table.prefix or recipe.prefix or f"/usr/local/{name}"
-    if isinstance(source, FromBase):
-        prefix = table.prefix or source.prefix
+    if handler.prefix_in_base is not None:
+        prefix = table.prefix or handler.prefix_in_base
     paths = evaluate(recipe.paths, spec)
     if paths is None:
         paths = {} if prefix == "/usr" else DEFAULT_PATHS

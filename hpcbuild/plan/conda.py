@@ -5,17 +5,18 @@ from dataclasses import replace
 
 from hpcbuild.config.extends import Image
 from hpcbuild.model.recipe import Packages, evaluate
-from hpcbuild.model.sources import Conda, conda_package_name
+from hpcbuild.model.sources import Conda
 from hpcbuild.plan.model import Component
+from hpcbuild.sources.kinds.conda import as_group_member, package_name
 from hpcbuild.util.errors import ConfigError
 
 
 def conda_groups(components: Mapping[str, Component]) -> list[dict[str, Conda]]:
     """The sources of each group, by component."""
-    groups: dict[str, dict[str, Conda]] = {}
+    groups: dict[str | None, dict[str, Conda]] = {}
     for name, component in components.items():
-        if isinstance(component.source, Conda) and component.source.group:
-            groups.setdefault(component.source.group, {})[name] = component.source
+        if source := as_group_member(component.source):
+            groups.setdefault(source.group, {})[name] = source
     return list(groups.values())
 
 
@@ -39,14 +40,14 @@ def _provided_by_conda(components: Mapping[str, Component]) -> dict[str, Compone
         name: replace(components[name], packages=Packages(), needs={**components[name].needs, provider: ""})
         for group in conda_groups(components)
         for provider, source in group.items()
-        for name in map(conda_package_name, source.specs)
+        for name in map(package_name, source.specs)
         if name in components and components[name].source is None
     }
 
 
 def _refuse_a_second_copy(member: Component, need: Component, group: str | None) -> None:
     for name, source in evaluate(need.recipe.sources, need.spec).items():
-        if isinstance(source, Conda) and source.group == group:
+        if (offered := as_group_member(source)) and offered.group == group:
             raise ConfigError(
                 f"conda-forge's {member.name} is linked with conda-forge's {need.name}, "
                 f"but the image takes {need.name} from another source",

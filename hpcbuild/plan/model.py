@@ -13,7 +13,9 @@ from hpcbuild.model.distros import Distro
 from hpcbuild.model.manifest import Waiver
 from hpcbuild.model.recipe import Check, Packages, Recipe, Spec
 from hpcbuild.model.references import repository_of
-from hpcbuild.model.sources import FromBase, Local, Source
+from hpcbuild.model.sources import Source
+from hpcbuild.sources.contexts import System
+from hpcbuild.sources.kinds import handler_for
 
 
 @dataclass(frozen=True)
@@ -80,7 +82,8 @@ class Component:
 
     @property
     def has_local_directory(self) -> bool:
-        return any(isinstance(s, Local) and s.path.is_dir() for s in (self.source, *self.extra_sources.values()))
+        local_files = (handler_for(source).local_files for source in (self.source, *self.extra_sources.values()))
+        return any(files and files.path.is_dir() for files in local_files)
 
     @property
     def version(self) -> str:
@@ -88,7 +91,7 @@ class Component:
 
     @property
     def is_built(self) -> bool:
-        return not isinstance(self.source, FromBase)
+        return handler_for(self.source).prefix_in_base is None
 
     def __str__(self) -> str:
         return f"{self.name} {self.version}".rstrip()
@@ -105,6 +108,10 @@ class Plan:
     waivers: tuple[Waiver, ...]
     warnings: tuple[str, ...]
     lock: Lock | None = None  # the one that it follows
+
+    @property
+    def system(self) -> System:
+        return System(self.base.distro, self.table.platform)
 
     @property
     def runtime_components(self) -> list[Component]:

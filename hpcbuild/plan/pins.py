@@ -4,8 +4,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from hpcbuild.lock.lockfile import Lock, LockedSource, lock_key
-from hpcbuild.model.sources import AptSource, Conda, Git, Pin, Pypi, Source, Url, Wheels
+from hpcbuild.model.sources import Source
 from hpcbuild.plan.model import Component, Plan
+from hpcbuild.sources.kinds import handler_for
 
 
 def empty_lock(plan: Plan) -> Lock:
@@ -31,41 +32,9 @@ def matches_platform(lock: Lock, plan: Plan) -> bool:
 
 
 def lock_entry(lock: Lock, name: str, source: Source) -> LockedSource | None:
-    """The lock's entry, if it is still for this source."""
-    entry = lock.sources.get(name)
-    if not entry or entry.asks != lock_key(source):
-        return None
-    if isinstance(source, Git):
-        return entry if entry.commit and source.commit in (None, entry.commit) else None
-    hashes = [file.sha256 for file in entry.files]
-    declared = source.sha256 if isinstance(source, Url | Pypi | AptSource) else None
-    return entry if (hashes or not can_be_pinned(source)) and declared in (None, *hashes) else None
-
-
-def can_be_pinned(source: Source) -> bool:
-    return not (isinstance(source, Wheels) and any("@" in requirement for requirement in source.requirements))
-
-
-def is_pinned(source: Source) -> bool:
-    """Whether the plan alone says what its bytes are."""
-    match source:
-        case Url() | Pypi():
-            return bool(source.sha256)
-        case Git():
-            return bool(source.commit)
-        case Wheels() | Conda() | AptSource():
-            return bool(source.pins)
-    return False
-
-
-def with_pin(source: Source, entry: LockedSource | None) -> Source:
-    if entry and isinstance(source, Git):
-        return replace(source, commit=entry.commit, by_commit=True)
-    if entry and isinstance(source, Url | Pypi):
-        return replace(source, sha256=entry.files[0].sha256)
-    if entry and isinstance(source, Wheels | Conda | AptSource):
-        return replace(source, pins=tuple(sorted(Pin(**file.model_dump()) for file in entry.files)))
-    return source
+    """Return the lock file's entry, if it is still valid for this source."""
+    entry, handler = lock.sources.get(name), handler_for(source)
+    return entry if entry and entry.asks == handler.lock_key and handler.accepts(entry.resolution) else None
 
 
 def apply_lock(plan: Plan, lock: Lock) -> Plan:
@@ -73,12 +42,13 @@ def apply_lock(plan: Plan, lock: Lock) -> Plan:
     if not matches_platform(lock, plan):
         return plan
 
-    def held(name: str, source: Source) -> Source:
-        return with_pin(source, lock_entry(lock, name, source))
+    def pinned(name: str, source: Source) -> Source:
+        entry = lock_entry(lock, name, source)
+        return handler_for(source).with_pin(entry.resolution) if entry else source
 
     def with_pins(c: Component) -> Component:
-        extras = {key: held(f"{c.name}.{key}", source) for key, source in c.extra_sources.items()}
-        return replace(c, source=c.source and held(c.name, c.source), extra_sources=extras)
+        extras = {key: pinned(f"{c.name}.{key}", source) for key, source in c.extra_sources.items()}
+        return replace(c, source=c.source and pinned(c.name, c.source), extra_sources=extras)
 
     locked = {name: lock.bases[plan.base.key(name)] for name in plan.base.pullable if plan.base.key(name) in lock.bases}
     return replace(

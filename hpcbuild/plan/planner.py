@@ -19,7 +19,7 @@ from hpcbuild.plan.components import Resolver, check_from
 from hpcbuild.plan.conda import solved_together
 from hpcbuild.plan.model import Component, Plan
 from hpcbuild.plan.rules import any_usable_sm, check_sm, check_versions
-from hpcbuild.plan.sources import is_unpinned
+from hpcbuild.sources.kinds import handler_for
 from hpcbuild.util.errors import ConfigError, ErrorCollector, VerificationError, suggest
 from hpcbuild.util.files import display_path
 from hpcbuild.util.limits import MAX_COMPONENTS
@@ -138,7 +138,8 @@ def _in_order(components: Mapping[str, Component]) -> dict[str, Component]:
 def _unverified(components: Mapping[str, Component]) -> list[str]:
     names = []
     for component in components.values():
-        names += [str(component)] if is_unpinned(component.source) else []
-        names += [f"{component.name}'s {key}" for key, source in component.extra_sources.items() if is_unpinned(source)]
+        names += [str(component)] if handler_for(component.source).is_unverified else []
+        extra_sources = component.extra_sources.items()
+        names += [f"{component.name}'s {key}" for key, source in extra_sources if handler_for(source).is_unverified]
     warning = f"no sha256 or commit is known for these, so they are not verified: {', '.join(names)}"
     return [f"{warning}. `hpcbuild lock` pins them"] if names else []

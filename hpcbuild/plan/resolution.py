@@ -3,25 +3,31 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from hpcbuild.lock.lockfile import Lock
+from hpcbuild.lock.lockfile import Lock, LockedSource
+from hpcbuild.model.sources import Source
 from hpcbuild.model.stages import lock_name
 from hpcbuild.plan.model import Plan
 from hpcbuild.plan.pins import empty_lock, lock_entry, lockable_sources
-from hpcbuild.sources.pins import declared, resolved
+from hpcbuild.sources.kinds import handler_for
 
 
 def resolved_lock(plan: Plan, trees: Mapping[str, Path]) -> Lock:
     """What the plan's sources are: as they were fetched into these trees, or else as they are pinned."""
     fetched = {lock_name(stage): tree for stage, tree in trees.items()}
-    entries = {
-        name: resolved(source, fetched[name])
-        if name in fetched
-        else (plan.lock and lock_entry(plan.lock, name, source)) or declared(source)
-        for name, source in lockable_sources(plan).items()
-    }
+    entries = {name: _entry(plan, name, source, fetched.get(name)) for name, source in lockable_sources(plan).items()}
     return empty_lock(plan).model_copy(
         update={
             "bases": {plan.base.key(name): digest for name, digest in plan.base.digests.items()},
             "sources": {name: entry for name, entry in entries.items() if entry},
         }
     )
+
+
+def _entry(plan: Plan, name: str, source: Source, tree: Path | None) -> LockedSource | None:
+    handler = handler_for(source)
+    if tree:
+        return LockedSource.from_resolution(source, handler.read_resolution(tree / "source"))
+    if plan.lock and (entry := lock_entry(plan.lock, name, source)):
+        return entry
+    declared = handler.declared_resolution()
+    return LockedSource.from_resolution(source, declared) if declared else None

@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from hpcbuild.lock.lockfile import Lock
-from hpcbuild.model.sources import Inline, Local
 from hpcbuild.model.stages import SOURCE_DIR, Copy, Env, ImageConfig, Run, Stage, Workdir, component_of, required_stages
 from hpcbuild.plan.model import Plan
 from hpcbuild.render.dockerfile import dockerfile
@@ -16,6 +15,7 @@ from hpcbuild.render.graph.layout import Layout
 from hpcbuild.render.graph.packages import installing_offline, repository_stages
 from hpcbuild.render.graph.squash import within_layer_limit
 from hpcbuild.render.singularity import definition, shell_script
+from hpcbuild.sources.kinds import handler_for
 
 FILE_NAMES = {"docker": "Dockerfile", "singularity": "Singularity.def"}
 
@@ -50,7 +50,7 @@ class Rendering:
 
     @property
     def needs_context(self) -> bool:
-        return any(isinstance(stage.source, Local) for stage in self.needed)
+        return any(handler_for(stage.source).local_files for stage in self.needed)
 
     @property
     def config(self) -> ImageConfig | None:
@@ -112,11 +112,14 @@ def render(
         stages.append(Stage(f"{own.name}.whole", f"{stop_at}, with all it needs.", own.bind_mounts_as_copies, stop_at))
     if format == "docker":
         stages = within_layer_limit(stages)
-    sources = {stage.name: stage.source for stage in stages if stage.source and not isinstance(stage.source, Inline)}
-    written = _written(format, stages, header, [n for n in sources if fetched or isinstance(sources[n], Local)])
+    handlers = {each.name: handler_for(each.source) for each in stages if each.source}
+    from_host = [
+        name for name, handler in handlers.items() if handler.local_files or (fetched and not handler.is_inline)
+    ]
+    written = _written(format, stages, header, from_host)
     if fetched and format == "docker":
         # BuildKit looks up a client's base image even where a folder stands in for all that the client would fetch.
-        emptied = [replace(each, parent=None, steps=[]) if each.name in sources else each for each in stages]
+        emptied = [replace(each, parent=None, steps=[]) if each.name in from_host else each for each in stages]
         return replace(written, text=dockerfile(required_stages(stages[-1].name, emptied), header))
     return written
 

@@ -1,1 +1,1 @@
-"""Fetches sources on the host, into a content-addressed cache."""
+"""The source kinds, and the code that fetches sources on the host into a content-addressed cache."""

@@ -1,18 +1,14 @@
-"""Source packages through the host's apt, and base images through mmdebstrap."""
+"""Runs the host's apt without root, and creates base images with mmdebstrap."""
 
 import os
-import re
 import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
 from hpcbuild.model.distros import Distro
-from hpcbuild.model.sources import AptSource
 from hpcbuild.sources.host import apt_mirrors
-from hpcbuild.sources.trees import sha256_of
 from hpcbuild.util import process
-from hpcbuild.util.errors import BuildError, PrerequisiteError
-from hpcbuild.util.temporary import temporary_directory
+from hpcbuild.util.errors import PrerequisiteError
 
 # apt takes usrmerge, which brings 47 MB of Perl, though its work is done once the base is made.
 _WITHOUT_PERL = (
@@ -42,18 +38,6 @@ def apt_with_state_in(directory: Path) -> list[str]:
         "Acquire::http::Timeout": 30,
     }
     return ["apt-get", "-qq", *(f"-o{name}={value}" for name, value in options.items())]
-
-
-def fetch_source_package(source: AptSource, distro: Distro, target: Path) -> None:
-    with temporary_directory() as directory:
-        apt = private_apt(directory, "deb-src", distro)
-        process.run([*apt, "source", "--download-only", "--only-source", *source.wanted], cwd=target)
-    tarball = next(target.glob(source.tarball), None)
-    if not any(target.glob(source.of_this_version)) or (source.sha256 and not tarball):
-        held = re.sub(r"\.(dsc|debian|orig|tar).*", "", max(target.iterdir()).name).replace("_", " ")
-        raise BuildError(f"{distro.name} has {held}", "Set the component's version to that, or take another source.")
-    if tarball and source.sha256 not in (None, found := sha256_of(tarball)):
-        raise BuildError(f"{tarball.name} has sha256 {found}, not {source.sha256}", "Take another source.")
 
 
 def bootstrap(distro: Distro, platform: str, mirrors: Sequence[str], archive: Path) -> None:

@@ -12,11 +12,17 @@ _HTML = "text/html"
 _TAR = re.compile(r"\.(tar(\.(gz|bz2|xz))?|tgz|tbz2?|txz)$")
 
 _ZIP = re.compile(r"\.(zip|whl)$")
+_PACKAGE_EXTENSION = re.compile(r"\.(whl|zip|conda|tgz|tar(\.\w+)?)$")
 
 
 def archive_format(name: str) -> str | None:
     """`tar` or `zip`, for a file that is unpacked."""
     return "zip" if _ZIP.search(name) else "tar" if _TAR.search(name) else None
+
+
+def package_stem(path: str) -> str:
+    """Return the file name of a Python or conda package, without its directory and extension."""
+    return _PACKAGE_EXTENSION.sub("", path.rpartition("/")[2])
 
 
 def defect_of(file: Path, name: str, content_type: str) -> str | None:

@@ -1,78 +1,82 @@
-"""Checks out one commit, with its submodules, through the host's git and its credentials."""
+"""Runs the host's git, with its credentials, for git sources."""
 
 import os
 import re
 import shutil
 import time
+from dataclasses import dataclass
 from pathlib import Path
 
-from hpcbuild.model.sources import Git
 from hpcbuild.model.stages import PINS
 from hpcbuild.sources.transfer import Transfer
 from hpcbuild.sources.trees import walk
 from hpcbuild.util import process
 from hpcbuild.util.errors import BuildError
 
-# Fail where git would ask for a password, or wait on a silent server.
+# Make git fail instead of prompting for a password or waiting for a server that is not responding.
 _UNATTENDED = {"GIT_TERMINAL_PROMPT": "0", "GIT_HTTP_LOW_SPEED_LIMIT": "1", "GIT_HTTP_LOW_SPEED_TIME": "30"}
-_MAY_PASS = re.compile(r"error: (429|50[0234])|HTTP (429|50[0234])|early EOF|Connection reset|timed out|too slow")
-_REFUSED = re.compile(r"could not read Username|Authentication failed|Permission denied|error: 40[13]")
-_LIMIT = 3600  # seconds, for transports that have no limit of their own
+_TRANSIENT = re.compile(r"error: (429|50[0234])|HTTP (429|50[0234])|early EOF|Connection reset|timed out|too slow")
+_ACCESS_DENIED = re.compile(r"could not read Username|Authentication failed|Permission denied|error: 40[13]")
+_TIMEOUT = 3600  # seconds, for transports that have no timeout of their own
 
 
-def _git(source: Git, transfer: Transfer, *arguments: str, cwd: Path | None = None, limit: float = _LIMIT) -> str:
-    env = _UNATTENDED | transfer.credentials.for_git(source.url)
-    pauses = iter(Transfer.PAUSES)
-    while True:
-        done = process.run_unchecked(["git", "-c", "core.autocrlf=false", *arguments], cwd=cwd, env=env, timeout=limit)
-        if not done.returncode:
-            return done.stdout
-        process.require_space(done.stderr, cwd)
-        said = transfer.credentials.redact("\n".join(done.stderr.strip().splitlines()[-6:]))
-        if not _MAY_PASS.search(said) or (pause := next(pauses, None)) is None:
-            hint = (
-                "If it is private, pass --ssh or --secret." if _REFUSED.search(said) else "Check the address and ref."
+@dataclass(frozen=True)
+class Remote:
+    url: str
+    transfer: Transfer
+
+    def resolve(self, ref: str) -> str:
+        """Return the commit that a ref currently points to."""
+        listing = self._git("ls-remote", "--", self.url, ref, f"{ref}^{{}}", timeout=4 * Transfer.TIMEOUT)
+        commits = {name: commit for commit, name in map(str.split, listing.splitlines())}
+        for name in (f"refs/tags/{ref}^{{}}", f"refs/tags/{ref}", f"refs/heads/{ref}", ref):
+            if name in commits:
+                return commits[name]
+        raise BuildError(f"{self.url} has no ref '{ref}'", "Specify a tag, a branch or a full commit ID.")
+
+    def check_out(self, refspec: str, commit: str, directory: Path) -> None:
+        """Check out `refspec`, which must point to `commit`, with its submodules, and record all their commits."""
+
+        def git(*arguments: str) -> str:
+            return self._git(*arguments, cwd=directory)
+
+        for entry in directory.iterdir():  # left by a failed attempt with another mirror
+            shutil.rmtree(entry) if entry.is_dir() and not entry.is_symlink() else entry.unlink()
+        git("init", "--quiet")
+        git("remote", "add", "--", "origin", self.url)
+        git("fetch", "--quiet", "--depth=1", "--", "origin", refspec)
+        git("checkout", "--quiet", "FETCH_HEAD")
+        if (actual := git("rev-parse", "HEAD").strip()) != commit:
+            raise BuildError(
+                f"'{refspec}' is now commit {actual}, not {commit}", "If you trust the new commit, pin it instead."
             )
-            raise BuildError(f"git {arguments[0]} failed: {said}", hint)
-        transfer.pause(pause, said.splitlines()[-1])
+        git("submodule", "update", "--quiet", "--init", "--recursive")
+        submodules = git("submodule", "--quiet", "foreach", "--recursive", 'echo "$sha1  $displaypath"')
+        for path in list(directory.rglob(".git")):
+            shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
+        (directory / PINS).unlink(missing_ok=True)
+        (directory / PINS).write_text(f"{commit}  .\n{submodules}", encoding="utf-8")
+        _equalize_times(directory)
+
+    def _git(self, *arguments: str, cwd: Path | None = None, timeout: float = _TIMEOUT) -> str:
+        credentials = self.transfer.credentials
+        argv, env = ["git", "-c", "core.autocrlf=false", *arguments], _UNATTENDED | credentials.for_git(self.url)
+        pauses = iter(Transfer.PAUSES)
+        while True:
+            result = process.run_unchecked(argv, cwd=cwd, env=env, timeout=timeout)
+            if not result.returncode:
+                return result.stdout
+            process.require_space(result.stderr, cwd)
+            stderr = credentials.redact("\n".join(result.stderr.strip().splitlines()[-6:]))
+            if not _TRANSIENT.search(stderr) or (pause := next(pauses, None)) is None:
+                is_denied = _ACCESS_DENIED.search(stderr)
+                hint = "If it is private, pass --ssh or --secret." if is_denied else "Check the URL and the ref."
+                raise BuildError(f"git {arguments[0]} failed: {stderr}", hint)
+            self.transfer.pause(pause, stderr.splitlines()[-1])
 
 
-def resolve(source: Git, transfer: Transfer) -> str:
-    """The commit that is pinned, or else the one that the ref points at now."""
-    if source.commit:
-        return source.commit
-    ref = source.ref
-    listed = _git(source, transfer, "ls-remote", "--", source.url, ref, f"{ref}^{{}}", limit=4 * Transfer.TIMEOUT)
-    commits = {name: commit for commit, name in map(str.split, listed.splitlines())}
-    for name in (f"refs/tags/{ref}^{{}}", f"refs/tags/{ref}", f"refs/heads/{ref}", ref):
-        if name in commits:
-            return commits[name]
-    raise BuildError(f"{source.url} has no ref '{ref}'", "Give a tag, a branch or a whole commit id.")
-
-
-def check_out(source: Git, commit: str, directory: Path, transfer: Transfer) -> None:
-    def git(*arguments: str) -> str:
-        return _git(source, transfer, *arguments, cwd=directory)
-
-    for entry in directory.iterdir():  # what another address has left
-        shutil.rmtree(entry) if entry.is_dir() and not entry.is_symlink() else entry.unlink()
-    git("init", "--quiet")
-    git("remote", "add", "--", "origin", source.url)
-    git("fetch", "--quiet", "--depth=1", "--", "origin", source.wanted)
-    git("checkout", "--quiet", "FETCH_HEAD")
-    if (found := git("rev-parse", "HEAD").strip()) != commit:
-        raise BuildError(f"'{source.ref}' is now commit {found}, not {commit}", "If you trust it, pin that one.")
-    git("submodule", "update", "--quiet", "--init", "--recursive")
-    submodules = git("submodule", "--quiet", "foreach", "--recursive", 'echo "$sha1  $displaypath"')
-    for path in list(directory.rglob(".git")):
-        shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
-    (directory / PINS).unlink(missing_ok=True)
-    (directory / PINS).write_text(f"{commit}  .\n{submodules}", encoding="utf-8")
-    level_times(directory)
-
-
-def level_times(directory: Path) -> None:
-    """Give all files one time, or make would regenerate whatever happened to be written first."""
+def _equalize_times(directory: Path) -> None:
+    """Give all files the same time, so that make does not regenerate whichever happened to be written first."""
     now = time.time_ns()
     for entry in walk(directory):
         os.utime(directory / entry, ns=(now, now), follow_symlinks=False)

@@ -5,7 +5,6 @@ import os
 import platform
 import re
 import shutil
-import ssl
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -61,6 +60,8 @@ class PipSettings:
 
 
 def ca_bundle() -> str | None:
+    import ssl  # slow to import, and rendering does not need it
+
     candidates = (
         os.environ.get("SSL_CERT_FILE"),
         PipSettings.read().cert,

@@ -1,6 +1,6 @@
 """What all ways to fetch have in common. It imports no HTTP client, so a build with a full cache starts without one."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from threading import Event
@@ -31,9 +31,3 @@ class Transfer:
         self.info(f"{self.credentials.redact(reason)}; trying again in {seconds:g} s")
         if self.stop.wait(seconds):
             raise Interrupted
-
-
-def with_mirrors(url: str, mirrors: Mapping[str, Sequence[str]]) -> list[str]:
-    """The address itself, then each mirror of a prefix of it."""
-    copies = [m + url.removeprefix(prefix) for prefix in mirrors if url.startswith(prefix) for m in mirrors[prefix]]
-    return [url, *copies]

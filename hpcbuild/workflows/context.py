@@ -8,6 +8,7 @@ from hpcbuild.model.stages import context_directory
 from hpcbuild.render.rendering import Rendering
 from hpcbuild.sources import local
 from hpcbuild.sources.cache import Cache
+from hpcbuild.sources.kinds import handler_for
 from hpcbuild.util.errors import ConfigError
 from hpcbuild.util.files import create_tar
 from hpcbuild.util.temporary import temporary_directory
@@ -29,10 +30,10 @@ def write_context(
             for file, text in {rendering.file_name: rendering.text, **more}.items():
                 (draft / file).write_text(text, encoding="utf-8")
             for stage in rendering.needed:
-                if isinstance(stage.source, Local):
+                if files := handler_for(stage.source).local_files:
                     copy = (draft if rendering.format == "docker" else parent) / context_directory(stage.name)
                     copy.mkdir(parents=True)
-                    local.copy(stage.source, copy, cache, warn)
+                    local.copy(files, copy, cache, warn)
                     if rendering.format == "singularity":
                         create_tar(copy, draft / f"{context_directory(stage.name)}.tar")
             draft.replace(directory)

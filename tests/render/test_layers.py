@@ -71,7 +71,7 @@ def test_combined_steps_give_the_same_files_as_separate_ones(project, docker, mo
     )
     separate = docker.sh(project.build(f"--stage={stage}").tag, listing)
     for limit, value in {"_STAGE_LAYERS": 0, "_FINAL_STAGE_LAYERS": 0, "_SEQUENCE_LAYERS": 1}.items():
-        monkeypatch.setattr(f"hpcbuild.render.squashing.{limit}", value)
+        monkeypatch.setattr(f"hpcbuild.render.graph.squash.{limit}", value)
     combined = project.build(f"--stage={stage}").tag
     assert "cp -aT" in docker("history", "--no-trunc", combined)
     assert docker.sh(combined, listing) == separate

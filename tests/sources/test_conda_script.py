@@ -9,7 +9,7 @@ import sys
 
 import pytest
 
-from hpcbuild.render.graph.scripts import SCRIPTS
+from hpcbuild.sources.kinds.conda import INSTALL_SCRIPT
 from tests.support.archives import tar
 
 PATH = "noarch/greeting-1-0.tar.bz2"
@@ -27,7 +27,7 @@ def install(tmp_path):
 
     def run(path):
         pin = f"{path}#{hashlib.sha256(PACKAGE).hexdigest()}"
-        command = [sys.executable, SCRIPTS / "conda.py", tmp_path / "out", "/opt/x", "linux-64", pin]
+        command = [sys.executable, INSTALL_SCRIPT, tmp_path / "out", "/opt/x", "linux-64", pin]
         return subprocess.run(command, env={**os.environ, **env}, capture_output=True, text=True)
 
     return run

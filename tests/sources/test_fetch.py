@@ -5,7 +5,7 @@ import pytest
 from hpcbuild.model.stages import PINS
 from hpcbuild.render.rendering import render
 from hpcbuild.sources.cache import Cache
-from hpcbuild.sources.fetch import Fetcher
+from hpcbuild.sources.fetch import Fetcher, FetchOptions
 from hpcbuild.sources.trees import walk
 from hpcbuild.util.errors import BuildError
 from tests.support.fetching import fetch
@@ -36,7 +36,7 @@ def test_debians_identical_copy_is_the_last_place_to_try(project, web):
     project.image("components.a = {}")
     web.serve("/debian/pool/a.orig.tar.gz", GOOD)
     plan = project.plan()
-    fetcher = Fetcher(plan, Cache.locate(), {"debian": [f"{web.url}/debian/"]}, None)
+    fetcher = Fetcher(plan.system, Cache.locate(), FetchOptions({"debian": [f"{web.url}/debian/"]}))
     assert (fetcher.fetch_all(render(plan).stages)["a.source"] / "source/gone.tgz").read_bytes() == GOOD
     assert web.requests == ["/gone.tgz", "/debian/pool/a.orig.tar.gz"]
 

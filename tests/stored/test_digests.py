@@ -11,7 +11,7 @@ from hpcbuild.model.stages import Stage, lock_name
 from hpcbuild.plan.pins import lockable_sources
 from hpcbuild.render.graph.packages import toolchain
 from hpcbuild.sources.cache import Cache
-from hpcbuild.sources.keys import cache_key
+from hpcbuild.sources.fetch import Fetcher
 from hpcbuild.sources.trees import contents_of, digest_of
 from hpcbuild.workflows.builder.image_build import ImageBuild
 
@@ -52,7 +52,7 @@ def keys_of(project, source):
     project.image("")
     cache = Cache(Path("cache"))
     stage = Stage("a.source", "", [], image="debian:12", source=source, install_at="/usr/local/a")
-    return lock_key(source), cache.partial(cache_key(stage, project.plan(), str)).name[:16]
+    return lock_key(source), cache.partial(Fetcher(project.plan().system, cache).cache_key(stage)).name[:16]
 
 
 @pytest.mark.parametrize("name", SOURCES)

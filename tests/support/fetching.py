@@ -7,7 +7,7 @@ from hpcbuild.config.project import Project
 from hpcbuild.render.rendering import render
 from hpcbuild.sources.cache import Cache
 from hpcbuild.sources.credentials import Credentials
-from hpcbuild.sources.fetch import Fetcher
+from hpcbuild.sources.fetch import Fetcher, FetchOptions
 from hpcbuild.sources.transfer import Transfer
 
 
@@ -15,7 +15,9 @@ def fetch_app(credentials=None, info=lambda message: None, meter=lambda *args: N
     project = Project.find(Path.cwd())
     plan = Selection("app", None, None, None, None).plan(project)
     transfer = Transfer(credentials or Credentials(), info)
-    fetcher = Fetcher(plan, Cache.locate(), project.settings.mirrors, None, transfer, meter)
+    fetcher = Fetcher(
+        plan.system, Cache.locate(), FetchOptions(project.settings.mirrors), transfer=transfer, meter=meter
+    )
     return fetcher.fetch_all(render(plan).stages)["a.source"] / "source"
 
 

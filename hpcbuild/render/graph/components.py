@@ -6,7 +6,7 @@ from dataclasses import replace
 from hpcbuild.cuda.toolkits import TOOLKIT
 from hpcbuild.model.build import WORK_DIR
 from hpcbuild.model.recipe import Recipe
-from hpcbuild.model.sources import Conda, Local
+from hpcbuild.model.sources import Local
 from hpcbuild.model.stages import TOOLCHAIN, Env, Mount, Run, Stage, Step, Workdir
 from hpcbuild.plan.model import Component, Plan
 from hpcbuild.render.graph.environment import combine, from_table
@@ -15,7 +15,7 @@ from hpcbuild.render.graph.layout import Layout
 from hpcbuild.render.graph.packages import install, toolchain
 from hpcbuild.render.graph.runtime import TOOL
 from hpcbuild.render.graph.scripts import script
-from hpcbuild.render.graph.sources import unpack
+from hpcbuild.sources.kinds import handler_for
 from hpcbuild.util.quoting import command, quote
 
 
@@ -82,21 +82,22 @@ def _unpacked_sources(
     name = component.name
     if component.has_local_directory:
         yield from map(script, ("local-source.sh", "make.pl"))
-    if isinstance(source := component.source, Conda) and source.group:
-        mount = layout.mount(f"{name}.source", source, component.prefix)
-        isolate = f"sh {WORK_DIR}/isolate.sh {directory} {component.prefix} {source.private_folder}"
+    handler = handler_for(component.source)
+    if component.source and handler.private_directory:
+        mount = layout.mount(f"{name}.source", component.source, component.prefix)
+        isolate = f"sh {WORK_DIR}/isolate.sh {directory} {component.prefix} {handler.private_directory}"
         yield script("isolate.sh")
-        yield Run([*unpack(source, mount.target, directory), isolate], [mount])
+        yield Run([*handler.unpack_commands(mount.target, directory), isolate], [mount])
     elif component.source:
-        target = component.prefix if isinstance(component.source, Conda) else directory
+        target = component.prefix if handler.installs_at_prefix else directory
         mount = layout.mount(f"{name}.source", component.source, target)
-        commands = [f"mkdir -p {component.prefix}", *unpack(component.source, mount.target, target)]
+        commands = [f"mkdir -p {component.prefix}", *handler.unpack_commands(mount.target, target)]
         yield Run([*dict.fromkeys(commands)], [mount])
     else:
         yield Run([f"mkdir -p {component.prefix}"])
     for key, source in component.extra_sources.items():
         mount = layout.mount(f"{name}.source.{key}", source, extra_directories[key])
-        yield Run(unpack(source, mount.target, extra_directories[key]), [mount])
+        yield Run(handler_for(source).unpack_commands(mount.target, extra_directories[key]), [mount])
     for number, patch in enumerate(component.patches, 1):
         mount = layout.mount(f"{name}.patch.{number}", Local(patch))
         flags = ("-p1", "--batch", "--forward", f"--directory={directory}", f"--input={mount.target}/{patch.name}")

@@ -15,6 +15,7 @@ from hpcbuild.render.graph.layout import Layout
 from hpcbuild.render.graph.metadata import RUN_CHECKS, base_listing_stage, metadata_steps
 from hpcbuild.render.graph.packages import LIST_PACKAGES, install, packages_of, toolchain
 from hpcbuild.render.graph.runtime import FILES, cut_apart, cut_together, supply_libraries
+from hpcbuild.sources.kinds import handler_for
 from hpcbuild.util.errors import ConfigError
 from hpcbuild.util.quoting import command
 
@@ -48,7 +49,7 @@ def final_stages(layout: Layout, final: str) -> list[Stage]:
 
 def _stable_first(components: Sequence[Component]) -> list[Component]:
     """An engine unpacks every layer after one that has changed."""
-    return sorted(components, key=lambda c: (isinstance(c.source, Local), c.device_code))
+    return sorted(components, key=lambda c: (bool(handler_for(c.source).local_files), c.device_code))
 
 
 def _setup(layout: Layout) -> list[Step]:

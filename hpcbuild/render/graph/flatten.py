@@ -4,8 +4,8 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from hpcbuild.model.build import WORK_DIR
-from hpcbuild.model.sources import Inline
 from hpcbuild.model.stages import SOURCE_DIR, Copy, Mount, Run, Stage, Step, Write, context_directory
+from hpcbuild.sources.kinds import handler_for
 
 _SCRIPTS = "base.scripts"
 _FETCHED = "/sources"
@@ -13,7 +13,7 @@ _FETCHED = "/sources"
 
 def flatten(stages: Sequence[Stage], from_host: Collection[str]) -> list[Stage]:
     """Stages without parents. Each repeats its ancestors' steps, but no script is written out twice."""
-    inline = {stage.name: stage for stage in stages if isinstance(stage.source, Inline)}
+    inline = {stage.name: stage for stage in stages if handler_for(stage.source).is_inline}
     needed = [stage for stage in stages if stage.name not in (*from_host, *inline)]
     by_name = {stage.name: stage for stage in _with_shared_fetching(needed)}
     flat = [_with_ancestors(stage, by_name) for stage in by_name.values()]

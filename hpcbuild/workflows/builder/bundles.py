@@ -13,6 +13,8 @@ from hpcbuild.plan.model import Plan
 from hpcbuild.plan.resolution import resolved_lock
 from hpcbuild.render.graph.packages import REPOSITORIES, packages_of
 from hpcbuild.render.rendering import render
+from hpcbuild.sources.kinds import handler_for
+from hpcbuild.sources.kinds.os_packages import packages_in_lock_key
 from hpcbuild.sources.trees import sha256_of
 from hpcbuild.util.errors import ConfigError
 from hpcbuild.util.temporary import temporary_directory
@@ -73,12 +75,12 @@ def _lacks(plan: Plan, bundle: Bundle) -> Iterator[str]:
             yield f"its {plan.base.key(name)} is not the locked one"
     prefixes = {lock_name(stage.name): stage.install_at for stage in render(plan).stages if stage.source}
     for name, source in pins.lockable_sources(plan).items():
-        entry = pins.lock_entry(lock, name, source)
+        entry, handler = pins.lock_entry(lock, name, source), handler_for(source)
         if not entry or name not in index.sources or index.sources[name].install_at != prefixes[name]:
             yield f"it lacks {name}: {source}"
-        elif getattr(source, "pins", ()) and pins.with_pin(source, entry) != source:
+        elif handler.pinned_files and handler.with_pin(entry.resolution) != source:
             yield f"its {name} is not the locked one"
     for final, stage in REPOSITORIES.items():
-        packed = index.sources[stage].asks.partition(": ")[2].split(", ") if stage in index.sources else []
+        packed = packages_in_lock_key(index.sources[stage].asks) if stage in index.sources else []
         if missing := sorted({*packages_of(plan, final)} - {*packed}):
             yield f"it lacks the OS packages {', '.join(missing)} for the {final} stage"

@@ -8,10 +8,10 @@ from pathlib import Path
 from hpcbuild.cuda.sm import SmList
 from hpcbuild.hpccm_compat.recipe import HpccmRecipe, RenderedRecipe
 from hpcbuild.lock.lockfile import Lock
-from hpcbuild.model.sources import OsPackages
 from hpcbuild.model.stages import Stage
 from hpcbuild.plan.model import Plan
 from hpcbuild.render.rendering import Rendering, render
+from hpcbuild.sources.kinds import handler_for
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class ImageBuild:
 
     def fetching(self, source: Stage, salt: str) -> Rendering:
         """A source's client is installed from the mirror, also where the build itself is to be offline."""
-        is_for_offline = isinstance(source.source, OsPackages)
+        is_for_offline = handler_for(source.source).is_os_repository
         return (self._render(offline=is_for_offline) if self._render else self.rendering).fetching(source, salt)
 
     def with_embedded_lock(self, resolved: Lock) -> Rendering:

@@ -14,8 +14,10 @@ from hpcbuild.model.sources import Local
 from hpcbuild.model.stages import Stage, lock_name
 from hpcbuild.sources import apt, local
 from hpcbuild.sources.cache import Cache
+from hpcbuild.sources.contexts import EngineAccess
 from hpcbuild.sources.credentials import Credentials
-from hpcbuild.sources.fetch import Fetcher
+from hpcbuild.sources.fetch import Fetcher, FetchOptions
+from hpcbuild.sources.kinds import handler_for
 from hpcbuild.sources.transfer import Transfer
 from hpcbuild.sources.trees import Contents, sha256_of
 from hpcbuild.util.activity import activity
@@ -114,19 +116,16 @@ class BuildInputs:
             follow_build(events, rendering, self.cache, self.engine.cores, self.reporter.warn, redact=redact)
 
         fetcher = Fetcher(
-            job.plan,
+            job.plan.system,
             self.cache,
-            self.settings.mirrors,
-            run_stage,
+            FetchOptions(self.settings.mirrors, fresh=fresh, offline=self.offline),
+            EngineAccess(run_stage, self.base_id),
             Transfer(self.credentials, self.reporter.info),
             self.reporter.received,
-            self.base_id,
-            fresh,
-            self.offline,
             self.reporter.warn,
         )
         return packed | fetcher.fetch_all([stage for stage in stages if stage.name not in packed])
 
 
 def _local_sources(stages: Sequence[Stage]) -> dict[str, Local]:
-    return {stage.name: stage.source for stage in stages if isinstance(stage.source, Local)}
+    return {stage.name: files for stage in stages if (files := handler_for(stage.source).local_files)}

@@ -6,12 +6,13 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from hpcbuild.model.sources import Local, OsPackages
+from hpcbuild.model.sources import Local
 from hpcbuild.model.stages import Stage
 from hpcbuild.plan import pins
 from hpcbuild.plan.resolution import resolved_lock
 from hpcbuild.render.rendering import render
 from hpcbuild.sources import local
+from hpcbuild.sources.kinds import handler_for
 from hpcbuild.sources.trees import digest_of, sha256_of
 from hpcbuild.workflows.builder.image_build import ImageBuild
 from hpcbuild.workflows.builder.inputs import BuildInputs
@@ -19,8 +20,8 @@ from hpcbuild.workflows.builder.inputs import BuildInputs
 
 def unpinned_stages(job: ImageBuild) -> list[Stage]:
     """The sources that must be fetched before the plan hash is known."""
-    with_sources = [(stage, stage.source) for stage in job.rendering.needed if stage.source]
-    return [stage for stage, source in with_sources if not (pins.is_pinned(source) or isinstance(source, OsPackages))]
+    handlers = [(stage, handler_for(stage.source)) for stage in job.rendering.needed if stage.source]
+    return [stage for stage, handler in handlers if not (handler.is_pinned or handler.is_os_repository)]
 
 
 def plan_hash(job: ImageBuild, inputs: BuildInputs, trees: Mapping[str, Path]) -> str:
@@ -34,7 +35,7 @@ def plan_hash(job: ImageBuild, inputs: BuildInputs, trees: Mapping[str, Path]) -
     facts: list[object] = [job.platform, [digests[name] for name in job.bases]]
     if plan:
         held = pins.apply_lock(plan, resolved_lock(plan, trees))
-        copied = [stage.name for stage in job.rendering.needed if isinstance(stage.source, Local)]
+        copied = [stage.name for stage in job.rendering.needed if handler_for(stage.source).local_files]
         facts += [
             render(replace(held, base=replace(plan.base, digests={}, copies={})), "docker", job.stage).text,
             [trees[name].name for name in copied],

@@ -5,12 +5,12 @@ from collections.abc import Collection, Iterator, Mapping
 from hpcbuild.engines.registry import Registry
 from hpcbuild.lock.lockfile import Lock, LockedPackages
 from hpcbuild.model.references import repository_of
-from hpcbuild.model.sources import OsPackages, Wheels
 from hpcbuild.model.stages import component_of, lock_name
 from hpcbuild.plan import pins
 from hpcbuild.plan.conda import conda_groups
 from hpcbuild.plan.model import Plan
 from hpcbuild.plan.resolution import resolved_lock
+from hpcbuild.sources.kinds import handler_for
 from hpcbuild.util.errors import BuildError, ConfigError, PrerequisiteError, suggest
 from hpcbuild.workflows.builder.drift import fetched_package_versions
 from hpcbuild.workflows.builder.image_build import ImageBuild
@@ -47,7 +47,7 @@ def resolve_lock(
     is_incomplete = truncated or not packages.versions or packages.asks != pins.requested_os_packages(plan)
     if OS_PACKAGES in update or is_incomplete or bases != old.bases:
         inputs.bases(job)
-        repositories = [stage for stage in stages.values() if isinstance(stage.source, OsPackages)]
+        repositories = [stage for stage in stages.values() if handler_for(stage.source).is_os_repository]
         found = fetched_package_versions(inputs.sources(job, repositories, fresh=True))
         staying = {} if OS_PACKAGES in update or bases != old.bases else packages.versions
         packages = LockedPackages(
@@ -91,8 +91,5 @@ def _look_up(name: str, inputs: BuildInputs, newest: bool) -> str | None:
 def _loose_ends(job: ImageBuild, plan: Plan, lock: Lock) -> Iterator[str]:
     yield from (f"{name}: its build steps have a network" for name in job.rendering.networked_components)
     for name, source in pins.lockable_sources(plan).items():
-        if not pins.can_be_pinned(source):
-            yield f"{name}: a requirement names a URL"
-        elif isinstance(source, Wheels):
-            sources = [file.name for file in lock.sources[name].files if not file.file.endswith(".whl")]
-            yield from (f"{name}: the tools that build {package}, which has no wheel" for package in sources)
+        reasons = handler_for(source).unpinned_reasons(lock.sources[name].resolution)
+        yield from (f"{name}: {reason}" for reason in reasons)

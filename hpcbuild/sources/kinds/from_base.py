@@ -1,0 +1,13 @@
+"""A component that the base image already includes. It has no stage, and nothing is fetched."""
+
+from hpcbuild.model.sources import FromBase
+from hpcbuild.sources.handler import SourceHandler
+
+
+class Handler(SourceHandler[FromBase]):
+    source_class = FromBase
+    is_prebuilt = True
+
+    @property
+    def prefix_in_base(self) -> str:
+        return self.source.prefix

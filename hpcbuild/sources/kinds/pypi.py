@@ -1,0 +1,76 @@
+"""The source distribution or the wheel of one release on a Python package index."""
+
+from pathlib import Path
+
+from hpcbuild.config.image_file import SourceTable
+from hpcbuild.model.platforms import PLATFORMS
+from hpcbuild.model.sources import Pin, Pypi
+from hpcbuild.model.stages import SOURCE_DIR, Stage, Step
+from hpcbuild.sources.contexts import FetchContext, RenderContext
+from hpcbuild.sources.handler import FileHandler, StableRepr, unpack_commands, verify_commands
+from hpcbuild.sources.pip_client import PIP, pip_client_stage, run_with_index
+from hpcbuild.sources.trees import sha256_of
+from hpcbuild.util.errors import ConfigError
+from hpcbuild.util.quoting import command
+
+
+class Handler(FileHandler[Pypi]):
+    source_class = Pypi
+
+    @classmethod
+    def from_table(cls, table: SourceTable, version: str) -> Pypi:
+        from packaging.requirements import Requirement
+
+        requirement = Requirement(table.pypi)
+        exact_versions = [spec.version for spec in requirement.specifier if spec.operator == "=="]
+        if not exact_versions and (requirement.specifier or not version):
+            raise ConfigError(
+                "a PyPI source needs an exact version",
+                f'Use the form NAME==VERSION, for example pypi = "{requirement.name}==1.0".',
+            )
+        return Pypi(requirement.name, exact_versions[0] if exact_versions else version, table.sha256)
+
+    def override(self, offered: Pypi) -> Pypi | None:
+        is_same_release = (offered.name, offered.version) == (self.source.name, self.source.version)
+        return offered if is_same_release and self.source.sha256 in (None, offered.sha256) else None
+
+    @property
+    def file_name(self) -> str:
+        return "package"
+
+    @property
+    def lock_key(self) -> str:
+        return f"PyPI: the {'wheel' if self.source.wheel else 'source'} of {self.source.name} {self.source.version}"
+
+    def locked_file(self, sha256: str) -> Pin:
+        return Pin(self.source.name, self.source.version, self.file_name, sha256)
+
+    def unpinned_cache_key(self) -> object:
+        source = self.source
+        return StableRepr("Pypi", name=source.name, version=source.version, sha256=None, wheel=source.wheel)
+
+    def is_current(self, tree: Path, context: FetchContext) -> bool:
+        from hpcbuild.sources.pypi import published_sha256
+
+        distro, platform = context.system
+        published = published_sha256(self.source, distro, PLATFORMS[platform], context.transfer)
+        return published == sha256_of(tree / "source" / self.file_name)
+
+    def fetch(self, directory: Path, context: FetchContext) -> None:
+        from hpcbuild.sources.pypi import fetch_release
+
+        distro, platform = context.system
+        fetch_release(self.source, distro, PLATFORMS[platform], directory / self.file_name, context.transfer)
+
+    def client_stage(self, context: RenderContext) -> Stage:
+        return pip_client_stage(context)
+
+    def fetch_steps(self, context: RenderContext) -> list[Step]:
+        source, path = self.source, self.path_in_stage
+        format_flag = "--only-binary=:all:" if source.wheel else f"--no-binary={source.name}"
+        release = f"{source.name}=={source.version}"
+        download = command(PIP, "download", "--no-deps", format_flag, f"--dest={SOURCE_DIR}", release)
+        return [run_with_index(download, f"mv {SOURCE_DIR}/* {path}", *verify_commands(source.sha256, path))]
+
+    def unpack_commands(self, mounted: str, directory: str) -> list[str]:
+        return unpack_commands(mounted, directory, self.file_name, "zip" if self.source.wheel else "tar")

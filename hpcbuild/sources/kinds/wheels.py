@@ -1,0 +1,75 @@
+"""Wheels for pip requirements. The image's Python must select them, so they are always fetched in the engine."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+from packaging.utils import canonicalize_name
+
+from hpcbuild.model.build import WORK_DIR
+from hpcbuild.model.sources import Pin, Wheels
+from hpcbuild.model.stages import PINS, SOURCE_DIR, Stage, Step, Write
+from hpcbuild.sources.contexts import FetchContext, RenderContext
+from hpcbuild.sources.filetypes import package_stem
+from hpcbuild.sources.handler import PackagesHandler, Resolution, StableRepr, read_pins_file
+from hpcbuild.sources.pip_client import PIP, pip_client_stage, run_with_index
+from hpcbuild.util.quoting import command
+
+
+class Handler(PackagesHandler[Wheels]):
+    source_class = Wheels
+
+    @property
+    def _has_url_requirement(self) -> bool:
+        """A lock file contains no URLs, so it cannot pin a requirement of the form `NAME @ URL`."""
+        return any("@" in requirement for requirement in self.source.requirements)
+
+    @property
+    def lock_key(self) -> str:
+        requirements = [
+            text.partition("@")[0].strip() + " by URL" if "@" in text else text for text in self.source.requirements
+        ]
+        return f"wheels: {', '.join(sorted(requirements))}"
+
+    def read_resolution(self, directory: Path) -> Resolution:
+        if self._has_url_requirement:
+            return Resolution()
+        return Resolution([_pin(file, sha256) for file, sha256 in read_pins_file(directory).items()])
+
+    def accepts(self, resolution: Resolution) -> bool:
+        return self._has_url_requirement or super().accepts(resolution)
+
+    def unpinned_reasons(self, resolution: Resolution) -> Iterable[str]:
+        if self._has_url_requirement:
+            return ["a requirement names a URL"]
+        without_wheel = [pin.name for pin in resolution.files if not pin.file.endswith(".whl")]
+        return [f"the tools that build {package}, which has no wheel" for package in without_wheel]
+
+    def cache_key(self, context: FetchContext) -> object:
+        unpinned_key = StableRepr("Wheels", requirements=self.source.requirements, pins=())
+        return self.pins_cache_key() if self.is_pinned else unpinned_key, context.system.cache_key
+
+    def client_stage(self, context: RenderContext) -> Stage:
+        return pip_client_stage(context)
+
+    def fetch_steps(self, context: RenderContext) -> list[Step]:
+        pins_file, downloads = f"{SOURCE_DIR}/{PINS}", f"{WORK_DIR}/files"
+        pins = "".join(f"{pin.name}=={pin.version} --hash=sha256:{pin.sha256}\n" for pin in self.source.pins)
+        # pip is downloaded with the requirements, so that the pip which installs them is pinned too.
+        unpinned_arguments = ("pip", *self.source.requirements)
+        arguments = ("--no-deps", "--require-hashes", f"--requirement={pins_file}") if pins else unpinned_arguments
+        run = run_with_index(
+            f"mkdir -p {SOURCE_DIR} {downloads}",
+            f"cd {downloads}",
+            command(PIP, "download", *arguments),
+            f"sha256sum -- * >{pins_file}",
+            f"python3 -m zipfile -e pip-*.whl {SOURCE_DIR}/.tools",
+            f"{PIP} wheel --no-deps --wheel-dir={SOURCE_DIR} ./*",
+            f"rm -r {downloads}",
+        )
+        return [Write(pins_file, pins), run] if pins else [run]
+
+
+def _pin(file: str, sha256: str) -> Pin:
+    stem = package_stem(file)
+    name, version = stem.split("-")[:2] if file.endswith(".whl") else stem.rsplit("-", 1)
+    return Pin(canonicalize_name(name), version, file, sha256)
