@@ -2,6 +2,7 @@
 
 import io
 import json
+import shutil
 import tomllib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -102,8 +103,7 @@ class Bundle:
     def unpack_base(self, base: BundledBase, target: Path) -> None:
         with _reading(self.path) as tar, target.open("wb") as file:
             content = _content(tar, next(member for member in _members(tar) if member.name == f"bases/{base.file}"))
-            while chunk := content.read(1 << 20):
-                file.write(chunk)
+            shutil.copyfileobj(content, file)
         if sha256_of(target) != base.sha256:
             raise ConfigError(f"{self.path} is damaged: its base has other bytes than it was packed with", _AGAIN)
 

@@ -19,6 +19,12 @@ from hpcbuild.util.files import read_text
 
 _END = "# End of the lock."
 _PROMISE = f'# This file is complete if it ends with "{_END}"'
+# The start of each line of `unpinned` that is about a base image. Existing lock files contain it.
+UNPINNED_BASE = "the base"
+
+
+class NewerLockError(ConfigError):
+    """The lock file has a schema that only a later release can read."""
 
 
 class LockedFile(Table):
@@ -63,8 +69,13 @@ class Lock(Table):
     sources: dict[str, LockedSource] = {}
     os_packages: LockedPackages = Field(default_factory=LockedPackages)
 
+    @property
+    def lists_unpinned_base(self) -> bool:
+        return any(line.startswith(UNPINNED_BASE) for line in self.unpinned)
+
     def text(self) -> str:
         """Sorted, with one fact a line, so that a change is easy to review."""
+        # tomlkit is not used because it indents arrays and spaces inline tables differently from existing lock files.
         head = {"schema": self.schema_, "distro": self.distro, "platform": self.platform, "unpinned": self.unpinned}
         tables = ["# Written by `hpcbuild lock`.\n" + _table("", head), _table("bases", _by_name(self.bases))]
         for name, source in sorted(self.sources.items()):
@@ -100,16 +111,18 @@ def _table(name: str, keys: Mapping[str, object]) -> str:
 
 def parse_lock(document: Document) -> Lock:
     if isinstance(schema := document.data.get("schema"), int) and schema > 1:
-        raise ConfigError(f"{document.name} was written by a newer hpcbuild (schema {schema})", "Upgrade hpcbuild.")
+        raise NewerLockError(f"{document.name} was written by a newer hpcbuild (schema {schema})", "Upgrade hpcbuild.")
     return document.validate(Lock)
 
 
 def read_lock(path: Path) -> Lock:
     try:
         return parse_lock(read_document(path))
+    except NewerLockError:
+        raise
     except ConfigError as error:
         remedy = "Restore it from version control, or remove it and run `hpcbuild lock`."
-        raise ConfigError(error.message, error.hint if "Upgrade" in error.hint else remedy) from None
+        raise ConfigError(error.message, remedy) from None
 
 
 def format_lock_file(lock: Lock) -> str:

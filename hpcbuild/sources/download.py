@@ -5,7 +5,7 @@ import ssl
 import time
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import httpx2
@@ -20,6 +20,7 @@ from hpcbuild.util.errors import BuildError
 _LEAST_RATE = 1000  # bytes a second
 _MOST_ROUNDS, _LONGEST_PAUSE = 50, 60
 _WORTH_RETRYING = (408, 429, 500, 502, 503, 504)
+_ACCESS_DENIED = (401, 403)
 _FINAL_ERRORS = re.compile(r"CERTIFICATE|not known|name resolution|nodename nor servname")
 
 
@@ -44,6 +45,7 @@ class _Fault(Exception):
     what: str
     may_pass: bool = False
     wait: float = 0
+    may_need_credentials: bool = False
 
 
 def is_unchanged(url: str, etag: str, transfer: Transfer) -> bool:
@@ -86,7 +88,8 @@ def download(
             transfer.pause(max(pause, errors[url].wait), f"{url} {errors[url].what}")
     attempt.file.unlink(missing_ok=True)
     lines = "\n".join(f"{url} {fault.what}" for url, fault in errors.items())
-    private = "If it is private, pass --secret. " if re.search("answered 40[13]|login page", lines) else ""
+    may_be_private = any(error.may_need_credentials for error in errors.values())
+    private = "If it is private, pass --secret. " if may_be_private else ""
     remedy = f"{private}Add a mirror in hpcbuild.toml, or give the component another `source`."
     raise BuildError(transfer.credentials.redact(lines), remedy)
 
@@ -98,10 +101,11 @@ class _Download:
     sha256: str | None
     file: Path
     name: str
-    version: tuple[str, str] = ("", "")  # the address and the ETag of the bytes so far
-    content_type: str = ""
-    has_length: bool = False  # whether the server marked the end of the file, other than by closing the connection
-    earlier_sha256: str = ""
+    version: tuple[str, str] = field(default=("", ""), init=False)  # the URL and the ETag of the bytes so far
+    content_type: str = field(default="", init=False)
+    # Whether the server marked the end of the file, other than by closing the connection.
+    has_length: bool = field(default=False, init=False)
+    earlier_sha256: str = field(default="", init=False)
 
     @property
     def size(self) -> int:
@@ -118,7 +122,8 @@ class _Download:
                 wait = answer.headers.get("Retry-After", "")
                 seconds = min(int(wait), _LONGEST_PAUSE) if wait.isdecimal() else 0
                 what = f"answered {answer.status_code} {answer.reason_phrase}"
-                raise _Fault(what, answer.status_code in _WORTH_RETRYING, seconds) from None
+                is_denied = answer.status_code in _ACCESS_DENIED
+                raise _Fault(what, answer.status_code in _WORTH_RETRYING, seconds, is_denied) from None
         except httpx2.TimeoutException:
             raise _Fault(f"sent nothing for {Transfer.TIMEOUT} seconds", may_pass=True) from None
         except (httpx2.HTTPError, httpx2.InvalidURL) as error:
@@ -135,7 +140,8 @@ class _Download:
     def _check_without_checksum(self, url: str) -> None:
         if defect := defect_of(self.file, self.name, self.content_type):
             self.file.unlink()
-            raise _Fault(f"returned {defect}, and not {self.name}")
+            problem = f"returned {defect.description}, and not {self.name}"
+            raise _Fault(problem, may_need_credentials=defect.may_be_login_page)
         if self.has_length or archive_format(self.name):
             return
         # Nothing shows whether such a file was cut short, so two downloads must agree.

@@ -7,6 +7,7 @@ import tarfile
 import zipfile
 import zlib
 from pathlib import Path
+from typing import NamedTuple
 
 _HTML = "text/html"
 _TAR = re.compile(r"\.(tar(\.(gz|bz2|xz))?|tgz|tbz2?|txz)$")
@@ -25,20 +26,25 @@ def package_stem(path: str) -> str:
     return _PACKAGE_EXTENSION.sub("", path.rpartition("/")[2])
 
 
-def defect_of(file: Path, name: str, content_type: str) -> str | None:
-    """What the file is instead, in words. `name` says what is expected."""
+class Defect(NamedTuple):
+    description: str
+    may_be_login_page: bool = False
+
+
+def defect_of(file: Path, name: str, content_type: str) -> Defect | None:
+    """Describe what the file is, if it is not the kind of file that `name` implies."""
     with file.open("rb") as stream:
         start = stream.read(1024).removeprefix(b"\xef\xbb\xbf").lstrip().lower()
     is_page = start.startswith((b"<!doctype html", b"<html")) or (content_type.startswith(_HTML) and start[:1] == b"<")
     if is_page and mimetypes.guess_type(name)[0] != _HTML:
-        return "an HTML page, such as a login page"
+        return Defect("an HTML page, such as a login page", may_be_login_page=True)
     if not file.stat().st_size:
-        return "an empty file"
+        return Defect("an empty file")
     if format := archive_format(name):
         try:
             _read_zip(file) if format == "zip" else _read_tar(file)
         except (tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, OSError):
-            return f"a file that is not a complete {format} archive"
+            return Defect(f"a file that is not a complete {format} archive")
     return None
 
 

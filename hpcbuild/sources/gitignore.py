@@ -15,6 +15,10 @@ from hpcbuild.util.temporary import temporary_directory
 _ENV = {**dict.fromkeys(("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR")), "LC_ALL": "C"}
 
 
+class _InsideSubmoduleError(ConfigError):
+    """Git rejects any path inside a submodule whose repository is missing."""
+
+
 def not_ignored(directory: Path, skipped: Collection[Path]) -> set[str]:
     """The relative paths of tracked files, and of all other files and folders that no rule ignores."""
     top = next((each for each in (directory, *directory.parents) if _is_repository(each)), None)
@@ -40,10 +44,8 @@ class _Git:
     def covers_directory(self) -> bool:
         try:
             return self.directory == self.work_tree or "." not in self._ignored([".", ".gitignore"])
-        except ConfigError as error:
-            if "submodule" in error.message:  # git refuses any path inside one that has lost its repository
-                return False
-            raise
+        except _InsideSubmoduleError:
+            return False
 
     def not_ignored(self, skipped: Collection[Path]) -> set[str]:
         unwanted = {str(path.relative_to(self.directory)) for path in skipped if path.is_relative_to(self.directory)}
@@ -75,5 +77,6 @@ class _Git:
         done = process.run_binary([*git, *arguments], os.fsencode(given), cwd=self.directory, env=_ENV)
         if done.returncode not in (0, 1):  # check-ignore exits with 1 if nothing is ignored
             message = f"git cannot list the files of {self.directory}: {done.stderr.decode(errors='replace').strip()}"
-            raise ConfigError(message, "Repair the repository, so that `git status` works there.")
+            error_class = _InsideSubmoduleError if b"submodule" in done.stderr else ConfigError
+            raise error_class(message, "Repair the repository, so that `git status` works there.")
         return set(os.fsdecode(done.stdout).replace("/\0", "\0").split("\0")[:-1])

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator, Mapping
 
 from hpcbuild.engines.registry import Registry
-from hpcbuild.lock.lockfile import Lock, LockedPackages
+from hpcbuild.lock.lockfile import UNPINNED_BASE, Lock, LockedPackages
 from hpcbuild.model.references import repository_of
 from hpcbuild.model.stages import component_of, lock_name
 from hpcbuild.plan import pins
@@ -61,11 +61,12 @@ def _lock_bases(
     plan: Plan, old: Mapping[str, str], inputs: BuildInputs, *, newest: bool
 ) -> tuple[dict[str, str], list[str]]:
     digests = {}
-    unpinned = ["the base: it is made from the package mirror"] if plan.base.bootstrapped else []
+    unpinned = [f"{UNPINNED_BASE}: it is made from the package mirror"] if plan.base.bootstrapped else []
     for name in plan.base.pullable:
-        known = plan.base.named_digests.get(name) or old.get(plan.base.key(name))
+        key = plan.base.key(name)
+        known = plan.base.named_digests.get(name) or old.get(key)
         if not known and inputs.engine.is_local_only(name):
-            unpinned.append(f"the base {plan.base.key(name)}: it was built or loaded locally, and not pulled or pushed")
+            unpinned.append(f"{UNPINNED_BASE} {key}: it was built or loaded locally, and not pulled or pushed")
             continue
         try:
             digest = known or _look_up(name, inputs, newest)
@@ -75,9 +76,9 @@ def _lock_bases(
             inputs.reporter.warn(failure.message)
             digest = None
         if digest:
-            digests[plan.base.key(name)] = digest
+            digests[key] = digest
         else:
-            unpinned.append(f"the base {plan.base.key(name)}: no registry gave a digest for it")
+            unpinned.append(f"{UNPINNED_BASE} {key}: no registry gave a digest for it")
     return digests, unpinned
 
 
