@@ -3,8 +3,6 @@
 from collections.abc import Iterable
 from pathlib import Path
 
-from packaging.utils import canonicalize_name
-
 from hpcbuild.model.build import WORK_DIR
 from hpcbuild.model.sources import Pin, Wheels
 from hpcbuild.model.stages import PINS, SOURCE_DIR, Stage, Step, Write
@@ -70,6 +68,8 @@ class Handler(PackagesHandler[Wheels]):
 
 
 def _pin(file: str, sha256: str) -> Pin:
+    from packaging.utils import canonicalize_name
+
     stem = package_stem(file)
     name, version = stem.split("-")[:2] if file.endswith(".whl") else stem.rsplit("-", 1)
     return Pin(canonicalize_name(name), version, file, sha256)
