@@ -66,7 +66,7 @@ def check_lock(project: Project, image: Image, plan: Plan, update: Collection[st
     if not (path and lock and is_own):
         return LockStatus(lock_paths(project, image)[0], ["it does not exist"], [])
     unpinned = list(lock.unpinned)
-    if not any(line.startswith("the base") for line in unpinned):  # as lock files store it
+    if not lock.lists_unpinned_base:
         unpinned += [f"the base {key}" for key in map(plan.base.key, plan.base.pullable) if key not in lock.bases]
     reporter.warn_all(f"not pinned: {line}" for line in unpinned)
     return LockStatus(path, stale_reasons(plan, lock, path), unpinned)

@@ -68,7 +68,7 @@ def test_set_overrides_any_key(project):
         ("[components]\nucx = 1.19.1", "is not valid TOML"),
         ('[components.a]\nsource = { path = "gone" }\nbuild = "make"', "gone does not exist"),
         ('[components.a]\nsource = { path = "." }\nbuild = "cmkae"', "Did you mean 'cmake'?"),
-        ('[components.a]\nsource = { git = "x", url = "http://x/y" }\nbuild = "make"', "a source is of one kind"),
+        ('[components.a]\nsource = { git = "x", url = "http://x/y" }\nbuild = "make"', "must have exactly one kind"),
         ('[components.a]\nsource = { url = "https://me:pw@x/y" }\nbuild = "make"', "credentials"),
         ('checks = [{ run = "x", expcet = "y" }]', "checks[0].expcet: unknown key. Did you mean 'expect'?"),
         ('packages = ["vim; reboot"]', "is not the name of an OS package"),

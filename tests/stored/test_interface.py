@@ -10,8 +10,7 @@ from tests.support.samples import CUDA_MAKE, own
 from tools.docs.reference import commands
 
 ONLY_RECEIVED = (api.Image, api.Plan, recipe.Build, recipe.Spec, SmList, Distro)
-UNDOCUMENTED = {"self", "pins", "by_commit", "wanted", "of_this_version", "tarball", "whole"}
-UNDOCUMENTED |= {"solved_with", "private_folder"}
+UNDOCUMENTED = {"self", "pins", "by_commit", "whole", "solved_with"}
 
 
 def json_keys(project, runs):

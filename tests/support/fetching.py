@@ -2,7 +2,8 @@
 
 from pathlib import Path
 
-from hpcbuild.cli.options import Selection
+from hpcbuild.cli.reporter import ConsoleReporter
+from hpcbuild.workflows.selection import Selection
 from hpcbuild.config.project import Project
 from hpcbuild.render.rendering import render
 from hpcbuild.sources.cache import Cache
@@ -13,7 +14,7 @@ from hpcbuild.sources.transfer import Transfer
 
 def fetch_app(credentials=None, info=lambda message: None, meter=lambda *args: None):
     project = Project.find(Path.cwd())
-    plan = Selection("app", None, None, None, None).plan(project)
+    plan = Selection("app").plan(project, ConsoleReporter())
     transfer = Transfer(credentials or Credentials(), info)
     fetcher = Fetcher(
         plan.system, Cache.locate(), FetchOptions(project.settings.mirrors), transfer=transfer, meter=meter

@@ -6,7 +6,7 @@ import zipfile
 
 from hpcbuild.model.distros import DISTROS
 from hpcbuild.model.sources import Pypi, Url
-from hpcbuild.render.graph.sources import file_name
+from hpcbuild.sources.kinds import handler_for
 from hpcbuild.sources.download import download
 from hpcbuild.sources.fetch import Fetcher
 from hpcbuild.sources.host import apt_mirrors
@@ -74,7 +74,7 @@ def rehearse(monkeypatch, tmp_path, trees):
             trees[stage.name](tree)
             if isinstance(stage.source, Url):
                 # tar tells the compression from the content, and not from the name.
-                with tarfile.open(target / file_name(stage.source), "w") as archive:
+                with tarfile.open(target / handler_for(stage.source).file_name, "w") as archive:
                     archive.add(tree, "tree")
             else:
                 shutil.copytree(tree, target, dirs_exist_ok=True)

@@ -75,7 +75,7 @@ def test_what_is_inherited_unchanged_only_warns(project, docker, binaries):
     project.image("")
     outcome = project.build(*flags)
     assert found(outcome) == {("missing-library", "warning", "/opt/libg.so")}
-    assert "The base has this too" in project.run("audit", outcome.tag).out
+    assert "Inherited from the base image" in project.run("audit", outcome.tag).out
 
     project.image(f'files = {{ "/opt/libg.so" = "{binaries}/named/libg.so" }}\nenv.LD_LIBRARY_PATH = "/opt/stubs"')
     assert found(project.build(*flags, code=1)) == {

@@ -172,7 +172,7 @@ def test_a_host_without_apt_uses_the_bases(project, docker, monkeypatch, tmp_pat
     project.recipe("debian", "[b.run('cp', 'debian/control', b.prefix)]", sources="{'apt': AptSource('hostname')}")
     project.image("components = { debian = {} }")
     monkeypatch.setenv("HPCBUILD_CACHE", str(tmp_path / "empty"))
-    monkeypatch.setattr("hpcbuild.sources.fetch.apt_mirrors", lambda distro: [])
+    monkeypatch.setattr("hpcbuild.sources.kinds.apt_source.apt_mirrors", lambda distro: [])
     assert docker.sh(project.build().tag, "head -n 1 /usr/local/debian/control") == "Source: hostname\n"
 
 

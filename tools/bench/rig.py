@@ -16,7 +16,7 @@ from typing import Any
 from hpcbuild.cuda.parse import parse_sm_list
 from hpcbuild.model.distros import DISTROS
 from hpcbuild.model.sources import AptSource, Pypi
-from hpcbuild.sources.apt import fetch_source_package
+from hpcbuild.sources.kinds.apt_source import fetch_source_package, tarball_glob
 from hpcbuild.sources.pypi import fetch_release
 from hpcbuild.sources.transfer import Transfer
 from tools.testbed import say
@@ -136,7 +136,7 @@ def lay_out(directory: Path, *, with_sources: bool) -> Rig:
         if name == "ucx":
             rig.run("dpkg-source", "--no-check", "-x", next(download.glob("*.dsc")), directory / name)
         else:
-            _unpack(rig, next(download.glob(source.tarball)), directory / name)
+            _unpack(rig, next(download.glob(tarball_glob(source))), directory / name)
         rig.run("tar", "-czf", f"{name}.tar.gz", "-C", directory, name)
     for release in (Pypi("merlin-sok", "2.1.0"), Pypi("cmake", "3.31.10", wheel=True)):
         fetch_release(release, _DEBIAN, "x86_64", directory / f"{release.name}.archive", Transfer())
