@@ -1,71 +1,65 @@
-"""Recipes for what an image file describes with no Python: the user's own code, and pip requirements."""
+"""Creates the recipes that need no recipe file: those for custom components, and the one for pip requirements."""
 
 import tomllib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
-from hpcbuild.config.image_file import ComponentTable
 from hpcbuild.cuda.toolkits import TOOLKIT
 from hpcbuild.model.build import PYTHON_DIR, WHEELS, Build
-from hpcbuild.model.recipe import Packages, Recipe
+from hpcbuild.model.recipe import Packages, PerSpec, Recipe, Spec
 from hpcbuild.model.sources import Source, Wheels
 from hpcbuild.util.errors import ConfigError
 from hpcbuild.util.files import read_text
 
+if TYPE_CHECKING:
+    from hpcbuild.config.image_file import ComponentTable
+
 PIP = "pip"
 _PYTHON_PATHS = {"PATH": ["bin"], "PYTHONPATH": [PYTHON_DIR]}
+_NO_PACKAGES = Packages()
 
 
-def custom_recipe(table: ComponentTable, source: Source) -> Recipe:
-    uses_pip = table.build == "pip"
-    needs = [TOOLKIT] if table.device_code else []
-    # A distro's CMake is often older than the toolkit, and cannot find it.
-    needs += [table.build] if table.build == "cmake" else []
-    generators = ["autoconf", "automake", "libtool"] if table.build == "autotools" else []
-    return Recipe(
-        summary=f"Built with {table.build}" if table.build else "Binary packages",
-        version=table.version or "",
-        sources={"own": source},
-        extra_sources={WHEELS: Wheels(_build_requirements(table))} if uses_pip else {},
-        needs=dict.fromkeys(needs, ""),
-        packages=lambda c: Packages.python(c.distro) if uses_pip else Packages(build=generators),
-        paths=_PYTHON_PATHS if uses_pip else None,
-        job_memory=2048 if table.device_code else 512,
-        build=_builder(table.build, bool(table.device_code)),
-    )
+@dataclass(frozen=True, kw_only=True)
+class BuildSystem:
+    """Everything that depends on the value of a custom component's `build` key."""
+
+    steps: Callable[[Build, bool], list[object]]  # the second argument is whether the component has device code
+    needs: tuple[str, ...] = ()
+    packages: PerSpec[Packages] = _NO_PACKAGES
+    paths: Mapping[str, Sequence[str]] | None = None  # None selects DEFAULT_PATHS
+    extra_sources: Callable[["ComponentTable"], Mapping[str, Source]] = lambda table: {}
+    accepts_build_requires: bool = False
 
 
-def pip_recipe(requirements: Sequence[str]) -> Recipe:
-    return Recipe(
-        summary="The image's pip requirements",
-        version="",
-        sources={},
-        extra_sources={WHEELS: Wheels(tuple(requirements))},
-        packages=lambda c: Packages.python(c.distro),
-        paths=_PYTHON_PATHS,
-        trim=False,  # some wheels compile their own headers at run time
-        build=lambda b: [b.pip(*requirements)],
-    )
+def _gencode_variable(b: Build, device_code: bool) -> dict[str, str]:
+    return {"NVCC_GENCODE": b.sm.gencode} if device_code else {}
 
 
-def _builder(system: str | None, device_code: bool) -> Callable[[Build], list[object]]:
-    def build(b: Build) -> list[object]:
-        gencode = {"NVCC_GENCODE": b.sm.gencode} if device_code else {}
-        match system:
-            case "cmake":
-                return [b.cmake(*([f"-DCMAKE_CUDA_ARCHITECTURES={b.sm.cmake}"] if device_code else []))]
-            case "make":
-                return [b.make(*map("=".join, gencode.items()))]
-            case "autotools":
-                return [b.autotools(env=gencode)]
-            case "pip":
-                lists = {"CUDAARCHS": b.sm.cmake, "TORCH_CUDA_ARCH_LIST": b.sm.torch} if device_code else {}
-                return [b.pip("--no-deps", ".", env=gencode | lists)]
-        return []
-
-    return build
+def _autotools_steps(b: Build, device_code: bool) -> list[object]:
+    return [b.autotools(env=_gencode_variable(b, device_code))]
 
 
-def _build_requirements(table: ComponentTable) -> tuple[str, ...]:
+def _cmake_steps(b: Build, device_code: bool) -> list[object]:
+    flags = [f"-DCMAKE_CUDA_ARCHITECTURES={b.sm.cmake}"] if device_code else []
+    return [b.cmake(*flags)]
+
+
+def _make_steps(b: Build, device_code: bool) -> list[object]:
+    return [b.make(*(f"{name}={value}" for name, value in _gencode_variable(b, device_code).items()))]
+
+
+def _pip_steps(b: Build, device_code: bool) -> list[object]:
+    architectures = {"CUDAARCHS": b.sm.cmake, "TORCH_CUDA_ARCH_LIST": b.sm.torch} if device_code else {}
+    return [b.pip("--no-deps", ".", env=_gencode_variable(b, device_code) | architectures)]
+
+
+def _python_packages(spec: Spec) -> Packages:
+    return Packages.python(spec.distro)
+
+
+def _build_requirements(table: "ComponentTable") -> tuple[str, ...]:
+    """Return `build-requires`, or what a local source declares in pyproject.toml, or setuptools and wheel."""
     if table.build_requires is not None:
         return tuple(table.build_requires)
     if table.source and table.source.path:
@@ -78,3 +72,55 @@ def _build_requirements(table: ComponentTable) -> tuple[str, ...]:
             if declared is not None:
                 return tuple(map(str, declared))
     return ("setuptools", "wheel")
+
+
+BUILD_SYSTEMS: dict[str, BuildSystem] = {
+    "autotools": BuildSystem(steps=_autotools_steps, packages=Packages(build=["autoconf", "automake", "libtool"])),
+    # A distribution's CMake is often older than the CUDA toolkit and cannot detect it, so use the cmake component.
+    "cmake": BuildSystem(steps=_cmake_steps, needs=("cmake",)),
+    "make": BuildSystem(steps=_make_steps),
+    "pip": BuildSystem(
+        steps=_pip_steps,
+        packages=_python_packages,
+        paths=_PYTHON_PATHS,
+        extra_sources=lambda table: {WHEELS: Wheels(_build_requirements(table))},
+        accepts_build_requires=True,
+    ),
+}
+# For a component without a `build` key, whose source is binary packages.
+_PREBUILT = BuildSystem(steps=lambda b, device_code: [])
+
+
+def build_system_of(table: "ComponentTable") -> BuildSystem:
+    return BUILD_SYSTEMS[table.build] if table.build else _PREBUILT
+
+
+def custom_recipe(table: "ComponentTable", source: Source) -> Recipe:
+    """Create the recipe for a custom component from its table in the image file."""
+    system = build_system_of(table)
+    device_code = bool(table.device_code)
+    return Recipe(
+        summary=f"Built with {table.build}" if table.build else "Binary packages",
+        version=table.version or "",
+        sources={"own": source},
+        extra_sources=system.extra_sources(table),
+        needs=dict.fromkeys([TOOLKIT, *system.needs] if device_code else system.needs, ""),
+        packages=system.packages,
+        paths=system.paths,
+        job_memory=2048 if device_code else 512,
+        build=lambda b: system.steps(b, device_code),
+    )
+
+
+def pip_recipe(requirements: Sequence[str]) -> Recipe:
+    """Create the recipe that installs the requirements in an image file's `pip` key."""
+    return Recipe(
+        summary="The image's pip requirements",
+        version="",
+        sources={},
+        extra_sources={WHEELS: Wheels(tuple(requirements))},
+        packages=_python_packages,
+        paths=_PYTHON_PATHS,
+        trim=False,  # some wheels compile code against their bundled headers at run time
+        build=lambda b: [b.pip(*requirements)],
+    )
