@@ -1,1 +1,1 @@
-"""General helpers that know nothing of images: errors, files, processes, quoting and limits."""
+"""General helpers that are independent of images: errors, files, processes, quoting and limits."""

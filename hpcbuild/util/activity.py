@@ -1,29 +1,29 @@
-"""What each thread is doing now, so that the command line can say what a long silence is for."""
+"""Tracks what each thread is doing, so that the CLI can report it when there has been no output for a while."""
 
 import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-# By thread: what describes its innermost activity, and when that began.
-_current: dict[int, tuple[Callable[[], str], float]] = {}
+# Maps a thread ID to the function that describes the thread's innermost activity, and to that activity's start time.
+_activities: dict[int, tuple[Callable[[], str], float]] = {}
 
 
 @contextmanager
 def activity(description: str | Callable[[], str]) -> Iterator[None]:
-    """The description follows the word "still", as in "fetching ucx"."""
+    """Record this thread's activity. The description, such as "fetching ucx", is printed after the word "still"."""
     thread = threading.get_ident()
-    outer = _current.get(thread)
-    _current[thread] = (description if callable(description) else lambda: description, time.monotonic())
+    outer = _activities.get(thread)
+    _activities[thread] = (description if callable(description) else lambda: description, time.monotonic())
     try:
         yield
     finally:
         if outer:
-            _current[thread] = outer
+            _activities[thread] = outer
         else:
-            del _current[thread]
+            del _activities[thread]
 
 
 def current_activities() -> list[tuple[str, float]]:
-    """Each with its seconds so far."""
-    return [(describe(), time.monotonic() - since) for describe, since in list(_current.values())]
+    """Return the description and the elapsed seconds of each thread's activity."""
+    return [(describe(), time.monotonic() - start) for describe, start in list(_activities.values())]

@@ -1,4 +1,4 @@
-"""The errors that reach a user. Each kind has an exit code, and each error says what to do."""
+"""The errors that are shown to users. Each class has an exit code, and each error can have a hint."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -22,10 +22,14 @@ class VerificationError(HpcbuildError):
 
 
 class ConfigError(HpcbuildError):
+    """An argument, an image file, a recipe or another input is invalid."""
+
     exit_code = 2
 
 
 class PrerequisiteError(HpcbuildError):
+    """The host is missing something that the command requires, such as an engine or disk space."""
+
     exit_code = 3
 
 
@@ -36,20 +40,21 @@ class BuildError(HpcbuildError):
 
 
 class ErrorCollector:
-    """Gathers bad input, so that all of it is reported at once."""
+    """Collects configuration errors, so that they can all be reported at once."""
 
-    def __init__(self, found: Iterable[ConfigError] = ()) -> None:
-        self._found = {str(error): error for error in found}
+    def __init__(self, errors: Iterable[ConfigError] = ()) -> None:
+        self._errors = {str(error): error for error in errors}
 
     @contextmanager
     def collect(self) -> Iterator[None]:
         try:
             yield
         except ConfigError as error:
-            self._found[str(error)] = error
+            self._errors[str(error)] = error
 
     def raise_any(self) -> None:
-        match [*self._found.values()]:
+        """Raise the collected errors, if there are any, as one error that is sorted by file and line."""
+        match [*self._errors.values()]:
             case [only]:
                 raise only
             case [_, *_] as errors:
@@ -58,13 +63,14 @@ class ErrorCollector:
 
 
 def _file_and_line(text: str) -> tuple[str, int]:
-    place = re.match(r"(.+?):([0-9]+): ", text)
-    return (place[1], int(place[2])) if place else ("~", 0)
+    """Return the sort key of an error line. Lines without a location sort last."""
+    location = re.match(r"(.+?):([0-9]+): ", text)
+    return (location[1], int(location[2])) if location else ("~", 0)
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:
-    """A hint that names the nearest right word, or else all of them."""
-    known = {choice.lower(): choice for choice in sorted(choices)}
-    if nearest := get_close_matches(word.lower(), known, n=1):
-        return f"Did you mean '{known[nearest[0]]}'?"
-    return f"Choose from: {', '.join(known.values())}." if known else ""
+    """Return a hint that names the closest valid choice, or lists all the choices if none is close."""
+    by_lowercase = {choice.lower(): choice for choice in sorted(choices)}
+    if closest := get_close_matches(word.lower(), by_lowercase, n=1):
+        return f"Did you mean '{by_lowercase[closest[0]]}'?"
+    return f"Choose from: {', '.join(by_lowercase.values())}." if by_lowercase else ""

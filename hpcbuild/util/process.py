@@ -1,4 +1,4 @@
-"""The one gateway to other programs."""
+"""Runs external programs. Other modules start subprocesses only through this one."""
 
 import logging
 import os
@@ -18,14 +18,14 @@ from hpcbuild.util.errors import BuildError, HpcbuildError, PrerequisiteError
 from hpcbuild.util.redaction import redact
 
 Argv = Sequence[str | Path]
-Env = Mapping[str, str | None]  # changes to this process's own; None removes a variable
+Env = Mapping[str, str | None]  # changes to this process's environment; None removes a variable
 
-TIMED_OUT = -1000  # no program can exit with this
+TIMED_OUT = -1000  # a return code that no program can produce
 
 log = logging.getLogger(__name__)
 
-# Each with whether it leads a group.
-_started: weakref.WeakKeyDictionary[subprocess.Popen[Any], bool] = weakref.WeakKeyDictionary()
+# Maps each started process to whether it is the leader of a process group.
+_processes: weakref.WeakKeyDictionary[subprocess.Popen[Any], bool] = weakref.WeakKeyDictionary()
 
 
 def start(
@@ -34,13 +34,13 @@ def start(
     cwd: Path | None = None,
     env: Env | None = None,
     merge_errors: bool = False,
-    own_group: bool = False,
+    new_session: bool = False,
     stdin: IO[bytes] | None = None,
 ) -> subprocess.Popen[str]:
     """Start a program whose output is read through pipes."""
     _log_command(argv, cwd)
     try:
-        started = subprocess.Popen(
+        process = subprocess.Popen(
             argv,
             cwd=cwd,
             env=_environment(env),
@@ -49,13 +49,13 @@ def start(
             stderr=subprocess.STDOUT if merge_errors else subprocess.PIPE,
             encoding="utf-8",
             errors="replace",
-            start_new_session=own_group,
-            umask=0o022,  # or a strict one would leave an image's files to its builder alone
+            start_new_session=new_session,
+            umask=0o022,  # a stricter umask would make an image's files readable only by the user who built it
         )
     except (FileNotFoundError, PermissionError):
-        raise PrerequisiteError(f"cannot run {argv[0]}", "Install it, or put it on PATH.") from None
-    _started[started] = own_group
-    return started
+        raise PrerequisiteError(f"cannot run {argv[0]}", "Install it, or add its directory to PATH.") from None
+    _processes[process] = new_session
+    return process
 
 
 def _environment(changes: Env | None) -> dict[str, str]:
@@ -63,28 +63,29 @@ def _environment(changes: Env | None) -> dict[str, str]:
 
 
 def _log_command(argv: Argv, cwd: Path | None = None) -> None:
-    """Never its environment, which is how credentials reach a program. A URL's query may be a signature."""
+    """Log a command without its environment, which may contain credentials, or URL queries, which may be signed."""
     if log.isEnabledFor(logging.DEBUG):
-        words = [re.sub(r"(https?://\S+?\?)\S+", r"\1***", redact(str(word))) for word in argv]
-        log.debug("%s%s", f"cd {shlex.quote(str(cwd))} && " if cwd else "", shlex.join(words))
+        arguments = [re.sub(r"(https?://\S+?\?)\S+", r"\1***", redact(str(argument))) for argument in argv]
+        log.debug("%s%s", f"cd {shlex.quote(str(cwd))} && " if cwd else "", shlex.join(arguments))
 
 
 def running_commands() -> list[str]:
-    """The programs that have been started and have not ended, each with its subcommand."""
-    commands = [cast(Argv, started.args) for started in list(_started) if started.returncode is None]
+    """Return the name and subcommand of each program that is still running."""
+    commands = [cast(Argv, process.args) for process in list(_processes) if process.returncode is None]
     return [" ".join([Path(argv[0]).name, *filter(str.isalpha, map(str, argv[1:2]))]) for argv in commands]
 
 
 def terminate_all() -> None:
-    """Only the main thread gets a signal, so it ends the programs that the others wait for."""
-    for started, leads_a_group in list(_started.items()):
-        if started.poll() is None:
+    """Terminate all running programs. Only the main thread receives signals, so it must do this for the others."""
+    for process, is_group_leader in list(_processes.items()):
+        if process.poll() is None:
             with suppress(ProcessLookupError):
-                (os.killpg if leads_a_group else os.kill)(started.pid, signal.SIGTERM)
+                (os.killpg if is_group_leader else os.kill)(process.pid, signal.SIGTERM)
 
 
 @contextmanager
 def terminate_all_on_signal() -> Iterator[None]:
+    """Terminate all running programs if a signal interrupts the block."""
     try:
         yield
     except (KeyboardInterrupt, SystemExit):
@@ -100,43 +101,43 @@ def run_unchecked(
     timeout: float | None = None,
     stdin: IO[bytes] | None = None,
 ) -> subprocess.CompletedProcess[str]:
-    """Run a program and leave its exit status to the caller. Out of time, it ends with all it started."""
-    with start(argv, cwd=cwd, env=env, own_group=timeout is not None, stdin=stdin) as process:
+    """Run a program without checking its exit status. On a timeout, kill its whole process group."""
+    with start(argv, cwd=cwd, env=env, new_session=timeout is not None, stdin=stdin) as process:
         try:
-            output, errors = process.communicate(timeout=timeout)
-        except subprocess.TimeoutExpired as late:
-            said = ((late.stdout or b"") + (late.stderr or b"")).decode(errors="replace")
-            return subprocess.CompletedProcess(argv, TIMED_OUT, said, f"no answer in {timeout:g} seconds")
+            output, stderr = process.communicate(timeout=timeout)
+        except subprocess.TimeoutExpired as expired:
+            partial_output = ((expired.stdout or b"") + (expired.stderr or b"")).decode(errors="replace")
+            return subprocess.CompletedProcess(argv, TIMED_OUT, partial_output, f"timed out after {timeout:g} seconds")
         finally:
             if timeout is not None and process.returncode is None:
                 os.killpg(process.pid, signal.SIGKILL)
             process.kill()
-    return subprocess.CompletedProcess(argv, process.returncode, output, errors)
+    return subprocess.CompletedProcess(argv, process.returncode, output, stderr)
 
 
 def run(argv: Argv, *, cwd: Path | None = None, env: Env | None = None, stdin: IO[bytes] | None = None) -> str:
     """Run a program that must succeed, and return its output."""
-    done = run_unchecked(argv, cwd=cwd, env=env, stdin=stdin)
-    if done.returncode:
-        raise _failure(argv, done.stderr or done.stdout)
-    return done.stdout
+    result = run_unchecked(argv, cwd=cwd, env=env, stdin=stdin)
+    if result.returncode:
+        raise _command_error(argv, result.stderr or result.stdout)
+    return result.stdout
 
 
-def run_binary(argv: Argv, given: bytes, *, cwd: Path, env: Env) -> subprocess.CompletedProcess[bytes]:
+def run_binary(argv: Argv, stdin: bytes, *, cwd: Path, env: Env) -> subprocess.CompletedProcess[bytes]:
     """Run a program whose input and output must not be decoded, such as file names."""
     _log_command(argv, cwd)
-    return subprocess.run(argv, input=given, capture_output=True, cwd=cwd, env=_environment(env))
+    return subprocess.run(argv, input=stdin, capture_output=True, cwd=cwd, env=_environment(env))
 
 
 @contextmanager
 def stream(argv: Argv) -> Iterator[IO[bytes]]:
-    """The output of a program that must succeed, as it comes."""
+    """Run a program that must succeed, and yield its output as a stream."""
     _log_command(argv)
     with (
-        tempfile.TemporaryFile() as errors,
-        subprocess.Popen(argv, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=errors) as process,
+        tempfile.TemporaryFile() as stderr,
+        subprocess.Popen(argv, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=stderr) as process,
     ):
-        _started[process] = False
+        _processes[process] = False
         output = cast(IO[bytes], process.stdout)
         try:
             if output.peek(1):  # type: ignore[attr-defined]  # it is buffered
@@ -148,14 +149,14 @@ def stream(argv: Argv) -> Iterator[IO[bytes]]:
             process.wait()
         finally:
             process.kill()
-        errors.seek(0)
-        raise _failure(argv, errors.read().decode(errors="replace"))
+        stderr.seek(0)
+        raise _command_error(argv, stderr.read().decode(errors="replace"))
 
 
-def _failure(argv: Argv, said: str) -> HpcbuildError:
-    last = "\n".join(said.strip().splitlines()[-12:])
-    message = redact(f"`{shlex.join(map(str, argv))}` failed:\n{last}")
-    return PrerequisiteError(message, "Free up space on that disk.") if is_disk_full(said) else BuildError(message)
+def _command_error(argv: Argv, output: str) -> HpcbuildError:
+    last_lines = "\n".join(output.strip().splitlines()[-12:])
+    message = redact(f"`{shlex.join(map(str, argv))}` failed:\n{last_lines}")
+    return PrerequisiteError(message, "Free up disk space.") if is_disk_full(output) else BuildError(message)
 
 
 def is_disk_full(output: str) -> bool:
@@ -163,20 +164,21 @@ def is_disk_full(output: str) -> bool:
 
 
 def require_space(output: str, directory: Path | None) -> None:
-    """For a failed program that was writing to `folder`."""
+    """Raise an error that names `directory` if the output of a failed program shows that the disk is full."""
     if directory and is_disk_full(output):
         raise PrerequisiteError(f"cannot write to {directory}: No space left on device", "Free up space on that disk.")
 
 
 def squashfs_tool(name: str) -> str:
-    """Apptainer's packages bring their own, off PATH."""
-    own = Path(shutil.which("apptainer") or "/usr/bin/apptainer").resolve().parents[1] / "libexec/apptainer/bin"
-    if found := shutil.which(name, path=os.pathsep.join([*os.get_exec_path(), "/usr/sbin", str(own)])):
-        return found
-    raise PrerequisiteError(f"there is no {name} on PATH", "Install squashfs-tools 4.5 or later.")
+    """Return the path of a squashfs-tools program. Apptainer's packages include a copy that is not on PATH."""
+    apptainer = Path(shutil.which("apptainer") or "/usr/bin/apptainer").resolve()
+    apptainer_bin = apptainer.parents[1] / "libexec/apptainer/bin"
+    if path := shutil.which(name, path=os.pathsep.join([*os.get_exec_path(), "/usr/sbin", str(apptainer_bin)])):
+        return path
+    raise PrerequisiteError(f"{name} was not found on PATH", "Install squashfs-tools 4.5 or later.")
 
 
 def run_interactive(argv: Argv) -> int:
-    """Hand the terminal to a program, and return its exit status."""
+    """Run a program attached to the terminal, and return its exit status."""
     _log_command(argv)
     return subprocess.call(argv)

@@ -1,4 +1,4 @@
-"""Keeps text as text in the shell lines that hpcbuild writes."""
+"""Quotes arguments for the shell commands in Dockerfiles and Singularity definition files."""
 
 import shlex
 
@@ -6,30 +6,33 @@ _LINE_WIDTH = 90
 
 
 class Shell(str):
-    """A word that is shell syntax on purpose, such as `"$JOBS"`, and is written as it stands."""
+    """An argument that the shell should interpret, such as `"$JOBS"`. It is never quoted."""
 
 
 def quote(text: str) -> str:
-    """One shell word, on one line, that both a Dockerfile and a Singularity definition leave alone."""
+    """Quote a string as one shell argument on one line, which neither Docker nor Singularity will expand."""
     if isinstance(text, Shell):
         return text
-    # A Dockerfile cannot hold a newline in a word, so build steps have it in $NL.
-    word = '"$NL"'.join(shlex.quote(line) for line in text.split("\n"))
-    # Singularity would take {{ name }} for a build argument.
-    while "{{" in word:
-        word = word.replace("{{", "{''{")
-    return word
+    # A Dockerfile cannot contain a newline inside an argument, so build steps define $NL as a newline.
+    argument = '"$NL"'.join(shlex.quote(line) for line in text.split("\n"))
+    # Singularity would treat {{ name }} as a build argument.
+    while "{{" in argument:
+        argument = argument.replace("{{", "{''{")
+    return argument
 
 
 def command(*argv: str) -> str:
-    """A quoted command line. A long one gets one argument a line."""
-    words = [quote(word) for word in argv]
-    if len(line := " ".join(words)) <= _LINE_WIDTH:
+    """Return a quoted command line. A long command is wrapped with one argument per line."""
+    arguments = [quote(argument) for argument in argv]
+    if len(line := " ".join(arguments)) <= _LINE_WIDTH:
         return line
-    head = next((n for n, word in enumerate(words) if n and not _joins_head(words[n - 1], word)), len(words))
-    return " \\\n    ".join([" ".join(words[:head]), *words[head:]])
+    first_line_count = next(
+        (n for n, argument in enumerate(arguments) if n and not _is_subcommand(arguments[n - 1], argument)),
+        len(arguments),
+    )
+    return " \\\n    ".join([" ".join(arguments[:first_line_count]), *arguments[first_line_count:]])
 
 
-def _joins_head(previous: str, word: str) -> bool:
-    """Sub-commands stay beside their program, as in `python3 -m pip install`."""
-    return word == "-m" or (word.isalpha() and (previous == "-m" or not previous.startswith("-")))
+def _is_subcommand(previous: str, argument: str) -> bool:
+    """Return whether an argument is a subcommand, which stays on the first line, as in `python3 -m pip install`."""
+    return argument == "-m" or (argument.isalpha() and (previous == "-m" or not previous.startswith("-")))

@@ -3,15 +3,16 @@
 import re
 from collections.abc import Iterable
 
-_known: set[str] = set()
+_registered_secrets: set[str] = set()
 
 
 def register_secrets(values: Iterable[str]) -> None:
-    """For code that logs, and is not given the credentials."""
-    _known.update(values)
+    """Register values for `redact` to hide by default, for logging code that has no access to the credentials."""
+    _registered_secrets.update(values)
 
 
-def redact(text: str, secrets: Iterable[str] = _known) -> str:
+def redact(text: str, secrets: Iterable[str] = _registered_secrets) -> str:
+    """Replace secrets with ***, and remove credentials from URLs."""
     for secret in sorted(secrets, key=len, reverse=True):
         text = text.replace(secret, "***") if len(secret) > 3 else text
     return re.sub(r"(https?://)[^/\s]+@", r"\1", text)

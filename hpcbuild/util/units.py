@@ -1,12 +1,12 @@
-"""Formats sizes and durations for people."""
+"""Formats sizes and durations for display."""
 
 
-def format_size(count: float) -> str:
+def format_size(size: float) -> str:
     for unit in ("B", "kB", "MB"):
-        if count < 999.5:
-            return f"{count:.{int(count < 9.95 and unit != 'B')}f} {unit}"
-        count /= 1000
-    return f"{count:.1f} GB"
+        if size < 999.5:
+            return f"{size:.{int(size < 9.95 and unit != 'B')}f} {unit}"
+        size /= 1000
+    return f"{size:.1f} GB"
 
 
 def format_duration(seconds: float) -> str:
