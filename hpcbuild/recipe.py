@@ -1,4 +1,4 @@
-"""All that a recipe imports. docs/recipes.md is the manual."""
+"""The public API for recipes, which docs/recipes.md documents."""
 
 from hpcbuild.model.build import BUILD_DIR, JOBS, PYTHON_DIR, Build
 from hpcbuild.model.manifest import Waiver
@@ -7,7 +7,7 @@ from hpcbuild.model.sources import AptSource, Conda, FromBase, Git, Inline, Loca
 from hpcbuild.util.errors import ConfigError
 from hpcbuild.util.quoting import Shell, command, quote
 
-# The names of the first release.
+# Aliases that existing recipes use.
 BadInput = ConfigError
 Choice = Spec
 USUAL_PATHS = DEFAULT_PATHS

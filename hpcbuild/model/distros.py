@@ -1,4 +1,4 @@
-"""The distros that images can start from, and what a base image's name tells."""
+"""The supported Linux distributions, and parsers for the names of base images."""
 
 import re
 from dataclasses import dataclass
@@ -11,11 +11,13 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Distro:
+    """A release of a Linux distribution, with the versions of GCC, glibc and Python that it provides."""
+
     id: str
     version: str
     codename: str
     gcc: int
-    glibc: int  # 36 for 2.36
+    glibc: int  # the minor version, such as 36 for glibc 2.36
     python: str
 
     @property
@@ -27,7 +29,7 @@ class Distro:
         return self.id in ("debian", "ubuntu")
 
     def pick(self, *, apt: T, dnf: T) -> T:
-        """The value for this distro's package manager."""
+        """Return the value for this distribution's package manager."""
         return apt if self.uses_apt else dnf
 
 
@@ -56,21 +58,22 @@ def find_distro(name: str) -> Distro:
 
 
 def parse_distro(image: str) -> Distro | None:
-    """The distro that an image's name states, as in debian:12, ubuntu:jammy or cuda:12.9.1-devel-ubi9."""
+    """Infer the distribution from an image name such as debian:12, ubuntu:jammy or cuda:12.9.1-devel-ubi9."""
     path = _without_registry(image)
     for distro in DISTROS.values():
-        numbered = rf"{distro.id}(linux)?:?{re.escape(distro.version)}"
-        pattern = f"{numbered}|{distro.codename}" if distro.codename else numbered
+        with_version = rf"{distro.id}(linux)?:?{re.escape(distro.version)}"
+        pattern = f"{with_version}|{distro.codename}" if distro.codename else with_version
         if re.search(rf"(?<![a-z])({pattern})(?![a-z0-9])", path):
             return distro
     return None
 
 
 def parse_cuda_version(image: str) -> str | None:
-    """The toolkit version in a name that follows NVIDIA's pattern, cuda:12.9.1-devel-ubuntu24.04."""
+    """Infer the CUDA version from an image name in NVIDIA's format, such as cuda:12.9.1-devel-ubuntu24.04."""
     match = re.search(r"(?:^|/)cuda:(\d+\.\d+)(?:\.\d+)?-", _without_registry(image))
     return match[1] if match else None
 
 
 def _without_registry(image: str) -> str:
+    """Return an image reference in lower case, without its registry host and digest."""
     return re.sub(r"^[^/]*[.:][^/]*/|@.*", "", image.lower())

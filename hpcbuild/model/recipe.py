@@ -1,4 +1,4 @@
-"""A recipe: typed data about one component, and one function that says how to build it."""
+"""The recipe types. A recipe has typed data about one component, and a function that returns its build steps."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 OptionValue = bool | int | str
 
-# The folders of a prefix that go on each search path, unless a recipe lists its own.
+# The directories of a prefix that are added to each search path, unless the recipe sets `paths`.
 DEFAULT_PATHS: Mapping[str, Sequence[str]] = {
     "PATH": ["bin"],
     "LD_LIBRARY_PATH": ["lib"],
@@ -29,32 +29,33 @@ DEFAULT_PATHS: Mapping[str, Sequence[str]] = {
 
 @dataclass(frozen=True, kw_only=True)
 class Spec:
-    """What an image has settled for one component."""
+    """The configuration that an image has resolved for one component."""
 
     version: str
     options: Mapping[str, OptionValue]
     source: str  # the name of one of the recipe's sources
     distro: Distro
     machine: str  # x86_64 or aarch64
-    cuda: str  # the toolkit, as 12.9
+    cuda: str  # the toolkit version, such as 12.9
     cuda_in_base: bool
 
     def matches(self, specifier: str) -> bool:
-        """Whether the version is in a range such as ">=4.1,<5"."""
+        """Return whether the version is in a range such as ">=4.1,<5"."""
         return SpecifierSet(specifier).contains(self.version, prereleases=True)
 
     @property
     def cuda_tag(self) -> str:
-        """cu12 for CUDA 12.9, as in the names of NVIDIA's wheels."""
+        """The CUDA suffix in the names of NVIDIA's wheels, such as cu12 for CUDA 12.9."""
         return f"cu{self.cuda.partition('.')[0]}"
 
     @property
     def series(self) -> str:
-        """4.1 for version 4.1.8."""
+        """The first two parts of the version, such as 4.1 for version 4.1.8."""
         return ".".join(self.version.split(".")[:2])
 
 
 T = TypeVar("T")
+# A value, or a function that computes the value from a Spec.
 PerSpec: TypeAlias = Callable[[Spec], T] | T
 
 
@@ -64,26 +65,26 @@ def evaluate(value: PerSpec[T], spec: Spec) -> T:
 
 @dataclass(frozen=True)
 class Option(Typed):
-    """A setting that an image file may give. Its type is that of its default."""
+    """A recipe option that an image file can set. It has the same type as its default value."""
 
     default: OptionValue
     help: str
     choices: Sequence[str] = ()
     _: KW_ONLY
-    for_fabric: str | None = None  # turned on for machines with this fabric
+    for_fabric: str | None = None  # enable the option when the image targets a machine with this fabric
 
 
 @dataclass(frozen=True, kw_only=True)
 class Packages(Typed):
-    """OS packages. Only `run` reaches the runtime stage."""
+    """The OS packages to install. Only the `run` packages are installed in the runtime stage."""
 
     build: Sequence[str] = ()
     run: Sequence[str] = ()
 
     @classmethod
     def python(cls, distro: Distro) -> "Packages":
-        """The distro's Python, as `Build.pip` needs it."""
-        # Before Python 3.10, pip cannot install without the distutils that Ubuntu packs apart.
+        """Return the distribution's Python packages that `Build.pip` requires."""
+        # Before Python 3.10, pip requires distutils, which Ubuntu packages separately.
         distutils = ["python3-distutils"] if distro.python in ("3.6", "3.8") and distro.uses_apt else []
         return cls(build=[distro.pick(apt="python3-dev", dnf="python3-devel"), *distutils], run=["python3"])
 
@@ -100,14 +101,14 @@ class Check(Typed):
     _: KW_ONLY
     expect: str | Sequence[str] = ()
     reject: str | Sequence[str] = ()
-    gpu: bool = False  # skipped where there is none
-    driver_stub: bool = False  # where there is no driver, the toolkit's stub is lent
-    devel: bool = False  # needs what the runtime stage leaves out
+    gpu: bool = False  # requires a GPU, and is skipped without one
+    driver_stub: bool = False  # use the toolkit's driver stub if no driver is installed
+    devel: bool = False  # requires files that are not in the runtime stage
     timeout: int = 120
 
     @classmethod
     def loads(cls, library: str, *, driver_stub: bool = False) -> "Check":
-        """The loader finds a library by this name, and all that it needs."""
+        """Create a check that the dynamic loader can find the library and all of its dependencies."""
         return cls(
             f"{library} loads",
             f"LD_PRELOAD={library} cat /proc/self/maps",
@@ -119,7 +120,7 @@ class Check(Typed):
 
 @dataclass(frozen=True, kw_only=True)
 class Recipe(Typed):
-    """docs/recipes.md describes each field. A `PerChoice` is a value, or a function that gives one."""
+    """Describes how to build one component. docs/recipes.md documents each field."""
 
     summary: str
     version: str

@@ -10,5 +10,5 @@ TAGGED = rf"{REPOSITORY}(:\w[\w.-]{{0,127}})?"
 
 
 def repository_of(reference: str) -> str:
-    """A reference less its tag and digest."""
+    """Return an image reference without its tag and digest."""
     return re.sub(r"(:[^:/@]*)?(@.*)?$", "", reference, count=1)

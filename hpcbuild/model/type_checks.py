@@ -1,4 +1,4 @@
-"""Recipes are seldom type-checked, so what they construct checks itself, on the line that is at fault."""
+"""Run-time type checks for the objects that recipes create."""
 
 from collections.abc import Callable, Mapping, Sequence
 from types import UnionType
@@ -6,36 +6,39 @@ from typing import Any, Union, get_args, get_origin
 
 
 class Typed:
-    """For a dataclass."""
+    """A base class for dataclasses that checks each field against its annotation."""
 
     def __post_init__(self) -> None:
-        for name, kind in type(self).__annotations__.items():
+        for name, annotation in type(self).__annotations__.items():
             if name != "_":
-                require(getattr(self, name), kind, f"{type(self).__name__}'s {name}")
+                require(getattr(self, name), annotation, f"{type(self).__name__}'s {name}")
 
 
-def require(value: object, kind: Any, what: str) -> None:
-    if not _is(value, kind):
-        raise TypeError(f"{what} must be {_in_words(kind)}, not {value!r:.80}")
+def require(value: object, annotation: Any, label: str) -> None:
+    """Raise a TypeError that starts with `label` if the value does not have the annotated type."""
+    if not _has_type(value, annotation):
+        raise TypeError(f"{label} must be {_describe_type(annotation)}, not {value!r:.80}")
 
 
-def _is(value: object, kind: Any) -> bool:
-    origin, parts = get_origin(kind), get_args(kind)
+def _has_type(value: object, annotation: Any) -> bool:
+    origin, arguments = get_origin(annotation), get_args(annotation)
     if origin in (Union, UnionType):
-        return any(_is(value, part) for part in parts)
+        return any(_has_type(value, argument) for argument in arguments)
     if origin is Mapping:
-        return isinstance(value, Mapping) and all(_is(item, parts[1]) for item in value.values())
-    if origin in (Sequence, tuple):  # text would be taken letter by letter
-        return isinstance(value, list | tuple) and all(_is(item, parts[0]) for item in value)
-    return callable(value) if origin is Callable or isinstance(kind, str) else isinstance(value, kind)
+        return isinstance(value, Mapping) and all(_has_type(item, arguments[1]) for item in value.values())
+    if origin in (Sequence, tuple):  # reject a string, which would be iterated character by character
+        return isinstance(value, list | tuple) and all(_has_type(item, arguments[0]) for item in value)
+    return callable(value) if origin is Callable or isinstance(annotation, str) else isinstance(value, annotation)
 
 
-def _in_words(kind: Any) -> str:
-    origin, parts = get_origin(kind), get_args(kind)
+def _describe_type(annotation: Any) -> str:
+    origin, arguments = get_origin(annotation), get_args(annotation)
     if origin in (Union, UnionType):
-        return "a source" if len(parts) > 5 else " or ".join(map(_in_words, parts))
+        return "a source" if len(arguments) > 5 else " or ".join(map(_describe_type, arguments))
     if origin is Mapping:
-        return f"a dict with {_in_words(parts[1])} under each name"
+        return f"a dict with {_describe_type(arguments[1])} under each name"
     if origin in (Sequence, tuple):
-        return f"a list of {_in_words(parts[0])}"
-    return "a function" if origin is Callable or isinstance(kind, str) else str(kind.__name__).removesuffix("Type")
+        return f"a list of {_describe_type(arguments[0])}"
+    if origin is Callable or isinstance(annotation, str):
+        return "a function"
+    return str(annotation.__name__).removesuffix("Type")
