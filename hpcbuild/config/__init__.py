@@ -1,1 +1,1 @@
-"""Reads what users write: image files, project settings and `--set` overrides."""
+"""Reads the user's configuration: image files, project settings and `--set` overrides."""

@@ -1,4 +1,4 @@
-"""Reads TOML into models, and turns each fault into a message with its file, line and remedy."""
+"""Parses TOML into pydantic models, and reports each error with its file, its line and a hint."""
 
 import re
 import tomllib
@@ -19,6 +19,8 @@ Model = TypeVar("Model", bound=BaseModel)
 
 
 class Table(BaseModel):
+    """The base class for TOML tables. Keys are case-insensitive, and `_` is equivalent to `-`."""
+
     model_config = ConfigDict(
         extra="forbid",
         frozen=True,
@@ -29,11 +31,13 @@ class Table(BaseModel):
 
     @model_validator(mode="before")
     @classmethod
-    def _in_any_case(cls, data: Any) -> Any:
+    def _normalize_keys(cls, data: Any) -> Any:
         return map_keys(data, normalize_key)
 
 
 class SchemaError(ConfigError):
+    """A document does not match its model. `keys` lists the invalid keys."""
+
     def __init__(self, message: str, keys: Sequence[Key]) -> None:
         super().__init__(message)
         self.keys = keys
@@ -44,18 +48,19 @@ def normalize_key(key: str) -> str:
 
 
 def map_keys(data: Any, change: Callable[[str], str]) -> Any:
+    """Apply `change` to each key of a dict, and reject keys that become equal. Return other values unchanged."""
     if not isinstance(data, dict):
         return data
-    spellings: dict[str, str] = {}
+    original_keys: dict[str, str] = {}
     for key in data:
-        if (first := spellings.setdefault(change(key), key)) != key:
-            raise ValueError(f"'{first}' and '{key}' are one key. Remove one of them")
-    return {new: data[old] for new, old in spellings.items()}
+        if (first := original_keys.setdefault(change(key), key)) != key:
+            raise ValueError(f"'{first}' and '{key}' are the same key. Remove one of them.")
+    return {new: data[old] for new, old in original_keys.items()}
 
 
 @dataclass(frozen=True)
 class Document:
-    """Keys and values from one place: a file, or the command line."""
+    """The keys and values from one file, or from the command line."""
 
     name: str
     directory: Path
@@ -63,7 +68,7 @@ class Document:
     text: str = ""
 
     def place(self, key: Key) -> str:
-        """Such as `images/a.toml:7: components.ucx.verbs`."""
+        """Return the location of a key for an error message, such as `images/a.toml:7: components.ucx.verbs`."""
         names = tuple(normalize_key(part) if isinstance(part, str) else part for part in key)
         lines = dict(reversed(list(_keys_with_lines(self.text))))
         line = next((lines[names[:n]] for n in range(len(names), 0, -1) if names[:n] in lines), None)
@@ -71,18 +76,19 @@ class Document:
         return ": ".join(filter(None, [f"{self.name}:{line}" if line else self.name, dotted]))
 
     def validate(self, model: type[Model], under: Key = ()) -> Model:
+        """Parse the document, or its table at the key `under`, as `model`."""
         data: Any = self.data
         for part in under:
             data = data[part]
         try:
             return model.model_validate(data, context=self.directory)
         except ValidationError as error:
-            errors = [
-                f"{self.place([*under, *(part for part in fault['loc'] if part != '[key]')])}: "
-                + _explain(fault, model)
-                for fault in error.errors()
+            messages = [
+                f"{self.place([*under, *(part for part in detail['loc'] if part != '[key]')])}: "
+                + _error_message(detail, model)
+                for detail in error.errors()
             ]
-            raise SchemaError("\n".join(errors), [fault["loc"] for fault in error.errors()]) from None
+            raise SchemaError("\n".join(messages), [detail["loc"] for detail in error.errors()]) from None
 
 
 def read_document(path: Path) -> Document:
@@ -90,73 +96,81 @@ def read_document(path: Path) -> Document:
     try:
         return Document(display_path(path), path.absolute().parent, tomllib.loads(text), text)
     except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise ConfigError(f"{display_path(path)} is not valid TOML: {error}", _remedy(text, str(error))) from None
+        raise ConfigError(f"{display_path(path)} is not valid TOML: {error}", _syntax_hint(text, str(error))) from None
 
 
-def _remedy(text: str, complaint: str) -> str:
-    """Text copied from a web page brings characters that look right, and are not."""
-    if place := re.search(r"line (\d+), column (\d+)", complaint):
-        rest = text.split("\n")[int(place[1]) - 1][int(place[2]) - 1 :]
+def _syntax_hint(text: str, parser_message: str) -> str:
+    """Return a hint for a TOML syntax error. Text copied from a web page often has look-alike characters."""
+    if position := re.search(r"line (\d+), column (\d+)", parser_message):
+        rest = text.split("\n")[int(position[1]) - 1][int(position[2]) - 1 :]
         if rest.startswith("```"):
-            return "Take out the lines of ```, which are Markdown's."
+            return "Remove the Markdown code fences (```)."
         if not rest[:1].isascii():
             name = unicodedata.name(rest[0], ascii(rest[0])).lower()
-            return f"The character there is not ASCII ({name}). Type a plain space or quote, or put the text in quotes."
-    return 'Text and versions go in quotes, as in ucx = "1.19.1".'
+            return (
+                f"The character at that position is not ASCII ({name}). "
+                "Replace it with an ASCII space or quotation mark, or put the string in quotes."
+            )
+    return 'Put strings and versions in quotes, for example ucx = "1.19.1".'
 
 
 def split_key(dotted: str) -> tuple[str, ...]:
-    """The parts of a dotted TOML key."""
+    """Split a dotted TOML key into its parts."""
     return tuple(a or b or c for a, b, c in re.findall(r"""\s*(?:"([^"]*)"|'([^']*)'|([^.\s]+))""", dotted))
 
 
 def _keys_with_lines(text: str) -> Iterator[tuple[Key, int]]:
-    # tomllib keeps no positions. A key inside an inline table is given the line on which that table starts.
+    """Yield each key with its line number, which tomllib does not report.
+
+    Keys inside an inline table are not yielded, so they are reported at the line where that table starts.
+    """
     table: Key = ()
-    last: Key = ()
-    items: Counter[Key] = Counter()
+    last_key: Key = ()
+    item_counts: Counter[Key] = Counter()
     for number, line in enumerate(text.split("\n"), 1):
         header = re.match(r"\s*\[(\[?)([^\[\]=,]+)\]", line)
         if name := header or re.match(r"\s*()([^#={\[]+)=", line):
-            last = (*(() if header else table), *split_key(normalize_key(name[2])))
-            table = last if header else table
-            yield last, number
-        if (header and header[1]) or line.lstrip().startswith("{"):  # an item of a list
-            item = (*last, items[last])
-            items[last] += 1
+            last_key = (*(() if header else table), *split_key(normalize_key(name[2])))
+            table = last_key if header else table
+            yield last_key, number
+        if (header and header[1]) or line.lstrip().startswith("{"):  # a list item
+            item = (*last_key, item_counts[last_key])
+            item_counts[last_key] += 1
             table = item if header else table
             yield item, number
 
 
-_EXPECTED = {
-    "string_type": "text in quotes",
+_EXPECTED_TYPES = {
+    "string_type": "a quoted string",
     "bool_type": "true or false",
-    "int_type": "a whole number",
-    "list_type": "a list, as in [...]",
+    "int_type": "an integer",
+    "list_type": "a list in square brackets",
     "dict_type": "a table",
     "model_type": "a table",
 }
 
 
-def _explain(fault: Mapping[str, Any], model: type[BaseModel]) -> str:
-    if fault["type"] == "extra_forbidden":
-        return f"unknown key. {suggest(fault['loc'][-1], keys_of(_table_at(model, fault['loc'][:-1])))}"
-    if fault["type"] == "missing":
+def _error_message(detail: Mapping[str, Any], model: type[BaseModel]) -> str:
+    if detail["type"] == "extra_forbidden":
+        return f"unknown key. {suggest(detail['loc'][-1], keys_of(_table_at(model, detail['loc'][:-1])))}"
+    if detail["type"] == "missing":
         return "this key is required"
-    if fault["type"] in _EXPECTED:
-        return f"must be {_EXPECTED[fault['type']]}, not {fault['input']!r}"
-    return str(fault["msg"]).removeprefix("Value error, ")
+    if detail["type"] in _EXPECTED_TYPES:
+        return f"must be {_EXPECTED_TYPES[detail['type']]}, not {detail['input']!r}"
+    return str(detail["msg"]).removeprefix("Value error, ")
 
 
 def keys_of(model: type[BaseModel]) -> list[str]:
+    """Return the TOML keys that a model accepts."""
     return [field.alias or name for name, field in model.model_fields.items()]
 
 
 def _table_at(model: type[BaseModel], key: Key) -> type[BaseModel]:
+    """Return the model of the nested table at `key`."""
     parts = iter(key)
     for part in parts:
         annotation = dict(zip(keys_of(model), model.model_fields.values(), strict=True))[str(part)].annotation
-        # A dict or a list of tables uses up one more part of the key: its name or index.
+        # A dict or a list of tables consumes one more part of the key, which is the name or the index.
         if getattr(annotation, "__origin__", None) in (dict, list):
             next(parts, None)
         model = next(_models_in(annotation))

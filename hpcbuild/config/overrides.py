@@ -1,4 +1,4 @@
-"""Turns `--set KEY=VALUE` into one more layer over an image file."""
+"""Converts `--set KEY=VALUE` arguments into a document that is merged on top of an image file."""
 
 import tomllib
 from collections.abc import Sequence
@@ -8,8 +8,8 @@ from typing import Any
 from hpcbuild.config.documents import Document, normalize_key, split_key
 from hpcbuild.util.errors import ConfigError
 
-# The key that a table's short form stands for, as in ucx = "1.19.1".
-_SHORT_FORMS = {("base",): "image", ("components", "*"): "version"}
+# The key that each table's shorthand sets. For example, ucx = "1.19.1" sets `version`.
+_SHORTHAND_KEYS = {("base",): "image", ("components", "*"): "version"}
 
 
 def overrides_document(assignments: Sequence[str]) -> Document:
@@ -18,30 +18,33 @@ def overrides_document(assignments: Sequence[str]) -> Document:
         dotted, equals, text = assignment.partition("=")
         key = split_key(dotted)
         if not equals or not key:
-            raise ConfigError(f"--set {assignment}: not KEY=VALUE", "Such as --set components.ucx.version=1.18.1")
+            raise ConfigError(
+                f"--set {assignment}: the argument is not KEY=VALUE",
+                "Use the form KEY=VALUE, for example --set components.ucx.version=1.18.1.",
+            )
         key = (normalize_key(key[0]), *key[1:])
-        if key[0] in ("labels", "files") and len(key) > 2:  # their names have dots of their own
+        if key[0] in ("labels", "files") and len(key) > 2:  # label names and file paths can contain dots
             key = (key[0], ".".join(key[1:]))
-        always_text = len(key) > 1 and key[-2].lower() in ("env", "labels")
-        _assign(data, key, text if always_text else _value(assignment, text))
+        is_string = len(key) > 1 and key[-2].lower() in ("env", "labels")
+        _assign(data, key, text if is_string else _parse_value(assignment, text))
     return Document("command line", Path.cwd(), data)
 
 
-def _value(assignment: str, text: str) -> Any:
-    """Numbers stay text, so that version 1.20 does not become 1.2."""
+def _parse_value(assignment: str, text: str) -> Any:
+    """Parse the value of an assignment. Numbers stay strings, so that version 1.20 does not become 1.2."""
     if text not in ("true", "false") and not text.startswith(("[", "{", '"', "'")):
         return text
     try:
         return tomllib.loads(f"value = {text}")["value"]
     except (tomllib.TOMLDecodeError, RecursionError):
-        hint = 'Quote each text in a list or table, as in ["a", "b"].'
+        hint = 'Quote each string in a list or table, for example ["a", "b"].'
         raise ConfigError(f"--set {assignment}: the value is not valid TOML", hint) from None
 
 
 def _assign(table: dict[str, Any], key: tuple[str, ...], value: Any) -> None:
-    shape = (key[0], "*") if len(key) == 2 else key
-    if shape in _SHORT_FORMS and isinstance(value, str):
-        key = (*key, _SHORT_FORMS[shape])
+    pattern = (key[0], "*") if len(key) == 2 else key
+    if pattern in _SHORTHAND_KEYS and isinstance(value, str):
+        key = (*key, _SHORTHAND_KEYS[pattern])
     for part in key[:-1]:
         if not isinstance(table.get(part), dict):
             table[part] = {}

@@ -1,4 +1,4 @@
-"""A project: its settings, and the recipes and images that it adds to the shipped ones."""
+"""Loads a project's settings, and finds the recipes and images that it adds to the shipped ones."""
 
 import runpy
 import traceback
@@ -16,21 +16,25 @@ from hpcbuild.model.recipe import Recipe
 from hpcbuild.util.errors import ConfigError, suggest
 from hpcbuild.util.files import display_path, read_text
 
-_PACKAGE = Path(__file__).resolve().parents[1]
-# A wheel has recipes/ and images/ inside the package; a checkout has them beside it.
-SHIPPED = _PACKAGE / "shipped" if (_PACKAGE / "shipped").is_dir() else _PACKAGE.parent
+_PACKAGE_DIR = Path(__file__).resolve().parents[1]
+# A wheel has recipes/ and images/ inside the package; a source checkout has them next to it.
+SHIPPED = _PACKAGE_DIR / "shipped" if (_PACKAGE_DIR / "shipped").is_dir() else _PACKAGE_DIR.parent
 
 
 class MachineTable(Table):
+    """A machine type that the project defines."""
+
     gpu: v.Line
     gpus: v.Positive
-    memory: v.Line | None = None  # of each GPU
+    memory: v.Line | None = None  # per GPU
     sm: v.SmNumber | None = None
     fabric: v.Name | None = None
     driver: v.Value | None = None
 
 
 class Settings(Table):
+    """The contents of hpcbuild.toml, or of [tool.hpcbuild] in pyproject.toml."""
+
     schema_: v.Schema = 1
     default: Annotated[list[v.Line], v.OneOrMany] = []
     registry: v.Registry | None = None
@@ -46,23 +50,23 @@ class Project:
     root: Path
     settings: Settings
     hardware: Hardware = field(default_factory=shipped_hardware)
-    _loaded: dict[str, Recipe] = field(default_factory=dict, compare=False)
+    _recipe_cache: dict[str, Recipe] = field(default_factory=dict, compare=False)
 
     @classmethod
     def find(cls, start: Path) -> "Project":
-        """The nearest folder, going up, that has settings; else `start` itself."""
+        """Load the project in `start` or the nearest parent that has settings. The default root is `start`."""
         for directory in (start, *start.parents):
             if (directory / "hpcbuild.toml").is_file():
-                return cls._of(directory, read_document(directory / "hpcbuild.toml"))
+                return cls._from_document(directory, read_document(directory / "hpcbuild.toml"))
             pyproject = directory / "pyproject.toml"
             if pyproject.is_file() and "tool.hpcbuild" in read_text(pyproject):
                 document = read_document(pyproject)
                 if "hpcbuild" in document.data.get("tool", {}):
-                    return cls._of(directory, document, under=("tool", "hpcbuild"))
+                    return cls._from_document(directory, document, under=("tool", "hpcbuild"))
         return cls(start, Settings())
 
     @classmethod
-    def _of(cls, root: Path, document: Document, under: tuple[str, ...] = ()) -> "Project":
+    def _from_document(cls, root: Path, document: Document, under: tuple[str, ...] = ()) -> "Project":
         settings = document.validate(Settings, under)
         hardware = shipped_hardware().extended({}, settings.fabrics)
         for name, table in settings.machines.items():
@@ -77,21 +81,22 @@ class Project:
         return cls(root, settings, hardware)
 
     def images(self) -> dict[str, Path]:
-        return self._files("images/*.toml")
+        return self._find_files("images/*.toml")
 
     def recipes(self) -> dict[str, Path]:
         return self._recipe_files
 
     @cached_property
     def _recipe_files(self) -> dict[str, Path]:
-        return self._files("recipes/[!_]*.py")
+        return self._find_files("recipes/[!_]*.py")
 
-    def _files(self, pattern: str) -> dict[str, Path]:
-        found = {path.stem.lower(): path for root in (SHIPPED, self.root) for path in sorted(root.glob(pattern))}
-        return {name: found[name] for name in sorted(found) if not name.startswith(".")}
+    def _find_files(self, pattern: str) -> dict[str, Path]:
+        """Return the matching files by name. A project file takes precedence over a shipped file."""
+        paths = {path.stem.lower(): path for root in (SHIPPED, self.root) for path in sorted(root.glob(pattern))}
+        return {name: paths[name] for name in sorted(paths) if not name.startswith(".")}
 
     def image_path(self, image: str, directory: Path) -> Path:
-        """The file of an image that is given by name, or by a path from `folder`."""
+        """Return the path of an image file. `image` is a name, or a path relative to `directory`."""
         if image.lower().endswith(".toml") or "/" in image:
             return directory / image
         images = self.images()
@@ -100,20 +105,23 @@ class Project:
         return images[image.lower()]
 
     def recipe(self, name: str) -> Recipe:
-        """Run one recipe file. The others stay unread, so a broken one breaks only its own users."""
-        if name not in self._loaded:
+        """Load one recipe. No other recipe is read, so a broken recipe affects only the images that use it."""
+        if name not in self._recipe_cache:
             path = self.recipes()[name]
             with recipe_errors(path):
                 recipe = runpy.run_path(str(path)).get("recipe")
             if not isinstance(recipe, Recipe):
-                raise ConfigError(f"{display_path(path)} defines no recipe", "End it with `recipe = Recipe(...)`.")
-            self._loaded[name] = recipe
-        return self._loaded[name]
+                raise ConfigError(
+                    f"{display_path(path)} does not define a recipe",
+                    "Add `recipe = Recipe(...)` at the end of the file.",
+                )
+            self._recipe_cache[name] = recipe
+        return self._recipe_cache[name]
 
 
 @contextmanager
 def recipe_errors(recipe_file: Path | None) -> Iterator[None]:
-    """Report a fault in a recipe's own code with its file and line."""
+    """Convert an exception in a recipe's code into a ConfigError that names the file and line."""
     try:
         yield
     except ConfigError:
@@ -123,5 +131,5 @@ def recipe_errors(recipe_file: Path | None) -> Iterator[None]:
             raise
         frames = traceback.extract_tb(error.__traceback__)
         lines = [f":{frame.lineno}" for frame in frames if frame.filename == str(recipe_file)]
-        place = display_path(recipe_file) + "".join(lines[-1:])
-        raise ConfigError(f"{place}: {type(error).__name__}: {error}", "Mend that recipe.") from None
+        location = display_path(recipe_file) + "".join(lines[-1:])
+        raise ConfigError(f"{location}: {type(error).__name__}: {error}", "Fix the error in the recipe.") from None

@@ -1,4 +1,4 @@
-"""The kinds of value in image files and settings, each with the message for a wrong one."""
+"""The value types of image files, settings and lock files, with their validation messages."""
 
 import re
 from collections.abc import Callable, Collection
@@ -14,10 +14,12 @@ from hpcbuild.util.errors import suggest
 COMPONENT_NAME = r"[a-z][a-z0-9]*([-_][a-z0-9]+)*"
 
 
-def _shaped(pattern: str, what: str) -> AfterValidator:
+def _matches(pattern: str, description: str) -> AfterValidator:
+    """Return a validator that requires the whole string to match `pattern`."""
+
     def check(text: str) -> str:
         if not re.fullmatch(pattern, text, re.ASCII):
-            raise ValueError(f"{text!r} is not {what}")
+            raise ValueError(f"{text!r} is not {description}")
         return text
 
     return AfterValidator(check)
@@ -25,40 +27,44 @@ def _shaped(pattern: str, what: str) -> AfterValidator:
 
 @dataclass(frozen=True, eq=False)
 class OneOf:
-    what: str
+    """Accepts one of `choices` in any letter case, and converts it to lower case."""
+
+    noun: str
     choices: Collection[str]
 
     def _check(self, text: str) -> str:
         if text.lower() not in self.choices:
-            raise ValueError(f"unknown {self.what} '{text}'. {suggest(text, self.choices)}")
+            raise ValueError(f"unknown {self.noun} '{text}'. {suggest(text, self.choices)}")
         return text.lower()
 
     def __get_pydantic_core_schema__(self, source: Any, handler: GetCoreSchemaHandler) -> Any:
         return AfterValidator(self._check).__get_pydantic_core_schema__(source, handler)
 
-    def __get_pydantic_json_schema__(self, core: Any, handler: GetJsonSchemaHandler) -> dict[str, Any]:
+    def __get_pydantic_json_schema__(self, core_schema: Any, handler: GetJsonSchemaHandler) -> dict[str, Any]:
         return {"enum": [*self.choices]}
 
 
-def _version(value: Any) -> Any:
+def _reject_numeric_version(value: Any) -> Any:
     if isinstance(value, int | float) and not isinstance(value, bool):
-        raise ValueError(f'write the version in quotes, as "{value}": as a number, 1.20 would be read as 1.2')
+        raise ValueError(
+            f'the version must be a quoted string, such as "{value}", because the number 1.20 would be read as 1.2'
+        )
     return value
 
 
-def _number_as_text(value: Any) -> Any:
+def _int_to_string(value: Any) -> Any:
     return str(value) if type(value) is int else value
 
 
-def _local_path(value: Any, info: ValidationInfo) -> Any:
+def _resolve_local_path(value: Any, info: ValidationInfo) -> Any:
     if not isinstance(value, str | Path) or not re.fullmatch(r"[^\0]+", str(value)):
-        raise ValueError(f"must be a path in quotes, not {value!r}")
+        raise ValueError(f"must be a quoted path, not {value!r}")
     directory: Path = info.context or Path()
     return (directory / Path(value).expanduser()).resolve()
 
 
-def _requirement(text: str) -> str:
-    from packaging.requirements import InvalidRequirement, Requirement  # slow to import, and seldom needed
+def _validate_requirement(text: str) -> str:
+    from packaging.requirements import InvalidRequirement, Requirement  # slow to import, and rarely needed
 
     try:
         Requirement(text)
@@ -67,69 +73,86 @@ def _requirement(text: str) -> str:
     return text
 
 
-def _schema(number: int) -> int:
+def _validate_schema_version(number: int) -> int:
     if number != 1:
-        raise ValueError(f"this hpcbuild reads schema 1, not {number}. Upgrade hpcbuild")
+        raise ValueError(
+            f"schema {number} is not supported: this version of hpcbuild reads only schema 1. Upgrade hpcbuild."
+        )
     return number
 
 
-def _listed(value: Any) -> Any:
+def _string_to_list(value: Any) -> Any:
     return [value] if isinstance(value, str) else value
 
 
 @dataclass(frozen=True)
 class ShortForms:
-    """Values of these JSON types are taken too, and `lengthen` turns them into the annotated one."""
+    """Also accepts shorthand values of the listed JSON types, which `expand` converts to the annotated type."""
 
-    lengthen: Callable[[Any], Any]
-    types: tuple[str, ...]
+    expand: Callable[[Any], Any]
+    json_types: tuple[str, ...]
 
     def __get_pydantic_core_schema__(self, source: Any, handler: GetCoreSchemaHandler) -> Any:
-        return BeforeValidator(self.lengthen).__get_pydantic_core_schema__(source, handler)
+        return BeforeValidator(self.expand).__get_pydantic_core_schema__(source, handler)
 
-    def __get_pydantic_json_schema__(self, core: Any, handler: GetJsonSchemaHandler) -> dict[str, Any]:
-        return {"anyOf": [handler(core), *({"type": kind} for kind in self.types)]}
+    def __get_pydantic_json_schema__(self, core_schema: Any, handler: GetJsonSchemaHandler) -> dict[str, Any]:
+        return {"anyOf": [handler(core_schema), *({"type": name} for name in self.json_types)]}
 
 
-OneOrMany = ShortForms(_listed, ("string",))
+OneOrMany = ShortForms(_string_to_list, ("string",))
 
-Schema = Annotated[int, AfterValidator(_schema)]
-Line = Annotated[str, _shaped(r"[^\0\r\n]*", "one line of text, which is all that a Dockerfile can hold here")]
-Reason = Annotated[Line, _shaped(r".*\S.*", "a reason: say why the finding is harmless")]
-Value = Annotated[Line, ShortForms(_number_as_text, ("integer",))]
-Argument = Annotated[str, _shaped(r"[^\0\r]*", "text without NUL and carriage returns")]
-Version = Annotated[str, BeforeValidator(_version), _shaped(r"\w[\w.+-]*", "a version")]
-_NAME = _shaped(COMPONENT_NAME, "a name: use letters and digits, joined by - or _")
-Name = Annotated[str, AfterValidator(str.lower), _NAME]
-MachineName = Annotated[str, _shaped(r"[A-Za-z][\w.-]*", "a machine's name: start it with a letter, and use no spaces")]
-SmNumber = Annotated[Value, _shaped(r"[0-9]{2,3}", "an SM, such as 80")]
-Variable = Annotated[str, _shaped(r"[A-Za-z_]\w*", "a name for an environment variable")]
-LabelKey = Annotated[str, _shaped(r"\w[\w./-]*", "a label's name, such as org.example.team")]
-Package = Annotated[str, _shaped(r"\w[\w.+:=~*-]*", "the name of an OS package")]
-PackageVersion = Annotated[str, _shaped(r"[\w.+:~!-]*", "a package's version")]
-FileName = Annotated[str, _shaped(r"([\w-]+/)?[\w.+~!=-]+", "a file's name")]
-PipRequirement = Annotated[Line, AfterValidator(_requirement)]
-Reference = Annotated[str, _shaped(rf"{TAGGED}(@sha256:[0-9a-f]{{64}})?", "an image reference, such as debian:12")]
-Registry = Annotated[str, _shaped(rf"[A-Za-z0-9.-]+(:[0-9]+)?(/{PATH_COMPONENT})*", "a registry, as host/team")]
-Prefix = Annotated[str, _shaped(r"(/\w[\w.+-]*)+", "a prefix: an absolute path of letters, digits and ._+-")]
-ImagePath = Annotated[str, _shaped(r"/[^\0\r\n]*", "an absolute path in the image")]
-_INSIDE = r"(?!/|(.*/)?\.\.(/|$))[^\0\r\n]+"
-Subdir = Annotated[str, _shaped(_INSIDE, "a folder inside the source")]
-SourcePath = Annotated[str, _shaped(_INSIDE, "a path inside the source")]
-User = Annotated[Value, _shaped(r"\w[\w.-]*(:\w[\w.-]*)?", "a user, as name or uid:gid")]
-Sha256 = Annotated[str, _shaped(r"[0-9a-fA-F]{64}", "a sha256: 64 hex digits"), AfterValidator(str.lower)]
-Digest = Annotated[str, _shaped(r"sha256:[0-9a-f]{64}", "a digest: sha256: and 64 hex digits")]
-Commit = Annotated[str, _shaped(r"[0-9a-f]{40}", "a whole commit id: 40 hex digits")]
+Schema = Annotated[int, AfterValidator(_validate_schema_version)]
+Line = Annotated[str, _matches(r"[^\0\r\n]*", "a single line, which a Dockerfile requires for this value")]
+Reason = Annotated[Line, _matches(r".*\S.*", "a valid reason. Explain why the finding is harmless.")]
+Value = Annotated[Line, ShortForms(_int_to_string, ("integer",))]
+Argument = Annotated[str, _matches(r"[^\0\r]*", "a string without NUL characters or carriage returns")]
+Version = Annotated[str, BeforeValidator(_reject_numeric_version), _matches(r"\w[\w.+-]*", "a valid version")]
+_NAME_VALIDATOR = _matches(
+    COMPONENT_NAME, "a valid name. Start with a letter, and use letters and digits separated by '-' or '_'."
+)
+Name = Annotated[str, AfterValidator(str.lower), _NAME_VALIDATOR]
+MachineName = Annotated[
+    str, _matches(r"[A-Za-z][\w.-]*", "a valid machine name. Start with a letter, and do not use spaces.")
+]
+SmNumber = Annotated[Value, _matches(r"[0-9]{2,3}", "an SM, such as 80")]
+Variable = Annotated[str, _matches(r"[A-Za-z_]\w*", "a valid environment variable name")]
+LabelKey = Annotated[str, _matches(r"\w[\w./-]*", "a valid label name, such as org.example.team")]
+Package = Annotated[str, _matches(r"\w[\w.+:=~*-]*", "a valid OS package name")]
+PackageVersion = Annotated[str, _matches(r"[\w.+:~!-]*", "a valid package version")]
+FileName = Annotated[str, _matches(r"([\w-]+/)?[\w.+~!=-]+", "a valid file name")]
+PipRequirement = Annotated[Line, AfterValidator(_validate_requirement)]
+Reference = Annotated[str, _matches(rf"{TAGGED}(@sha256:[0-9a-f]{{64}})?", "an image reference, such as debian:12")]
+Registry = Annotated[
+    str, _matches(rf"[A-Za-z0-9.-]+(:[0-9]+)?(/{PATH_COMPONENT})*", "a registry, such as registry.example.com/team")
+]
+Prefix = Annotated[
+    str,
+    _matches(
+        r"(/\w[\w.+-]*)+",
+        "a valid prefix. Use an absolute path that contains only letters, digits, '.', '_', '+' and '-'.",
+    ),
+]
+ImagePath = Annotated[str, _matches(r"/[^\0\r\n]*", "an absolute path in the image")]
+_RELATIVE_PATH = r"(?!/|(.*/)?\.\.(/|$))[^\0\r\n]+"  # without any .. component
+Subdir = Annotated[str, _matches(_RELATIVE_PATH, "a directory inside the source")]
+SourcePath = Annotated[str, _matches(_RELATIVE_PATH, "a path inside the source")]
+User = Annotated[Value, _matches(r"\w[\w.-]*(:\w[\w.-]*)?", "a valid user. Use the form NAME or UID:GID.")]
+Sha256 = Annotated[
+    str, _matches(r"[0-9a-fA-F]{64}", "a sha256 checksum (64 hexadecimal digits)"), AfterValidator(str.lower)
+]
+Digest = Annotated[str, _matches(r"sha256:[0-9a-f]{64}", "a digest ('sha256:' followed by 64 hexadecimal digits)")]
+Commit = Annotated[str, _matches(r"[0-9a-f]{40}", "a full commit ID (40 hexadecimal digits)")]
+_HAS_CREDENTIALS = "allowed, because its credentials would be written to the Dockerfile. Remove them from the URL."
 HttpUrl = Annotated[
     str,
-    _shaped(r"https?://[^\s/]+(/\S*)?", "an http or https URL"),
-    _shaped(r"[a-z]+://[^/@]*(/.*)?", "free of credentials, which would end up in the Dockerfile"),
+    _matches(r"https?://[^\s/]+(/\S*)?", "an http or https URL"),
+    _matches(r"[a-z]+://[^/@]*(/.*)?", _HAS_CREDENTIALS),
 ]
 GitUrl = Annotated[
     str,
-    _shaped(r"[^\s-][^\0\r\n]*", "a git address"),
-    _shaped(r"(?!https?://[^/]*@).*", "free of credentials, which would end up in the Dockerfile"),
+    _matches(r"[^\s-][^\0\r\n]*", "a git URL"),
+    _matches(r"(?!https?://[^/]*@).*", _HAS_CREDENTIALS),
 ]
-GitRef = Annotated[Value, _shaped(r"[^\s~^:?*\[\\-][^\s~^:?*\[\\]*", "a git tag, branch or commit")]
-LocalPath = Annotated[Path, BeforeValidator(_local_path)]
+GitRef = Annotated[Value, _matches(r"[^\s~^:?*\[\\-][^\s~^:?*\[\\]*", "a git tag, branch or commit")]
+LocalPath = Annotated[Path, BeforeValidator(_resolve_local_path)]
 Positive = Annotated[int, Field(gt=0)]
