@@ -47,13 +47,13 @@ def normalize_key(key: str) -> str:
     return key.lower().replace("_", "-")
 
 
-def map_keys(data: Any, change: Callable[[str], str]) -> Any:
-    """Apply `change` to each key of a dict, and reject keys that become equal. Return other values unchanged."""
+def map_keys(data: Any, transform: Callable[[str], str]) -> Any:
+    """Apply `transform` to each key of a dict, and reject keys that become equal. Return other values unchanged."""
     if not isinstance(data, dict):
         return data
     original_keys: dict[str, str] = {}
     for key in data:
-        if (first := original_keys.setdefault(change(key), key)) != key:
+        if (first := original_keys.setdefault(transform(key), key)) != key:
             raise ValueError(f"'{first}' and '{key}' are the same key. Remove one of them.")
     return {new: data[old] for new, old in original_keys.items()}
 
@@ -67,7 +67,7 @@ class Document:
     data: Mapping[str, Any]
     text: str = ""
 
-    def place(self, key: Key) -> str:
+    def location(self, key: Key) -> str:
         """Return the location of a key for an error message, such as `images/a.toml:7: components.ucx.verbs`."""
         names = tuple(normalize_key(part) if isinstance(part, str) else part for part in key)
         lines = dict(reversed(list(_keys_with_lines(self.text))))
@@ -84,7 +84,7 @@ class Document:
             return model.model_validate(data, context=self.directory)
         except ValidationError as error:
             messages = [
-                f"{self.place([*under, *(part for part in detail['loc'] if part != '[key]')])}: "
+                f"{self.location([*under, *(part for part in detail['loc'] if part != '[key]')])}: "
                 + _error_message(detail, model)
                 for detail in error.errors()
             ]

@@ -41,9 +41,9 @@ class Image:
     def mentions(self, *key: str) -> int:
         return sum(_depth(document.data, key) == len(key) for document in self.documents)
 
-    def place(self, *key: str) -> str:
+    def location(self, *key: str) -> str:
         """Where a key was last set."""
-        return max(reversed(self.documents), key=lambda document: _depth(document.data, key)).place(key)
+        return max(reversed(self.documents), key=lambda document: _depth(document.data, key)).location(key)
 
     @contextmanager
     def at(self, *key: str) -> Iterator[None]:
@@ -51,7 +51,7 @@ class Image:
         try:
             yield
         except HpcbuildError as error:
-            raise type(error)(f"{self.place(*key)}: {error.message}", error.hint) from None
+            raise type(error)(f"{self.location(*key)}: {error.message}", error.hint) from None
 
 
 def load_image(project: Project, image: str, overrides: Sequence[str] = ()) -> Image:
@@ -113,7 +113,7 @@ def _with_ancestors(
         try:
             parent = project.image_path(table.extends, path.parent)
         except ConfigError as error:
-            raise ConfigError(f"{document.place(['extends'])}: {error.message}", error.hint) from None
+            raise ConfigError(f"{document.location(['extends'])}: {error.message}", error.hint) from None
         # A project's own mpi-cuda.toml may extend the shipped one that it hides.
         shipped = SHIPPED / "images" / parent.name
         path = shipped if parent.resolve() == path.resolve() and shipped.exists() else parent

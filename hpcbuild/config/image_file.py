@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Annotated, Any
 from pydantic import BeforeValidator, ConfigDict, Field, create_model
 
 from hpcbuild.config import values as v
+from hpcbuild.config.build_systems import BUILD_SYSTEMS
 from hpcbuild.config.documents import Table, map_keys
 from hpcbuild.model.manifest import AUDIT_RULES
 from hpcbuild.model.platforms import PLATFORMS
 
-BUILD_SYSTEMS = ("autotools", "cmake", "make", "pip")
 # How far an image has been proven, weakest first.
 STATUSES = ("rendered", "rehearsed", "built")
 BOOTSTRAP = "bootstrap"
@@ -134,7 +134,7 @@ class ImageTable(Table):
     on: Annotated[list[v.Line], v.OneOrMany] = []
     platform: Annotated[str, v.OneOf("platform", PLATFORMS)] = "linux/amd64"
     base: Annotated[BaseTable, _text_for("image")] = Field(default_factory=BaseTable)
-    components: Annotated[dict[v.Name, ComponentOrNone], BeforeValidator(partial(map_keys, change=str.lower))] = {}
+    components: Annotated[dict[v.Name, ComponentOrNone], BeforeValidator(partial(map_keys, transform=str.lower))] = {}
     packages: PackageLists = Field(default_factory=PackagesTable)
     pip: list[v.PipRequirement] = []
     files: dict[v.ImagePath, v.LocalPath] = {}

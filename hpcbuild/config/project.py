@@ -76,7 +76,7 @@ class Project:
                 hardware = hardware.extended({name: table.model_dump()}, {})
             except ConfigError as error:
                 raise ConfigError(
-                    f"{document.place([*under, 'machines', name])}: {error.message}", error.hint
+                    f"{document.location([*under, 'machines', name])}: {error.message}", error.hint
                 ) from None
         return cls(root, settings, hardware)
 

@@ -46,8 +46,7 @@ def _has_type(value: object, annotation: Any) -> bool:
 def _describe_type(annotation: Any) -> str:
     origin, arguments = get_origin(annotation), get_args(annotation)
     if origin in (Union, UnionType):
-        # Source is the only union with this many members.
-        return "a source" if len(arguments) > 5 else " or ".join(map(_describe_type, arguments))
+        return " or ".join(map(_describe_type, arguments))
     if origin is Mapping:
         return f"a dict with {_describe_type(arguments[1])} under each name"
     if origin in (Sequence, tuple):

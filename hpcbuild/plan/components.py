@@ -8,7 +8,7 @@ from pathlib import Path
 
 from packaging.version import InvalidVersion, Version
 
-from hpcbuild.config.build_systems import PIP, custom_recipe, pip_recipe
+from hpcbuild.config.build_systems import BUILD_SYSTEMS, PIP, build_system_of, custom_recipe, pip_recipe
 from hpcbuild.config.documents import keys_of, normalize_key
 from hpcbuild.config.extends import Image
 from hpcbuild.config.image_file import CheckTable, ComponentTable, SourceTable
@@ -102,7 +102,7 @@ class Resolver:
             if is_prebuilt and table.build:
                 raise ConfigError(f"{name} is already built, because it comes from {source}", "Remove `build`.")
             if not is_prebuilt and not table.build:
-                raise ConfigError(f"{name} needs a build system", "Set `build` to cmake, autotools, make or pip.")
+                raise ConfigError(f"{name} needs a build system", f"Set `build` to one of: {', '.join(BUILD_SYSTEMS)}.")
             return custom_recipe(table, source), None
 
     def _version(self, name: str, table: ComponentTable, recipe: Recipe) -> str:
@@ -162,7 +162,7 @@ def _settle(
     handler = handler_for(source)
     if handler.is_prebuilt and (table.patches or table.args or table.subdir):
         raise ConfigError(f"{name} comes ready from {source}", "Remove its patches, args and subdir.")
-    if table.build_requires is not None and table.build != "pip":
+    if table.build_requires is not None and not build_system_of(table).accepts_build_requires:
         raise ConfigError('build-requires goes with build = "pip"', "Remove it.")
     device_code = evaluate(recipe.device_code, spec) or bool(table.build and table.device_code)
     if table.device_code not in (None, device_code):

@@ -106,7 +106,7 @@ def test_file_names_are_escaped_in_terminal_and_html_output(project, binaries):
         (["no-such/image:1"], "no such image in docker"),
         (["notes.txt"], "Pass an image, a Docker or OCI archive"),
         (["static.a"], "linked into"),
-        ([".", "--driver", "12.9"], "not a driver version"),
+        ([".", "--driver", "12.9"], "invalid driver version"),
         ([".", "--html", "gone/page.html"], "cannot write"),
     ],
 )

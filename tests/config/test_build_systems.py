@@ -2,13 +2,8 @@
 
 import pytest
 
-from hpcbuild.config import image_file
 from hpcbuild.config.build_systems import BUILD_SYSTEMS
 from tests.support.samples import MAKE, own
-
-
-def test_image_files_accept_exactly_the_build_systems_in_the_table():
-    assert list(image_file.BUILD_SYSTEMS) == list(BUILD_SYSTEMS)
 
 
 @pytest.mark.parametrize("device_code", [False, True])

@@ -158,7 +158,7 @@ TOO_MANY_COMPONENTS = 'base = "debian:12"\n' + "".join(
         (DEEP_EXTENDS, ["render", "a0"], "more than 32 deep"),
         ({"a.toml": TOO_MANY_COMPONENTS}, ["render", "a.toml"], "more than 1000 components"),
         ({"a.toml": "a = " + "[" * 100_000}, ["render", "a.toml"], "not valid TOML"),
-        ({"a.sh": "source a.sh"}, ["target", "a.sh"], "more than 32 deep"),
+        ({"a.sh": "source a.sh"}, ["target", "a.sh"], "more than 32 levels deep"),
         ({"a.tgz": oversized_tar()}, ["audit", "a.tgz"], "more than 256 GiB"),
         ({"a.whl": oversized_wheel()}, ["audit", "a.whl"], "more than 256 GiB"),
         ({"a.bundle": oversized_tar("bundle.json")}, ["build", "--bundle", "a.bundle"], "more than 256 GiB"),

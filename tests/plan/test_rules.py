@@ -5,13 +5,13 @@ import pytest
 
 def test_cuda_13_dropped_70(project):
     message = project.refused("build", "--sm", "70,80", "--set", "components.cuda=13.0")
-    assert "CUDA 13.0 dropped SM 70" in message
-    assert "CUDA 11.0 to 12.9 can build for 70,80" in message
+    assert "CUDA 13.0 no longer supports SM 70" in message
+    assert "Use CUDA 11.0 to 12.9 to build for 70,80" in message
 
 
 def test_the_toolkit_is_checked_where_nothing_compiles_device_code(project):
     project.image('components = { cuda = "13.0" }')
-    assert "dropped SM 70" in project.refused("render", "app", "--sm", "70")
+    assert "no longer supports SM 70" in project.refused("render", "app", "--sm", "70")
 
 
 def test_hugectr_2_3_cannot_take_90(project):
@@ -32,7 +32,7 @@ def test_hugectr_25_03_would_drop_60_in_silence(project):
     [
         ("", "the SM list is empty"),
         ("7O", "a letter in place of a digit. Did you mean 70?"),
-        ("71", "no CUDA toolkit has SM 71"),
+        ("71", "no CUDA toolkit supports SM 71"),
         ("A1000", "Did you mean A100?"),
         ("100,100f", "nvcc cannot build both 100 and 100f"),
     ],
@@ -43,7 +43,7 @@ def test_a_bad_sm_list_names_its_cause(project, text, cause):
 
 def test_native_with_no_gpu(project):
     project.program("nvidia-smi", "echo 'No devices were found'; exit 6")
-    assert "needs a GPU on this machine" in project.run("render", "mpi-cuda", "--sm", "native", code=3).err
+    assert "requires a GPU on this machine" in project.run("render", "mpi-cuda", "--sm", "native", code=3).err
 
 
 def test_native_is_resolved_on_the_host(project):

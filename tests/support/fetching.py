@@ -3,13 +3,13 @@
 from pathlib import Path
 
 from hpcbuild.cli.reporter import ConsoleReporter
-from hpcbuild.workflows.selection import Selection
 from hpcbuild.config.project import Project
 from hpcbuild.render.rendering import render
 from hpcbuild.sources.cache import Cache
 from hpcbuild.sources.credentials import Credentials
 from hpcbuild.sources.fetch import Fetcher, FetchOptions
 from hpcbuild.sources.transfer import Transfer
+from hpcbuild.workflows.selection import Selection
 
 
 def fetch_app(credentials=None, info=lambda message: None, meter=lambda *args: None):

@@ -6,10 +6,10 @@ import zipfile
 
 from hpcbuild.model.distros import DISTROS
 from hpcbuild.model.sources import Pypi, Url
-from hpcbuild.sources.kinds import handler_for
 from hpcbuild.sources.download import download
 from hpcbuild.sources.fetch import Fetcher
 from hpcbuild.sources.host import apt_mirrors
+from hpcbuild.sources.kinds import handler_for
 from hpcbuild.sources.pypi import fetch_release
 from tests.support.site import SUPPORT
 

@@ -59,7 +59,7 @@ def test_a_waiver_travels_with_the_image(project, docker, binaries):
     ("waiver", "words"),
     [
         ('rule = "missing-sm"', "reason: this key is required"),
-        ('rule = "missing-sm", reason = " "', "say why"),
+        ('rule = "missing-sm", reason = " "', "Explain why the finding is harmless"),
         ('rule = "missing-libary", reason = "x"', "Did you mean 'missing-library'"),
     ],
 )

@@ -87,4 +87,4 @@ def test_a_full_disk_is_named(project, fake, monkeypatch, tmp_path):
     monkeypatch.setattr("shutil.copyfile", fail)
     project.image(own(project, "app", MAKE))
     said = project.build(code=3).err
-    assert (f"cannot write to {tmp_path}/cache/" in said, "point HPCBUILD_CACHE at" in said) == (True, True)
+    assert (f"cannot write to {tmp_path}/cache/" in said, "set HPCBUILD_CACHE to" in said) == (True, True)

@@ -1,6 +1,5 @@
 """Packs what a job is built from into a bundle, and fits a plan to one."""
 
-import shutil
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -20,6 +19,7 @@ from hpcbuild.util.errors import ConfigError
 from hpcbuild.util.temporary import temporary_directory
 from hpcbuild.workflows.builder.drift import fetched_package_versions
 from hpcbuild.workflows.builder.image_build import ImageBuild
+from hpcbuild.workflows.builder.image_files import save_image
 from hpcbuild.workflows.builder.inputs import BuildInputs
 
 
@@ -37,17 +37,9 @@ def create_bundle(job: ImageBuild, plan: Plan, trees: Mapping[str, Path], inputs
 
 
 def _save(reference: str, inputs: BuildInputs, directory: Path) -> BundledBase:
-    draft = directory / "draft"
-    with inputs.engine.save(reference) as saved:
-        if isinstance(saved, Path):
-            shutil.copyfile(saved, draft)
-        else:
-            with draft.open("wb") as file:
-                shutil.copyfileobj(saved, file)
-    sha256 = sha256_of(draft)
-    return BundledBase(
-        draft.rename(directory / f"{sha256}{'.sif' if isinstance(saved, Path) else '.tar'}").name, sha256
-    )
+    is_sif = save_image(inputs.engine, reference, file := directory / "base")
+    sha256 = sha256_of(file)
+    return BundledBase(file.rename(directory / f"{sha256}{'.sif' if is_sif else '.tar'}").name, sha256)
 
 
 def apply_bundle(plan: Plan, bundle: Bundle) -> Plan:
