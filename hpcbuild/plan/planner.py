@@ -18,7 +18,7 @@ from hpcbuild.plan.base import plan_base
 from hpcbuild.plan.components import Resolver, check_from
 from hpcbuild.plan.conda import solved_together
 from hpcbuild.plan.model import Component, Plan
-from hpcbuild.plan.rules import any_usable_sm, check_sm, check_versions
+from hpcbuild.plan.validation import any_usable_sm, check_sm, check_versions
 from hpcbuild.sources.kinds import handler_for
 from hpcbuild.util.errors import ConfigError, ErrorCollector, VerificationError, suggest
 from hpcbuild.util.files import display_path
