@@ -1,4 +1,4 @@
-"""The keys of an image file. All are optional, since `extends` and `--set` each give only some."""
+"""The schema of an image file. Top-level keys are optional, because a file or `--set` can specify just a few."""
 
 from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any
@@ -11,7 +11,7 @@ from hpcbuild.config.documents import Table, map_keys
 from hpcbuild.model.manifest import AUDIT_RULES
 from hpcbuild.model.platforms import PLATFORMS
 
-# How far an image has been proven, weakest first.
+# How thoroughly an image has been verified, from least to most.
 STATUSES = ("rendered", "rehearsed", "built")
 BOOTSTRAP = "bootstrap"
 
@@ -74,16 +74,22 @@ class WaiverTable(Table):
     reason: v.Reason
 
 
-def _text_for(key: str) -> v.ShortForms:
+def _string_shorthand(key: str) -> v.ShortForms:
+    """Accept a string as shorthand for a table that sets only `key`."""
     return v.ShortForms(lambda value: {key: value} if isinstance(value, str) else value, ("string",))
 
 
-PackageLists = Annotated[PackagesTable, v.ShortForms(lambda x: {"run": x} if isinstance(x, list) else x, ("array",))]
-SourceOrName = Annotated[SourceTable, _text_for("name")]
+def _expand_packages(value: Any) -> Any:
+    """Expand a plain list to a table of `run` packages."""
+    return {"run": value} if isinstance(value, list) else value
+
+
+PackageLists = Annotated[PackagesTable, v.ShortForms(_expand_packages, ("array",))]
+SourceOrName = Annotated[SourceTable, _string_shorthand("name")]
 
 
 class ComponentTable(Table):
-    """Any other key is an option, which is checked against the recipe."""
+    """The settings of a component. Any key that is not listed here is an option, which the recipe must define."""
 
     model_config = ConfigDict(extra="allow")
 
@@ -104,16 +110,19 @@ class ComponentTable(Table):
     checks: list[CheckTable] = []
 
 
-def _component(value: Any) -> Any:
+def _expand_component(value: Any) -> Any:
+    """Expand a component's shorthand: a version, `true` to add the component, or `false` to remove it."""
     if isinstance(value, bool):
         return {} if value else None
     return {"version": value} if isinstance(value, str | int | float) else value
 
 
-ComponentOrNone = Annotated[ComponentTable | None, v.ShortForms(_component, ("string", "boolean"))]  # None: removed
+# None means that the component is removed.
+ComponentOrNone = Annotated[ComponentTable | None, v.ShortForms(_expand_component, ("string", "boolean"))]
 
 
-def _sm_text(value: Any) -> Any:
+def _sm_list_to_string(value: Any) -> Any:
+    """Convert an SM list that is written as a list or a number to a comma-separated string."""
     items = value if isinstance(value, list) else [value]
     return ",".join(map(str, items)) if all(type(item) in (str, int, float) for item in items) else value
 
@@ -130,10 +139,10 @@ class ImageTable(Table):
     extends: v.Line | None = None
     description: v.Line = ""
     status: Annotated[str, v.OneOf("status", STATUSES)] | None = None
-    sm: Annotated[str, v.ShortForms(_sm_text, ("array", "number"))] | None = None
+    sm: Annotated[str, v.ShortForms(_sm_list_to_string, ("array", "number"))] | None = None
     on: Annotated[list[v.Line], v.OneOrMany] = []
     platform: Annotated[str, v.OneOf("platform", PLATFORMS)] = "linux/amd64"
-    base: Annotated[BaseTable, _text_for("image")] = Field(default_factory=BaseTable)
+    base: Annotated[BaseTable, _string_shorthand("image")] = Field(default_factory=BaseTable)
     components: Annotated[dict[v.Name, ComponentOrNone], BeforeValidator(partial(map_keys, transform=str.lower))] = {}
     packages: PackageLists = Field(default_factory=PackagesTable)
     pip: list[v.PipRequirement] = []

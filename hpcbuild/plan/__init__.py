@@ -1,1 +1,1 @@
-"""From an image file to an ordered, checked list of components. Needs no engine and no network."""
+"""Resolves an image file to a validated list of components in build order, without an engine or a network."""

@@ -1,4 +1,4 @@
-"""Settles the base images, their distro and their toolkit."""
+"""Resolves the base images, their Linux distribution and their CUDA toolkit version."""
 
 import re
 
@@ -6,25 +6,28 @@ from hpcbuild.config.extends import Image
 from hpcbuild.config.image_file import BOOTSTRAP
 from hpcbuild.cuda.toolkits import find_toolkit
 from hpcbuild.model.distros import DISTROS, find_distro, parse_cuda_version, parse_distro
-from hpcbuild.plan.model import Base
+from hpcbuild.plan.model import BaseImages
 from hpcbuild.util.errors import ConfigError
 
 
-def plan_base(image: Image) -> Base:
+def resolve_base(image: Image) -> BaseImages:
     table = image.table.base
     with image.at("base", "image"):
         if table.image is None:
-            raise ConfigError("the image has no base", 'Set `extends = "mpi-cuda"`, or `image` under [base].')
+            raise ConfigError(
+                "no base image is specified",
+                'Set base.image, or extend another image, for example extends = "mpi-cuda".',
+            )
         distro = parse_distro(table.image)
         if not (distro or table.distro):
             raise ConfigError(
-                f"the name '{table.image}' does not state a supported distro",
+                f"cannot infer a supported distribution from the image name '{table.image}'",
                 f"Set base.distro (--set base.distro=NAME) to one of: {', '.join(DISTROS)}.",
             )
         if parse_cuda_version(table.image) and re.search(r"-(base|runtime)-", table.image):
             raise ConfigError(
-                f"'{table.image}' has no CUDA compiler",
-                "Name its -devel- twin as base.image, and this one as base.runtime.",
+                f"the base image '{table.image}' does not include the CUDA compiler",
+                "Set base.image to the matching -devel- image, and base.runtime to this image.",
             )
     with image.at("base", "distro"):
         distro = distro if distro and not table.distro else find_distro(table.distro or "")
@@ -34,19 +37,22 @@ def plan_base(image: Image) -> Base:
 
     bootstrapped = table.image == BOOTSTRAP
     if bootstrapped and not distro.uses_apt:
-        raise ConfigError(f"a bootstrap base can be Debian or Ubuntu, not {distro.name}", "Name a base image.")
+        raise ConfigError(
+            f"a base image can be bootstrapped only for Debian or Ubuntu, not for {distro.name}",
+            "Specify an existing image with --base or base.image.",
+        )
     architecture = image.table.platform.removeprefix("linux/")
-    name = f"hpcbuild-bootstrap:{distro.name}-{architecture}" if bootstrapped else _tagged(table.image)
-    runtime = _tagged(table.runtime) if table.runtime else _runtime_twin(name)
-    return Base(name, runtime, distro, cuda, bootstrapped)
+    name = f"hpcbuild-bootstrap:{distro.name}-{architecture}" if bootstrapped else _with_default_tag(table.image)
+    runtime = _with_default_tag(table.runtime) if table.runtime else _default_runtime_image(name)
+    return BaseImages(name, runtime, distro, cuda, bootstrapped)
 
 
-def _tagged(reference: str) -> str:
-    """A bare name could be taken for a stage's."""
+def _with_default_tag(reference: str) -> str:
+    """Add `:latest` to an untagged reference, which could otherwise be mistaken for a stage name."""
     return reference if ":" in reference.rpartition("/")[2] else f"{reference}:latest"
 
 
-def _runtime_twin(reference: str) -> str:
-    """NVIDIA publishes a -runtime- image beside each -devel- one. Any other base serves as both."""
-    is_nvidias = re.fullmatch(r"(docker\.io/|nvcr\.io/)?nvidia/cuda:[^@]+", reference)
-    return reference.replace("-devel-", "-runtime-") if is_nvidias else reference
+def _default_runtime_image(reference: str) -> str:
+    """Return the -runtime- image that matches an NVIDIA -devel- image. Return any other reference unchanged."""
+    is_nvidia_image = re.fullmatch(r"(docker\.io/|nvcr\.io/)?nvidia/cuda:[^@]+", reference)
+    return reference.replace("-devel-", "-runtime-") if is_nvidia_image else reference

@@ -1,4 +1,4 @@
-"""Settles one component from its recipe and its table in the image file."""
+"""Resolves a component from its recipe and its table in the image file."""
 
 import posixpath
 import re
@@ -20,89 +20,97 @@ from hpcbuild.model.recipe import DEFAULT_PATHS, Check, Option, OptionValue, Pac
 from hpcbuild.model.sources import Source
 from hpcbuild.model.stages import FINAL_STAGES
 from hpcbuild.model.type_checks import require
-from hpcbuild.plan.model import Base, Component
-from hpcbuild.plan.sources import BASE, choose_source, source_from_table
+from hpcbuild.plan.model import BaseImages, Component
+from hpcbuild.plan.sources import BASE_IMAGE_SOURCE, choose_source, source_from_table
 from hpcbuild.sources.kinds import handler_for
 from hpcbuild.util.errors import ConfigError, ErrorCollector, suggest
 
-_STAGE_NAMES = ("base", "context", "scratch", *FINAL_STAGES)
+_RESERVED_STAGE_NAMES = ("base", "context", "scratch", *FINAL_STAGES)
 
 
 @dataclass(frozen=True)
-class Resolver:
+class ComponentResolver:
+    """Resolves the components of one image."""
+
     project: Project
     image: Image
-    base: Base
-    fabrics: Collection[str]  # of the machines that it is for
+    base: BaseImages
+    fabrics: Collection[str]  # the network fabrics of the target machines
     errors: ErrorCollector
 
-    def component(self, name: str) -> Component:
+    def resolve(self, name: str) -> Component:
         table = self._table(name)
-        recipe, file = self._recipe(name, table)
-        with recipe_errors(file):
+        recipe, recipe_file = self._recipe(name, table)
+        with recipe_errors(recipe_file):
             spec = Spec(
                 version=self._version(name, table, recipe),
                 options=self._options(name, table, recipe),
                 source="",
                 distro=self.base.distro,
                 machine=PLATFORMS[self.image.table.platform],
-                cuda=self._toolkit(),
+                cuda=self._cuda_version(),
                 cuda_in_base=bool(self.base.cuda),
             )
             with self.image.at("components", name, "version"):
                 if recipe.versions and not spec.matches(recipe.versions):
-                    raise ConfigError(f"the recipe builds {name} {recipe.versions}, not {spec.version}")
+                    raise ConfigError(f"the recipe supports {name} {recipe.versions}, not {spec.version}")
             source: Source | None = None
-            if offered := _sources(recipe.sources, spec):
+            if recipe_sources := _evaluate_sources(recipe.sources, spec):
                 with self.image.at("components", name, "source"):
-                    kind, source = choose_source(offered, table.source, spec.version)
+                    source_name, source = choose_source(recipe_sources, table.source, spec.version)
                     if name == TOOLKIT and handler_for(source).prefix_in_base is not None and not self.base.cuda:
                         raise ConfigError(
-                            f"CUDA {spec.version} has to come with the base, and this base brings none",
-                            "Choose a CUDA base, say in base.cuda which toolkit it has, or install CUDA 12 or later.",
+                            f"CUDA {spec.version} must be provided by the base image, which has no known CUDA toolkit",
+                            "Use a base image that includes CUDA, or use CUDA 12 or later. "
+                            "If this base image does include CUDA, set base.cuda to its version.",
                         )
-                spec = replace(spec, source=kind)
+                spec = replace(spec, source=source_name)
             with self.image.at("components", name):
-                return _settle(name, recipe, file, table, spec, source)
+                return _create_component(name, recipe, recipe_file, table, spec, source)
 
     def _table(self, name: str) -> ComponentTable:
+        """Return a component's table. If the base image includes CUDA, the toolkit's table selects that copy."""
         table = self.image.table.components.get(name) or ComponentTable()
         if name != TOOLKIT or not self.base.cuda:
             return table
         with self.image.at("components", name):
             if table.version and find_toolkit(table.version).version != self.base.cuda:
                 raise ConfigError(
-                    f"the base brings CUDA {self.base.cuda}, so {table.version} cannot be installed",
-                    "Choose a base with that toolkit, or a plain distro.",
+                    f"the base image includes CUDA {self.base.cuda}, so CUDA {table.version} cannot be installed",
+                    "Use a base image that includes that CUDA version, or one without CUDA.",
                 )
-        return table.model_copy(update={"version": self.base.cuda, "source": SourceTable(name=BASE)})
+        return table.model_copy(update={"version": self.base.cuda, "source": SourceTable(name=BASE_IMAGE_SOURCE)})
 
-    def _toolkit(self) -> str:
+    def _cuda_version(self) -> str:
         with self.image.at("components", TOOLKIT, "version"):
             return find_toolkit(self._table(TOOLKIT).version or self.project.recipe(TOOLKIT).version).version
 
     def _recipe(self, name: str, table: ComponentTable) -> tuple[Recipe, Path | None]:
+        """Return a component's recipe, and the path of its file unless the recipe is generated."""
         if name == PIP and self.image.table.pip and name not in self.image.table.components:
             return pip_recipe(self.image.table.pip), None
         with self.image.at("components", name):
-            if name in (*_STAGE_NAMES, PIP) or not re.fullmatch(COMPONENT_NAME, name):
-                raise ConfigError(f"a component cannot be called '{name}'", "Give it another name.")
+            if name in (*_RESERVED_STAGE_NAMES, PIP) or not re.fullmatch(COMPONENT_NAME, name):
+                raise ConfigError(f"the component name '{name}' is reserved or invalid", "Rename the component.")
             recipes = self.project.recipes()
             if not table.build and name in recipes:
                 return self.project.recipe(name), recipes[name]
             if table.source is None:
-                hint = "For your own code, give it `source` and `build`."
-                problem = f"{name} needs a source" if table.build else f"there is no recipe for '{name}'"
+                hint = "To define a custom component, set both `source` and `build`."
+                problem = f"{name} has no source" if table.build else f"there is no recipe for '{name}'"
                 raise ConfigError(problem, hint if table.build else f"{suggest(name, recipes)} {hint}")
         with self.image.at("components", name, "source"):
             source = source_from_table(table.source, table.version or "")
             if source is None:
-                raise ConfigError("your own code needs a table here", 'Such as source = { path = "../src" }.')
+                raise ConfigError(
+                    "the source of a custom component must be a table, not a name",
+                    'Use a table, for example source = { path = "../src" }.',
+                )
             is_prebuilt = handler_for(source).is_prebuilt
             if is_prebuilt and table.build:
                 raise ConfigError(f"{name} is already built, because it comes from {source}", "Remove `build`.")
             if not is_prebuilt and not table.build:
-                raise ConfigError(f"{name} needs a build system", f"Set `build` to one of: {', '.join(BUILD_SYSTEMS)}.")
+                raise ConfigError(f"{name} has no build system", f"Set `build` to one of: {', '.join(BUILD_SYSTEMS)}.")
             return custom_recipe(table, source), None
 
     def _version(self, name: str, table: ComponentTable, recipe: Recipe) -> str:
@@ -112,38 +120,40 @@ class Resolver:
                     Version(table.version)
                 except InvalidVersion:
                     raise ConfigError(
-                        f"'{table.version}' is not a release number such as {recipe.version}",
-                        "For a branch, give the nearest release, and a git `source` with that ref.",
+                        f"'{table.version}' is not a release version, such as {recipe.version}",
+                        "To build a branch, set `version` to the nearest release, "
+                        "and use a git `source` whose `ref` is the branch.",
                     ) from None
             return table.version.removeprefix("v")
-        return table.version or recipe.version_for_cuda.get(self._toolkit().partition(".")[0], recipe.version)
+        return table.version or recipe.version_for_cuda.get(self._cuda_version().partition(".")[0], recipe.version)
 
     def _options(self, name: str, table: ComponentTable, recipe: Recipe) -> dict[str, OptionValue]:
         options = {key: option.default for key, option in recipe.options.items()}
-        spellings = {normalize_key(key): key for key in options}
-        for given, value in (table.model_extra or {}).items():
-            key = spellings.get(given, given)
+        keys_by_normalized = {normalize_key(key): key for key in options}
+        for table_key, value in (table.model_extra or {}).items():
+            key = keys_by_normalized.get(table_key, table_key)
             with self.errors.collect(), self.image.at("components", name, key):
                 if key not in options:
-                    words = [*options, *keys_of(ComponentTable)]
-                    raise ConfigError(f"{name} has no option '{key}'", suggest(key, words))
-                options[key] = _option_value(recipe.options[key], value)
+                    valid_keys = [*options, *keys_of(ComponentTable)]
+                    raise ConfigError(f"{name} has no option '{key}'", suggest(key, valid_keys))
+                options[key] = _parse_option(recipe.options[key], value)
         options |= {key: True for key, option in recipe.options.items() if option.for_fabric in self.fabrics}
         return options
 
 
-def _sources(field: PerSpec[Mapping[str, Source]], spec: Spec) -> dict[str, Source]:
+def _evaluate_sources(field: PerSpec[Mapping[str, Source]], spec: Spec) -> dict[str, Source]:
     sources = evaluate(field, spec)
     require(sources, Mapping[str, Source], "its sources")
     return dict(sources)
 
 
-def _option_value(option: Option, value: object) -> OptionValue:
-    kind = type(option.default)
-    if kind is int and isinstance(value, str) and re.fullmatch(r"-?[0-9]+", value):
+def _parse_option(option: Option, value: object) -> OptionValue:
+    """Validate a value against the option's type and choices, and return it in its canonical form."""
+    option_type = type(option.default)
+    if option_type is int and isinstance(value, str) and re.fullmatch(r"-?[0-9]+", value):
         return int(value)
-    if not isinstance(value, bool | int | str) or type(value) is not kind:
-        expected = {bool: "true or false", int: "a whole number", str: "text in quotes"}[kind]
+    if not isinstance(value, bool | int | str) or type(value) is not option_type:
+        expected = {bool: "true or false", int: "an integer", str: "a quoted string"}[option_type]
         raise ConfigError(f"must be {expected}, not {value!r}")
     if not option.choices:
         return value
@@ -153,20 +163,25 @@ def _option_value(option: Option, value: object) -> OptionValue:
     return choices[str(value).lower()]
 
 
-def _settle(
-    name: str, recipe: Recipe, file: Path | None, table: ComponentTable, spec: Spec, source: Source | None
+def _create_component(
+    name: str, recipe: Recipe, recipe_file: Path | None, table: ComponentTable, spec: Spec, source: Source | None
 ) -> Component:
     for patch in table.patches:
         if not patch.is_file():
             raise ConfigError(f"the patch {patch} does not exist", "Paths are relative to the image file.")
     handler = handler_for(source)
     if handler.is_prebuilt and (table.patches or table.args or table.subdir):
-        raise ConfigError(f"{name} comes ready from {source}", "Remove its patches, args and subdir.")
+        raise ConfigError(
+            f"{name} is already built, because it comes from {source}", "Remove `patches`, `args` and `subdir`."
+        )
     if table.build_requires is not None and not build_system_of(table).accepts_build_requires:
-        raise ConfigError('build-requires goes with build = "pip"', "Remove it.")
+        raise ConfigError('`build-requires` can be used only with build = "pip"', "Remove `build-requires`.")
     device_code = evaluate(recipe.device_code, spec) or bool(table.build and table.device_code)
     if table.device_code not in (None, device_code):
-        raise ConfigError("its recipe decides whether it compiles device code", "Remove device-code.")
+        raise ConfigError(
+            f"`device-code` conflicts with the recipe for {name}, which determines whether it compiles device code",
+            "Remove `device-code`.",
+        )
 
     prefix = table.prefix or recipe.prefix or f"/usr/local/{name}"
     if handler.prefix_in_base is not None:
@@ -174,20 +189,20 @@ def _settle(
     paths = evaluate(recipe.paths, spec)
     if paths is None:
         paths = {} if prefix == "/usr" else DEFAULT_PATHS
-    needs = dict.fromkeys([*table.needs, *([TOOLKIT] if device_code else [])], "")
-    checks = [*evaluate(recipe.checks, spec), *map(check_from, table.checks)]
+    dependencies = dict.fromkeys([*table.needs, *([TOOLKIT] if device_code else [])], "")
+    checks = [*evaluate(recipe.checks, spec), *map(check_from_table, table.checks)]
     return Component(
         name=name,
         recipe=recipe,
-        recipe_file=file,
+        recipe_file=recipe_file,
         spec=spec,
         license=table.license or recipe.license,
         source=source,
-        extra_sources=_sources(recipe.extra_sources, spec),
+        extra_sources=_evaluate_sources(recipe.extra_sources, spec),
         patches=tuple(table.patches),
         subdir=table.subdir,
         args=tuple(table.args),
-        needs=dict(sorted({**needs, **evaluate(recipe.needs, spec)}.items())),
+        needs=dict(sorted({**dependencies, **evaluate(recipe.needs, spec)}.items())),
         packages=evaluate(recipe.packages, spec) + Packages(**table.packages.model_dump()),
         prefix=prefix,
         device_code=device_code,
@@ -199,7 +214,9 @@ def _settle(
             **table.env,
         },
         checks=tuple(replace(check, name=f"{name}: {check.name}") for check in checks),
-        waivers=tuple(replace(w, path=posixpath.join(prefix, w.path)) for w in evaluate(recipe.waivers, spec)),
+        waivers=tuple(
+            replace(waiver, path=posixpath.join(prefix, waiver.path)) for waiver in evaluate(recipe.waivers, spec)
+        ),
         runtime=evaluate(recipe.runtime, spec),
         trim=evaluate(recipe.trim, spec),
         strip=evaluate(recipe.strip, spec),
@@ -209,5 +226,6 @@ def _settle(
     )
 
 
-def check_from(table: CheckTable) -> Check:
+def check_from_table(table: CheckTable) -> Check:
+    """Create a check from its table. The default name is the command."""
     return Check(**{**table.model_dump(), "name": table.name or " ".join(table.run.split())})

@@ -1,4 +1,4 @@
-"""Joins the conda sources of a group, so that one solve serves them all and the image has each package once."""
+"""Links the conda sources of each group, so that they are solved together and each package is installed once."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -12,7 +12,7 @@ from hpcbuild.util.errors import ConfigError
 
 
 def conda_groups(components: Mapping[str, Component]) -> list[dict[str, Conda]]:
-    """The sources of each group, by component."""
+    """Return one dict for each conda group, which maps component names to their sources."""
     groups: dict[str | None, dict[str, Conda]] = {}
     for name, component in components.items():
         if source := as_group_member(component.source):
@@ -20,22 +20,26 @@ def conda_groups(components: Mapping[str, Component]) -> list[dict[str, Conda]]:
     return list(groups.values())
 
 
-def solved_together(image: Image, components: Mapping[str, Component]) -> dict[str, Component]:
-    joined = dict(components)
+def link_conda_groups(image: Image, components: Mapping[str, Component]) -> dict[str, Component]:
+    """Return the components, with the specs and constraints of its whole group added to each conda source."""
+    linked = dict(components)
     for group in conda_groups(components):
         constraints = tuple(sorted({spec for source in group.values() for spec in source.constraints}))
         for name, source in group.items():
-            for need in sorted(components[name].needs.keys() - group.keys()):
+            for dependency in sorted(components[name].needs.keys() - group.keys()):
                 with image.at("components", name, "source"):
-                    _refuse_a_second_copy(components[name], components[need], source.group)
-            others = {spec for other in group.values() for spec in other.specs} - {*source.specs}
-            source = replace(source, solved_with=tuple(sorted(others)), constraints=constraints)
-            joined[name] = replace(components[name], source=source)
-    return joined | _provided_by_conda(components)
+                    _reject_second_copy(components[name], components[dependency], source.group)
+            other_specs = {spec for other in group.values() for spec in other.specs} - {*source.specs}
+            source = replace(source, solved_with=tuple(sorted(other_specs)), constraints=constraints)
+            linked[name] = replace(components[name], source=source)
+    return linked | _replaced_by_conda(components)
 
 
-def _provided_by_conda(components: Mapping[str, Component]) -> dict[str, Component]:
-    """Components of OS packages that a conda package of the same name replaces, so that only one copy is installed."""
+def _replaced_by_conda(components: Mapping[str, Component]) -> dict[str, Component]:
+    """Return the sourceless components that a conda package with the same name replaces.
+
+    Each one loses its OS packages and depends on the provider instead, so that only one copy is installed.
+    """
     return {
         name: replace(components[name], packages=Packages(), needs={**components[name].needs, provider: ""})
         for group in conda_groups(components)
@@ -45,11 +49,12 @@ def _provided_by_conda(components: Mapping[str, Component]) -> dict[str, Compone
     }
 
 
-def _refuse_a_second_copy(member: Component, need: Component, group: str | None) -> None:
-    for name, source in evaluate(need.recipe.sources, need.spec).items():
-        if (offered := as_group_member(source)) and offered.group == group:
+def _reject_second_copy(member: Component, dependency: Component, group: str | None) -> None:
+    """Reject a dependency from outside the group, if the group would install a second copy of it."""
+    for name, source in evaluate(dependency.recipe.sources, dependency.spec).items():
+        if (conda_source := as_group_member(source)) and conda_source.group == group:
             raise ConfigError(
-                f"conda-forge's {member.name} is linked with conda-forge's {need.name}, "
-                f"but the image takes {need.name} from another source",
-                f'Set components.{need.name}.source = "{name}" too, or build {member.name} from source.',
+                f"{member.name} from conda-forge is linked against {dependency.name} from conda-forge, "
+                f"but the image installs {dependency.name} from another source",
+                f'Set components.{dependency.name}.source = "{name}" too, or build {member.name} from source.',
             )

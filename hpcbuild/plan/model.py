@@ -1,4 +1,4 @@
-"""The plan: everything settled, and nothing yet written."""
+"""The types of a plan, which is a fully resolved image that is ready to be rendered."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -19,33 +19,39 @@ from hpcbuild.sources.kinds import handler_for
 
 
 @dataclass(frozen=True)
-class Base:
+class BaseImages:
+    """The base images: `image` for building, and `runtime` for the runtime stage."""
+
     image: str
     runtime: str
     distro: Distro
-    cuda: str | None  # the toolkit that it brings
+    cuda: str | None  # the version of the CUDA toolkit that the base image includes
     bootstrapped: bool
-    digests: Mapping[str, str] = field(default_factory=dict)  # by name, from a lock
-    copies: Mapping[str, str] = field(default_factory=dict)  # by name, what the engine calls a bundle's copy
+    digests: Mapping[str, str] = field(default_factory=dict)  # the pinned digest for each image name
+    copies: Mapping[str, str] = field(default_factory=dict)  # for each image name, the tag of its copy from a bundle
 
     @property
     def pullable(self) -> list[str]:
-        """Those that a registry may have."""
+        """The names of the base images, without a bootstrapped image, which no registry has."""
         return [
             name for name in dict.fromkeys([self.image, self.runtime]) if name != self.image or not self.bootstrapped
         ]
 
     @property
     def named_digests(self) -> dict[str, str]:
+        """The digests that are part of the image names, as in `debian@sha256:...`."""
         return {name: name.partition("@")[2] for name in self.pullable if "@" in name}
 
     def key(self, name: str) -> str:
-        """What a lock or a bundle calls it. A mirror changes all of a name but its last part."""
-        own, main = (each.partition("@")[0].rpartition("/")[2] for each in (name, self.image))
-        return f"{own} (runtime)" if own == main and name != self.image else own
+        """Return the key of a base image in a lock file or a bundle.
+
+        The key is the last path component of the name, because that is the only part that a mirror preserves.
+        """
+        key, build_key = (image.partition("@")[0].rpartition("/")[2] for image in (name, self.image))
+        return f"{key} (runtime)" if key == build_key and name != self.image else key
 
     def pinned_reference(self, name: str) -> str:
-        """The reference to build from. Singularity takes a tag or a digest, and not both."""
+        """Return the reference to build from. A digest replaces the tag, because Singularity does not accept both."""
         return self.copies.get(name) or (
             f"{repository_of(name)}@{self.digests[name]}" if name in self.digests else name
         )
@@ -53,6 +59,8 @@ class Base:
 
 @dataclass(frozen=True, kw_only=True)
 class Component:
+    """A recipe that has been evaluated for one image, with the settings of the image file applied."""
+
     name: str
     recipe: Recipe
     recipe_file: Path | None
@@ -63,7 +71,7 @@ class Component:
     patches: tuple[Path, ...]
     subdir: str | None
     args: tuple[str, ...]
-    needs: Mapping[str, str]  # each with the versions that will do
+    needs: Mapping[str, str]  # the direct dependencies, each with its version specifier
     packages: Packages
     prefix: str
     device_code: bool
@@ -91,6 +99,7 @@ class Component:
 
     @property
     def is_built(self) -> bool:
+        """Whether the build installs the component into its prefix, instead of finding it in the base image."""
         return handler_for(self.source).prefix_in_base is None
 
     def __str__(self) -> str:
@@ -101,13 +110,13 @@ class Component:
 class Plan:
     name: str
     table: ImageTable
-    base: Base
+    base: BaseImages
     sm: SmList
-    components: Mapping[str, Component]  # each after all that it needs
+    components: Mapping[str, Component]  # in build order, with dependencies first
     checks: tuple[Check, ...]
     waivers: tuple[Waiver, ...]
     warnings: tuple[str, ...]
-    lock: Lock | None = None  # the one that it follows
+    lock: Lock | None = None  # the lock file that has been applied
 
     @property
     def system(self) -> System:
@@ -115,7 +124,7 @@ class Plan:
 
     @property
     def runtime_components(self) -> list[Component]:
-        """Those that the runtime stage has something of."""
+        """The components that are at least partly included in the runtime stage."""
         return [component for component in self.components.values() if component.runtime or component.name == TOOLKIT]
 
     @property
@@ -131,14 +140,14 @@ class Plan:
         return all(component.ptx for component in self.components.values() if component.device_code)
 
     def dependencies(self, component: Component) -> list[Component]:
-        """What a component needs, directly or not, in build order."""
-        found, waiting = set(), [*component.needs]
-        while waiting:
-            if (name := waiting.pop()) not in found:
-                found.add(name)
-                waiting += self.components[name].needs
-        return [self.components[name] for name in sorted(found, key=self._positions.__getitem__)]
+        """Return the direct and transitive dependencies of a component, in build order."""
+        visited, pending = set(), [*component.needs]
+        while pending:
+            if (name := pending.pop()) not in visited:
+                visited.add(name)
+                pending += self.components[name].needs
+        return [self.components[name] for name in sorted(visited, key=self._build_order.__getitem__)]
 
     @cached_property
-    def _positions(self) -> dict[str, int]:
-        return {name: number for number, name in enumerate(self.components)}
+    def _build_order(self) -> dict[str, int]:
+        return {name: index for index, name in enumerate(self.components)}

@@ -1,4 +1,4 @@
-"""Holds a plan to a lock, and says where the two disagree."""
+"""Applies the pins of a lock file to a plan, and reports where the two differ."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -14,17 +14,19 @@ def empty_lock(plan: Plan) -> Lock:
 
 
 def lockable_sources(plan: Plan) -> dict[str, Source]:
-    """Each source that is downloaded, by its name in a lock: `ucx`, or `mpi4py.wheels`."""
-    found: dict[str, Source] = {}
+    """Return the sources that are downloaded, by their names in a lock file, such as `ucx` or `mpi4py.wheels`."""
+    sources: dict[str, Source] = {}
     for component in plan.components.values():
-        found |= {component.name: component.source} if component.source else {}
-        found |= {f"{component.name}.{key}": source for key, source in component.extra_sources.items()}
-    return {name: source for name, source in found.items() if lock_key(source)}
+        sources |= {component.name: component.source} if component.source else {}
+        sources |= {f"{component.name}.{key}": source for key, source in component.extra_sources.items()}
+    return {name: source for name, source in sources.items() if lock_key(source)}
 
 
 def requested_os_packages(plan: Plan) -> list[str]:
-    own = [*plan.table.packages.build, *plan.table.packages.run]
-    return sorted({*own, *(name for c in plan.components.values() for name in (*c.packages.build, *c.packages.run))})
+    """Return the OS packages that the image file and the components list."""
+    image_packages = [*plan.table.packages.build, *plan.table.packages.run]
+    package_lists = [component.packages for component in plan.components.values()]
+    return sorted({*image_packages, *(name for packages in package_lists for name in (*packages.build, *packages.run))})
 
 
 def matches_platform(lock: Lock, plan: Plan) -> bool:
@@ -38,29 +40,36 @@ def lock_entry(lock: Lock, name: str, source: Source) -> LockedSource | None:
 
 
 def apply_lock(plan: Plan, lock: Lock) -> Plan:
-    """The plan with every pin that still holds."""
+    """Return the plan with all the pins that are still valid applied."""
     if not matches_platform(lock, plan):
         return plan
 
-    def pinned(name: str, source: Source) -> Source:
+    def pin_source(name: str, source: Source) -> Source:
         entry = lock_entry(lock, name, source)
         return handler_for(source).with_pin(entry.resolution) if entry else source
 
-    def with_pins(c: Component) -> Component:
-        extras = {key: pinned(f"{c.name}.{key}", source) for key, source in c.extra_sources.items()}
-        return replace(c, source=c.source and pinned(c.name, c.source), extra_sources=extras)
+    def pin_component(component: Component) -> Component:
+        extra_sources = {
+            key: pin_source(f"{component.name}.{key}", source) for key, source in component.extra_sources.items()
+        }
+        return replace(
+            component,
+            source=component.source and pin_source(component.name, component.source),
+            extra_sources=extra_sources,
+        )
 
-    locked = {name: lock.bases[plan.base.key(name)] for name in plan.base.pullable if plan.base.key(name) in lock.bases}
+    base_keys = {name: plan.base.key(name) for name in plan.base.pullable}
+    locked_digests = {name: lock.bases[key] for name, key in base_keys.items() if key in lock.bases}
     return replace(
         plan,
         lock=lock,
-        base=replace(plan.base, digests=locked | plan.base.named_digests),
-        components={name: with_pins(component) for name, component in plan.components.items()},
+        base=replace(plan.base, digests=locked_digests | plan.base.named_digests),
+        components={name: pin_component(component) for name, component in plan.components.items()},
     )
 
 
-def disagreements(plan: Plan, lock: Lock) -> Iterator[str]:
-    """Why the lock is stale."""
+def lock_mismatches(plan: Plan, lock: Lock) -> Iterator[str]:
+    """Yield a description of each difference that makes the lock file stale."""
     if not matches_platform(lock, plan):
         yield f"it is for {lock.distro} on {lock.platform}, not {plan.base.distro.name} on {plan.table.platform}"
         return
@@ -69,8 +78,8 @@ def disagreements(plan: Plan, lock: Lock) -> Iterator[str]:
         if not lock_entry(lock, name, source):
             yield f"{name} has changed" if name in lock.sources else f"{name} is new"
     yield from (f"{name} is no longer used" for name in sorted(lock.sources.keys() - sources.keys()))
-    wanted = {plan.base.key(name): plan.base.named_digests.get(name) for name in (plan.base.image, plan.base.runtime)}
-    if any(key not in wanted or wanted[key] not in (None, digest) for key, digest in lock.bases.items()):
-        yield "the base has changed"
+    digests = {plan.base.key(name): plan.base.named_digests.get(name) for name in (plan.base.image, plan.base.runtime)}
+    if any(key not in digests or digests[key] not in (None, digest) for key, digest in lock.bases.items()):
+        yield "the base image has changed"
     if changed := sorted({*lock.os_packages.asks} ^ {*requested_os_packages(plan)}):
         yield f"the OS packages have changed ({', '.join(changed)})"

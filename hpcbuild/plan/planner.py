@@ -1,4 +1,4 @@
-"""Makes the plan for one image."""
+"""Creates the plan for an image, and applies a lock file to it."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -14,11 +14,11 @@ from hpcbuild.cuda.toolkits import TOOLKIT
 from hpcbuild.lock.lockfile import Lock, find_lock, is_truncated, read_lock
 from hpcbuild.model.manifest import Waiver
 from hpcbuild.plan import pins
-from hpcbuild.plan.base import plan_base
-from hpcbuild.plan.components import Resolver, check_from
-from hpcbuild.plan.conda import solved_together
+from hpcbuild.plan.base import resolve_base
+from hpcbuild.plan.components import ComponentResolver, check_from_table
+from hpcbuild.plan.conda import link_conda_groups
 from hpcbuild.plan.model import Component, Plan
-from hpcbuild.plan.validation import any_usable_sm, check_sm, check_versions
+from hpcbuild.plan.validation import any_supported_sm, validate_sm_list, validate_versions
 from hpcbuild.sources.kinds import handler_for
 from hpcbuild.util.errors import ConfigError, ErrorCollector, VerificationError, suggest
 from hpcbuild.util.files import display_path
@@ -26,27 +26,39 @@ from hpcbuild.util.limits import MAX_COMPONENTS
 
 
 def apply_lock_file(project: Project, image: Image, plan: Plan, *, locked: bool = False) -> Plan:
-    """Follow the image's lock, or else that of one it extends, as far as it still holds."""
-    path, is_own = find_lock(project, image)
-    if locked and not is_own:
-        raise VerificationError(f"--locked was given, and {plan.name} has no lock", "Run `hpcbuild lock`.")
+    """Apply the valid pins of the image's lock file or, if it has none, of the lock file of an image that it extends.
+
+    With `locked`, the image must have its own lock file, and that file must be up to date.
+    """
+    path, belongs_to_image = find_lock(project, image)
+    if locked and not belongs_to_image:
+        raise VerificationError(
+            f"{plan.name} has no lock file, which --locked requires", "Run `hpcbuild lock` to create one."
+        )
     warnings = []
     if path:
         lock = read_lock(path)
-        if is_own and (reasons := "; ".join(stale_reasons(plan, lock, path))):
+        if belongs_to_image and (reasons := "; ".join(stale_reasons(plan, lock, path))):
             if locked:
-                raise VerificationError(f"{display_path(path)} is stale: {reasons}", "Run `hpcbuild lock`.")
-            warnings.append(f"{display_path(path)} is stale, and only its other pins are followed: {reasons}")
+                raise VerificationError(
+                    f"{display_path(path)} is stale: {reasons}", "Run `hpcbuild lock` to update it."
+                )
+            warnings.append(f"{display_path(path)} is stale, so only the pins that are still valid are used: {reasons}")
         plan = pins.apply_lock(plan, lock)
-    return replace(plan, warnings=(*plan.warnings, *warnings, *_unverified(plan.components)))
+    return replace(plan, warnings=(*plan.warnings, *warnings, *_unverified_source_warnings(plan.components)))
 
 
 def stale_reasons(plan: Plan, lock: Lock, path: Path) -> list[str]:
-    return [*pins.disagreements(plan, lock), *(["it is truncated"] if is_truncated(path, lock) else [])]
+    """Return the reasons why a lock file is stale, or an empty list if it is up to date."""
+    return [*pins.lock_mismatches(plan, lock), *(["it is truncated"] if is_truncated(path, lock) else [])]
 
 
 def create_plan(project: Project, image: Image, sm: SmList | None = None, *, needs_sm: bool = True) -> Plan:
-    """No source depends on the SM list, so a plan that is only locked or fetched takes any SM where it has none."""
+    """Resolve and validate an image, without applying a lock file.
+
+    Pass `needs_sm=False` if the plan is only for locking or fetching. No source depends on the SM list, so any
+    supported SM is then used for an image that has no SM list.
+    """
     errors = ErrorCollector(image.errors)
     machines = []
     for name in image.table.on:
@@ -60,17 +72,18 @@ def create_plan(project: Project, image: Image, sm: SmList | None = None, *, nee
             if not path.exists():
                 raise ConfigError(f"{path} does not exist", "Paths are relative to the image file.")
     with errors.collect():
-        base = plan_base(image)
+        base = resolve_base(image)
         fabrics = sorted({machine.fabric for machine in machines if machine.fabric})
-        components = _with_needs(Resolver(project, image, base, fabrics, errors))
+        components = _resolve_components(ComponentResolver(project, image, base, fabrics, errors))
     errors.raise_any()
 
-    components = _in_order(solved_together(image, components))
-    check_versions(image, components)
-    named = sm or SmList()
-    sm = SmList([*named, *(Sm(m.sm) for m in machines if m.sm not in {each.number for each in named})])
-    sm = sm if sm or needs_sm else any_usable_sm(components)
-    check_sm(sm, base, components)
+    components = _in_build_order(link_conda_groups(image, components))
+    validate_versions(image, components)
+    requested_sms = sm or SmList()
+    requested_numbers = {requested.number for requested in requested_sms}
+    sm = SmList([*requested_sms, *(Sm(machine.sm) for machine in machines if machine.sm not in requested_numbers)])
+    sm = sm if sm or needs_sm else any_supported_sm(components)
+    validate_sm_list(sm, base, components)
     warnings = []
     if sm and TOOLKIT not in components:
         warnings.append("the image has no CUDA toolkit, so the SM list has no effect")
@@ -83,63 +96,71 @@ def create_plan(project: Project, image: Image, sm: SmList | None = None, *, nee
         base=base,
         sm=sm,
         components=components,
-        checks=(*checks, *map(check_from, image.table.checks)),
+        checks=(*checks, *map(check_from_table, image.table.checks)),
         waivers=(*waivers, *(Waiver(**table.model_dump()) for table in image.table.waivers)),
         warnings=tuple(warnings),
     )
 
 
-def _with_needs(resolver: Resolver) -> dict[str, Component]:
+def _resolve_components(resolver: ComponentResolver) -> dict[str, Component]:
+    """Resolve the image's components and their transitive dependencies."""
     image, errors = resolver.image, resolver.errors
     tables = image.table.components
     if len(tables) > MAX_COMPONENTS:
         raise ConfigError(f"{image.name} has more than {MAX_COMPONENTS} components", "Split it into several images.")
-    waiting = [name for name, table in tables.items() if table]
-    waiting += [TOOLKIT] if resolver.base.cuda else []
-    waiting += [PIP] if image.table.pip else []
-    for_fabrics = [name for fabric in resolver.fabrics for name in resolver.project.hardware.fabrics[fabric]]
-    waiting += [name for name in for_fabrics if name not in tables]
-    known = {*waiting, *resolver.project.recipes(), *map(str, image.invalid_components)}
-    for name in tables.keys() - known - {*for_fabrics}:
+    pending = [name for name, table in tables.items() if table]
+    pending += [TOOLKIT] if resolver.base.cuda else []
+    pending += [PIP] if image.table.pip else []
+    fabric_components = [name for fabric in resolver.fabrics for name in resolver.project.hardware.fabrics[fabric]]
+    pending += [name for name in fabric_components if name not in tables]
+    known_names = {*pending, *resolver.project.recipes(), *map(str, image.invalid_components)}
+    for name in tables.keys() - known_names - {*fabric_components}:
         with errors.collect(), image.at("components", name):
-            if image.mentions("components", name) == 1:
-                raise ConfigError(f"there is no '{name}' to remove", suggest(name, known))
+            if image.count_definitions("components", name) == 1:
+                raise ConfigError(f"cannot remove the unknown component '{name}'", suggest(name, known_names))
 
     components: dict[str, Component] = {}
     seen = image.invalid_components
-    while waiting:
-        if (name := waiting.pop()) in seen:
+    while pending:
+        if (name := pending.pop()) in seen:
             continue
         seen.add(name)
         with errors.collect():
-            components[name] = resolver.component(name)
-        for need in components[name].needs if name in components else ():
+            components[name] = resolver.resolve(name)
+        for dependency in components[name].needs if name in components else ():
             with errors.collect():
-                if need in tables and not tables[need]:
-                    with image.at("components", need):
-                        raise ConfigError(f"{need} is removed, but {name} needs it", f"Keep it, or remove {name} too.")
-                if need not in known:
+                if dependency in tables and not tables[dependency]:
+                    with image.at("components", dependency):
+                        raise ConfigError(
+                            f"cannot remove {dependency}, because {name} depends on it",
+                            f"Keep {dependency}, or remove {name} too.",
+                        )
+                if dependency not in known_names:
                     with image.at("components", name, "needs"):
-                        raise ConfigError(f"{name} needs '{need}', which is unknown", suggest(need, known))
-                waiting.append(need)
+                        raise ConfigError(
+                            f"{name} depends on the unknown component '{dependency}'", suggest(dependency, known_names)
+                        )
+                pending.append(dependency)
     return components
 
 
-def _in_order(components: Mapping[str, Component]) -> dict[str, Component]:
-    """Each after its needs, and otherwise by name, so that the file's order changes nothing."""
+def _in_build_order(components: Mapping[str, Component]) -> dict[str, Component]:
+    """Sort the components with dependencies first. Ties are broken by name, so the order in the file has no effect."""
     sorter = TopologicalSorter({name: components[name].needs for name in sorted(components)})
     try:
         return {name: components[name] for name in sorter.static_order()}
     except CycleError as error:
-        circle = " -> ".join(reversed(error.args[1]))
-        raise ConfigError(f"components need each other in a circle: {circle}", "Remove one need.") from None
+        cycle = " -> ".join(reversed(error.args[1]))
+        raise ConfigError(
+            f"circular dependency between components: {cycle}", "Remove one of these dependencies from `needs`."
+        ) from None
 
 
-def _unverified(components: Mapping[str, Component]) -> list[str]:
+def _unverified_source_warnings(components: Mapping[str, Component]) -> list[str]:
     names = []
     for component in components.values():
         names += [str(component)] if handler_for(component.source).is_unverified else []
         extra_sources = component.extra_sources.items()
         names += [f"{component.name}'s {key}" for key, source in extra_sources if handler_for(source).is_unverified]
-    warning = f"no sha256 or commit is known for these, so they are not verified: {', '.join(names)}"
-    return [f"{warning}. `hpcbuild lock` pins them"] if names else []
+    warning = f"these sources have no known sha256 or commit, so they are not verified: {', '.join(names)}"
+    return [f"{warning}. Run `hpcbuild lock` to pin them"] if names else []

@@ -1,4 +1,4 @@
-"""Describes what the sources of a plan resolved to, as a lock."""
+"""Creates the contents of a lock file from what a plan's sources resolved to."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -12,9 +12,11 @@ from hpcbuild.sources.kinds import handler_for
 
 
 def resolved_lock(plan: Plan, trees: Mapping[str, Path]) -> Lock:
-    """What the plan's sources are: as they were fetched into these trees, or else as they are pinned."""
+    """Return a lock that records each source as it was fetched into `trees` or, if it was not, as it is pinned."""
     fetched = {lock_name(stage): tree for stage, tree in trees.items()}
-    entries = {name: _entry(plan, name, source, fetched.get(name)) for name, source in lockable_sources(plan).items()}
+    entries = {
+        name: _resolved_entry(plan, name, source, fetched.get(name)) for name, source in lockable_sources(plan).items()
+    }
     return empty_lock(plan).model_copy(
         update={
             "bases": {plan.base.key(name): digest for name, digest in plan.base.digests.items()},
@@ -23,7 +25,7 @@ def resolved_lock(plan: Plan, trees: Mapping[str, Path]) -> Lock:
     )
 
 
-def _entry(plan: Plan, name: str, source: Source, tree: Path | None) -> LockedSource | None:
+def _resolved_entry(plan: Plan, name: str, source: Source, tree: Path | None) -> LockedSource | None:
     handler = handler_for(source)
     if tree:
         return LockedSource.from_resolution(source, handler.read_resolution(tree / "source"))

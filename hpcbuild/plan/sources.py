@@ -1,4 +1,4 @@
-"""Chooses a component's source: one that its recipe offers, or one that the image file defines."""
+"""Chooses a component's source: one that its recipe provides, or one that the image file defines."""
 
 from collections.abc import Mapping
 
@@ -7,25 +7,25 @@ from hpcbuild.model.sources import Source
 from hpcbuild.sources.kinds import handler_for, is_same_kind, load_handler_class
 from hpcbuild.util.errors import ConfigError, suggest
 
-# Two special source names: what the base image includes, and a source that replaces none of the recipe's.
-BASE = "base"
-OWN = "own"
+# Recipes compare `spec.source` with these special source names, so the values must not change.
+BASE_IMAGE_SOURCE = "base"  # the copy that the base image includes
+CUSTOM_SOURCE = "own"  # a source from the image file that overrides none of the recipe's sources
 
 
-def choose_source(offered: Mapping[str, Source], table: SourceTable | None, version: str) -> tuple[str, Source]:
+def choose_source(recipe_sources: Mapping[str, Source], table: SourceTable | None, version: str) -> tuple[str, Source]:
     """Return the name by which the recipe knows the source, and the source."""
     if table is None:
-        return next(iter(offered.items()))
+        return next(iter(recipe_sources.items()))
     source = source_from_table(table, version)
     if source is None:
         name = (table.name or "").lower()
-        if name not in offered:
-            raise ConfigError(f"version {version} has no source '{table.name}'", suggest(name, offered))
-        return name, offered[name]
-    for name, other in offered.items():
-        if is_same_kind(source, other) and (replacement := handler_for(source).override(other)):
+        if name not in recipe_sources:
+            raise ConfigError(f"version {version} has no source '{table.name}'", suggest(name, recipe_sources))
+        return name, recipe_sources[name]
+    for name, recipe_source in recipe_sources.items():
+        if is_same_kind(source, recipe_source) and (replacement := handler_for(source).override(recipe_source)):
             return name, replacement
-    return OWN, source
+    return CUSTOM_SOURCE, source
 
 
 def source_from_table(table: SourceTable, version: str) -> Source | None:

@@ -1,4 +1,4 @@
-"""What must hold between components, the toolkit and the SM list, before anything is built."""
+"""Validates that the components, the CUDA toolkit and the SM list are compatible, before anything is built."""
 
 from collections.abc import Iterable, Mapping
 
@@ -8,70 +8,74 @@ from hpcbuild.config.extends import Image
 from hpcbuild.config.project import recipe_errors
 from hpcbuild.cuda.sm import Sm, SmList
 from hpcbuild.cuda.toolkits import TOOLKIT, TOOLKITS, Toolkit, require_support
-from hpcbuild.plan.model import Base, Component
+from hpcbuild.plan.model import BaseImages, Component
 from hpcbuild.util.errors import ConfigError
 
 
-def check_versions(image: Image, components: Mapping[str, Component]) -> None:
+def validate_versions(image: Image, components: Mapping[str, Component]) -> None:
+    """Reject a dependency whose version does not satisfy the specifier of a component that depends on it."""
     for component in components.values():
-        for name, versions in component.needs.items():
-            need = components[name]
+        for name, specifier in component.needs.items():
+            dependency = components[name]
             with recipe_errors(component.recipe_file), image.at("components", name, "version"):
-                if versions and not _is_within(need, versions):
+                if specifier and not _satisfies(dependency, specifier):
                     raise ConfigError(
-                        f"{component} needs {name} {versions}, and the image has {need}",
-                        f"Set components.{name}.version to match, or take another {component.name}.",
+                        f"{component} requires {name} {specifier}, but the image has {dependency}",
+                        f"Set components.{name}.version to a compatible version, "
+                        f"or use another version of {component.name}.",
                     )
 
 
-def _is_within(component: Component, versions: str) -> bool:
+def _satisfies(component: Component, specifier: str) -> bool:
     try:
-        return component.spec.matches(versions)
+        return component.spec.matches(specifier)
     except InvalidVersion:
         return False
 
 
-def check_sm(sms: SmList, base: Base, components: Mapping[str, Component]) -> None:
-    compilers = [component for component in components.values() if component.device_code]
-    if compilers and not sms:
+def validate_sm_list(sms: SmList, base: BaseImages, components: Mapping[str, Component]) -> None:
+    """Validate the SM list against each component and the toolkit, and the toolkit against the distribution's GCC."""
+    device_code_components = [component for component in components.values() if component.device_code]
+    if device_code_components and not sms:
         raise ConfigError(
-            f"{compilers[0].name} compiles device code, and there is no SM list",
-            "Pass --sm 70,80, or set `sm` in the image file.",
+            f"{device_code_components[0].name} compiles device code, but there is no SM list",
+            "Pass --sm, for example --sm 70,80, or set `sm` in the image file.",
         )
     if TOOLKIT not in components:
         return
     toolkit = TOOLKITS[components[TOOLKIT].spec.cuda]
-    # Components go first: another toolkit is no remedy for what they cannot take.
+    # Validate the components first, because changing the toolkit does not help if a component rejects an SM.
     for component in components.values():
-        _check_component(component, sms, toolkit)
+        _validate_component_sms(component, sms, toolkit)
     require_support(toolkit, sms)
-    if compilers and not base.cuda and base.distro.gcc > (toolkit.newest_gcc or base.distro.gcc):
-        first = next(other for other in TOOLKITS.values() if (other.newest_gcc or 0) >= base.distro.gcc)
+    if device_code_components and not base.cuda and base.distro.gcc > (toolkit.newest_gcc or base.distro.gcc):
+        oldest_compatible = next(other for other in TOOLKITS.values() if (other.newest_gcc or 0) >= base.distro.gcc)
         raise ConfigError(
-            f"CUDA {toolkit.version} takes GCC {toolkit.newest_gcc} at most, "
-            f"and {base.distro.name} has GCC {base.distro.gcc}",
-            f"Use CUDA {first.version} or later, or an older distro.",
+            f"CUDA {toolkit.version} supports GCC {toolkit.newest_gcc} or earlier, "
+            f"but {base.distro.name} has GCC {base.distro.gcc}",
+            f"Use CUDA {oldest_compatible.version} or later, or use an older distribution.",
         )
 
 
-def any_usable_sm(components: Mapping[str, Component]) -> SmList:
-    """One that the toolkit and every component take, if any of them compiles device code."""
+def any_supported_sm(components: Mapping[str, Component]) -> SmList:
+    """Return one SM that the toolkit and every component support, or none if no component compiles device code."""
     if not any(component.device_code for component in components.values()):
         return SmList()
     sms = TOOLKITS[components[TOOLKIT].spec.cuda].sms
-    return SmList([min(set(sms).intersection(*(_taken(each, sms) for each in components.values())) or sms)])
+    supported = set(sms).intersection(*(_supported_sms(component, sms) for component in components.values()))
+    return SmList([min(supported or sms)])
 
 
-def _taken(component: Component, sms: Iterable[Sm]) -> set[Sm]:
+def _supported_sms(component: Component, sms: Iterable[Sm]) -> set[Sm]:
     with recipe_errors(component.recipe_file):
         return {sm for sm in sms if component.recipe.takes_sm(component.spec, str(sm))}
 
 
-def _check_component(component: Component, sms: SmList, toolkit: Toolkit) -> None:
-    taken = _taken(component, (*sms, *toolkit.sms))
-    if refused := SmList(set(sms) - taken):
-        usable = SmList(toolkit.sms & taken)
+def _validate_component_sms(component: Component, sms: SmList, toolkit: Toolkit) -> None:
+    supported = _supported_sms(component, (*sms, *toolkit.sms))
+    if unsupported := SmList(set(sms) - supported):
+        usable = SmList(toolkit.sms & supported)
         raise ConfigError(
-            f"{component} cannot build for SM {refused}",
-            f"With CUDA {toolkit.version} it takes {usable}.",
+            f"{component} does not support SM {unsupported}",
+            f"Choose from the SMs that it supports with CUDA {toolkit.version}: {usable}.",
         )

@@ -75,7 +75,7 @@ def test_set_overrides_any_key(project):
         ('checks = [{ run = "x", expcet = "y" }]', "checks[0].expcet: unknown key. Did you mean 'expect'?"),
         ('packages = ["vim; reboot"]', "is not a valid OS package name"),
         ('env = { A = "two\\nlines" }', "is not a single line"),
-        ('extends = "app"', "goes round in a circle"),
+        ('extends = "app"', "circular dependency between image files: images/app.toml -> images/app.toml"),
         ('extends = "mpi-cdua"', "Did you mean 'mpi-cuda'?"),
         ("schema = 2", "Upgrade hpcbuild"),
     ],

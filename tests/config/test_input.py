@@ -155,7 +155,7 @@ TOO_MANY_COMPONENTS = 'base = "debian:12"\n' + "".join(
     [
         ({}, ["render", "/dev/zero"], "larger than 4 MiB"),
         ({}, ["target", "/dev/zero"], "larger than 4 MiB"),
-        (DEEP_EXTENDS, ["render", "a0"], "more than 32 deep"),
+        (DEEP_EXTENDS, ["render", "a0"], "`extends` is nested more than 32 levels deep"),
         ({"a.toml": TOO_MANY_COMPONENTS}, ["render", "a.toml"], "more than 1000 components"),
         ({"a.toml": "a = " + "[" * 100_000}, ["render", "a.toml"], "not valid TOML"),
         ({"a.sh": "source a.sh"}, ["target", "a.sh"], "more than 32 levels deep"),

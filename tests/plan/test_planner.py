@@ -1,25 +1,27 @@
+"""Resolution of components, base images and recipes."""
+
 import pytest
 
 from hpcbuild.model.distros import DISTROS
 
 
-def test_needs_pull_in_components_in_order(project):
+def test_dependencies_are_added_in_build_order(project):
     project.image("components = { mpi4py = {} }")
     order = list(project.plan().components)
     assert set(order) == {"cuda", "hwloc", "ucx", "openmpi", "mpi4py"}
     assert order.index("cuda") < order.index("ucx") < order.index("openmpi") < order.index("mpi4py")
 
 
-def test_rmm_alone_brings_spdlog(project):
+def test_rmm_includes_spdlog_as_an_extra_source(project):
     project.image('components = { rmm = "0.16.0" }')
     assert "spdlog" in str(project.plan().components["rmm"].extra_sources["spdlog"])
     assert "rmm.spdlog/include/spdlog" in project.run("render", "app", "--stage", "devel").out
 
 
-def test_an_unknown_hash_warns_and_renders(project):
+def test_a_version_without_a_checksum_renders_with_a_warning(project):
     project.image('components = { hwloc = "2.10.0" }')
     outcome = project.run("render", "app")
-    assert "not verified: hwloc 2.10.0" in outcome.err
+    assert "no known sha256 or commit, so they are not verified: hwloc 2.10.0" in outcome.err
     assert "hwloc-2.10.0.tar.gz" in outcome.out
     assert "--checksum" not in outcome.out
 
@@ -37,7 +39,7 @@ def test_an_unknown_hash_warns_and_renders(project):
         ("nvidia/cuda:11.0.3-cudnn8-devel-ubuntu18.04", "ubuntu18.04", "11.0"),
     ],
 )
-def test_what_a_bases_name_tells(project, base, distro, cuda):
+def test_distro_and_cuda_version_are_inferred_from_the_base_image_name(project, base, distro, cuda):
     project.image(f'base = "{base}"')
     plan = project.plan()
     assert (plan.base.distro.name, plan.cuda) == (distro, cuda)
@@ -46,18 +48,18 @@ def test_what_a_bases_name_tells(project, base, distro, cuda):
 @pytest.mark.parametrize(
     "base", ["alpine:3", "ubuntu", "ubuntu:16.04", "debian:120", "registry.example.com/nvidia/pytorch:25.02-py3"]
 )
-def test_an_unknown_distro_is_never_guessed(project, base):
+def test_a_base_image_with_an_unknown_distro_is_rejected(project, base):
     project.image(f'base = "{base}"')
     message = project.refused("render", "app")
-    assert "does not state a supported distro" in message
+    assert "cannot infer a supported distribution" in message
     assert all(name in message for name in DISTROS)
 
 
-def test_nvidias_devel_base_has_a_runtime_twin(project):
+def test_an_nvidia_devel_image_selects_the_matching_runtime_image(project):
     assert project.plan("hugectr-2.3").base.runtime == "nvidia/cuda:11.0.3-cudnn8-runtime-ubuntu18.04"
 
 
-def test_the_platform_is_never_the_hosts(project, monkeypatch):
+def test_the_platform_does_not_depend_on_the_host(project, monkeypatch):
     before = project.run("render", "mpi-cuda").out
     monkeypatch.setattr("platform.machine", lambda: "aarch64")
     assert project.run("render", "mpi-cuda").out == before
@@ -66,14 +68,14 @@ def test_the_platform_is_never_the_hosts(project, monkeypatch):
     assert "x86_64" not in arm
 
 
-def test_a_users_recipe_wins_over_a_shipped_one(project):
+def test_a_project_recipe_overrides_a_shipped_recipe(project):
     project.recipe("hwloc", version="'99'")
     project.image("components = { hwloc = {} }")
     assert project.plan().components["hwloc"].version == "99"
 
 
 @pytest.mark.parametrize(
-    ("fields", "complaint"),
+    ("fields", "message"),
     [
         ({"sources": "{'a': Local('../src')}"}, "py:3: TypeError: Local takes an absolute Path"),
         ({"sources": "Git('u', 'v1')"}, "sources must be a function or a dict with a source under each name"),
@@ -85,19 +87,19 @@ def test_a_users_recipe_wins_over_a_shipped_one(project):
         ({"needs": "['ucx']"}, "needs must be"),
     ],
 )
-def test_a_value_of_the_wrong_type_in_a_recipe_is_named(project, fields, complaint):
-    project.recipe("mine", **fields)
-    project.image("components.mine = {}")
-    assert complaint in project.refused("render", "app")
+def test_a_type_error_in_a_recipe_names_the_field(project, fields, message):
+    project.recipe("custom", **fields)
+    project.image("components.custom = {}")
+    assert message in project.refused("render", "app")
 
 
-def test_a_recipe_may_return_one_step_alone(project):
-    project.recipe("mine", "b.run('echo', 'alone')")
-    project.image("components.mine = {}")
+def test_a_recipe_can_return_a_single_step_instead_of_a_list(project):
+    project.recipe("custom", "b.run('echo', 'alone')")
+    project.image("components.custom = {}")
     assert "echo alone" in project.run("render", "app").out
 
 
-def test_a_broken_recipe_breaks_only_its_own_images(project):
+def test_a_broken_recipe_affects_only_the_images_that_use_it(project):
     project.write("recipes/bad.py", "x = 1\nraise RuntimeError('oops')\n")
     project.image("components = { bad = {} }")
     assert "recipes/bad.py:2: RuntimeError: oops" in project.refused("render", "app")
@@ -106,7 +108,7 @@ def test_a_broken_recipe_breaks_only_its_own_images(project):
     assert (listed["bad"], listed["dlpack"]) == ("broken", "0.8")
 
 
-def test_only_device_code_is_given_the_sm_list(project):
-    project.recipe("nosy", "[b.run('echo', b.sm.cmake)]", needs="{'cuda': ''}")
-    project.image("sm = [80]\ncomponents = { nosy = {} }")
+def test_only_a_recipe_with_device_code_can_read_the_sm_list(project):
+    project.recipe("host-only", "[b.run('echo', b.sm.cmake)]", needs="{'cuda': ''}")
+    project.image("sm = [80]\ncomponents = { host-only = {} }")
     assert "Set device_code=True" in project.refused("render", "app")
