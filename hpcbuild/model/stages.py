@@ -1,4 +1,4 @@
-"""Stages and steps, as both formats understand them."""
+"""The stages and steps of a build, independent of the output format."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -7,15 +7,15 @@ from itertools import count
 from hpcbuild.model.sources import Source
 
 FINAL_STAGES = ("runtime", "devel")
-# Where a source's stage leaves what it fetched.
+# The directory in which a fetch stage stores its source.
 SOURCE_DIR = "/source"
-# In that folder, lines as sha256sum writes them, where the files do not show what they were resolved to.
+# A file in SOURCE_DIR, in sha256sum format. It records the commits or checksums that the fetched files do not reveal.
 PINS = ".hpcbuild-pins"
 
 
 @dataclass(frozen=True)
 class Mount:
-    """A folder of another stage, lent to one step. With no stage, an archive in the build context."""
+    """Mounts a directory of another stage. If `stage` is empty, `source` is an archive in the build context."""
 
     stage: str
     source: str
@@ -24,17 +24,19 @@ class Mount:
 
 @dataclass(frozen=True)
 class Run:
+    """Runs shell commands, like RUN. The step stops at the first command that fails."""
+
     commands: Sequence[str]
     mounts: Sequence[Mount] = ()
-    secrets: Sequence[str] = ()  # optional files under /run/secrets, outside the cache key
+    secrets: Sequence[str] = ()  # optional files under /run/secrets, which are not part of the cache key
     network: bool = False
-    cache_mount: bool = False  # sees the builder's compiler cache and job slots, where the engine has cache mounts
-    installs: Sequence[str] = ()  # the OS packages, where installing them is all that it does
+    cache_mount: bool = False  # mount the compiler cache and job slots, if the engine supports cache mounts
+    os_packages: Sequence[str] = ()  # set only on a step that does nothing but install these packages
 
 
 @dataclass(frozen=True)
 class Copy:
-    """A folder of another stage. `merge` is for a target that holds other files too."""
+    """Copies a directory from another stage. Set `merge` if the target also contains other files."""
 
     stage: str
     source: str
@@ -44,19 +46,21 @@ class Copy:
 
 @dataclass(frozen=True)
 class Write:
+    """Writes a text file."""
+
     path: str
     text: str
     executable: bool = False
 
     @property
     def terminator(self) -> str:
-        """A word to end a here-document with."""
+        """A here-document delimiter that does not occur in the text."""
         return next(word for n in count() if (word := "EOF" + "_" * n) not in self.text.split())
 
 
 @dataclass(frozen=True)
 class CopyFromContext:
-    """A folder of the build context."""
+    """Copies a directory from the build context."""
 
     source: str
     target: str
@@ -64,6 +68,8 @@ class CopyFromContext:
 
 @dataclass(frozen=True)
 class Download:
+    """Downloads a URL to a file, like ADD."""
+
     url: str
     sha256: str | None
     path: str
@@ -71,7 +77,7 @@ class Download:
 
 @dataclass(frozen=True)
 class Env:
-    """Literal values, and entries that go before whatever a search path already has."""
+    """Sets variables to literal `values`, and prepends the entries in `paths` to search paths."""
 
     values: Mapping[str, str] = field(default_factory=dict)
     paths: Mapping[str, Sequence[str]] = field(default_factory=dict)
@@ -84,14 +90,14 @@ class Workdir:
 
 @dataclass(frozen=True)
 class ImageConfig:
-    """How the finished image describes itself, and starts."""
+    """The labels of the final image, and the settings that a container starts with."""
 
     labels: Mapping[str, str]
     user: str | None = None
     workdir: str | None = None
     entrypoint: Sequence[str] | None = None
     cmd: Sequence[str] | None = None
-    test: str | None = None  # these two have a place only in Singularity
+    test: str | None = None  # `test` and `help` are used only in Singularity definition files
     help: Sequence[str] = ()
 
 
@@ -103,14 +109,15 @@ class Stage:
     name: str
     comment: str
     steps: Sequence[Step]
-    parent: str | None = None  # an earlier stage; or else
-    image: str = "scratch"
-    bind_mounts: Sequence[Mount] = ()  # folders that each of its commands sees, and that take no space in it
-    source: Source | None = None  # what it fetches, for a stage that a cache can stand in for
-    install_at: str = ""  # the prefix that such a source is meant for
+    parent: str | None = None  # the earlier stage that this one starts from
+    image: str = "scratch"  # the base image, if there is no parent
+    bind_mounts: Sequence[Mount] = ()  # mounted for every Run step, so they add nothing to the stage's layers
+    source: Source | None = None  # set on a fetch stage, which a cached copy of the source can replace
+    install_at: str = ""  # the prefix, if the source is installed directly into it
 
     @property
     def uses(self) -> set[str]:
+        """The names of the stages that this stage starts from, copies from or mounts."""
         copied = {step.stage for step in self.steps if isinstance(step, Copy)}
         mounted = {mount.stage for step in self.steps if isinstance(step, Run) for mount in step.mounts}
         return (
@@ -123,29 +130,30 @@ class Stage:
 
 
 def required_stages(target: str, stages: Sequence[Stage]) -> list[Stage]:
-    """A stage and all that it uses, in order."""
-    wanted = {target}
+    """Return the target and every stage that it depends on, in build order."""
+    required = {target}
     for stage in reversed(stages):
-        if stage.name in wanted:
-            wanted.update(stage.uses)
-    return [stage for stage in stages if stage.name in wanted]
+        if stage.name in required:
+            required.update(stage.uses)
+    return [stage for stage in stages if stage.name in required]
 
 
 def component_of(stage: str) -> str:
-    """`ucx.source` and `ucx.setup` belong to `ucx`."""
+    """Return the component that a stage belongs to, such as `ucx` for `ucx.source` and `ucx.setup`."""
     return stage.partition(".")[0]
 
 
 def lock_name(stage: str) -> str:
-    """What a lock calls the source of `ucx.source` or `mpi4py.source.wheels`."""
+    """Return the name of a fetch stage's source in a lock file, such as `mpi4py.wheels` for `mpi4py.source.wheels`."""
     return stage.replace(".source", "", 1)
 
 
 TOOLCHAIN = "base.toolchain"
 
-# The host's trust and index settings, which `hpcbuild build` lends to a client inside a stage.
+# The host's CA certificates, credentials and pip settings, which `hpcbuild build` mounts as secrets in fetch stages.
 CLIENT_SECRETS = ("ca-bundle", "netrc", "pip.conf")
 
 
 def context_directory(stage: str) -> str:
+    """Return the directory of the build context that contains a fetch stage's files."""
     return f"sources/{stage}"

@@ -1,1 +1,1 @@
-"""From a plan to text. components.py and finals.py lay out stages; docker.py and singularity.py write them."""
+"""Renders a plan. The graph package creates the stages, and dockerfile.py and singularity.py write them out."""

@@ -1,4 +1,4 @@
-"""Hands Dockerfiles to `docker buildx bake`."""
+"""Writes a bake file, so that `docker buildx bake` can build the rendered Dockerfiles."""
 
 import json
 import re
@@ -10,11 +10,11 @@ FILE_NAME = "docker-bake.json"
 
 
 def bake_file(images: Mapping[str, Rendering], platform: str) -> str:
-    """A target for each tag. Local sources come from the folder that `--context` writes."""
+    """Return a bake file with one target per tag. Local sources are read from the directory that `--context` writes."""
     targets = {
         re.sub(r"[^\w-]", "_", tag.rpartition("/")[2], flags=re.ASCII): {
             "context": ".",
-            # Bake would take these two for the start of a template.
+            # Escape the two sequences that start an interpolation or a directive in a bake file.
             "dockerfile-inline": rendering.text.replace("${", "$${").replace("%{", "%%{"),
             "target": rendering.order[-1],
             "platforms": [platform],

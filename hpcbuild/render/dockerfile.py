@@ -13,7 +13,7 @@ from hpcbuild.model.build import WORK_DIR
 from hpcbuild.model.stages import Copy, CopyFromContext, Download, Env, ImageConfig, Run, Stage, Step, Workdir, Write
 from hpcbuild.render.graph.hpccm_blocks import hpccm_scope
 
-_IGNORED_RULES = {
+_IGNORED_HADOLINT_RULES = {
     "DL3002": "packages are installed as root, and `user` in the image file sets the user to run as",
     "DL3003": "a step's cd ends with that step",
     "DL3008": "distro mirrors keep only the newest version of a package, so a pin would rot",
@@ -26,8 +26,8 @@ _IGNORED_RULES = {
 
 
 def dockerfile(stages: Sequence[Stage], header: str) -> str:
-    ignored = [f"{rule}: {reason}." for rule, reason in _IGNORED_RULES.items()]
-    preamble = [header, "", *ignored, f"hadolint global ignore={','.join(_IGNORED_RULES)}"]
+    ignored = [f"{rule}: {reason}." for rule, reason in _IGNORED_HADOLINT_RULES.items()]
+    preamble = [header, "", *ignored, f"hadolint global ignore={','.join(_IGNORED_HADOLINT_RULES)}"]
     with hpccm_scope():
         head = str(comment("\n".join(preamble), reformat=False)).replace("# \n", "#\n")
     return "\n\n".join([head, *map(stage_text, stages)]) + "\n"
@@ -46,49 +46,51 @@ def stage_text(stage: Stage) -> str:
 
 def steps_text(steps: Sequence[Step]) -> str:
     with hpccm_scope():
-        return "\n".join(line for step in steps for line in _lines(step))
+        return "\n".join(line for step in steps for line in _instructions(step))
 
 
-def _shell(step: Run) -> object:
+def _run_instruction(step: Run) -> object:
     flags = [] if step.network else ["--network=none"]
     flags += [f"--mount=from={m.stage},source={m.source},target={m.target}" for m in step.mounts]
     flags += [f"--mount=type=secret,id={secret}" for secret in step.secrets]
     flags += [f"--mount=type=cache,target={WORK_DIR}/shared"] if step.cache_mount else []
-    # HPCCM's own blocks break lines too. Indent every continued line one level below its command.
+    # Indent every continuation line one level deeper than its command, including those from HPCCM's building blocks.
     commands = [re.sub(r" *\\\n\s*", " \\\\\n        ", line) for line in step.commands]
     one_line = len(flags) + len(commands) <= 2 and len(" ".join([*flags, *commands])) < 100
     separator = " \\\n    " if len(" ".join(flags)) > 110 else " "
     return shell(commands=commands, _arguments=separator.join(flags) + ("" if one_line or not flags else " \\\n   "))
 
 
-def _lines(step: Step) -> Iterator[str]:
+def _instructions(step: Step) -> Iterator[str]:
     match step:
         case Run():
-            yield str(_shell(step))
+            yield str(_run_instruction(step))
         case Copy():
             yield f"COPY {'' if step.merge else '--link '}--from={step.stage} {step.source} {step.target}"
         case CopyFromContext():
             yield f"COPY {step.source} {step.target}"
         case Write():
-            end, mode = step.terminator, "--chmod=755 " if step.executable else ""
-            # hadolint cannot read on unless an empty line follows.
-            yield f"COPY {mode}<<'{end}' {step.path}\n{step.text.removesuffix(chr(10))}\n{end}\n"
+            terminator, mode = step.terminator, "--chmod=755 " if step.executable else ""
+            # hadolint fails to parse the rest of the file unless an empty line follows the here-document.
+            yield f"COPY {mode}<<'{terminator}' {step.path}\n{step.text.removesuffix(chr(10))}\n{terminator}\n"
         case Download():
             checksum = f"--checksum=sha256:{step.sha256} \\\n    " if step.sha256 else ""
             url = re.sub(r"""[$"'\\<]""", lambda match: f"\\{match[0]}", step.url)
             yield f"ADD {checksum}{url} \\\n    {step.path}"
         case Env():
-            # `${X:+:$X}` keeps what the base has, and leaves no empty entry where it has nothing.
+            # `${X:+:$X}` appends the base image's value, and avoids an empty entry if the variable is unset.
             paths = {n: _quoted(":".join(entries), f"${{{n}:+:${n}}}") for n, entries in step.paths.items()}
-            yield from _pairs("ENV", {**paths, **{name: _quoted(value) for name, value in step.values.items()}})
+            yield from _key_value_instruction(
+                "ENV", {**paths, **{name: _quoted(value) for name, value in step.values.items()}}
+            )
         case Workdir():
             yield f"WORKDIR {step.path if re.fullmatch(r'[A-Za-z0-9_./+-]+', step.path) else _quoted(step.path)}"
         case ImageConfig():
-            yield from _pairs("LABEL", {name: _quoted(value) for name, value in step.labels.items()})
+            yield from _key_value_instruction("LABEL", {name: _quoted(value) for name, value in step.labels.items()})
             if step.user:
                 yield f"USER {step.user}"
             if step.workdir:
-                yield from _lines(Workdir(step.workdir))
+                yield from _instructions(Workdir(step.workdir))
             for instruction, argv in (("ENTRYPOINT", step.entrypoint), ("CMD", step.cmd)):
                 if argv is not None:
                     yield f"{instruction} {json.dumps(list(argv), ensure_ascii=False)}"
@@ -96,10 +98,10 @@ def _lines(step: Step) -> Iterator[str]:
             assert_never(step)
 
 
-def _pairs(instruction: str, values: dict[str, str]) -> Iterator[str]:
+def _key_value_instruction(instruction: str, values: dict[str, str]) -> Iterator[str]:
     if values:
         yield f"{instruction} " + " \\\n    ".join(f"{name}={value}" for name, value in values.items())
 
 
-def _quoted(text: str, unescaped_tail: str = "") -> str:
-    return '"' + re.sub(r'[\\"$]', lambda match: f"\\{match[0]}", text) + unescaped_tail + '"'
+def _quoted(text: str, unescaped_suffix: str = "") -> str:
+    return '"' + re.sub(r'[\\"$]', lambda match: f"\\{match[0]}", text) + unescaped_suffix + '"'

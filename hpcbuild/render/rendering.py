@@ -1,4 +1,4 @@
-"""Renders a plan in one of the formats."""
+"""Renders a plan as a Dockerfile or a Singularity definition file."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -12,8 +12,8 @@ from hpcbuild.render.graph.components import add_component, toolchain_stage
 from hpcbuild.render.graph.final_stages import final_stages
 from hpcbuild.render.graph.flatten import flatten
 from hpcbuild.render.graph.layout import Layout
-from hpcbuild.render.graph.packages import installing_offline, repository_stages
-from hpcbuild.render.graph.squash import within_layer_limit
+from hpcbuild.render.graph.packages import repository_stages, with_offline_installs
+from hpcbuild.render.graph.squash import squash_to_layer_limit
 from hpcbuild.render.singularity import definition, shell_script
 from hpcbuild.sources.kinds import handler_for
 
@@ -22,9 +22,11 @@ FILE_NAMES = {"docker": "Dockerfile", "singularity": "Singularity.def"}
 
 @dataclass(frozen=True)
 class Rendering:
+    """A rendered Dockerfile or definition file, and the stages that it was written from."""
+
     format: str
     text: str
-    order: Sequence[str]  # the stages that the engine goes through, with the image's last
+    order: Sequence[str]  # the names of the stages that the engine builds, ending with the target
     stages: Sequence[Stage] = ()
 
     @property
@@ -33,20 +35,21 @@ class Rendering:
 
     @cached_property
     def needed(self) -> list[Stage]:
+        """The target and every stage that it depends on."""
         return required_stages(self.order[-1], self.stages)
 
     @cached_property
     def built(self) -> list[Stage]:
-        """Those that `hpcbuild build` needs, which brings the sources along and so runs no client."""
+        """The stages that `hpcbuild build` needs. It fetches the sources beforehand, so client stages are left out."""
         return required_stages(self.order[-1], [replace(s, parent=None) if s.source else s for s in self.stages])
 
     @cached_property
     def uses(self) -> dict[str, list[str]]:
-        """For each component, and base, devel and runtime, the others that it is made from."""
-        found: dict[str, set[str]] = {}
+        """The direct dependencies of each component. `base`, `devel` and `runtime` count as components here."""
+        dependencies: dict[str, set[str]] = {}
         for stage in self.built:
-            found.setdefault(component_of(stage.name), set()).update(map(component_of, stage.uses))
-        return {owner: sorted(used - {owner}) for owner, used in found.items()}
+            dependencies.setdefault(component_of(stage.name), set()).update(map(component_of, stage.uses))
+        return {owner: sorted(used - {owner}) for owner, used in dependencies.items()}
 
     @property
     def needs_context(self) -> bool:
@@ -58,22 +61,31 @@ class Rendering:
 
     @property
     def networked_components(self) -> list[str]:
-        """The components whose own steps reach the network."""
-        own = [stage for stage in self.needed if stage.name == component_of(stage.name)]
-        return [s.name for s in own if any(isinstance(r, Run) and r.network and not r.installs for r in s.steps)]
+        """The components whose build steps have network access."""
+        stages = [stage for stage in self.needed if stage.name == component_of(stage.name)]
+        return [
+            stage.name
+            for stage in stages
+            if any(isinstance(step, Run) and step.network and not step.os_packages for step in stage.steps)
+        ]
 
     def shell_script_of(self, component: str) -> tuple[str, str]:
-        """The folder that a component is built in, and its steps as a script."""
-        own = [stage for stage in self.stages if component_of(stage.name) == component and not stage.source]
-        directory = next(step.path for stage in own for step in stage.steps if isinstance(step, Workdir))
-        return directory, shell_script(next(stage.steps for stage in own if stage.name == component))
+        """Return the directory in which a component is built, and its build steps as a shell script."""
+        stages = [stage for stage in self.stages if component_of(stage.name) == component and not stage.source]
+        directory = next(step.path for stage in stages for step in stage.steps if isinstance(step, Workdir))
+        return directory, shell_script(next(stage.steps for stage in stages if stage.name == component))
 
     def fetching(self, source: Stage, salt: str = "") -> "Rendering":
-        """Text that only fetches one source, for an engine to hand over its files. A salt defeats its cache."""
+        """Return a rendering that only fetches one source, so that an engine can export its files.
+
+        A new `salt` invalidates the engine's cache for the fetch.
+        """
         clients = required_stages(source.name, self.stages)[:-1]
-        own = replace(source, source=None, steps=[Env({"HPCBUILD_FETCH": salt} if salt else {}), *source.steps])
-        last = Stage("source.export", "Its files alone.", [Copy(source.name, SOURCE_DIR, "/", merge=True)])
-        return _written(self.format, [*clients, own, *([last] if self.format == "docker" else [])], source.comment, ())
+        fetch = replace(source, source=None, steps=[Env({"HPCBUILD_FETCH": salt} if salt else {}), *source.steps])
+        export = Stage("source.export", "Its files alone.", [Copy(source.name, SOURCE_DIR, "/", merge=True)])
+        return _render_stages(
+            self.format, [*clients, fetch, *([export] if self.format == "docker" else [])], source.comment, ()
+        )
 
 
 def render(
@@ -86,47 +98,50 @@ def render(
     offline: bool = False,
     resolved: Lock | None = None,
 ) -> Rendering:
-    """`stop_at` names a component's stage to end with.
+    """Render a plan in the given format.
 
-    A build that brings every source along is `fetched`, and `offline` if it brings the OS packages too.
-    `resolved` is what those sources turned out to be, for the image to carry.
+    `stop_at` names a stage of a component, which becomes the target instead of the final stage.
+    `fetched` means that the caller provides every source, and `offline` that it also provides the OS packages.
+    `resolved` is the lock file for the fetched sources, which is embedded in the image.
     """
-    facts = [
+    details = [
         plan.base.distro.name,
         plan.table.platform,
         plan.cuda and f"CUDA {plan.cuda}",
         plan.sm and f"SM {plan.sm}",
     ]
-    header = f"{plan.name}: {', '.join(str(fact) for fact in facts if fact)}.\n"
+    header = f"{plan.name}: {', '.join(str(detail) for detail in details if detail)}.\n"
     header += "Written by hpcbuild. Change the image file and render it again."
     layout = Layout(plan, format, resolved=resolved)
-    for component in layout.built:
+    for component in layout.built_components:
         add_component(layout, component)
     finals = final_stages(layout, stage)
     stages = [toolchain_stage(plan), *layout.sources.clients.values(), *layout.stages, *finals]
     if offline:
-        stages = [*repository_stages(plan), *(installing_offline(each, plan.base.distro) for each in stages)]
+        stages = [*repository_stages(plan), *(with_offline_installs(each, plan.base.distro) for each in stages)]
     stages = [replace(each, image=plan.base.pinned_reference(each.image)) for each in stages]
     if stop_at:
-        own = next(other for other in stages if other.name == component_of(stop_at))
-        stages.append(Stage(f"{own.name}.whole", f"{stop_at}, with all it needs.", own.bind_mounts_as_copies, stop_at))
+        owner = next(other for other in stages if other.name == component_of(stop_at))
+        stages.append(
+            Stage(f"{owner.name}.whole", f"{stop_at}, with all it needs.", owner.bind_mounts_as_copies, stop_at)
+        )
     if format == "docker":
-        stages = within_layer_limit(stages)
+        stages = squash_to_layer_limit(stages)
     handlers = {each.name: handler_for(each.source) for each in stages if each.source}
-    from_host = [
+    context_stages = [
         name for name, handler in handlers.items() if handler.local_files or (fetched and not handler.is_inline)
     ]
-    written = _written(format, stages, header, from_host)
+    rendering = _render_stages(format, stages, header, context_stages)
     if fetched and format == "docker":
-        # BuildKit looks up a client's base image even where a folder stands in for all that the client would fetch.
-        emptied = [replace(each, parent=None, steps=[]) if each.name in from_host else each for each in stages]
-        return replace(written, text=dockerfile(required_stages(stages[-1].name, emptied), header))
-    return written
+        # BuildKit resolves the base image of a client stage even if build contexts replace all of its fetch stages.
+        emptied = [replace(each, parent=None, steps=[]) if each.name in context_stages else each for each in stages]
+        return replace(rendering, text=dockerfile(required_stages(stages[-1].name, emptied), header))
+    return rendering
 
 
-def _written(format: str, stages: Sequence[Stage], header: str, from_host: Sequence[str]) -> Rendering:
+def _render_stages(format: str, stages: Sequence[Stage], header: str, context_stages: Sequence[str]) -> Rendering:
     last = stages[-1].name
     if format == "docker":
         return Rendering(format, dockerfile(stages, header), [s.name for s in required_stages(last, stages)], stages)
-    flat = required_stages(last, flatten(stages, from_host))
+    flat = required_stages(last, flatten(stages, context_stages))
     return Rendering(format, definition(flat, header), [stage.name for stage in flat], stages)

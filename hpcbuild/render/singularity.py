@@ -1,6 +1,7 @@
-"""Writes stages as a Singularity definition.
+"""Writes stages as a Singularity definition file.
 
-There, files from other stages arrive before any command runs, so they are kept aside until their step.
+Singularity copies the files from other stages before it runs any command. They are therefore copied to a staging
+directory, and moved into place by the step that needs them.
 """
 
 import base64
@@ -19,15 +20,15 @@ from hpcbuild.render.graph.hpccm_blocks import hpccm_scope
 from hpcbuild.util.errors import ConfigError
 from hpcbuild.util.quoting import command, quote
 
-# Names a folder of files that Docker would mount at /run/secrets.
+# This variable names the directory of secret files, which Docker would mount at /run/secrets.
 SECRETS_VARIABLE = "HPCBUILD_SECRETS"
 ENVIRONMENT_SCRIPT = "10-docker2singularity.sh"
 
-_ASIDE = "/hpcbuild-aside"
-# Singularity reads these as a section, a new stage or a build argument, even inside a here-document.
-_SYNTAX = re.compile(r"(?im)^\s*%|^bootstrap:|\{\{")
-_PLACE = 'place() { mkdir -p "$2"; cp -alf "$1/." "$2"; rm -rf "$1"; }'
-_LEND_SECRETS = f'[ -z "${{{SECRETS_VARIABLE}-}}" ] || ln -s "${SECRETS_VARIABLE}" /run/secrets'
+_STAGING_DIR = "/hpcbuild-aside"
+# Singularity parses these as a section, a new stage or a build argument, even inside a here-document.
+_DEFINITION_SYNTAX = re.compile(r"(?im)^\s*%|^bootstrap:|\{\{")
+_PLACE_FUNCTION = 'place() { mkdir -p "$2"; cp -alf "$1/." "$2"; rm -rf "$1"; }'
+_LINK_SECRETS = f'[ -z "${{{SECRETS_VARIABLE}-}}" ] || ln -s "${SECRETS_VARIABLE}" /run/secrets'
 _PREAMBLE = [
     "# shellcheck disable=SC1090,SC1091,SC2016,SC2030,SC2031 # files that the image has; text; each step's own exports",
     "{ set -e +x; } 2>/dev/null",
@@ -37,60 +38,64 @@ _PREAMBLE = [
 
 
 def definition(stages: Sequence[Stage], header: str) -> str:
-    written = [stage_text(stage, is_last=stage is stages[-1]) for stage in stages]
-    return "\n\n".join([_commented(header), *written]) + "\n"
+    stage_texts = [stage_text(stage, is_last=stage is stages[-1]) for stage in stages]
+    return "\n\n".join([_comment(header), *stage_texts]) + "\n"
 
 
 def stage_text(stage: Stage, *, is_last: bool = False) -> str:
-    origin = "Bootstrap: scratch" if stage.image == "scratch" else f"Bootstrap: docker\nFrom: {stage.image}"
-    return f"{_commented(stage.comment)}\n{origin}\nStage: {stage.name}\n{steps_text(stage.steps, is_last=is_last)}"
+    bootstrap = "Bootstrap: scratch" if stage.image == "scratch" else f"Bootstrap: docker\nFrom: {stage.image}"
+    return f"{_comment(stage.comment)}\n{bootstrap}\nStage: {stage.name}\n{steps_text(stage.steps, is_last=is_last)}"
 
 
 def steps_text(steps: Sequence[Step], *, is_last: bool = False) -> str:
-    return _joined(_Sections.of(steps).by_name(is_last))
+    return _format_sections(_Sections.from_steps(steps).by_name(is_last))
 
 
 def conversion_definition(archive: Path, config: ImageConfig | None) -> str:
-    """The definition that makes a SIF file of a Docker archive.
+    """Return the definition file that converts a Docker archive to a SIF file.
 
-    Apptainer's own script for the image's variables would run a `$(...)` in a value. ENVIRONMENT_SCRIPT replaces it.
+    The environment script that Apptainer generates would execute a `$(...)` in a value, so ENVIRONMENT_SCRIPT
+    replaces it.
     """
     files = [f"{ENVIRONMENT_SCRIPT} /.singularity.d/env/{ENVIRONMENT_SCRIPT}"]
     sections = {"files": files, **(_config_sections(config) if config else {})}
-    return f"Bootstrap: docker-archive\nFrom: {archive}\n{_joined(sections)}\n"
+    return f"Bootstrap: docker-archive\nFrom: {archive}\n{_format_sections(sections)}\n"
 
 
 def environment_script(env: Sequence[str]) -> str:
+    """Return a script that exports the given NAME=VALUE entries without expanding the values."""
     pairs = (entry.partition("=") for entry in env)
     exports = [f"export {name}={shlex.quote(value)}\n" for name, _, value in pairs if name.isidentifier()]
     return "".join(["#!/bin/sh\n", *exports])
 
 
 def shell_script(steps: Sequence[Step]) -> str:
-    """The %post of steps that take no files from other stages."""
-    return "\n".join(_Sections.of(steps).post) + "\n"
+    """Return the %post commands of the steps as a script. The steps must not use files from other stages."""
+    return "\n".join(_Sections.from_steps(steps).post) + "\n"
 
 
-def _commented(text: str) -> str:
+def _comment(text: str) -> str:
     with hpccm_scope():
         return str(comment(text, reformat=False))
 
 
-def _joined(sections: Mapping[str, Sequence[str]]) -> str:
+def _format_sections(sections: Mapping[str, Sequence[str]]) -> str:
     return "\n".join("\n    ".join([f"\n%{name}", *lines]) for name, lines in sections.items() if lines)
 
 
 @dataclass
 class _Sections:
+    """Collects the sections of one stage of a definition file."""
+
     files: dict[str, list[str]] = field(default_factory=dict)  # by stage; "" is the build context
     post: list[str] = field(default_factory=list)
     environment: list[str] = field(default_factory=list)
     config: ImageConfig | None = None
-    aside: int = 0
+    staged_count: int = 0
     has_secrets: bool = False
 
     @classmethod
-    def of(cls, steps: Sequence[Step]) -> "_Sections":
+    def from_steps(cls, steps: Sequence[Step]) -> "_Sections":
         sections = cls()
         for step in steps:
             sections.add(step)
@@ -99,71 +104,78 @@ class _Sections:
     def add(self, step: Step) -> None:
         match step:
             case Run():
-                self._run(step)
+                self._add_run(step)
             case Copy():
-                self.post.append(f"place {self._keep_aside(step.stage, step.source)} {step.target}")
+                self.post.append(f"place {self._copy_to_staging(step.stage, step.source)} {step.target}")
             case Write():
-                self.post += _write(step)
+                self.post += _write_commands(step)
             case Env():
-                self.post += _exports(step)
-                self.environment += _exports(step)
+                self.post += _export_commands(step)
+                self.environment += _export_commands(step)
             case Workdir():
                 self.post += [command("mkdir", "-p", step.path), f"cd {quote(step.path)} || exit"]
             case ImageConfig():
                 self.config = step
                 self.post += [command("mkdir", "-p", step.workdir)] if step.workdir else []
-                self.post += _padded_labels(step.labels)
+                self.post += _padded_label_commands(step.labels)
             case Download() | CopyFromContext():
                 raise AssertionError("this format downloads with curl, and mounts local files from archives")
             case _:
                 assert_never(step)
 
-    def _run(self, step: Run) -> None:
+    def _add_run(self, step: Run) -> None:
         for mount in step.mounts:
-            kept = self._keep_aside(mount.stage, mount.source)
-            unpack = [f"mkdir -p {mount.target}", f"tar --no-same-owner -xf {kept} -C {mount.target}", f"rm {kept}"]
-            self.post += [f"place {kept} {mount.target}"] if mount.stage else unpack
+            staged = self._copy_to_staging(mount.stage, mount.source)
+            unpack = [f"mkdir -p {mount.target}", f"tar --no-same-owner -xf {staged} -C {mount.target}", f"rm {staged}"]
+            self.post += [f"place {staged} {mount.target}"] if mount.stage else unpack
         self.has_secrets |= bool(step.secrets)
-        self.post += _fatal(step.commands)
+        self.post += _run_or_exit(step.commands)
         self.post += [f"rm -rf {mount.target}" for mount in step.mounts]
 
-    def _keep_aside(self, stage: str, source: str) -> str:
-        self.aside += 1
-        self.files.setdefault(stage, []).append(f"{source} {_ASIDE}/{self.aside}")
-        return f"{_ASIDE}/{self.aside}"
+    def _copy_to_staging(self, stage: str, source: str) -> str:
+        """Add a %files entry that copies `source` to the staging directory, and return the path of the copy."""
+        self.staged_count += 1
+        self.files.setdefault(stage, []).append(f"{source} {_STAGING_DIR}/{self.staged_count}")
+        return f"{_STAGING_DIR}/{self.staged_count}"
 
     def by_name(self, is_last: bool) -> dict[str, list[str]]:
         sections = {f"files from {name}" if name else "files": lines for name, lines in self.files.items()}
-        start = [*_PREAMBLE, *[_PLACE] * bool(self.aside), *[_LEND_SECRETS] * self.has_secrets, "cd /"]
-        sections["post"] = [*start, *self.post, *[f"rmdir {_ASIDE}"] * bool(self.aside)]
+        start = [*_PREAMBLE, *[_PLACE_FUNCTION] * bool(self.staged_count), *[_LINK_SECRETS] * self.has_secrets, "cd /"]
+        sections["post"] = [*start, *self.post, *[f"rmdir {_STAGING_DIR}"] * bool(self.staged_count)]
         sections["environment"] = self.environment if is_last else []
         return sections | (_config_sections(self.config) if self.config else {})
 
 
-def _fatal(commands: Sequence[str]) -> list[str]:
-    """As Docker's RUN: a shell of its own, whose failure ends the build. Under `sh -e`, `a && b` would not."""
+def _run_or_exit(commands: Sequence[str]) -> list[str]:
+    """Run the commands in a subshell whose failure stops the build, as Docker's RUN does.
+
+    `sh -e` alone is not enough, because it ignores the failure of `a` in `a && b`.
+    """
     lines = [re.sub(r" *\\\n\s*", " \\\\\n            ", line) for line in commands]
     if len(lines) == 1 and "\n" not in lines[0]:
         return [f"({lines[0]}) || exit"]
     return ["(", *(f"    {line} &&" for line in lines[:-1]), f"    {lines[-1]}", ") || exit"]
 
 
-def _write(step: Write) -> list[str]:
+def _write_commands(step: Write) -> list[str]:
     reader, text = "cat", step.text.removesuffix("\n") + "\n"
-    if _SYNTAX.search(text):
+    if _DEFINITION_SYNTAX.search(text):
         reader, text = "base64 -d", base64.encodebytes(text.encode()).decode()
-    end = step.terminator
-    lines = [f"mkdir -p {step.path.rpartition('/')[0]}", f"{reader} >{step.path} <<'{end}'\n{text}{end}"]
+    terminator = step.terminator
+    lines = [f"mkdir -p {step.path.rpartition('/')[0]}", f"{reader} >{step.path} <<'{terminator}'\n{text}{terminator}"]
     return [*lines, f"chmod 755 {step.path}"] if step.executable else lines
 
 
-def _exports(env: Env) -> list[str]:
+def _export_commands(env: Env) -> list[str]:
     paths = [f'export {n}={quote(":".join(entries))}"${{{n}:+:${n}}}"' for n, entries in env.paths.items()]
     return [*paths, *(f"export {name}={quote(value)}" for name, value in env.values.items())]
 
 
-def _padded_labels(labels: Mapping[str, str]) -> list[str]:
-    """%labels trims its values, so these join the base's labels. In a conversion they are there already."""
+def _padded_label_commands(labels: Mapping[str, str]) -> list[str]:
+    """Return commands that add labels with leading or trailing whitespace to the base image's labels.json.
+
+    %labels would strip the whitespace. A conversion does not need this, because the archive already has the labels.
+    """
     padded = {name: value for name, value in labels.items() if value != value.strip()}
     file = "/.singularity.d/labels.json"
     inherited = f"""inherited=$(tr -d '\\n' <{file} | sed -n 's/^{{\\(.*".*\\)}}$/\\1,/p')"""
@@ -173,12 +185,15 @@ def _padded_labels(labels: Mapping[str, str]) -> list[str]:
 def _config_sections(config: ImageConfig) -> dict[str, list[str]]:
     if config.user:
         raise ConfigError(
-            "Singularity runs an image as whoever starts it, so it cannot honour `user`",
+            "Singularity does not support `user`, because a container always runs as the user who starts it",
             "Remove `user` from the image file, or render for Docker.",
         )
     for name, value in config.labels.items():
         if "{{" in value:
-            raise ConfigError(f"Singularity would take '{{{{' in label {name} for a build argument", "Remove it.")
+            raise ConfigError(
+                f"label {name} contains '{{{{', which Singularity would parse as a build argument",
+                "Remove '{{' from the value of the label.",
+            )
     return {
         "labels": [f"{name} {value}" for name, value in config.labels.items() if value and value == value.strip()],
         "runscript": list(_runscript(config)),

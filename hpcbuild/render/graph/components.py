@@ -1,4 +1,4 @@
-"""A component's two stages: NAME.setup has all that it is built with, and NAME builds it."""
+"""Creates the two stages of a component: NAME.setup installs its dependencies and source, and NAME builds it."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -9,11 +9,11 @@ from hpcbuild.model.recipe import Recipe
 from hpcbuild.model.sources import Local
 from hpcbuild.model.stages import TOOLCHAIN, Env, Mount, Run, Stage, Step, Workdir
 from hpcbuild.plan.model import Component, Plan
-from hpcbuild.render.graph.environment import combine, from_table
-from hpcbuild.render.graph.hpccm_blocks import lower
+from hpcbuild.render.graph.environment import combine, env_from_table
+from hpcbuild.render.graph.hpccm_blocks import recipe_steps
 from hpcbuild.render.graph.layout import Layout
 from hpcbuild.render.graph.packages import install, toolchain
-from hpcbuild.render.graph.runtime import TOOL
+from hpcbuild.render.graph.runtime import RUNTIME_SCRIPT
 from hpcbuild.render.graph.scripts import script
 from hpcbuild.sources.kinds import handler_for
 from hpcbuild.util.quoting import command, quote
@@ -28,57 +28,63 @@ def toolchain_stage(plan: Plan) -> Stage:
     steps: list[Step] = [
         *install(base.distro, toolchain(base.distro)),
         *map(script, ("step.sh", "launch.pl", "compiler-cache.pl", "unpack.sh")),
-        replace(script("runtime.sh"), path=TOOL),
+        replace(script("runtime.sh"), path=RUNTIME_SCRIPT),
     ]
     if base.cuda:
-        # The SM list was checked against this version, so it had better be the true one.
+        # The SM list was validated against the declared CUDA version, so check that the base image really has it.
         version = f'"$({plan.components[TOOLKIT].prefix}/bin/nvcc --version)"'
-        has_it = f"case {version} in *'release {base.cuda},'*) true ;; *) false ;; esac"
-        steps.append(_insist(has_it, f"the base has no nvcc {base.cuda}. Correct base.cuda"))
+        version_matches = f"case {version} in *'release {base.cuda},'*) true ;; *) false ;; esac"
+        steps.append(_assertion_step(version_matches, f"the base has no nvcc {base.cuda}. Correct base.cuda"))
     return Stage(TOOLCHAIN, "Compilers, which every component starts from.", steps, image=base.image)
 
 
 def add_component(layout: Layout, component: Component) -> None:
+    """Add a component's fetch, setup and build stages to the layout."""
     plan, name = layout.plan, component.name
     directory = f"{WORK_DIR}/src/{name}"
     extra_directories = {key: f"{directory}.{key}" for key in component.extra_sources}
-    lowered = lower(plan, component, extra_directories)
-    layout.exported[name] = lowered.exported
+    recipe = recipe_steps(plan, component, extra_directories)
+    layout.exported_env[name] = recipe.exported_env
 
-    needs = plan.dependencies(component)
+    dependencies = plan.dependencies(component)
     memory = component.recipe.job_memory
-    job_size = Env({"HPCBUILD_JOB_MIB": str(memory)} if memory != Recipe.job_memory else {})
-    # Docker's default store would keep a copy of each need for each stage, so they are mounted where they can be.
-    copies = layout.copies(needs)
+    job_memory_env = Env({"HPCBUILD_JOB_MIB": str(memory)} if memory != Recipe.job_memory else {})
+    # Mount dependencies where possible, because Docker's default image store would keep a copy of them for each stage.
+    copies = layout.copies(dependencies)
     bind_mounts = [Mount(copy.stage, copy.source, copy.target) for copy in copies if not copy.merge]
     setup: list[Step] = [
-        *layout.install([*needs, component]),
+        *layout.install([*dependencies, component]),
         *(copy for copy in copies if copy.merge),
-        combine([*layout.environments(needs), from_table(component.env), job_size]),
+        combine([*layout.environments(dependencies), env_from_table(component.env), job_memory_env]),
     ]
     steps: list[Step] = [
         replace(step, commands=[f". {WORK_DIR}/step.sh", *step.commands], secrets=["jobs"], cache_mount=True)
         if isinstance(step, Run)
         else step
-        for step in lowered.steps
+        for step in recipe.steps
     ]
-    if name in layout.sharing:
+    if name in layout.with_shared_prefix:
         setup += [script("share.sh"), Run([f"sh {WORK_DIR}/share.sh before {component.prefix}"])]
         steps.append(Run([f"sh {WORK_DIR}/share.sh collect {component.prefix} {name}"]))
-    setup += _unpacked_sources(layout, component, directory, extra_directories)
+    setup += _unpack_steps(layout, component, directory, extra_directories)
 
-    for_sm = f", for SM {plan.sm}" if component.device_code else ""
+    sm_suffix = f", for SM {plan.sm}" if component.device_code else ""
     layout.stages += [
         Stage(setup_stage(name), f"What {name} is built with.", setup, parent=TOOLCHAIN),
         Stage(
-            name, f"{component}{for_sm}: {component.recipe.summary}", steps, setup_stage(name), bind_mounts=bind_mounts
+            name,
+            f"{component}{sm_suffix}: {component.recipe.summary}",
+            steps,
+            setup_stage(name),
+            bind_mounts=bind_mounts,
         ),
     ]
 
 
-def _unpacked_sources(
+def _unpack_steps(
     layout: Layout, component: Component, directory: str, extra_directories: Mapping[str, str]
 ) -> Iterator[Step]:
+    """Yield the steps that unpack and patch a component's sources, and change to its source directory."""
     name = component.name
     if component.has_local_directory:
         yield from map(script, ("local-source.sh", "make.pl"))
@@ -104,9 +110,12 @@ def _unpacked_sources(
         yield Run([command("patch", *flags)], [mount])
     if component.subdir:
         directory = f"{directory}/{component.subdir}"
-        yield _insist(f"test -d {quote(directory)}", f"the source has no folder {component.subdir}. Correct subdir")
+        yield _assertion_step(
+            f"test -d {quote(directory)}", f"the source has no folder {component.subdir}. Correct subdir"
+        )
     yield Workdir(directory)
 
 
-def _insist(test: str, complaint: str) -> Run:
-    return Run([f"{test} || {{ echo {quote(f'hpcbuild: error: {complaint}')}; false; }}"])
+def _assertion_step(condition: str, message: str) -> Run:
+    """Return a step that fails with the message unless the shell command `condition` succeeds."""
+    return Run([f"{condition} || {{ echo {quote(f'hpcbuild: error: {message}')}; false; }}"])

@@ -1,4 +1,4 @@
-"""Adds up the environment of components and image."""
+"""Combines the environment variables of the components and the image."""
 
 from collections.abc import Iterable, Mapping
 
@@ -9,8 +9,11 @@ BUILD_PATHS = ("CMAKE_PREFIX_PATH", "CPATH", "LIBRARY_PATH", "PKG_CONFIG_PATH")
 SEARCH_PATHS = (*BUILD_PATHS, "LD_LIBRARY_PATH", "MANPATH", "PATH", "PYTHONPATH")
 
 
-def from_table(variables: Mapping[str, str]) -> Env:
-    """Values are literal. A search path's entries are added to it, so `$PATH` among them goes without saying."""
+def env_from_table(variables: Mapping[str, str]) -> Env:
+    """Convert an `env` table to an Env step.
+
+    Values are literal. The entries of a search path are always prepended to it, so an entry such as `$PATH` is dropped.
+    """
     return Env(
         {name: value for name, value in variables.items() if name not in SEARCH_PATHS},
         {
@@ -22,7 +25,10 @@ def from_table(variables: Mapping[str, str]) -> Env:
 
 
 def combine(parts: Iterable[Env], without: Iterable[str] = ()) -> Env:
-    """A later part wins, and comes first on each search path."""
+    """Merge environments, leaving out the search paths in `without`.
+
+    A later part overrides the values of earlier parts, and its entries come first on each search path.
+    """
     values: dict[str, str] = {}
     paths: dict[str, list[str]] = {}
     for part in parts:
@@ -31,7 +37,10 @@ def combine(parts: Iterable[Env], without: Iterable[str] = ()) -> Env:
             paths[name] = list(dict.fromkeys([*entries, *paths.get(name, [])]))
     for name, value in values.items():
         if "\n" in value:
-            raise ConfigError(f"{name} has a newline, which a Dockerfile's ENV cannot hold", "Put it in a file.")
+            raise ConfigError(
+                f"environment variable {name} contains a newline, which a Dockerfile's ENV does not support",
+                "Remove the newline, or store the value in a file.",
+            )
     return Env(
         dict(sorted(values.items())),
         {name: paths[name] for name in sorted(paths) if paths[name] and name not in without},

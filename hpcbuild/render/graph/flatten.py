@@ -1,4 +1,4 @@
-"""Reshapes stages for Singularity, where none can start from another and all run one after another."""
+"""Flattens the stage graph for Singularity, where stages run in sequence and cannot start from another stage."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -7,30 +7,41 @@ from hpcbuild.model.build import WORK_DIR
 from hpcbuild.model.stages import SOURCE_DIR, Copy, Mount, Run, Stage, Step, Write, context_directory
 from hpcbuild.sources.kinds import handler_for
 
-_SCRIPTS = "base.scripts"
-_FETCHED = "/sources"
+_SCRIPTS_STAGE = "base.scripts"
+_FETCHED_DIR = "/sources"
 
 
-def flatten(stages: Sequence[Stage], from_host: Collection[str]) -> list[Stage]:
-    """Stages without parents. Each repeats its ancestors' steps, but no script is written out twice."""
+def flatten(stages: Sequence[Stage], context_stages: Collection[str]) -> list[Stage]:
+    """Return stages that have no parents.
+
+    Each stage repeats its ancestors' steps. Helper scripts are written once, in a stage that the others copy from.
+    `context_stages` names the fetch stages whose files come from the build context.
+    """
     inline = {stage.name: stage for stage in stages if handler_for(stage.source).is_inline}
-    needed = [stage for stage in stages if stage.name not in (*from_host, *inline)]
-    by_name = {stage.name: stage for stage in _with_shared_fetching(needed)}
-    flat = [_with_ancestors(stage, by_name) for stage in by_name.values()]
+    remaining = [stage for stage in stages if stage.name not in (*context_stages, *inline)]
+    by_name = {stage.name: stage for stage in _merge_fetch_stages(remaining)}
+    flat = [_with_ancestor_steps(stage, by_name) for stage in by_name.values()]
     scripts = {step: None for stage in flat for step in stage.steps if _is_script(step)}
-    holder = Stage(_SCRIPTS, "Scripts that the other stages use.", [*scripts], image=flat[0].image)
+    scripts_stage = Stage(_SCRIPTS_STAGE, "Scripts that the other stages use.", [*scripts], image=flat[0].image)
 
-    def steps_of(stage: Stage) -> list[Step]:
-        return [part for step in _with_copied_scripts(stage.steps) for part in _unstaged(step, inline, from_host)]
+    def rewrite_steps(stage: Stage) -> list[Step]:
+        return [
+            part
+            for step in _with_copied_scripts(stage.steps)
+            for part in _without_fetch_stage(step, inline, context_stages)
+        ]
 
-    return [holder, *(replace(stage, steps=steps_of(stage)) for stage in flat)]
+    return [scripts_stage, *(replace(stage, steps=rewrite_steps(stage)) for stage in flat)]
 
 
-def _unstaged(step: Step, inline: Mapping[str, Stage], from_host: Collection[str]) -> Iterator[Step]:
-    """A source that is not fetched needs no stage, which would cost one more copy of the base."""
+def _without_fetch_stage(step: Step, inline: Mapping[str, Stage], context_stages: Collection[str]) -> Iterator[Step]:
+    """Rewrite a step that mounts a source from the build context or an inline source, so that it needs no fetch stage.
+
+    Each stage costs one more copy of the base image.
+    """
     mount = step.mounts[0] if isinstance(step, Run) and step.mounts else None
-    if isinstance(step, Run) and mount and mount.stage in from_host:
-        # As an archive, since %files follows links and drops times.
+    if isinstance(step, Run) and mount and mount.stage in context_stages:
+        # Use an archive, because %files follows symlinks and does not preserve modification times.
         yield replace(step, mounts=[Mount("", f"{context_directory(mount.stage)}.tar", mount.target)])
     elif isinstance(step, Run) and mount and mount.stage in inline:
         writes = [write for write in inline[mount.stage].steps if isinstance(write, Write)]
@@ -40,22 +51,26 @@ def _unstaged(step: Step, inline: Mapping[str, Stage], from_host: Collection[str
         yield step
 
 
-def _with_shared_fetching(stages: Sequence[Stage]) -> Iterator[Stage]:
-    """A client's stage fetches all of its sources, or the client would be installed once for each."""
+def _merge_fetch_stages(stages: Sequence[Stage]) -> Iterator[Stage]:
+    """Merge fetch stages into their client stage, so that the client is installed once and not for every source."""
     clients = {stage.name: stage.parent for stage in stages if stage.source and stage.parent}
     for stage in stages:
         if stage.name in clients:
             continue
-        steps = [_mounting_from(clients, step) if isinstance(step, Run) else step for step in stage.steps]
+        steps = [_redirect_mounts(clients, step) if isinstance(step, Run) else step for step in stage.steps]
         for source in stages:
             if clients.get(source.name) == stage.name:
-                steps += [*source.steps, Run([f"mkdir -p {_FETCHED}", f"mv {SOURCE_DIR} {_FETCHED}/{source.name}"])]
+                steps += [
+                    *source.steps,
+                    Run([f"mkdir -p {_FETCHED_DIR}", f"mv {SOURCE_DIR} {_FETCHED_DIR}/{source.name}"]),
+                ]
         yield replace(stage, steps=steps)
 
 
-def _mounting_from(clients: Mapping[str, str], step: Run) -> Run:
+def _redirect_mounts(clients: Mapping[str, str], step: Run) -> Run:
+    """Redirect a step's mounts from fetch stages to the client stages that they were merged into."""
     mounts = [
-        replace(mount, stage=clients[mount.stage], source=f"{_FETCHED}/{mount.stage}")
+        replace(mount, stage=clients[mount.stage], source=f"{_FETCHED_DIR}/{mount.stage}")
         if mount.stage in clients
         else mount
         for mount in step.mounts
@@ -63,10 +78,10 @@ def _mounting_from(clients: Mapping[str, str], step: Run) -> Run:
     return replace(step, mounts=mounts)
 
 
-def _with_ancestors(stage: Stage, by_name: Mapping[str, Stage]) -> Stage:
+def _with_ancestor_steps(stage: Stage, by_name: Mapping[str, Stage]) -> Stage:
     if stage.parent is None:
         return stage
-    parent = _with_ancestors(by_name[stage.parent], by_name)
+    parent = _with_ancestor_steps(by_name[stage.parent], by_name)
     steps = [*stage.bind_mounts_as_copies, *parent.steps, *stage.steps]
     return replace(stage, parent=None, image=parent.image, bind_mounts=(), steps=steps)
 
@@ -76,6 +91,7 @@ def _is_script(step: Step) -> bool:
 
 
 def _with_copied_scripts(steps: Sequence[Step]) -> Iterator[Step]:
+    """Replace the steps that write helper scripts with one copy from the scripts stage."""
     if any(map(_is_script, steps)):
-        yield Copy(_SCRIPTS, WORK_DIR, WORK_DIR, merge=True)
+        yield Copy(_SCRIPTS_STAGE, WORK_DIR, WORK_DIR, merge=True)
     yield from (step for step in steps if not _is_script(step))

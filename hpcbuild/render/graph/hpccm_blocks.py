@@ -1,6 +1,6 @@
-"""Calls a recipe's `build`, and turns the HPCCM blocks that it returns into steps.
+"""Calls a recipe's `build` function, and converts the HPCCM blocks that it returns to steps.
 
-HPCCM keeps the format, distro and CPU in module globals. This is the only module that touches them.
+HPCCM stores the output format, distribution and CPU architecture in module globals. Only this module sets them.
 """
 
 import re
@@ -24,21 +24,21 @@ from hpcbuild.render.graph.environment import SEARCH_PATHS
 from hpcbuild.util.errors import ConfigError
 from hpcbuild.util.quoting import command, quote
 
-_LOCK = threading.RLock()
-# HPCCM knows no Debian and no UBI. These have the same package names.
+_GLOBALS_LOCK = threading.RLock()
+# HPCCM does not support Debian or UBI, so map them to distributions that have the same package names.
 _HPCCM_DISTROS = {"debian12": "ubuntu22", "debian13": "ubuntu24", "ubi8": "rhel8", "ubi9": "rockylinux9"}
 
 
 @contextmanager
-def hpccm_scope(name: str = "debian12", platform: str = "linux/amd64") -> Iterator[None]:
-    """Set every global for this distro and platform, whatever the host is, and put each back afterwards."""
-    with _LOCK:
+def hpccm_scope(distro: str = "debian12", platform: str = "linux/amd64") -> Iterator[None]:
+    """Set HPCCM's globals for a distribution and platform, regardless of the host, and restore them on exit."""
+    with _GLOBALS_LOCK:
         saved = {key: value for key, value in vars(hpccm.config).items() if key.startswith("g_")}
         try:
             hpccm.config.set_container_format("docker")
             hpccm.config.set_cpu_architecture(PLATFORMS[platform])
             hpccm.config.set_linux_distro(
-                _HPCCM_DISTROS.get(name, name.removesuffix(".04").replace("rocky", "rockylinux"))
+                _HPCCM_DISTROS.get(distro, distro.removesuffix(".04").replace("rocky", "rockylinux"))
             )
             hpccm.config.set_singularity_version("3.2")
             hpccm.config.set_working_directory(f"{WORK_DIR}/tmp")
@@ -50,103 +50,113 @@ def hpccm_scope(name: str = "debian12", platform: str = "linux/amd64") -> Iterat
 
 
 @dataclass
-class Lowered:
-    """A recipe's steps, and the environment that its blocks leave to whatever uses the component."""
+class RecipeSteps:
+    """A recipe's build steps, and the environment that its blocks export to dependent components and the image."""
 
     steps: list[Run | Env | Write] = field(default_factory=list)
-    exported: list[Env] = field(default_factory=list)
+    exported_env: list[Env] = field(default_factory=list)
 
 
-def lower(plan: Plan, component: Component, directories: Mapping[str, str]) -> Lowered:
+def recipe_steps(plan: Plan, component: Component, extra_directories: Mapping[str, str]) -> RecipeSteps:
+    """Call a component's recipe and return its steps. `extra_directories` has the directory of each extra source."""
     build = Build(
         **vars(component.spec),
         name=component.name,
         prefix=component.prefix,
         args=component.args,
-        _prefixes={need.name: need.prefix for need in plan.dependencies(component)},
-        _directories=directories,
+        _prefixes={dependency.name: dependency.prefix for dependency in plan.dependencies(component)},
+        _directories=extra_directories,
         _paths=component.paths,
         _sm=plan.sm if component.device_code else None,
         _is_local=component.has_local_directory,
     )
-    lowered = Lowered()
+    result = RecipeSteps()
     try:
         with recipe_errors(component.recipe_file), hpccm_scope(plan.base.distro.name, plan.table.platform):
-            for primitive, installs_packages in _flatten([component.recipe.build(build)]):
-                _lower(primitive, lowered, component.network or installs_packages)
-        text = "\n".join(line for step in lowered.steps if isinstance(step, Run) for line in step.commands)
+            for primitive, installs_packages in _primitives_in([component.recipe.build(build)]):
+                _add_primitive(primitive, result, component.network or installs_packages)
+        text = "\n".join(line for step in result.steps if isinstance(step, Run) for line in step.commands)
         if any(quote(argument.partition("=")[0]).strip("'") not in text for argument in component.args):
-            raise ConfigError("its recipe takes no args", "Remove them.")
+            raise ConfigError(
+                "its recipe does not accept `args`", "Remove `args` from the component in the image file."
+            )
     except ConfigError as error:
         raise ConfigError(f"{component}: {error.message}", error.hint) from None
-    return lowered
+    return result
 
 
-def _flatten(blocks: Iterable[Any], installs_packages: bool = False) -> Iterator[tuple[Any, bool]]:
+def _primitives_in(blocks: Iterable[Any], installs_packages: bool = False) -> Iterator[tuple[Any, bool]]:
+    """Yield each primitive in the blocks, and whether it is part of a block that installs OS packages."""
     for block in blocks:
         if isinstance(block, list | tuple | bb_instructions):
-            yield from _flatten(block, installs_packages or isinstance(block, apt_get | yum))
+            yield from _primitives_in(block, installs_packages or isinstance(block, apt_get | yum))
         else:
             yield block, installs_packages
 
 
-def _lower(primitive: Any, lowered: Lowered, network: bool) -> None:
-    # Primitives have no accessors, and the text that they print has the faults that docs/recipes.md lists.
-    data = {key.rpartition("__")[2]: value for key, value in getattr(primitive, "__dict__", {}).items()}
-    # Every generic block ends with a label, which is empty unless it was asked to annotate.
-    if isinstance(primitive, primitives.comment) or (isinstance(primitive, primitives.label) and not data["metadata"]):
+def _add_primitive(primitive: Any, result: RecipeSteps, network: bool) -> None:
+    # Read the private attributes, because primitives have no accessors and their output has the defects that
+    # docs/recipes.md lists.
+    attributes = {key.rpartition("__")[2]: value for key, value in getattr(primitive, "__dict__", {}).items()}
+    # Every generic block ends with a label, which is empty unless `annotate` is set.
+    is_empty_label = isinstance(primitive, primitives.label) and not attributes["metadata"]
+    if isinstance(primitive, primitives.comment) or is_empty_label:
         return
     if isinstance(primitive, primitives.shell):
-        if data["_arguments"] or data["_app"] or data["_test"]:
-            raise ConfigError("shell() has an argument that only one format can honour", "Remove it.")
-        commands = [line.replace("$(nproc)", '"$JOBS"') for line in data["commands"] if line]
+        if attributes["_arguments"] or attributes["_app"] or attributes["_test"]:
+            raise ConfigError(
+                "shell() has an argument that only one output format supports",
+                "Remove `_arguments`, `_app` and `_test` from the call to shell().",
+            )
+        commands = [line.replace("$(nproc)", '"$JOBS"') for line in attributes["commands"] if line]
         if not network and any(re.search(r"(^|&& )(wget|curl|git clone) ", line) for line in commands):
             raise ConfigError(
-                "a step downloads, and steps have no network",
-                "List the download in the recipe's sources, where it is verified, or set network=True.",
+                "a build step downloads a file, but build steps have no network access",
+                "Add the download to the recipe's sources so that it is verified, or set network=True in the recipe.",
             )
-        lowered.steps += [Run(commands, network=network)] if commands else []
+        result.steps += [Run(commands, network=network)] if commands else []
     elif isinstance(primitive, Files):
-        lowered.steps += [
-            Write(f"{primitive.directory}/{name}", text) for name, text in primitive.content.files.items()
-        ]
+        result.steps += [Write(f"{primitive.directory}/{name}", text) for name, text in primitive.content.files.items()]
     elif isinstance(primitive, primitives.environment):
-        env = _environment(data["variables"], lowered.exported)
-        lowered.steps.append(env)
-        lowered.exported.append(env)
-    elif isinstance(primitive, primitives.copy) and str(data["src"]).startswith(f"{WORK_DIR}/"):
-        # How generic_autotools(package=...) and its kin take an archive.
-        directory = data["dest"].rpartition("/")[0] or "/"
-        lowered.steps.append(Run([command("mkdir", "-p", directory), command("cp", "-a", data["src"], data["dest"])]))
+        env = _expand_environment(attributes["variables"], result.exported_env)
+        result.steps.append(env)
+        result.exported_env.append(env)
+    elif isinstance(primitive, primitives.copy) and str(attributes["src"]).startswith(f"{WORK_DIR}/"):
+        # generic_autotools(package=...) and similar blocks use this primitive to copy their archive.
+        directory = attributes["dest"].rpartition("/")[0] or "/"
+        result.steps.append(
+            Run([command("mkdir", "-p", directory), command("cp", "-a", attributes["src"], attributes["dest"])])
+        )
     else:
         raise ConfigError(
-            f"its build returns a {type(primitive).__name__}, which has no place in a component's stage",
-            "Return shell, environment and building blocks. Files come in through the recipe's sources; "
-            "the user, labels and entrypoint are set in the image file.",
+            f"its build function returns an object of type {type(primitive).__name__}, "
+            "which is not a supported build step",
+            "Return only shell(), environment() and building blocks. Add files through the recipe's sources. "
+            "Set the user, labels and entrypoint in the image file.",
         )
 
 
-def _environment(variables: Mapping[str, object], earlier: list[Env]) -> Env:
-    """Whole values: `$NAME` is looked up now, and `dir:$PATH` becomes an entry for that search path."""
+def _expand_environment(variables: Mapping[str, object], earlier: list[Env]) -> Env:
+    """Convert HPCCM's variables to an Env step: expand `$NAME`, and turn `dir:$PATH` into a search path entry."""
     known = {name: value for env in earlier for name, value in env.values.items()}
     values: dict[str, str] = {}
     paths: dict[str, list[str]] = {}
 
-    def expand(text: str, trail: tuple[str, ...]) -> str:
+    def expand(text: str, in_progress: tuple[str, ...]) -> str:
         def look_up(match: re.Match[str]) -> str:
             name = match[1] or match[2]
-            if name in variables and name not in trail:
-                return expand(str(variables[name]), (*trail, name))
-            return known.get(name, match[0])  # such as $ORIGIN, which is the loader's to expand
+            if name in variables and name not in in_progress:
+                return expand(str(variables[name]), (*in_progress, name))
+            return known.get(name, match[0])  # keep unknown names such as $ORIGIN, which the loader expands
 
         unquoted = text[1:-1] if re.fullmatch(r"""(["']).*\1""", text) else text
         return re.sub(r"\$(?:(\w+)|\{(\w+)\})", look_up, unquoted)
 
     for name, value in variables.items():
         entries = str(value).split(":")
-        own = [entry for entry in entries if entry not in (f"${name}", f"${{{name}}}")]
-        if name in SEARCH_PATHS or own != entries:
-            paths[name] = [expand(entry, (name,)) for entry in own if entry]
+        new_entries = [entry for entry in entries if entry not in (f"${name}", f"${{{name}}}")]
+        if name in SEARCH_PATHS or new_entries != entries:
+            paths[name] = [expand(entry, (name,)) for entry in new_entries if entry]
         else:
             values[name] = expand(str(value), (name,))
     return Env(values, paths)

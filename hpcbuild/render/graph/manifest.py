@@ -1,4 +1,4 @@
-"""What a finished image says about itself: its labels, and the file that carries its checks."""
+"""Creates an image's labels, its help text and its manifest (image.json), which lists its components and checks."""
 
 import json
 from collections.abc import Collection, Mapping, Sequence
@@ -13,7 +13,7 @@ from hpcbuild.plan.model import Plan
 
 
 def labels(plan: Plan, stage: str) -> dict[str, str]:
-    own = {
+    generated = {
         "org.opencontainers.image.title": plan.name,
         "org.opencontainers.image.description": plan.table.description,
         "org.opencontainers.image.base.name": plan.base.runtime if stage == "runtime" else plan.base.image,
@@ -25,11 +25,11 @@ def labels(plan: Plan, stage: str) -> dict[str, str]:
             f"{name}={component.version}".rstrip("=") for name, component in sorted(plan.components.items())
         ),
     }
-    # An empty value is kept, so that it covers the one on a base that hpcbuild made.
-    return dict(sorted({**own, **plan.table.labels}.items()))
+    # Keep empty values, so that they override the labels of a base image that hpcbuild built.
+    return dict(sorted({**generated, **plan.table.labels}.items()))
 
 
-def checks_of(plan: Plan, stage: str) -> list[Check]:
+def stage_checks(plan: Plan, stage: str) -> list[Check]:
     return [check for check in plan.checks if stage == "devel" or not check.devel]
 
 
@@ -42,29 +42,29 @@ def help_text(plan: Plan) -> list[str]:
     ]
 
 
-def manifest(plan: Plan, stage: str, sharing: Collection[str]) -> str:
+def manifest(plan: Plan, stage: str, with_shared_prefix: Collection[str]) -> str:
     components = [
         {"name": c.name, "version": c.version, "prefix": c.prefix}
         | ({"license": c.license} if c.license else {})
         | ({"needs": [*c.needs]} if c.needs else {})
         | ({"device_code": True, "ptx": c.ptx} if c.device_code else {})
         | ({} if c.is_built else {"in_base": True})
-        | ({"shares_prefix": True} if c.name in sharing else {})
+        | ({"shares_prefix": True} if c.name in with_shared_prefix else {})
         for c in plan.components.values()
     ]
     return manifest_text(
         {"name": plan.name, "stage": stage, "cuda": plan.cuda, "fabrics": plan.fabrics}
-        | ({"workdir": w} if (w := plan.table.workdir) else {}),
+        | ({"workdir": workdir} if (workdir := plan.table.workdir) else {}),
         plan.sm,
         has_ptx=plan.has_ptx,
         components=components,
-        checks=checks_of(plan, stage),
+        checks=stage_checks(plan, stage),
         waivers=plan.waivers,
     )
 
 
 def manifest_text(
-    facts: Mapping[str, object],
+    fields: Mapping[str, object],
     sm: SmList,
     *,
     has_ptx: bool,
@@ -72,22 +72,22 @@ def manifest_text(
     components: Sequence[object] = (),
     waivers: Sequence[Waiver] = (),
 ) -> str:
-    """JSON with one component or check a line, and no key that has its default."""
+    """Format a manifest as JSON, with one component or check per line and without keys that have a default value."""
     head = {
         "schema": SCHEMA,
-        **facts,
+        **fields,
         "sm": [*map(str, sm)],
-        # For here.sh, which then needs no rules of its own.
+        # Precomputed so that here.sh does not have to implement the SM compatibility rules.
         "native_on": sorted({gpu.number for gpu in KNOWN_SMS if fit(sm, (), gpu.number) == "native"}),
         "jit_from": sm.ptx.number if sm and has_ptx else None,
     }
     lines = [f"  {json.dumps(key)}: {json.dumps(value, ensure_ascii=False)}" for key, value in head.items()]
-    lines += [_array("components", components), _array("checks", [*map(_check, checks)])]
-    lines += [_array("waivers", [*map(asdict, waivers)])] if waivers else []
+    lines += [_json_array("components", components), _json_array("checks", [*map(_check_json, checks)])]
+    lines += [_json_array("waivers", [*map(asdict, waivers)])] if waivers else []
     return "{\n" + ",\n".join(lines) + "\n}\n"
 
 
-def _check(check: Check) -> dict[str, object]:
+def _check_json(check: Check) -> dict[str, object]:
     defaults = asdict(Check("", ""))
     data = {key: value for key, value in asdict(check).items() if value and value != defaults[key]}
     return {
@@ -97,5 +97,5 @@ def _check(check: Check) -> dict[str, object]:
     }
 
 
-def _array(key: str, items: Sequence[object]) -> str:
+def _json_array(key: str, items: Sequence[object]) -> str:
     return f'  "{key}": [' + ",".join(f"\n    {json.dumps(item, ensure_ascii=False)}" for item in items) + "\n  ]"

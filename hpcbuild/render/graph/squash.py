@@ -1,4 +1,4 @@
-"""Combines the steps of a long stage, since Docker cannot stack more than 125 layers."""
+"""Combines the steps of a long stage, because Docker cannot stack more than 125 layers."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -22,47 +22,52 @@ from hpcbuild.util.errors import ConfigError
 from hpcbuild.util.limits import MAX_LAYERS
 from hpcbuild.util.quoting import command
 
-# A shorter stage keeps a layer for each step, so that a change repeats little work and little is pushed.
-_STAGE_LAYERS = 24
-_FINAL_STAGE_LAYERS = 44  # higher, since no other stage adds many layers on top of devel or runtime
-_SEQUENCE_LAYERS = 6
-_SCRIPT_BYTES = 100 << 10  # a RUN is one argument of the shell, and Linux allows 128 KiB
+# A stage within these limits keeps one layer per step, so that a change rebuilds and pushes as little as possible.
+_MAX_STAGE_LAYERS = 24
+_MAX_FINAL_STAGE_LAYERS = 44  # higher, because no other stage adds many layers on top of devel or runtime
+_MAX_SEQUENCE_LAYERS = 6  # a longer sequence of similar steps is combined into about this many layers
+_MAX_SCRIPT_BYTES = 100 << 10  # a RUN command is one argument to the shell, which Linux limits to 128 KiB
 
 
-def within_layer_limit(stages: Sequence[Stage]) -> list[Stage]:
-    result, depths = [*map(_squashed, stages)], {"": 0}
+def squash_to_layer_limit(stages: Sequence[Stage]) -> list[Stage]:
+    """Combine the steps of long stages. Raise ConfigError if a stage still has too many layers."""
+    result, depths = [*map(_squash, stages)], {"": 0}
     for stage in result:
-        depths[stage.name] = depths.get(stage.parent or "", 0) + _layers_of(stage)
+        depths[stage.name] = depths.get(stage.parent or "", 0) + _layer_count(stage)
         if depths[stage.name] > MAX_LAYERS:
-            message = f"{component_of(stage.name)} needs {depths[stage.name]} layers, and the limit is {MAX_LAYERS}"
-            raise ConfigError(message, "Combine the steps of its recipe, and use a Local source for many small files.")
+            message = f"{component_of(stage.name)} needs {depths[stage.name]} layers, but the limit is {MAX_LAYERS}"
+            raise ConfigError(
+                message,
+                "Combine the steps of its recipe. If it has many small Inline files, use a Local source instead.",
+            )
     return result
 
 
-def _squashed(stage: Stage) -> Stage:
-    limit = _FINAL_STAGE_LAYERS if stage.name in FINAL_STAGES else _STAGE_LAYERS
-    if _layers_of(stage) <= limit or stage.source:  # a source's stage has no shell
+def _squash(stage: Stage) -> Stage:
+    limit = _MAX_FINAL_STAGE_LAYERS if stage.name in FINAL_STAGES else _MAX_STAGE_LAYERS
+    if _layer_count(stage) <= limit or stage.source:  # a fetch stage has no shell
         return stage
     steps: list[Step] = []
-    for kind, group in groupby(stage.steps, _kind):
+    for key, group in groupby(stage.steps, _merge_key):
         sequence = [*group]
-        is_long = kind and len(sequence) > _SEQUENCE_LAYERS
-        steps += map(_combined, _batches([*map(_as_run, sequence)])) if is_long else sequence
+        is_long = key and len(sequence) > _MAX_SEQUENCE_LAYERS
+        steps += map(_combine_runs, _batches([*map(_as_run, sequence)])) if is_long else sequence
     return replace(stage, steps=steps)
 
 
-def _layers_of(stage: Stage) -> int:
+def _layer_count(stage: Stage) -> int:
     return sum(isinstance(step, Run | Copy | Write | CopyFromContext | Download) for step in stage.steps)
 
 
-def _kind(step: Step) -> object:
-    """Neighbours of one kind can run as one step."""
-    if isinstance(step, Run) and not step.installs:
+def _merge_key(step: Step) -> object:
+    """Return a key that is equal for adjacent steps that can be combined, or False if the step cannot be combined."""
+    if isinstance(step, Run) and not step.os_packages:
         return step.network, tuple(step.secrets), step.cache_mount
     return isinstance(step, Copy)
 
 
 def _as_run(step: Step) -> Run:
+    """Convert a Copy step to a Run step that copies from a bind mount."""
     if isinstance(step, Run):
         return step
     assert isinstance(step, Copy)
@@ -75,7 +80,7 @@ def _batches(runs: Sequence[Run]) -> Iterator[list[Run]]:
     size = 0
     for run in runs:
         length = sum(len(line) + 16 for line in run.commands)
-        if batch and (len(batch) == ceil(len(runs) / _SEQUENCE_LAYERS) or size + length > _SCRIPT_BYTES):
+        if batch and (len(batch) == ceil(len(runs) / _MAX_SEQUENCE_LAYERS) or size + length > _MAX_SCRIPT_BYTES):
             yield batch
             batch, size = [], 0
         batch.append(run)
@@ -83,7 +88,7 @@ def _batches(runs: Sequence[Run]) -> Iterator[list[Run]]:
     yield batch
 
 
-def _combined(runs: Sequence[Run]) -> Run:
-    """Each runs in a subshell, so that its `cd` and `export` end with it."""
+def _combine_runs(runs: Sequence[Run]) -> Run:
+    """Combine steps into one. Each runs in a subshell, so that its `cd` and `export` do not affect the next."""
     commands = ["( " + " && \\\n".join(run.commands) + " )" for run in runs]
     return replace(runs[0], commands=commands, mounts=[*dict.fromkeys(m for run in runs for m in run.mounts)])

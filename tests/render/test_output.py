@@ -1,3 +1,5 @@
+"""Tests that rendered Dockerfiles and definition files pass the linters and are deterministic."""
+
 import os
 import re
 import subprocess
@@ -15,17 +17,17 @@ from tests.support.workspace import SHIPPED_IMAGES
 
 
 def scripts_of(definition):
-    found = re.findall(r"^%(?:post|environment|runscript|test)\n(.*?)(?=^%|^Bootstrap:|\Z)", definition, re.M | re.S)
-    assert found
-    return found
+    scripts = re.findall(r"^%(?:post|environment|runscript|test)\n(.*?)(?=^%|^Bootstrap:|\Z)", definition, re.M | re.S)
+    assert scripts
+    return scripts
 
 
 def stages_of(dockerfile):
     return dict(re.findall(r"^FROM \S+ AS (\S+)\n(.*?)(?=^FROM |\Z)", dockerfile, re.M | re.S))
 
 
-def everything(project):
-    """An image with every kind of source and step."""
+def write_image_with_every_feature(project):
+    """Write an image file that uses every kind of source and step."""
     project.write("fix.patch", "")
     project.image(
         f"""pip = ["six>=1"]
@@ -50,34 +52,36 @@ def test_hadolint_and_shellcheck_pass(project, image, stage):
 
 
 @pytest.mark.parametrize("distro", DISTROS)
-def test_every_distro_renders_with_its_own_package_manager(project, distro):
-    everything(project)
+def test_each_distro_uses_its_package_manager(project, distro):
+    write_image_with_every_feature(project)
     text = project.run("render", "app", "--base", "team/base:1", "--set", f"base.distro={distro}").out
     assert ("dnf install" in stages_of(text)["openmpi.setup"]) is not DISTROS[distro].uses_apt
     lint("hadolint", text=text)
 
 
 def test_each_ignored_hadolint_rule_has_a_reason_and_is_needed(project):
-    everything(project)
+    write_image_with_every_feature(project)
     texts = [project.run("render", "app", "--base", base).out for base in ("debian:12", "rockylinux:9")]
     texts.append(project.run("render", "hugectr-2.3").out)
-    tripped = set()
+    triggered = set()
     for text in texts:
-        found = subprocess.run(["hadolint", "--disable-ignore-pragma", "-"], input=text, capture_output=True, text=True)
-        tripped.update(re.findall(r"(?:DL|SC)\d{4}", found.stdout))
+        result = subprocess.run(
+            ["hadolint", "--disable-ignore-pragma", "-"], input=text, capture_output=True, text=True
+        )
+        triggered.update(re.findall(r"(?:DL|SC)\d{4}", result.stdout))
     ignored = re.search(r"hadolint global ignore=(\S+)", texts[0])[1].split(",")
-    assert set(ignored) == tripped
+    assert set(ignored) == triggered
     assert all(re.search(rf"^# {rule}: \w+", texts[0], re.M) for rule in ignored)
 
 
-def test_only_stages_with_device_code_see_the_sm_list(project):
-    one, other = (stages_of(project.run("render", "hugectr-2.3", "--sm", sm).out) for sm in ("70", "75,80"))
-    uncommented = {name: re.sub(r"(?m)^#.*", "", text) for name, text in one.items()}
-    changed = {name for name, text in other.items() if re.sub(r"(?m)^#.*", "", text) != uncommented[name]}
+def test_sm_list_changes_only_device_code_stages_and_the_final_stage(project):
+    first, second = (stages_of(project.run("render", "hugectr-2.3", "--sm", sm).out) for sm in ("70", "75,80"))
+    uncommented = {name: re.sub(r"(?m)^#.*", "", text) for name, text in first.items()}
+    changed = {name for name, text in second.items() if re.sub(r"(?m)^#.*", "", text) != uncommented[name]}
     assert changed == {"cudf", "hugectr", "runtime"}
 
 
-def test_the_order_of_the_file_changes_nothing(project):
+def test_output_does_not_depend_on_the_order_of_keys(project):
     lines = ['components.hwloc = "2.12.2"', 'components.dlpack = "0.8"', 'env.B = "1"', 'env.A = "2"']
     project.image("\n".join(lines))
     first = project.run("render", "app").out
@@ -86,14 +90,14 @@ def test_the_order_of_the_file_changes_nothing(project):
 
 
 @pytest.mark.parametrize("format", ["docker", "singularity"])
-def test_the_host_changes_nothing(project, format):
+def test_output_does_not_depend_on_the_host(project, format):
     argv = ["render", "hugectr-2.3", "--format", format]
-    host = {"PYTHONHASHSEED": "7", "LC_ALL": "C", "TZ": "Asia/Tokyo", "PATH": "", "HOME": "/nowhere"}
-    other = subprocess.check_output([sys.executable, "-m", "hpcbuild", *argv], env=os.environ | host, cwd="/")
-    assert other.decode() == project.run(*argv).out
+    host_env = {"PYTHONHASHSEED": "7", "LC_ALL": "C", "TZ": "Asia/Tokyo", "PATH": "", "HOME": "/nowhere"}
+    output = subprocess.check_output([sys.executable, "-m", "hpcbuild", *argv], env=os.environ | host_env, cwd="/")
+    assert output.decode() == project.run(*argv).out
 
 
-def test_threads_change_nothing_and_hpccms_globals_are_put_back(project):
+def test_render_is_thread_safe_and_restores_hpccm_globals(project):
     project.recipe("tool", "[cmake(eula=True), gnu()]", "from hpccm.building_blocks import cmake, gnu", network="True")
     project.image("components = { tool = {} }")
     variants = [(), ("platform=linux/arm64",), ("base=rockylinux:9",)]
@@ -112,28 +116,28 @@ def test_threads_change_nothing_and_hpccms_globals_are_put_back(project):
 
 
 @pytest.mark.parametrize("image", SHIPPED_IMAGES)
-def test_a_definition_stays_out_of_the_hosts_folders_and_names_every_stage(project, image):
+def test_definition_file_avoids_host_directories_and_names_every_stage(project, image):
     text = project.run("render", image, "--format", "singularity").out
     steps = re.sub(r'(?m)^\s*\{"name".*', "", text)  # checks run later, in the finished image
     assert not re.search(r"(?<![\w/])(/var)?/tmp\b", steps)
-    named = re.findall(r"^Stage: (\S+)", text, re.M)
-    assert len(named) == text.count("Bootstrap: ")
-    assert set(re.findall(r"^%files from (\S+)", text, re.M)) <= set(named)
-    assert not set(re.findall(r"^From: (\S+)", text, re.M)) & set(named)
+    stage_names = re.findall(r"^Stage: (\S+)", text, re.M)
+    assert len(stage_names) == text.count("Bootstrap: ")
+    assert set(re.findall(r"^%files from (\S+)", text, re.M)) <= set(stage_names)
+    assert not set(re.findall(r"^From: (\S+)", text, re.M)) & set(stage_names)
 
 
-def test_what_singularity_cannot_honour_is_an_error(project):
+def test_user_is_rejected_for_singularity(project):
     project.image('user = "1000"')
     assert "USER 1000" in project.run("render", "app").out
-    assert "cannot honour `user`" in project.refused("render", "app", "--format", "singularity")
+    assert "does not support `user`" in project.refused("render", "app", "--format", "singularity")
 
 
-def test_an_image_that_builds_nothing_installs_no_compiler(project):
+def test_image_without_built_components_has_no_toolchain_stage(project):
     project.image('packages = ["less"]')
     assert render(project.plan()).order == ["base.listing", "runtime"]
 
 
-def test_a_build_that_brings_its_sources_names_no_image_but_its_base(project):
+def test_dockerfile_for_fetched_sources_refers_only_to_the_base_image(project):
     project.image('components.libfabric = { source = "debian", cuda = false }')
     assert "FROM debian:13" in render(project.plan()).text
     images = re.findall(r"(?m)^FROM (\S+:\S+)", render(project.plan(), fetched=True).text)
