@@ -1,1 +1,1 @@
-"""Benchmarks, each beside a peer in the same run. docs/speed.md has the results."""
+"""Benchmarks that compare hpcbuild with a baseline in the same run. docs/speed.md has the results."""

@@ -1,4 +1,7 @@
-"""Usage: python -m tools.bench [SCENARIO...]. With none, all of them. Prints Markdown tables."""
+"""Usage: python -m tools.bench [SCENARIO...]
+
+Runs the given scenarios, or all of them by default, and prints the results as Markdown tables.
+"""
 
 import compileall
 import os
@@ -7,55 +10,58 @@ import sys
 from collections.abc import Iterable, Sequence
 
 from tools.bench.audit import compare_audit
-from tools.bench.rig import lay_out
-from tools.bench.scenarios import Builds, Row, render, scale, source
+from tools.bench.harness import create_harness
+from tools.bench.scenarios import BuildScenarios, Comparison, render, scale, source
 from tools.testbed import TOOLS
 
-BUILDS = ("cold", "ccache", "unchanged", "size", "line", "sm", "registry", "option", "pruned")
-QUICK = {"render": render, "scale": scale, "source": source}
+BUILD_SCENARIOS = ("cold", "ccache", "unchanged", "size", "line", "sm", "registry", "option", "pruned")
+STANDALONE_SCENARIOS = {"render": render, "scale": scale, "source": source}
 
 
-def show(rows: Iterable[Row], shown: list[Row]) -> None:
+def print_rows(rows: Iterable[Comparison], printed: list[Comparison]) -> None:
+    """Print the rows and append them to `printed`. The table header is printed before the first row."""
     for row in rows:
-        if not shown:
-            print("| Scenario | hpcbuild | Peer | Ratio | Target |\n|---|---|---|---|---|")
-        shown.append(row)
-        ratio = row.ours / row.theirs
-        verdict = f"{row.target:g}, {'met' if ratio <= row.target else '**missed**'}" if row.target else ""
-        ours, theirs = (f"{value:,.{2 if value < 10 else 0}f} {row.unit}" for value in (row.ours, row.theirs))
-        print(f"| {row.name} | {ours} | {theirs} | {ratio:.2f} | {verdict} |", flush=True)
+        if not printed:
+            print("| Scenario | hpcbuild | Compared with | Its result | Ratio | Target ratio |")
+            print("|---|---|---|---|---|---|")
+        printed.append(row)
+        ratio = row.result / row.reference
+        status = f"{row.target:g}, {'met' if ratio <= row.target else '**missed**'}" if row.target else ""
+        result, reference = (f"{value:,.{2 if value < 10 else 0}f} {row.unit}" for value in (row.result, row.reference))
+        print(f"| {row.name} | {result} | {row.compared_with} | {reference} | {ratio:.2f} | {status} |", flush=True)
 
 
-def show_profiles(rows: Sequence[Row]) -> None:
-    print("\n| Scenario | Seconds | In each stage that ran, side by side | Audit and checks |\n|---|---|---|---|")
+def print_profiles(rows: Sequence[Comparison]) -> None:
+    print("\n| Scenario | Total (s) | Rebuilt stages, which may overlap (s) | Audit and checks (s) |")
+    print("|---|---|---|---|")
     for name, run in ((row.name, row.profile) for row in rows if row.profile):
         stages = ", ".join(f"{s['name']} {s['seconds']:.0f}" for s in run.image["stages"] if not s["cached"])
         print(f"| {name} | {run.seconds:.0f} | {stages} | {run.image['proof_seconds']:.1f} |")
 
 
-def main(wanted: Sequence[str]) -> None:
-    known = [*QUICK, *BUILDS, "audit"]
-    if unknown := {*wanted} - {*known}:
+def main(selected: Sequence[str]) -> None:
+    known = [*STANDALONE_SCENARIOS, *BUILD_SCENARIOS, "audit"]
+    if unknown := {*selected} - {*known}:
         sys.exit(f"unknown scenario {min(unknown)}. Choose from: {', '.join(known)}")
-    wanted = wanted or known
-    compileall.compile_dir(TOOLS.parent / "hpcbuild", quiet=1)  # as pip does for the peer
-    builds = [name for name in BUILDS if name in wanted]
-    rig = lay_out(TOOLS / "bench", with_sources=bool(builds))
-    rows: list[Row] = []
-    for name in filter(wanted.__contains__, QUICK):
-        show(QUICK[name](rig), rows)
+    selected = selected or known
+    compileall.compile_dir(TOOLS.parent / "hpcbuild", quiet=1)  # pip has done the same for HPCCM
+    builds = [name for name in BUILD_SCENARIOS if name in selected]
+    harness = create_harness(TOOLS / "bench", with_sources=bool(builds))
+    rows: list[Comparison] = []
+    for name in filter(selected.__contains__, STANDALONE_SCENARIOS):
+        print_rows(STANDALONE_SCENARIOS[name](harness), rows)
     if builds:
-        with rig.new_machine("first") as machine:
-            both = Builds(machine)
+        with harness.fresh_machine("first") as machine:
+            scenarios = BuildScenarios(machine)
             for name in builds:
-                show(getattr(both, name)(), rows)
-        show_profiles(rows)
-    if "audit" in wanted:
+                print_rows(getattr(scenarios, name)(), rows)
+        print_profiles(rows)
+    if "audit" in selected:
         print()
         compare_audit()
     print(f"\nOn {os.cpu_count()} cores.")
 
 
-# As Ctrl-C does, so that its engines are stopped.
+# Exit cleanly on SIGTERM, as on Ctrl-C, so that the private engines are stopped.
 signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
 main(sys.argv[1:])

@@ -1,4 +1,4 @@
-# Stand-ins for NVIDIA's pair of bases: the real toolkit and a compiler, and the real runtime library alone.
+# Stand-ins for NVIDIA's base images. devel has the real CUDA toolkit and a compiler, and runtime has only libcudart.
 ARG PLAIN
 FROM hpcbuild-stage/toolkit:cuda AS toolkit
 

@@ -2,7 +2,7 @@
 # Usage, in the devel image: compile-twice.sh ucx|gpu_cache safe|plain
 # Prints the seconds that make takes with an empty compiler cache, and then with a full one.
 set -e
-if [ "$2" = plain ]; then # ccache's depend mode alone, which trusts the list of headers from the last compile
+if [ "$2" = plain ]; then # use only ccache's depend mode, which trusts the header list of the last compilation
   cat >/hpcbuild/compiler-cache.pl <<'END'
 #!/bin/sh
 case "$*" in *" -MD "*) ;; *) set -- "$@" -MD -MF /tmp/$$.d ;; esac

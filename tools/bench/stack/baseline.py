@@ -1,14 +1,14 @@
-# The same stack in plain HPCCM, as a careful user writes it: packages in one step, the SM list in the last step only,
-# and a runtime stage. The generic blocks take the same archives as hpcbuild does.
+# The baseline: the same stack as a carefully written plain HPCCM recipe. It installs packages in one step, uses the SM
+# list only in the last step, and has a runtime stage. The generic blocks build the same archives as hpcbuild does.
 # ruff: noqa: F821
 cuda, sm = "/usr/local/cuda", USERARG["sm"]
 
 
-def autotools(name, options, **more):
+def autotools(name, options, **kwargs):
     prefix = f"/usr/local/{name}"
     paths = {"PATH": f"{prefix}/bin:$PATH", "LD_LIBRARY_PATH": f"{prefix}/lib:$LD_LIBRARY_PATH"}
     environments = {"devel_environment": paths, "runtime_environment": paths}
-    return generic_autotools(package=f"{name}.tar.gz", prefix=prefix, configure_opts=options, **environments, **more)
+    return generic_autotools(package=f"{name}.tar.gz", prefix=prefix, configure_opts=options, **environments, **kwargs)
 
 
 Stage0 += baseimage(image="bench-cuda:devel", _as="devel", _distro="ubuntu22")
@@ -18,8 +18,8 @@ libraries = ["ibverbs-providers", "libgomp1", "libibverbs1", "libnuma1", "libpmi
 Stage0 += packages(apt=tools + headers + libraries)
 Stage0 += copy(src="cmake", dest="/usr/local")
 
-unwanted = ("cairo", "cuda", "gl", "libudev", "libxml2", "nvml", "opencl", "pci")
-Stage0 += autotools("hwloc", [f"--disable-{feature}" for feature in unwanted])
+disabled = ("cairo", "cuda", "gl", "libudev", "libxml2", "nvml", "opencl", "pci")
+Stage0 += autotools("hwloc", [f"--disable-{feature}" for feature in disabled])
 
 ucx = [f"--disable-{part}" for part in ("assertions", "debug", "doxygen-doc", "logging", "params-check")]
 ucx += ["--disable-optimizations", "--enable-mt" if USERARG["threads"] == "true" else "--disable-mt"]
