@@ -1,4 +1,5 @@
-# `.venv/bin/pre-commit install` turns these on. They use the versions that pyproject.toml pins; `make lint` installs them.
+# Run `.venv/bin/pre-commit install` to enable these hooks.
+# They use the tool versions that pyproject.toml pins, which `make lint` installs.
 repos:
   - repo: local
     hooks:

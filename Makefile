@@ -1,4 +1,4 @@
-# Each target installs what it needs into .venv and .tools. docs/contributing.md lists the one exception.
+# Each target installs its dependencies into .venv and .tools. docs/contributing.md describes the one exception.
 PYTHON ?= python3
 BIN := .venv/bin
 TESTBED := $(BIN)/python -m tools.testbed
@@ -30,7 +30,7 @@ lint: .venv/dev-installed
 golden: .venv/dev-installed
 	UPDATE_GOLDEN=1 $(BIN)/pytest --quiet tests/render/test_golden.py
 
-# On a machine with a GPU and nvcc. It needs no engine, no network and no Python.
+# Run this on a machine with a GPU and nvcc. It does not need a container engine, a network or Python.
 gpu-check:
 	@sh tools/gpu-check.sh
 
@@ -44,7 +44,7 @@ pictures: .venv/dev-installed
 	$(TESTBED) run python -m tools.docs.pictures
 
 .venv/installed: pyproject.toml
-	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Needs Python 3.11 or later: make PYTHON=python3.11")'
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "hpcbuild requires Python 3.11 or later. Select an interpreter, for example: make PYTHON=python3.11")'
 	@$(PYTHON) -m venv .venv || { echo "Install Python's venv module (on Debian: python3-venv)."; exit 3; }
 	$(BIN)/pip install --quiet --editable .
 	@touch $@

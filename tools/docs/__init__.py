@@ -1,1 +1,1 @@
-"""Makes the parts of the docs that come from the code, or from a real run."""
+"""Generates the parts of the documentation that come from the code or from a real run."""

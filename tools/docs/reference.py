@@ -1,4 +1,4 @@
-"""Writes docs/reference.md."""
+"""Generates docs/reference.md."""
 
 import json
 from collections import Counter
@@ -33,34 +33,34 @@ def _usage(parameter: Any) -> str:
     return ", ".join(parameter.opts) + ("" if parameter.is_flag else f" {value or 'VALUE'}")
 
 
-def _row(parameter: Any) -> tuple[str, str]:
+def _parameter_row(parameter: Any) -> tuple[str, str]:
     return f"`{_usage(parameter)}`", parameter.help
 
 
-def _commands() -> Iterator[str]:
+def _commands_section() -> Iterator[str]:
     yield "## Commands"
-    yield "`hpcbuild --install-completion` teaches your shell these, and the names of images and machines."
-    uses = Counter(_row(each) for command in commands().values() for each in command.params)
-    shared = [row for row, count in uses.items() if count > 1 and row[0].startswith("`--")]
-    yield _table(["Shared flag", "Meaning"], shared)
+    yield "Run `hpcbuild --install-completion` to enable shell completion for commands, image names and machine names."
+    row_counts = Counter(_parameter_row(each) for command in commands().values() for each in command.params)
+    shared = [row for row, count in row_counts.items() if count > 1 and row[0].startswith("`--")]
+    yield _table(["Shared flag", "Description"], shared)
     for name, command in commands().items():
         yield f"### {name}"
-        flags = ", ".join(f"`{each.opts[0]}`" for each in command.params if _row(each) in shared)
+        flags = ", ".join(f"`{each.opts[0]}`" for each in command.params if _parameter_row(each) in shared)
         yield " ".join(command.help.partition("Example:")[0].split()) + (f"\nShared flags: {flags}." if flags else "")
-        if own := [row for row in map(_row, command.params) if row not in shared]:
-            yield _table(["Takes", "Meaning"], own)
+        if specific_rows := [row for row in map(_parameter_row, command.params) if row not in shared]:
+            yield _table(["Argument or flag", "Description"], specific_rows)
 
 
-def _components() -> Iterator[str]:
+def _components_section() -> Iterator[str]:
     project = Project(SHIPPED, Settings())
     recipes = {name: project.recipe(name) for name in project.recipes()}
     yield "## Components"
     yield _table(
-        ["Component", "Default version", "Can build", "Is"],
+        ["Component", "Default version", "Supported versions", "Description"],
         ([f"`{name}`", r.version, r.versions and f"`{r.versions}`", r.summary] for name, r in recipes.items()),
     )
     yield _table(
-        ["Option", "Default", "Meaning"],
+        ["Option", "Default", "Description"],
         (
             [f"`{name}.{key}`", f"`{json.dumps(option.default)}`", _with_choices(option.help, option.choices)]
             for name, recipe in recipes.items()
@@ -73,11 +73,11 @@ def _with_choices(text: str, choices: Sequence[str]) -> str:
     return f"{text}: {', '.join(f'`{choice}`' for choice in choices)}" if choices else text
 
 
-def _machines() -> Iterator[str]:
+def _machines_section() -> Iterator[str]:
     yield "## Machines"
-    yield "Of a DGX that was sold with two sizes of GPU memory, this is the smaller."
+    yield "If a DGX model was sold with two sizes of GPU memory, the table lists the smaller size."
     yield _table(
-        ["Machine", "GPUs", "Memory of each", "SM", "Fabric"],
+        ["Machine", "GPUs", "Memory per GPU", "SM", "Fabric"],
         (
             [f"`{m.name}`", f"{m.gpus} x {m.gpu}", format_gib(m.memory_mib or 0), m.sm, m.fabric or ""]
             for m in shipped_hardware().machines.values()
@@ -85,25 +85,31 @@ def _machines() -> Iterator[str]:
     )
 
 
-def _limits() -> Iterator[str]:
+def _limits_section() -> Iterator[str]:
     yield "## Limits"
-    yield "Input past these is refused at once. A source's archive is unpacked in the build, on the engine's disk."
+    yield (
+        "hpcbuild rejects input that exceeds these limits. They do not apply to the archive of a source, which is\n"
+        "extracted during the build, on the container engine's disk."
+    )
     rows = {
-        "An image file, settings, a lock or a run config": f"{limits.MAX_FILE_BYTES >> 20} MiB",
-        "Depth of `extends`, or of `source`": limits.MAX_NESTED_FILES,
-        "Files that a run config sources": limits.MAX_SOURCED_FILES,
-        "One value in a run config": f"{limits.MAX_VALUE_BYTES >> 10} KiB",
-        "Components in an image": f"{limits.MAX_COMPONENTS:,}",
-        "Layers of one stage, after its steps are combined": limits.MAX_LAYERS,
-        "A bundle, or what is audited, unpacked": f"{limits.MAX_EXTRACTED_BYTES >> 30} GiB, "
+        "Size of an image file, settings file, lock file or run config": f"{limits.MAX_FILE_BYTES >> 20} MiB",
+        "Nesting depth of `extends` in image files, or of `source` in run configs": limits.MAX_NESTED_FILES,
+        "Number of files that a run config sources": limits.MAX_SOURCED_FILES,
+        "Size of one value in a run config": f"{limits.MAX_VALUE_BYTES >> 10} KiB",
+        "Number of components in an image": f"{limits.MAX_COMPONENTS:,}",
+        "Number of layers in one stage, after its steps are combined": limits.MAX_LAYERS,
+        "Extracted size of a bundle, or of an audited archive or image": f"{limits.MAX_EXTRACTED_BYTES >> 30} GiB, "
         f"{limits.MAX_EXTRACTED_FILES:,} files",
     }
-    yield _table(["Input", "At most"], rows.items())
+    yield _table(["Input", "Limit"], rows.items())
 
 
 def page() -> str:
-    head = ["# Reference", "`make docs` writes this page from the code."]
-    return "\n\n".join([*head, *_commands(), *_components(), *_machines(), *_limits()]) + "\n"
+    head = ["# Reference", "This page is generated from the code. Run `make docs` to update it."]
+    return (
+        "\n\n".join([*head, *_commands_section(), *_components_section(), *_machines_section(), *_limits_section()])
+        + "\n"
+    )
 
 
 if __name__ == "__main__":
