@@ -1,4 +1,4 @@
-"""A bundle: all that one image is built from, as a plain tar archive. docs/air-gap.md has the format."""
+"""Reads and writes bundles: tar archives of everything that an image downloads. docs/air-gap.md has the format."""
 
 import io
 import json
@@ -23,13 +23,13 @@ from hpcbuild.util.files import atomic_write
 from hpcbuild.util.limits import MAX_FILE_BYTES, ExtractionLimit
 
 SCHEMA = 1
-_INDEX, _LOCK = "bundle.json", "image.lock"
-_AGAIN = "Copy it again, or make a new one with `hpcbuild fetch IMAGE --bundle FILE`."
+_INDEX_FILE, _LOCK_FILE = "bundle.json", "image.lock"
+_CORRUPT_HINT = "Copy the bundle again, or create a new one with `hpcbuild fetch IMAGE --bundle FILE`."
 
 
 @dataclass(frozen=True)
 class BundledSource:
-    asks: str
+    asks: str  # the source's lock key
     tree: str  # its digest
     install_at: str = ""
 
@@ -43,26 +43,29 @@ class BundledBase:
 @dataclass(frozen=True)
 class BundleIndex:
     image: str
-    sources: Mapping[str, BundledSource]  # by their names in the lock
-    bases: Mapping[str, BundledBase]  # likewise
+    sources: Mapping[str, BundledSource]  # keyed by the same names as in the lock file
+    bases: Mapping[str, BundledBase]  # also keyed as in the lock file
     schema: int = SCHEMA
 
 
-def write_bundle(path: Path, index: BundleIndex, lock: Lock, cache: Cache, bases: Path) -> None:
-    """`bases` is a folder with the files that the index names."""
-    with atomic_write(path) as draft, tarfile.open(draft, "w") as tar:
-        for name, text in ((_INDEX, json.dumps(asdict(index), indent=2, sort_keys=True)), (_LOCK, lock.text())):
+def write_bundle(path: Path, index: BundleIndex, lock: Lock, cache: Cache, bases_directory: Path) -> None:
+    """Write a bundle. `bases_directory` contains the base image files that the index lists."""
+    with atomic_write(path) as temporary_file, tarfile.open(temporary_file, "w") as tar:
+        for name, text in (
+            (_INDEX_FILE, json.dumps(asdict(index), indent=2, sort_keys=True)),
+            (_LOCK_FILE, lock.text()),
+        ):
             member = tarfile.TarInfo(name)
             member.size = len(text.encode())
             tar.addfile(member, io.BytesIO(text.encode()))
         for file in sorted({base.file for base in index.bases.values()}):
-            tar.add(bases / file, f"bases/{file}", filter=_anonymous)
+            tar.add(bases_directory / file, f"bases/{file}", filter=_without_owner)
         for digest in sorted({source.tree for source in index.sources.values()}):
-            tar.inodes.clear()  # no hard link may lead into another tree
-            tar.add(cache.root / "trees" / digest / "source", f"trees/{digest}", filter=_anonymous)
+            tar.inodes.clear()  # prevent hard links between trees
+            tar.add(cache.root / "trees" / digest / "source", f"trees/{digest}", filter=_without_owner)
 
 
-def _anonymous(member: tarfile.TarInfo) -> tarfile.TarInfo:
+def _without_owner(member: tarfile.TarInfo) -> tarfile.TarInfo:
     return member.replace(uid=0, gid=0, uname="", gname="", deep=False)
 
 
@@ -75,49 +78,60 @@ class Bundle:
     @classmethod
     def open(cls, path: Path) -> "Bundle":
         if not path.is_file():
-            raise ConfigError(f"there is no bundle {path}", "Make one with `hpcbuild fetch IMAGE --bundle FILE`.")
-        with _reading(path) as tar:
-            texts = {member.name: _content(tar, member).read(MAX_FILE_BYTES) for member in islice(_members(tar), 2)}
-            if (schema := json.loads(texts[_INDEX])["schema"]) > SCHEMA:
-                raise ConfigError(f"{path} was made by a newer hpcbuild (schema {schema})", "Upgrade hpcbuild.")
-            lock = parse_lock(Document(f"the lock in {path}", path.parent, tomllib.loads(texts[_LOCK].decode())))
-            return cls(path, TypeAdapter(BundleIndex).validate_json(texts[_INDEX]), lock)
+            raise ConfigError(
+                f"the bundle {path} does not exist", "Create it with `hpcbuild fetch IMAGE --bundle FILE`."
+            )
+        with _open_tar(path) as tar:
+            metadata = {
+                member.name: _open_member(tar, member).read(MAX_FILE_BYTES) for member in islice(_members(tar), 2)
+            }
+            if (schema := json.loads(metadata[_INDEX_FILE])["schema"]) > SCHEMA:
+                raise ConfigError(f"{path} was created by a newer hpcbuild (schema {schema})", "Upgrade hpcbuild.")
+            lock = parse_lock(
+                Document(f"the lock file in {path}", path.parent, tomllib.loads(metadata[_LOCK_FILE].decode()))
+            )
+            return cls(path, TypeAdapter(BundleIndex).validate_json(metadata[_INDEX_FILE]), lock)
 
     def tree(self, digest: str, cache: Cache) -> Path:
-        """One source, in the cache."""
+        """Return a source's tree in the cache, unpacking and verifying it first if it is not there yet."""
 
         def unpack(directory: Path) -> None:
-            top = f"trees/{digest}/"
-            with _reading(self.path) as tar:
-                for member in (member for member in _members(tar) if member.name.startswith(top)):
-                    link = member.linkname.removeprefix(top) if member.islnk() else member.linkname
-                    inner = member.replace(name=member.name.removeprefix(top), linkname=link, deep=False)
-                    tar.extract(inner, directory, filter=_inside)
+            prefix = f"trees/{digest}/"
+            with _open_tar(self.path) as tar:
+                for member in (member for member in _members(tar) if member.name.startswith(prefix)):
+                    link = member.linkname.removeprefix(prefix) if member.islnk() else member.linkname
+                    relative_member = member.replace(name=member.name.removeprefix(prefix), linkname=link, deep=False)
+                    tar.extract(relative_member, directory, filter=_extraction_filter)
 
         tree = (digest.isalnum() and cache.tree(digest)) or cache.add(unpack)
         if tree.name != digest:
             cache.remove(tree)
-            raise ConfigError(f"{self.path} is damaged: a source in it has other bytes than it was packed with", _AGAIN)
+            name = next((name for name, source in self.index.sources.items() if source.tree == digest), digest)
+            raise self._checksum_error(f"source {name}")
         return tree
 
     def unpack_base(self, base: BundledBase, target: Path) -> None:
-        with _reading(self.path) as tar, target.open("wb") as file:
-            content = _content(tar, next(member for member in _members(tar) if member.name == f"bases/{base.file}"))
+        with _open_tar(self.path) as tar, target.open("wb") as file:
+            content = _open_member(tar, next(member for member in _members(tar) if member.name == f"bases/{base.file}"))
             shutil.copyfileobj(content, file)
         if sha256_of(target) != base.sha256:
-            raise ConfigError(f"{self.path} is damaged: its base has other bytes than it was packed with", _AGAIN)
+            name = next((name for name, entry in self.index.bases.items() if entry == base), base.file)
+            raise self._checksum_error(f"base image {name}")
+
+    def _checksum_error(self, subject: str) -> ConfigError:
+        return ConfigError(f"the bundle {self.path} is corrupt: {subject} does not match its checksum", _CORRUPT_HINT)
 
 
 def _members(tar: tarfile.TarFile) -> Iterator[tarfile.TarInfo]:
-    unpacking = ExtractionLimit()
+    limit = ExtractionLimit()
     for member in tar:
-        unpacking.add(member.size)
+        limit.add(member.size)
         yield member
 
 
-def _inside(member: tarfile.TarInfo, directory: str) -> tarfile.TarInfo:
-    """A source may hold a symbolic link to anywhere, but nothing is written through one."""
-    # The filters resolve links with realpath, which a long enough chain of them defeats.
+def _extraction_filter(member: tarfile.TarInfo, directory: str) -> tarfile.TarInfo:
+    """Allow a symbolic link to point anywhere, but never write through one."""
+    # tarfile's filters resolve links with realpath, which fails on a long enough chain of links.
     paths = [Path(name) for name in (member.name, member.linkname if member.islnk() else "")]
     if any(Path(directory, part).is_symlink() for path in paths for part in (path, *path.parents)):
         raise tarfile.OutsideDestinationError(member, member.name)
@@ -126,14 +140,14 @@ def _inside(member: tarfile.TarInfo, directory: str) -> tarfile.TarInfo:
     return tarfile.tar_filter(member, directory).replace(mode=member.mode & 0o777, deep=False)
 
 
-def _content(tar: tarfile.TarFile, member: tarfile.TarInfo) -> IO[bytes]:
+def _open_member(tar: tarfile.TarFile, member: tarfile.TarInfo) -> IO[bytes]:
     return tar.extractfile(member) or io.BytesIO()
 
 
 @contextmanager
-def _reading(path: Path) -> Iterator[tarfile.TarFile]:
+def _open_tar(path: Path) -> Iterator[tarfile.TarFile]:
     try:
         with tarfile.open(path) as tar:
             yield tar
     except (tarfile.TarError, EOFError, KeyError, ValueError, TypeError, StopIteration):
-        raise ConfigError(f"{path} is not a bundle, or is damaged", _AGAIN) from None
+        raise ConfigError(f"{path} is corrupt, or is not a bundle", _CORRUPT_HINT) from None

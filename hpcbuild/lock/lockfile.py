@@ -1,8 +1,9 @@
-"""The lock file. It holds names, versions and hashes, and never an address, so it works behind any mirror."""
+"""Reads and writes lock files. They contain names, versions and hashes but no URLs, so they work with any mirror."""
 
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
+from operator import attrgetter
 from pathlib import Path
 
 from pydantic import Field
@@ -17,8 +18,8 @@ from hpcbuild.sources.kinds import handler_for
 from hpcbuild.util.errors import ConfigError
 from hpcbuild.util.files import read_text
 
-_END = "# End of the lock."
-_PROMISE = f'# This file is complete if it ends with "{_END}"'
+_END_MARKER = "# End of the lock."
+_HEADER = f'# This file is complete if it ends with "{_END_MARKER}"'
 # The start of each line of `unpinned` that is about a base image. Existing lock files contain it.
 UNPINNED_BASE = "the base"
 
@@ -74,38 +75,46 @@ class Lock(Table):
         return any(line.startswith(UNPINNED_BASE) for line in self.unpinned)
 
     def text(self) -> str:
-        """Sorted, with one fact a line, so that a change is easy to review."""
+        """Format the lock file with sorted entries, one per line, so that changes are easy to review."""
         # tomlkit is not used because it indents arrays and spaces inline tables differently from existing lock files.
-        head = {"schema": self.schema_, "distro": self.distro, "platform": self.platform, "unpinned": self.unpinned}
-        tables = ["# Written by `hpcbuild lock`.\n" + _table("", head), _table("bases", _by_name(self.bases))]
+        top_level = {
+            "schema": self.schema_,
+            "distro": self.distro,
+            "platform": self.platform,
+            "unpinned": self.unpinned,
+        }
+        tables = [
+            "# Written by `hpcbuild lock`.\n" + _format_table("", top_level),
+            _format_table("bases", _sorted_keys(self.bases)),
+        ]
         for name, source in sorted(self.sources.items()):
-            files = [file.model_dump(exclude_defaults=True) for file in sorted(source.files, key=lambda f: f.file)]
+            files = [file.model_dump(exclude_defaults=True) for file in sorted(source.files, key=attrgetter("file"))]
             keys = {"asks": source.asks, "commit": source.commit, "files": files}
-            tables.append(_table(f"sources.{_key(name)}", keys))
-            tables.append(_table(f"sources.{_key(name)}.submodules", _by_name(source.submodules)))
-        tables.append(_table("os-packages", {"asks": self.os_packages.asks}))
-        tables.append(_table("os-packages.versions", _by_name(self.os_packages.versions)))
+            tables.append(_format_table(f"sources.{_format_key(name)}", keys))
+            tables.append(_format_table(f"sources.{_format_key(name)}.submodules", _sorted_keys(source.submodules)))
+        tables.append(_format_table("os-packages", {"asks": self.os_packages.asks}))
+        tables.append(_format_table("os-packages.versions", _sorted_keys(self.os_packages.versions)))
         return "\n".join(filter(None, tables))
 
 
-def _by_name(values: Mapping[str, str]) -> dict[str, str]:
-    return {_key(name): values[name] for name in sorted(values)}
+def _sorted_keys(values: Mapping[str, str]) -> dict[str, str]:
+    return {_format_key(name): values[name] for name in sorted(values)}
 
 
-def _key(name: str) -> str:
-    return name if name.isascii() and name.replace("-", "").isalnum() else _value(name)
+def _format_key(name: str) -> str:
+    return name if name.isascii() and name.replace("-", "").isalnum() else _format_value(name)
 
 
-def _value(value: object) -> str:
+def _format_value(value: object) -> str:
     if isinstance(value, dict):
-        return "{ " + ", ".join(f"{key} = {_value(item)}" for key, item in value.items()) + " }"
+        return "{ " + ", ".join(f"{key} = {_format_value(item)}" for key, item in value.items()) + " }"
     if isinstance(value, list):
-        return "[\n" + "".join(f"  {_value(item)},\n" for item in value) + "]"
+        return "[\n" + "".join(f"  {_format_value(item)},\n" for item in value) + "]"
     return json.dumps(value, ensure_ascii=False)
 
 
-def _table(name: str, keys: Mapping[str, object]) -> str:
-    body = "".join(f"{key} = {_value(value)}\n" for key, value in keys.items() if value)
+def _format_table(name: str, keys: Mapping[str, object]) -> str:
+    body = "".join(f"{key} = {_format_value(value)}\n" for key, value in keys.items() if value)
     return f"[{name}]\n{body}" if name and body else body
 
 
@@ -121,41 +130,41 @@ def read_lock(path: Path) -> Lock:
     except NewerLockError:
         raise
     except ConfigError as error:
-        remedy = "Restore it from version control, or remove it and run `hpcbuild lock`."
-        raise ConfigError(error.message, remedy) from None
+        hint = "Restore it from version control, or remove it and run `hpcbuild lock`."
+        raise ConfigError(error.message, hint) from None
 
 
 def format_lock_file(lock: Lock) -> str:
-    return f"{_PROMISE}\n{lock.text()}\n{_END}\n"
+    return f"{_HEADER}\n{lock.text()}\n{_END_MARKER}\n"
 
 
 def is_truncated(path: Path, lock: Lock) -> bool:
-    """A lock that is cut at the end of a line is still valid TOML."""
+    """Detect a truncated lock file, which is still valid TOML if it was cut at the end of a line."""
     text = read_text(path)
-    if _PROMISE in text:
-        return _END not in map(str.strip, text.split("\n"))
-    # Earlier releases wrote no last line. On every distro, their sorted list of OS packages runs from bash to zlib.
+    if _HEADER in text:
+        return _END_MARKER not in map(str.strip, text.split("\n"))
+    # Earlier releases wrote no end marker. On every distro, their sorted list of OS packages runs from bash to zlib.
     names = lock.os_packages.versions
     return "bash" in names and not any(name.startswith("zlib") for name in names)
 
 
 def lock_paths(project: Project, image: Image) -> Sequence[Path]:
-    """Where the image's own lock is written; then the others that it follows, while it has none, nearest first."""
+    """Return the path that the image's lock file is written to, followed by its fallbacks in order of precedence."""
     architecture = image.table.platform.removeprefix("linux/")
     suffix = ".lock" if architecture == "amd64" else f".{architecture}.lock"
     paths = []
     for file in reversed(image.files):
-        if file.resolve().parent == SHIPPED / "images":  # a project may lock a shipped image anew
+        if file.resolve().parent == SHIPPED / "images":  # a project can override a shipped image's lock file
             paths.append(project.root / "images" / f"{file.stem}{suffix}")
         paths.append(file.with_name(f"{file.stem}{suffix}"))
     return paths
 
 
 def find_lock(project: Project, image: Image) -> tuple[Path | None, bool]:
-    """The one to follow, and whether it is the image's own."""
+    """Return the lock file to use, and whether it belongs to the image itself rather than to one that it extends."""
     paths = lock_paths(project, image)
-    found = next((path for path in paths if path.exists()), None)
-    return found, bool(found and found.name == paths[0].name)
+    lock_path = next((path for path in paths if path.exists()), None)
+    return lock_path, bool(lock_path and lock_path.name == paths[0].name)
 
 
 def lock_key(source: Source) -> str | None:

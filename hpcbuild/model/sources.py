@@ -9,7 +9,7 @@ from hpcbuild.model.type_checks import Typed, require
 
 @dataclass(frozen=True, order=True)
 class Pin:
-    """One file that a lock holds a source to."""
+    """One file that a lock file pins a source to."""
 
     name: str
     version: str
@@ -23,7 +23,10 @@ class Source(Typed):
 
 @dataclass(frozen=True)
 class Url(Source):
-    """One file. An archive is unpacked, less its top folder. `debian` is an identical copy's path on a mirror."""
+    """A downloaded file. If it is an archive, it is unpacked without its top-level directory.
+
+    `debian` is the path of an identical copy on a Debian mirror.
+    """
 
     url: str
     sha256: str | None = None
@@ -36,13 +39,13 @@ class Url(Source):
 
 @dataclass(frozen=True)
 class Git(Source):
-    """A tag, branch or commit, with its submodules. `commit` is what `ref` must point at."""
+    """A tag, branch or commit, with its submodules. If `commit` is set, `ref` must point to it."""
 
     url: str
     ref: str
     commit: str | None = None
     _: KW_ONLY
-    by_commit: bool = False  # set from a lock: take the commit, wherever `ref` points by now
+    by_commit: bool = False  # set by a lock file: fetch `commit` even if `ref` has moved
 
     def __str__(self) -> str:
         return f"{self.url} at {self.ref}"
@@ -50,9 +53,9 @@ class Git(Source):
 
 @dataclass(frozen=True)
 class Local(Source):
-    """A folder, less what its ignore files name unless it is taken `whole`; or one file.
+    """A file or a directory on the host. Ignored files are excluded unless `whole` is set.
 
-    Files that the build has a rule for are built again, except for the files and folders in `prebuilt`.
+    Files that the build system has a rule for are rebuilt, except for the files and directories in `prebuilt`.
     """
 
     path: Path
@@ -62,7 +65,7 @@ class Local(Source):
 
     def __post_init__(self) -> None:
         if not (isinstance(self.path, Path) and self.path.is_absolute()):
-            raise TypeError(f"Local takes an absolute Path, such as Path(__file__).parent / {str(self.path)!r}")
+            raise TypeError(f"Local requires an absolute Path, for example Path(__file__).parent / {str(self.path)!r}")
         require(self.prebuilt, tuple[str, ...], "Local's prebuilt")
 
     def __str__(self) -> str:
@@ -77,11 +80,11 @@ class Inline(Source):
 
     @classmethod
     def from_files(cls, recipe_file: str, *paths: str) -> "Inline":
-        """From files near a recipe, as in `Inline.from_files(__file__, "probe/kernel.cu")`."""
-        found = [Path(recipe_file).parent / path for path in paths]
-        return cls({file.name: file.read_text(encoding="utf-8") for file in found})
+        """Read files relative to a recipe, for example `Inline.from_files(__file__, "probe/kernel.cu")`."""
+        files = [Path(recipe_file).parent / path for path in paths]
+        return cls({file.name: file.read_text(encoding="utf-8") for file in files})
 
-    beside = from_files  # its name in the first release
+    beside = from_files  # an alias that existing recipes use
 
     def __str__(self) -> str:
         return ", ".join(self.files)
@@ -89,7 +92,7 @@ class Inline(Source):
 
 @dataclass(frozen=True)
 class Pypi(Source):
-    """One release from PyPI, unpacked: its source distribution, or its wheel."""
+    """The source distribution or the wheel of one release on PyPI. It is unpacked."""
 
     name: str
     version: str
@@ -103,7 +106,7 @@ class Pypi(Source):
 
 @dataclass(frozen=True)
 class Wheels(Source):
-    """Wheels for pip requirements and all they depend on, chosen by the image's own Python."""
+    """Wheels for pip requirements and their dependencies, selected by the image's Python."""
 
     requirements: tuple[str, ...]
     _: KW_ONLY
@@ -115,7 +118,7 @@ class Wheels(Source):
 
 @dataclass(frozen=True)
 class AptSource(Source):
-    """A source package of the image's distro, or of `distro`. `sha256` is of its upstream tarball."""
+    """A source package of the image's distro, or of `distro`. `sha256` is the checksum of its upstream tarball."""
 
     name: str
     version: str = ""
@@ -131,27 +134,27 @@ class AptSource(Source):
 
 @dataclass(frozen=True)
 class Conda(Source):
-    """conda-forge packages and all they depend on, installed at the component's prefix.
+    """conda-forge packages and their dependencies, installed at the component's prefix.
 
     The sources of one `group` are solved together. Each then installs the packages that it names at its prefix, and
-    keeps their dependencies in a private folder, less the packages that the others name.
+    keeps their dependencies in a private directory, except for the packages that the other sources name.
     """
 
     specs: tuple[str, ...]
     _: KW_ONLY
     group: str | None = None
-    constraints: tuple[str, ...] = ()  # they hold for a package if it is installed
+    constraints: tuple[str, ...] = ()  # these apply only to packages that get installed
     solved_with: tuple[str, ...] = ()  # set by the planner: the specs of the rest of the group
     pins: tuple[Pin, ...] = ()
 
     def __str__(self) -> str:
-        more = f" and {len(self.specs) - 1} more" if len(self.specs) > 1 else ""
-        return f"conda-forge's {self.specs[0]}{more}"
+        suffix = f" and {len(self.specs) - 1} more" if len(self.specs) > 1 else ""
+        return f"conda-forge's {self.specs[0]}{suffix}"
 
 
 @dataclass(frozen=True)
 class FromBase(Source):
-    """The base image already has it, at `prefix`."""
+    """A component that the base image already includes, at `prefix`."""
 
     prefix: str = "/usr"
 
@@ -161,7 +164,7 @@ class FromBase(Source):
 
 @dataclass(frozen=True)
 class OsPackages(Source):
-    """A repository of these packages, and of all that a base lacks for them."""
+    """A repository of these OS packages, and of those dependencies that the base image does not include."""
 
     names: tuple[str, ...]
 

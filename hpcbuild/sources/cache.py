@@ -1,12 +1,12 @@
-"""The cache. A source is a tree named by the hash of its content, and enters only when it is whole.
+"""The cache. Each source is stored as a tree named after the hash of its content, and is added only when complete.
 
-trees/DIGEST/source/...   what a source's stage would hold, so trees/DIGEST can stand in for that stage
+trees/DIGEST/source/...   the output of a source's fetch stage, so a build can use trees/DIGEST instead of that stage
 trees/DIGEST/stamp        the signatures of its files when they were last hashed
-objects/NAME              a file of a path source, which each tree that has it links to
-requests/HASH             the digest that a request gave
+objects/NAME              a file of a path source, hard-linked into every tree that contains it
+requests/HASH             the digest of the tree that was stored under a key
 images/HASH/NAME          a temporary tag in the engine with that hash, for pruning
-partial/HASH              the bytes so far of an interrupted download
-notes/HASH                what builds and proofs gave, as JSON; without one, the work is only done again
+partial/HASH              the received part of an interrupted download
+notes/HASH                a JSON record, such as a verification result; if it is missing, the work is repeated
 """
 
 import errno
@@ -28,18 +28,18 @@ from hpcbuild.util.errors import HpcbuildError, PrerequisiteError
 from hpcbuild.util.files import write_text
 from hpcbuild.util.temporary import temporary_directory
 
-# Only these folders are the cache's own, wherever HPCBUILD_CACHE points. `hpcbuild cache` shows these.
+# HPCBUILD_CACHE may contain other files too, so hpcbuild manages only these directories. `hpcbuild cache` lists them.
 PARTS = {
     "trees": "sources",
     "conda": "conda packages",
-    "sif": "Apptainer's bases, and unproven images",
-    "bases": "bases for other builders",
-    "notes": "what was built and proven",
+    "sif": "Apptainer base images and unverified images",
+    "bases": "base images for buildx builders",
+    "notes": "build and verification records",
     "logs": "build logs",
     "partial": "interrupted downloads",
-    "incoming": "left by killed runs",
+    "incoming": "temporary files of killed processes",
 }
-_BOOKKEEPING = ("objects", "requests", "locks", "images")
+_INTERNAL_DIRECTORIES = ("objects", "requests", "locks", "images")
 
 
 @dataclass(frozen=True)
@@ -48,8 +48,8 @@ class Cache:
 
     @classmethod
     def locate(cls) -> "Cache":
-        home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-        return cls(Path(os.environ.get("HPCBUILD_CACHE") or home / "hpcbuild").absolute())
+        cache_home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+        return cls(Path(os.environ.get("HPCBUILD_CACHE") or cache_home / "hpcbuild").absolute())
 
     def directory(self, name: str) -> Path:
         try:
@@ -57,67 +57,69 @@ class Cache:
             if not os.access(self.root / name, os.W_OK):
                 raise OSError(errno.EROFS, "it is read-only")
         except OSError as error:
-            hint = "Point HPCBUILD_CACHE at a folder that you can write to."
+            hint = "Set HPCBUILD_CACHE to a writable directory."
             raise PrerequisiteError(f"cannot use the cache {self.root}: {error.strerror}", hint) from None
         return self.root / name
 
-    def own_directories(self, source: Path) -> list[Path]:
-        """What a source folder must leave out, if the cache lies inside it."""
+    def directories_to_exclude(self, source: Path) -> list[Path]:
+        """Return the cache directories to exclude from a path source, in case the cache is inside it."""
         root = self.root.resolve()
-        return [root / name for name in (*PARTS, *_BOOKKEEPING)] if root == source.resolve() else [root]
+        return [root / name for name in (*PARTS, *_INTERNAL_DIRECTORIES)] if root == source.resolve() else [root]
 
     def tree(self, digest: str) -> Path | None:
-        """The tree with this content, if it is here and undamaged."""
+        """Return the tree with this digest, or None if it is missing or corrupt. A corrupt tree is removed."""
         tree = self.root / "trees" / digest
         if not _is_intact(tree):
             self.remove(tree)
             return None
         with suppress(OSError):
-            os.utime(tree)  # when it was last used, for pruning
+            os.utime(tree)  # record the last use, for pruning
         return tree
 
     def remove(self, tree: Path) -> None:
         shutil.rmtree(tree, ignore_errors=True)
 
-    def partial(self, request: object) -> Path:
-        return self.directory("partial") / _hash(request)
+    def partial_download(self, key: object) -> Path:
+        """Return the path at which an incomplete download is kept."""
+        return self.directory("partial") / _hash(key)
 
     def in_use(self, *, alone: bool = False) -> AbstractContextManager[None]:
-        """Any number of runs may use the cache, but it is pruned only while none does."""
-        return _locked(self.directory("trees"), fcntl.LOCK_EX | fcntl.LOCK_NB if alone else fcntl.LOCK_SH)
+        """Lock the whole cache. Any number of processes can share it, but pruning needs an exclusive lock."""
+        return _flock(self.directory("trees"), fcntl.LOCK_EX | fcntl.LOCK_NB if alone else fcntl.LOCK_SH)
 
-    def lock(self, request: object) -> AbstractContextManager[None]:
-        """Wait for any other thread or process that is working on an equal request."""
-        (lock := self.directory("locks") / _hash(request)).touch()
-        return _locked(lock, fcntl.LOCK_EX)
+    def lock(self, key: object) -> AbstractContextManager[None]:
+        """Lock one key, waiting for any other thread or process that has locked it."""
+        (lock := self.directory("locks") / _hash(key)).touch()
+        return _flock(lock, fcntl.LOCK_EX)
 
-    def add(self, fill: Callable[[Path], str | None]) -> Path:
-        """Have `fill` write into an empty folder, and return the digest if it knows it. If it fails, nothing stays."""
+    def add(self, populate: Callable[[Path], str | None]) -> Path:
+        """Add a tree atomically. `populate` writes it into an empty directory, and may return its digest."""
         with temporary_directory(self.directory("incoming"), "HPCBUILD_CACHE") as directory:
-            draft = directory / "tree"
-            source = draft / "source"
+            new_tree = directory / "tree"
+            source = new_tree / "source"
             source.mkdir(parents=True)
-            digest = fill(source) or digest_of(contents_of(source))
-            (draft / "stamp").write_bytes(_stamp(draft))
+            digest = populate(source) or digest_of(contents_of(source))
+            (new_tree / "stamp").write_bytes(_stamp(new_tree))
             tree = self.directory("trees") / digest
             try:
-                draft.rename(tree)
-            except OSError:  # it was there already, or another process got there first
+                new_tree.rename(tree)
+            except OSError:  # the tree already exists, possibly because another process has just added it
                 if not self.tree(digest):
-                    draft.rename(tree)
+                    new_tree.rename(tree)
             return tree
 
-    def get_or_add(self, request: object, fill: Callable[[Path], None], is_current: Callable[[Path], bool]) -> Path:
-        """The tree that an equal request gave before, if it is still current, or else a new one."""
-        with self.lock(request):
-            record = self.directory("requests") / _hash(request)
+    def get_or_add(self, key: object, populate: Callable[[Path], None], is_current: Callable[[Path], bool]) -> Path:
+        """Return the tree stored under `key` if it is still current. Otherwise, add a new one."""
+        with self.lock(key):
+            record = self.directory("requests") / _hash(key)
             digest = record.read_text(errors="replace") if record.is_file() else ""
             if digest.isalnum() and (tree := self.tree(digest)) and is_current(tree):
                 return tree
-            return self.record(request, self.add(fill))
+            return self.set_key(key, self.add(populate))
 
-    def record(self, request: object, tree: Path) -> Path:
-        write_text(self.directory("requests") / _hash(request), tree.name)
+    def set_key(self, key: object, tree: Path) -> Path:
+        """Make `get_or_add` return this tree for `key`."""
+        write_text(self.directory("requests") / _hash(key), tree.name)
         return tree
 
     def record_temporary_tag(self, engine: str, name: str) -> None:
@@ -130,39 +132,41 @@ class Cache:
     def forget_temporary_tag(self, engine: str, name: str) -> None:
         (self.root / "images" / _hash(engine) / quote(name, safe="")).unlink(missing_ok=True)
 
-    def write_record(self, request: object, value: object) -> None:
+    def write_record(self, key: object, value: object) -> None:
         with suppress(HpcbuildError):
-            write_text(self.directory("notes") / _hash(request), json.dumps(value))
+            write_text(self.directory("notes") / _hash(key), json.dumps(value))
 
-    def read_record(self, request: object) -> Any:
+    def read_record(self, key: object) -> Any:
         try:
-            return json.loads((self.root / "notes" / _hash(request)).read_bytes())
+            return json.loads((self.root / "notes" / _hash(key)).read_bytes())
         except (OSError, ValueError):
             return None
 
 
-def _hash(request: object) -> str:
-    return hashlib.sha256(repr(request).encode()).hexdigest()
+def _hash(key: object) -> str:
+    return hashlib.sha256(repr(key).encode()).hexdigest()
 
 
 @contextmanager
-def _locked(path: Path, how: int) -> Iterator[None]:
+def _flock(path: Path, operation: int) -> Iterator[None]:
     descriptor = os.open(path, os.O_RDONLY if path.is_dir() else os.O_RDWR)
     try:
         try:
-            with activity("waiting for a lock on the cache, which another build or prune holds"):
-                fcntl.flock(descriptor, how)
+            with activity("waiting for a lock on the cache, which another build or prune is using"):
+                fcntl.flock(descriptor, operation)
         except BlockingIOError:
-            raise PrerequisiteError("another hpcbuild is using the cache", "Try again when it has ended.") from None
+            raise PrerequisiteError(
+                "another hpcbuild process is using the cache", "Try again when it has finished."
+            ) from None
         except OSError:
-            pass  # some cluster file systems have no locks; entries are still whole, and work may be done twice
+            pass  # some cluster file systems have no locks; work may then be repeated, but entries are still complete
         yield
     finally:
         os.close(descriptor)
 
 
 def _is_intact(tree: Path) -> bool:
-    """A new hard link changes a file's signature too, so a tree with another stamp is hashed before it is given up."""
+    """Check a tree. If its stamp differs, hash it again, because a new hard link also changes a file's signature."""
     try:
         stamp = _stamp(tree)
         if (tree / "stamp").read_bytes() == stamp:

@@ -1,4 +1,4 @@
-"""What a source's handler is told about the image, when it renders a fetch stage or fetches on the host."""
+"""The information that a source's handler receives when it renders a fetch stage or fetches on the host."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -56,7 +56,7 @@ def _no_engine(stage: Stage, directory: Path) -> None:
 
 @dataclass(frozen=True)
 class EngineAccess:
-    """The container engine's part in fetching, for sources that the host has no suitable client for."""
+    """The engine operations that are needed to fetch a source for which the host has no suitable client."""
 
     run_stage: Callable[[Stage, Path], None] = _no_engine  # builds a fetch stage, and exports its files to a directory
     base_id: Callable[[str], str] = str  # identifies the contents of a base image

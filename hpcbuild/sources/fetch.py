@@ -16,13 +16,16 @@ from hpcbuild.util import process
 from hpcbuild.util.activity import activity
 from hpcbuild.util.errors import BuildError, HpcbuildError
 
-Meter = Callable[[str, int, int | None], None]  # a source's name, the bytes received so far, and its size
+# Called with a source's name, the number of bytes received so far, and the total size if it is known.
+ProgressCallback = Callable[[str, int, int | None], None]
+
+OFFLINE_HINT = "Run `hpcbuild fetch` while you have network access, or pass --bundle."
 
 
 @dataclass(frozen=True)
 class FetchOptions:
     mirrors: Mapping[str, Sequence[str]] = field(default_factory=dict)
-    fresh: bool = False  # resolve unpinned sources again, even if they are cached
+    refresh: bool = False  # resolve unpinned sources again, even if they are cached
     offline: bool = False
 
 
@@ -33,7 +36,7 @@ class Fetcher:
     options: FetchOptions = field(default_factory=FetchOptions)
     engine: EngineAccess = field(default_factory=EngineAccess)
     transfer: Transfer = field(default_factory=Transfer)
-    meter: Meter = lambda name, received, total: None
+    on_progress: ProgressCallback = lambda name, received, total: None
     warn: local.Warn = lambda message: None
 
     def fetch_all(self, stages: Sequence[Stage]) -> dict[str, Path]:
@@ -56,7 +59,7 @@ class Fetcher:
         handler, name = handler_for(stage.source), lock_name(stage.name)
         try:
             if files := handler.local_files:
-                return local.snapshot(files, local.contents(files, self.cache, self.warn), self.cache)
+                return local.snapshot(files, local.read_contents(files, self.cache, self.warn), self.cache)
             with activity(f"fetching {name}"):
                 return self._download(replace(stage, source=handler.look_up(self._context(stage))))
         except HpcbuildError as error:
@@ -72,25 +75,26 @@ class Fetcher:
         handler, context = handler_for(stage.source), self._context(stage)
         transfer, key = context.transfer, handler.cache_key(context)
 
-        def fill(directory: Path) -> None:
+        def populate(directory: Path) -> None:
             if self.options.offline:
-                raise BuildError("it is not in the cache", "Run `hpcbuild fetch` with a network, or pass --bundle.")
+                raise BuildError("the source is not in the cache, and the build is offline", OFFLINE_HINT)
             transfer.info(f"fetching {stage.source}")
-            handler.fetch(directory, replace(context, transfer=replace(transfer, partial=self.cache.partial(key))))
+            resumable = replace(transfer, partial_file=self.cache.partial_download(key))
+            handler.fetch(directory, replace(context, transfer=resumable))
 
         def is_current(tree: Path) -> bool:
             if handler.is_pinned:
                 return True
-            return not self.options.fresh and (self.options.offline or handler.is_current(tree, context))
+            return not self.options.refresh and (self.options.offline or handler.is_current(tree, context))
 
-        tree = self.cache.get_or_add(key, fill, is_current)
+        tree = self.cache.get_or_add(key, populate, is_current)
         for url, etag in transfer.etags.items():
             self.cache.write_record(("etag", url, tree.name), etag)
         if not handler.is_pinned:
             # Store the tree under its pinned key too, so that nothing is fetched again once it is locked.
             pinned = handler.with_pin(handler.read_resolution(tree / "source"))
             if pinned != stage.source:
-                self.cache.record(self.cache_key(replace(stage, source=pinned)), tree)
+                self.cache.set_key(self.cache_key(replace(stage, source=pinned)), tree)
         return tree
 
     def _context(self, stage: Stage) -> FetchContext:
@@ -98,7 +102,7 @@ class Fetcher:
         transfer = replace(
             self.transfer,
             info=lambda text: self.transfer.info(f"{name}: {text}"),
-            meter=partial(self.meter, name),
+            on_progress=partial(self.on_progress, name),
             etags={},
         )
         return FetchContext(stage, self.system, self.cache, options.mirrors, transfer, self.engine, options.offline)

@@ -17,7 +17,7 @@ _PACKAGE_EXTENSION = re.compile(r"\.(whl|zip|conda|tgz|tar(\.\w+)?)$")
 
 
 def archive_format(name: str) -> str | None:
-    """`tar` or `zip`, for a file that is unpacked."""
+    """Return `tar` or `zip` if the file name is that of an archive, and None otherwise."""
     return "zip" if _ZIP.search(name) else "tar" if _TAR.search(name) else None
 
 
@@ -31,12 +31,12 @@ class Defect(NamedTuple):
     may_be_login_page: bool = False
 
 
-def defect_of(file: Path, name: str, content_type: str) -> Defect | None:
-    """Describe what the file is, if it is not the kind of file that `name` implies."""
+def find_defect(file: Path, name: str, content_type: str) -> Defect | None:
+    """Return a description of the file if it is not the kind of file that `name` implies."""
     with file.open("rb") as stream:
         start = stream.read(1024).removeprefix(b"\xef\xbb\xbf").lstrip().lower()
-    is_page = start.startswith((b"<!doctype html", b"<html")) or (content_type.startswith(_HTML) and start[:1] == b"<")
-    if is_page and mimetypes.guess_type(name)[0] != _HTML:
+    is_html = start.startswith((b"<!doctype html", b"<html")) or (content_type.startswith(_HTML) and start[:1] == b"<")
+    if is_html and mimetypes.guess_type(name)[0] != _HTML:
         return Defect("an HTML page, such as a login page", may_be_login_page=True)
     if not file.stat().st_size:
         return Defect("an empty file")
@@ -49,7 +49,7 @@ def defect_of(file: Path, name: str, content_type: str) -> Defect | None:
 
 
 def _read_zip(file: Path) -> None:
-    zipfile.ZipFile(file).close()  # its directory is at the end
+    zipfile.ZipFile(file).close()  # the central directory is at the end, so this detects truncation
 
 
 def _read_tar(file: Path) -> None:

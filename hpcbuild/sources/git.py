@@ -8,16 +8,18 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from hpcbuild.model.stages import PINS
-from hpcbuild.sources.transfer import Transfer
+from hpcbuild.sources.transfer import Transfer, checksum_mismatch
 from hpcbuild.sources.trees import walk
 from hpcbuild.util import process
 from hpcbuild.util.errors import BuildError
 
 # Make git fail instead of prompting for a password or waiting for a server that is not responding.
-_UNATTENDED = {"GIT_TERMINAL_PROMPT": "0", "GIT_HTTP_LOW_SPEED_LIMIT": "1", "GIT_HTTP_LOW_SPEED_TIME": "30"}
-_TRANSIENT = re.compile(r"error: (429|50[0234])|HTTP (429|50[0234])|early EOF|Connection reset|timed out|too slow")
+_NON_INTERACTIVE_ENV = {"GIT_TERMINAL_PROMPT": "0", "GIT_HTTP_LOW_SPEED_LIMIT": "1", "GIT_HTTP_LOW_SPEED_TIME": "30"}
+_TRANSIENT_ERRORS = re.compile(
+    r"error: (429|50[0234])|HTTP (429|50[0234])|early EOF|Connection reset|timed out|too slow"
+)
 _ACCESS_DENIED = re.compile(r"could not read Username|Authentication failed|Permission denied|error: 40[13]")
-_TIMEOUT = 3600  # seconds, for transports that have no timeout of their own
+_TIMEOUT = 3600  # seconds, for transports that have no built-in timeout
 
 
 @dataclass(frozen=True)
@@ -48,7 +50,8 @@ class Remote:
         git("checkout", "--quiet", "FETCH_HEAD")
         if (actual := git("rev-parse", "HEAD").strip()) != commit:
             raise BuildError(
-                f"'{refspec}' is now commit {actual}, not {commit}", "If you trust the new commit, pin it instead."
+                checksum_mismatch(f"{self.url} at {refspec}", commit, actual, kind="commit"),
+                "If you trust the new commit, pin it instead.",
             )
         git("submodule", "update", "--quiet", "--init", "--recursive")
         submodules = git("submodule", "--quiet", "foreach", "--recursive", 'echo "$sha1  $displaypath"')
@@ -56,26 +59,31 @@ class Remote:
             shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
         (directory / PINS).unlink(missing_ok=True)
         (directory / PINS).write_text(f"{commit}  .\n{submodules}", encoding="utf-8")
-        _equalize_times(directory)
+        _set_uniform_mtime(directory)
 
     def _git(self, *arguments: str, cwd: Path | None = None, timeout: float = _TIMEOUT) -> str:
         credentials = self.transfer.credentials
-        argv, env = ["git", "-c", "core.autocrlf=false", *arguments], _UNATTENDED | credentials.for_git(self.url)
-        pauses = iter(Transfer.PAUSES)
+        argv = ["git", "-c", "core.autocrlf=false", *arguments]
+        env = _NON_INTERACTIVE_ENV | credentials.git_environment(self.url)
+        delays = iter(Transfer.RETRY_DELAYS)
         while True:
             result = process.run_unchecked(argv, cwd=cwd, env=env, timeout=timeout)
             if not result.returncode:
                 return result.stdout
             process.require_space(result.stderr, cwd)
             stderr = credentials.redact("\n".join(result.stderr.strip().splitlines()[-6:]))
-            if not _TRANSIENT.search(stderr) or (pause := next(pauses, None)) is None:
+            if not _TRANSIENT_ERRORS.search(stderr) or (delay := next(delays, None)) is None:
                 is_denied = _ACCESS_DENIED.search(stderr)
-                hint = "If it is private, pass --ssh or --secret." if is_denied else "Check the URL and the ref."
+                hint = (
+                    "If the repository is private, pass --ssh or --secret."
+                    if is_denied
+                    else "Check the URL and the ref."
+                )
                 raise BuildError(f"git {arguments[0]} failed: {stderr}", hint)
-            self.transfer.pause(pause, stderr.splitlines()[-1])
+            self.transfer.wait_to_retry(delay, stderr.splitlines()[-1])
 
 
-def _equalize_times(directory: Path) -> None:
+def _set_uniform_mtime(directory: Path) -> None:
     """Give all files the same time, so that make does not regenerate whichever happened to be written first."""
     now = time.time_ns()
     for entry in walk(directory):

@@ -1,4 +1,4 @@
-"""The host's own settings for trust, pip and apt, so that sources come from the mirrors that it uses."""
+"""Reads the host's CA certificate, pip and apt settings, so that sources are fetched from the host's mirrors."""
 
 import configparser
 import os
@@ -22,35 +22,35 @@ class PipSettings:
     cert: str | None
 
     @classmethod
-    def read(cls, given: str | None = None) -> "PipSettings":
-        """`given` is the text of one more file, which wins over all else."""
-        config = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
+    def read(cls, override: str | None = None) -> "PipSettings":
+        """Read the host's pip settings. `override` is the content of a pip.conf that takes precedence over them."""
+        config_home = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
         files: list[str | Path] = [
             "/etc/xdg/pip/pip.conf",
             "/etc/pip.conf",
             Path.home() / ".pip/pip.conf",
-            config / "pip/pip.conf",
+            config_home / "pip/pip.conf",
         ]
-        parser = configparser.RawConfigParser(strict=False)
-        own = configparser.RawConfigParser(strict=False)
+        host_parser = configparser.RawConfigParser(strict=False)
+        override_parser = configparser.RawConfigParser(strict=False)
         try:
-            parser.read([*files, os.environ.get("PIP_CONFIG_FILE", "")])
-            own.read_string(given or "")
-        except configparser.Error:  # its message would show the line, which may hold a password
+            host_parser.read([*files, os.environ.get("PIP_CONFIG_FILE", "")])
+            override_parser.read_string(override or "")
+        except configparser.Error:  # its message quotes the line, which may contain a password
             raise ConfigError(
-                "a pip.conf cannot be read", "Start it with [global], and give NAME = VALUE lines."
+                "cannot parse pip.conf", "Start the file with [global], followed by lines of the form NAME = VALUE."
             ) from None
 
         def setting(name: str) -> str:
-            in_files = parser.get("global", name, fallback="") or parser.get("install", name, fallback="")
-            in_env = os.environ.get(f"PIP_{name.upper().replace('-', '_')}")
-            return own.get("global", name, fallback="") or in_env or in_files
+            from_files = host_parser.get("global", name, fallback="") or host_parser.get("install", name, fallback="")
+            from_env = os.environ.get(f"PIP_{name.upper().replace('-', '_')}")
+            return override_parser.get("global", name, fallback="") or from_env or from_files
 
-        # Indexes in the host's own folders cannot be reached from a container.
+        # A container cannot reach an index in a directory on the host.
         indexes = [url for url in setting("extra-index-url").split() if url.startswith("http")]
         return cls(setting("index-url") or None, indexes, setting("trusted-host").split(), setting("cert") or None)
 
-    def as_file(self) -> str:
+    def to_pip_conf(self) -> str:
         lines = {
             "index-url": self.index,
             "extra-index-url": " ".join(self.extra_indexes),
@@ -71,21 +71,21 @@ def ca_bundle() -> str | None:
 
 
 def apt_mirrors(distro: Distro) -> list[tuple[str, str]]:
-    """The host's own mirrors, each with its suite for this release. None on a host of another distro."""
+    """Return the host's apt mirrors, each with its suite for `distro`. A host of another distro has none."""
     host = platform.freedesktop_os_release() if shutil.which("apt-get") else {}
     # A derivative such as Linux Mint names the release that it is based on.
     codename = host.get("VERSION_CODENAME" if host.get("ID") == distro.id else f"{distro.id.upper()}_CODENAME")
     if not codename:
         return []
     query = ["apt-get", "indextargets", "--no-release-info", "--format", "$(REPO_URI) $(RELEASE)"]
-    listed = process.run_unchecked([*query, "Component: main"]).stdout
-    listed = re.sub(r"(?m)^mirror\+file:(\S+)", lambda match: _preferred_mirror(Path(match[1])), listed)
+    targets = process.run_unchecked([*query, "Component: main"]).stdout
+    targets = re.sub(r"(?m)^mirror\+file:(\S+)", lambda match: _preferred_mirror(Path(match[1])), targets)
     pattern = rf"^(https?://[^@\s]+/{distro.id}(?:-security)?)/? {codename}(|-updates|-security)$"
-    return [(uri, distro.codename + pocket) for uri, pocket in dict.fromkeys(re.findall(pattern, listed, re.M))]
+    return [(uri, distro.codename + pocket) for uri, pocket in dict.fromkeys(re.findall(pattern, targets, re.M))]
 
 
 def _preferred_mirror(mirror_list: Path) -> str:
-    """Of a list such as GitHub's runners and Debian's cloud images have. apt tries the lowest priority first."""
+    """Return the URL that apt tries first in a mirror list. GitHub's runners and Debian's cloud images use these."""
     lines = re.findall(
         r"(?m)^(https?://\S+)(?:.*\bpriority:(\d+))?", read_text(mirror_list) if mirror_list.is_file() else ""
     )

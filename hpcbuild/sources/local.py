@@ -1,4 +1,4 @@
-"""Path sources: their snapshots in the cache, and their copies in a build context."""
+"""Stores snapshots of path sources in the cache, and copies path sources into a build context."""
 
 import os
 import shutil
@@ -11,7 +11,7 @@ from pathlib import Path
 
 from hpcbuild.model.sources import Local
 from hpcbuild.sources.cache import Cache
-from hpcbuild.sources.selection import dockerignore, links_that_leave, root_of, select
+from hpcbuild.sources.selection import external_links, read_dockerignore, root_of, select_files
 from hpcbuild.sources.trees import DIRECTORY, Contents, Listing, content_of, digest_of, sha256_of, signature
 from hpcbuild.util.activity import activity
 from hpcbuild.util.errors import ConfigError
@@ -21,98 +21,102 @@ Warn = Callable[[str], None]
 _CLOCK_RESOLUTION = 2  # seconds, on the coarsest file systems
 
 
-def contents(source: Local, cache: Cache, warn: Warn) -> Contents:
-    """What a snapshot would hold. Like git's index, a note spares reading the files whose signature is unchanged."""
-    root, rules = root_of(source), dockerignore(source)
+def read_contents(source: Local, cache: Cache, warn: Warn) -> Contents:
+    """Hash the source's files. Like git's index, a cached record avoids reading files with an unchanged signature."""
+    root, rules = root_of(source), read_dockerignore(source)
     key = ("index", str(source.path), source.whole, rules.patterns)
-    old = noted if isinstance(noted := cache.read_record(key), dict) else {}
-    settled = time.time() - _CLOCK_RESOLUTION  # a newer file could change again and keep its signature
-    found, new = {}, {}
-    with activity(f"reading {source}"), _reading():
-        listing = select(source, rules, cache.own_directories(source.path), old)
-        _warn_of_links(source, root, listing, warn)
+    old_index = record if isinstance(record := cache.read_record(key), dict) else {}
+    cutoff = time.time() - _CLOCK_RESOLUTION  # a newer file could change again and keep its signature
+    contents, new_index = {}, {}
+    with activity(f"reading {source}"), _translate_read_errors():
+        listing = select_files(source, rules, cache.directories_to_exclude(source.path), old_index)
+        _warn_about_external_links(source, root, listing, warn)
         for path, status in listing.items():
             if stat.S_ISDIR(status.st_mode):
-                found[path] = DIRECTORY
+                contents[path] = DIRECTORY
                 continue
-            entry = old.get(path)
+            entry = old_index.get(path)
             if not entry or entry[0] != signature(status):
                 entry = [signature(status), content_of(f"{root}/{path}", status)]
-            found[path] = entry[1]
-            if status.st_ctime < settled:
-                new[path] = entry
-    if new != old:
-        cache.write_record(key, new)
-    return found
+            contents[path] = entry[1]
+            if status.st_ctime < cutoff:
+                new_index[path] = entry
+    if new_index != old_index:
+        cache.write_record(key, new_index)
+    return contents
 
 
-def snapshot(source: Local, found: Contents, cache: Cache) -> Path:
-    """A file that has changed since `contents` read it is taken as it is now, and the tree's name says so."""
+def snapshot(source: Local, contents: Contents, cache: Cache) -> Path:
+    """Store the source in the cache. If a file has changed since `read_contents`, the tree's digest reflects that."""
     root = root_of(source)
-    with activity(f"copying {source}"), _reading():
-        return cache.tree(digest_of(found)) or cache.add(lambda directory: _link_tree(root, found, directory, cache))
+    with activity(f"copying {source}"), _translate_read_errors():
+        return cache.tree(digest_of(contents)) or cache.add(
+            lambda directory: _link_tree(root, contents, directory, cache)
+        )
 
 
 def copy(source: Local, target: Path, cache: Cache, warn: Warn) -> None:
     root = root_of(source)
-    with _reading():
-        listing = select(source, dockerignore(source), cache.own_directories(source.path))
-        _warn_of_links(source, root, listing, warn)
+    with _translate_read_errors():
+        listing = select_files(source, read_dockerignore(source), cache.directories_to_exclude(source.path))
+        _warn_about_external_links(source, root, listing, warn)
         for path, status in listing.items():
             if stat.S_ISREG(status.st_mode):
                 _copy_file(root / path, target / path)
             else:
-                _create(target / path, content_of(f"{root}/{path}", status))
+                _create_directory_or_link(target / path, content_of(f"{root}/{path}", status))
     target.chmod(0o755)
 
 
 @contextmanager
-def _reading() -> Iterator[None]:
+def _translate_read_errors() -> Iterator[None]:
     try:
         yield
     except PermissionError as error:
-        raise ConfigError(f"cannot read {error.filename}", "Mend its rights, or list it in .dockerignore.") from None
+        hint = "Fix the file's permissions, or add it to .dockerignore."
+        raise ConfigError(f"cannot read {error.filename}", hint) from None
     except FileNotFoundError as error:
-        raise ConfigError(f"{error.filename} does not exist", "If the source was changing, run this again.") from None
+        hint = "If the source was being modified, run the command again."
+        raise ConfigError(f"{error.filename} does not exist", hint) from None
 
 
-def _warn_of_links(source: Local, root: Path, listing: Listing, warn: Warn) -> None:
-    for link in links_that_leave(root, listing):
+def _warn_about_external_links(source: Local, root: Path, listing: Listing, warn: Warn) -> None:
+    for link in external_links(root, listing):
         target = (root / link).readlink()
-        if not (source.whole and target.is_absolute()):  # in `files`, that is a path in the image
+        if not (source.whole and target.is_absolute()):  # in `files`, an absolute target is a path in the image
             warn(
                 f"{root / link} is a symbolic link to {target}, which is outside the source and is not copied. "
-                "Use a `path` that holds both, and set `subdir`"
+                "To include it, set `path` to a directory that contains both, and set `subdir` to the one to build in"
             )
 
 
-def _link_tree(root: Path, wanted: Contents, directory: Path, cache: Cache) -> str:
-    """Fill a folder with hard links to the cache's one copy of each file, and return its digest."""
-    objects, stored = cache.directory("objects"), dict(wanted)
-    copies = Counter[str]()
-    for path, content in wanted.items():
+def _link_tree(root: Path, contents: Contents, directory: Path, cache: Cache) -> str:
+    """Populate a directory with hard links to the cache's single copy of each file, and return its digest."""
+    objects, stored = cache.directory("objects"), dict(contents)
+    occurrences = Counter[str]()
+    for path, content in contents.items():
         target = directory / path
         if content == DIRECTORY or content.startswith("link "):
-            _create(target, content)
+            _create_directory_or_link(target, content)
             continue
-        # Equal files of one tree stay apart, or a build that wrote to one would change the other.
-        copies[content] += 1
-        shared = objects / f"{content.replace(' ', '-')}-{copies[content]}"
+        # Identical files in one tree must not share an inode, or a build that wrote to one would change the other.
+        occurrences[content] += 1
+        object_file = objects / f"{content.replace(' ', '-')}-{occurrences[content]}"
         with suppress(OSError):  # it is not stored yet, or the file system has no hard links
-            target.hardlink_to(shared)
+            target.hardlink_to(object_file)
             if content_of(str(target), target.lstat()) == content:
                 continue
             target.unlink()
-            shared.unlink()
+            object_file.unlink()
         stored[path] = _copy_file(root / path, target)
         if stored[path] == content:
             with suppress(OSError):
-                shared.hardlink_to(target)
+                object_file.hardlink_to(target)
     directory.chmod(0o755)
     return digest_of(stored)
 
 
-def _create(path: Path, content: str) -> None:
+def _create_directory_or_link(path: Path, content: str) -> None:
     if content == DIRECTORY:
         path.mkdir()
         path.chmod(0o755)
@@ -121,12 +125,12 @@ def _create(path: Path, content: str) -> None:
 
 
 def _copy_file(source: Path, target: Path) -> str:
-    """Returns what the copy holds, since the source may have changed after it was hashed."""
+    """Copy a file and return the copy's `Contents` entry, because the source may have changed since it was hashed."""
     shutil.copyfile(source, target)
     executable = source.stat().st_mode & stat.S_IXUSR
-    target.chmod(0o755 if executable else 0o644)  # the user's umask must not reach the cache key, or the image
+    target.chmod(0o755 if executable else 0o644)  # the user's umask must not affect the cache key or the image
     sha256 = sha256_of(target)
-    # BuildKit does not transfer a file again if its size and time are unchanged, so the time follows the contents.
-    modified = 10**18 + int(sha256, 16) % (5 * 10**17)
-    os.utime(target, ns=(modified, modified))
+    # BuildKit does not transfer a file again if its size and mtime are unchanged, so derive the mtime from the hash.
+    mtime = 10**18 + int(sha256, 16) % (5 * 10**17)
+    os.utime(target, ns=(mtime, mtime))
     return f"{executable} {sha256}"

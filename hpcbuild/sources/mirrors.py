@@ -10,8 +10,9 @@ T = TypeVar("T")
 
 def with_mirrors(url: str, mirrors: Mapping[str, Sequence[str]]) -> list[str]:
     """Return the URL itself, followed by its equivalent on each mirror of one of its prefixes."""
-    copies = [m + url.removeprefix(prefix) for prefix in mirrors if url.startswith(prefix) for m in mirrors[prefix]]
-    return [url, *copies]
+    prefixes = [prefix for prefix in mirrors if url.startswith(prefix)]
+    mirror_urls = [mirror + url.removeprefix(prefix) for prefix in prefixes for mirror in mirrors[prefix]]
+    return [url, *mirror_urls]
 
 
 def try_in_order(urls: Sequence[str], attempt: Callable[[str], T]) -> T:

@@ -1,4 +1,4 @@
-"""Shows what the cache holds, and prunes it."""
+"""Measures and prunes the cache."""
 
 import os
 import shutil
@@ -13,24 +13,24 @@ from hpcbuild.util.temporary import remove_abandoned
 
 
 @dataclass(frozen=True)
-class Part:
+class PartUsage:
     name: str
-    holds: str
+    holds: str  # a description; `hpcbuild cache --json` uses these field names as keys
     entries: int
     bytes: int
 
 
-def usage(cache: Cache) -> list[Part]:
+def usage(cache: Cache) -> list[PartUsage]:
     entries = {name: _entries(cache, name) for name in PARTS}
-    return [Part(name, holds, len(entries[name]), _size(entries[name])) for name, holds in PARTS.items()]
+    return [PartUsage(name, PARTS[name], len(entries[name]), _size(entries[name])) for name in PARTS]
 
 
 def prune(cache: Cache, days: float) -> int:
-    """Remove what has not been used for that long, and return the bytes freed. The caller holds the exclusive lock."""
-    before, limit = sum(part.bytes for part in usage(cache)), time.time() - days * 86400
+    """Remove entries that are unused for `days` days, and return the bytes freed. This needs the exclusive lock."""
+    size_before, cutoff = sum(part.bytes for part in usage(cache)), time.time() - days * 86400
     remove_abandoned(Path(tempfile.gettempdir()))
     for name in PARTS:
-        _remove(entry for entry in _entries(cache, name) if name == "incoming" or entry.lstat().st_mtime <= limit)
+        _remove(entry for entry in _entries(cache, name) if name == "incoming" or entry.lstat().st_mtime <= cutoff)
     _remove(file for file in _entries(cache, "objects") if file.lstat().st_nlink == 1)
     _remove(
         record
@@ -38,7 +38,7 @@ def prune(cache: Cache, days: float) -> int:
         if record.is_dir() or not (cache.root / "trees" / record.read_text(errors="replace")).is_dir()
     )
     _remove(_entries(cache, "locks"))
-    return before - sum(part.bytes for part in usage(cache))
+    return size_before - sum(part.bytes for part in usage(cache))
 
 
 def _remove(entries: Iterable[Path]) -> None:
@@ -51,10 +51,10 @@ def _entries(cache: Cache, name: str) -> list[Path]:
 
 
 def _size(entries: Iterable[Path]) -> int:
-    """A file with several hard links counts once."""
-    return sum({status.st_ino: status.st_size for entry in entries for status in _files(entry)}.values())
+    """Return the total size, counting a file with several hard links only once."""
+    return sum({status.st_ino: status.st_size for entry in entries for status in _file_stats(entry)}.values())
 
 
-def _files(entry: Path) -> Iterator[os.stat_result]:
+def _file_stats(entry: Path) -> Iterator[os.stat_result]:
     yield from () if entry.is_dir() else [entry.lstat()]
     yield from (os.lstat(f"{parent}/{name}") for parent, _, names in os.walk(entry) for name in names)

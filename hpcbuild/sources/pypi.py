@@ -1,4 +1,4 @@
-"""Finds one release's file on the host's package index."""
+"""Finds and downloads the file of one release on the host's package index."""
 
 from pathlib import Path
 from typing import cast
@@ -9,29 +9,29 @@ from unearth.fetchers import Fetcher
 
 from hpcbuild.model.distros import Distro
 from hpcbuild.model.sources import Pypi
-from hpcbuild.sources.download import client_for, download
+from hpcbuild.sources.download import create_client, download
 from hpcbuild.sources.transfer import Transfer
 from hpcbuild.util.errors import BuildError
 
 
 def fetch_release(source: Pypi, distro: Distro, machine: str, path: Path, transfer: Transfer | None = None) -> None:
     transfer = transfer or Transfer()
-    link = _find(source, distro, machine, transfer)
+    link = _find_link(source, distro, machine, transfer)
     download([link.url_without_fragment], source.sha256 or _sha256(link.hash_option), path, transfer, link.filename)
 
 
 def published_sha256(source: Pypi, distro: Distro, machine: str, transfer: Transfer) -> str | None:
-    return _sha256(_find(source, distro, machine, transfer).hash_option)
+    return _sha256(_find_link(source, distro, machine, transfer).hash_option)
 
 
-def _find(source: Pypi, distro: Distro, machine: str, transfer: Transfer) -> Link:
+def _find_link(source: Pypi, distro: Distro, machine: str, transfer: Transfer) -> Link:
     settings = transfer.credentials.pip
     platforms = [f"manylinux_2_{minor}_{machine}" for minor in range(distro.glibc, 4, -1)]
     platforms += [f"manylinux{year}_{machine}" for year in ("2014", "2010", "1")]
     python = tuple(map(int, distro.python.split(".")))
-    with client_for(transfer) as client:
+    with create_client(transfer) as client:
         finder = PackageFinder(
-            cast(Fetcher, client),  # unearth's own client, which its protocol is too narrow for
+            cast(Fetcher, client),  # this is unearth's client, but it does not match unearth's protocol
             index_urls=[settings.index] if settings.index else [],
             target_python=TargetPython(python, [f"cp{distro.python.replace('.', '')}"], "cp", platforms),
             only_binary=[source.name] if source.wheel else [],
@@ -42,12 +42,14 @@ def _find(source: Pypi, distro: Distro, machine: str, transfer: Transfer) -> Lin
         try:
             matches = list(finder.find_matches(f"{source.name}=={source.version}", allow_yanked=True))
         except httpx2.HTTPError as error:
-            raise BuildError(f"the package index failed: {error}", "Check pip's index-url and proxy.") from None
+            raise BuildError(
+                f"cannot query the package index: {error}", "Check pip's index-url and your proxy settings."
+            ) from None
     if not matches:
         kind = f"wheel for {machine}" if source.wheel else "source distribution"
         raise BuildError(
-            f"the package index gave no {kind} of {source.name} {source.version} for Python {distro.python}",
-            "Check the version and pip's index-url. Ready wheels go under `pip` in the image file.",
+            f"the package index returned no {kind} of {source.name} {source.version} for Python {distro.python}",
+            "Check the version and pip's index-url. List prebuilt wheels under `pip` in the image file.",
         )
     links = [match.link for match in matches]
     return next((link for link in links if source.sha256 and _sha256(link.hash_option) == source.sha256), links[0])

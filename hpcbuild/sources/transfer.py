@@ -1,4 +1,4 @@
-"""What all ways to fetch have in common. It imports no HTTP client, so a build with a full cache starts without one."""
+"""State shared by all fetch methods. It imports no HTTP client, so a fully cached build does not have to load one."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -10,24 +10,29 @@ from hpcbuild.sources.credentials import Credentials
 
 
 class Interrupted(BaseException):
-    """The user has stopped the run, and this is one of its threads."""
+    """Raised in a worker thread when the user interrupts hpcbuild."""
 
 
 @dataclass(frozen=True)
 class Transfer:
-    """Of one source."""
+    """The credentials, callbacks and state for fetching one source."""
 
-    TIMEOUT: ClassVar[float] = 30  # seconds of silence, or of a trickle
-    PAUSES: ClassVar[Sequence[float]] = (1, 2, 4)  # before each new round of tries that got no further
+    TIMEOUT: ClassVar[float] = 30  # seconds without data, or below the minimum rate
+    RETRY_DELAYS: ClassVar[Sequence[float]] = (1, 2, 4)  # seconds to wait after each round that made no progress
 
     credentials: Credentials = field(default_factory=Credentials)
     info: Callable[[str], None] = lambda message: None
-    meter: Callable[[int, int | None], None] = lambda received, total: None
+    on_progress: Callable[[int, int | None], None] = lambda received, total: None
     stop: Event = field(default_factory=Event)
-    partial: Path | None = None  # where the bytes wait, so that a later run can go on from them
-    etags: dict[str, str] = field(default_factory=dict)  # a finished download adds its own, by URL
+    partial_file: Path | None = None  # where an incomplete download is kept, so that a later run can resume it
+    etags: dict[str, str] = field(default_factory=dict)  # the ETag of each finished download, by URL
 
-    def pause(self, seconds: float, reason: str) -> None:
-        self.info(f"{self.credentials.redact(reason)}; trying again in {seconds:g} s")
+    def wait_to_retry(self, seconds: float, reason: str) -> None:
+        self.info(f"{self.credentials.redact(reason)}; retrying in {seconds:g} s")
         if self.stop.wait(seconds):
             raise Interrupted
+
+
+def checksum_mismatch(subject: str, expected: str, actual: str, *, kind: str = "sha256") -> str:
+    """Return the error message for a download that does not match its checksum or commit."""
+    return f"checksum mismatch for {subject}: expected {kind} {expected}, got {actual}"

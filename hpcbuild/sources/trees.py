@@ -1,4 +1,4 @@
-"""Lists and hashes folders. Paths are strings here, since pathlib is too slow for 100,000 files."""
+"""Lists and hashes directories. Paths are strings here, because pathlib is too slow for 100,000 files."""
 
 import hashlib
 import os
@@ -7,10 +7,10 @@ from collections.abc import Callable, Collection, Mapping
 from operator import attrgetter
 from pathlib import Path
 
-Listing = Mapping[str, os.stat_result]  # by relative path, with each folder before its contents
+Listing = Mapping[str, os.stat_result]  # by relative path, with each directory before its contents
 Contents = Mapping[str, str]  # in the same order: "folder", "link TARGET", or a file's executable bit and its hash
 
-DIRECTORY = "folder"
+DIRECTORY = "folder"  # this word and "link" are part of the digests that caches and bundles store
 
 
 def sha256_of(path: Path | str) -> str:
@@ -21,15 +21,15 @@ def sha256_of(path: Path | str) -> str:
 def scan(
     root: Path, include: Callable[[str, bool], bool] = lambda path, is_directory: True
 ) -> dict[str, os.stat_result]:
-    """Files, folders and links, in a fixed order. Links are not followed."""
+    """List files, directories and symbolic links in a fixed order, without following the links."""
     listing = {}
 
-    def visit(below: str) -> None:
-        descriptor = os.open(f"{root}/{below}", os.O_RDONLY | os.O_DIRECTORY)  # so that each stat looks up one name
+    def visit(prefix: str) -> None:
+        descriptor = os.open(f"{root}/{prefix}", os.O_RDONLY | os.O_DIRECTORY)  # so that each stat looks up one name
         try:
             for entry in sorted(os.scandir(descriptor), key=attrgetter("name")):
                 is_directory = entry.is_dir(follow_symlinks=False)
-                if include(path := below + entry.name, is_directory) and (
+                if include(path := prefix + entry.name, is_directory) and (
                     is_directory or entry.is_symlink() or entry.is_file()
                 ):
                     listing[path] = entry.stat(follow_symlinks=False)
@@ -47,7 +47,7 @@ def walk(directory: Path) -> list[Path]:
 
 
 def directories_of(paths: Collection[str]) -> set[str]:
-    """All their parents, with "" for the top."""
+    """Return all ancestors of the paths, with "" for the root."""
     directories: set[str] = set()
     while paths := {path.rpartition("/")[0] for path in paths} - directories:
         directories.update(paths)
@@ -69,12 +69,12 @@ def digest_of(contents: Contents) -> str:
 
 
 def signature(status: os.stat_result) -> int:
-    """Changes whenever a file does. Programs can set the modification time, but not the change time."""
+    """Return a value that changes whenever the file does. Programs can set the mtime, but not the ctime."""
     return hash((status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns))
 
 
 def differences(old: Contents, new: Contents) -> dict[str, str]:
-    """Whether each file that differs was added, modified or deleted."""
+    """Map each file that differs to "added", "modified" or "deleted"."""
     return {
         path: "added" if path not in old else "deleted" if path not in new else "modified"
         for path in sorted(old.keys() | new.keys())

@@ -1,4 +1,4 @@
-"""Writes a folder that an engine can build with no hpcbuild."""
+"""Writes a build context that an engine can build without hpcbuild."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -15,27 +15,36 @@ from hpcbuild.util.temporary import temporary_directory
 
 
 def write_context(
-    rendering: Rendering, directory: Path, beside: Path | None, more: Mapping[str, str], warn: local.Warn
+    rendering: Rendering,
+    directory: Path,
+    recipe_directory: Path | None,
+    extra_files: Mapping[str, str],
+    warn: local.Warn,
 ) -> None:
-    """`beside` is the folder of a plain recipe, whose steps may copy any file in it. `more` is files by name."""
+    """Write the build context atomically. `extra_files` maps file names to their contents.
+
+    `recipe_directory` is the directory of a plain HPCCM recipe, whose steps may copy any file in it.
+    """
     cache = Cache.locate()
     try:
         if directory.exists() and any(directory.iterdir()):
-            raise ConfigError(f"{directory} is not empty", "Remove it, or name a new folder.")
+            raise ConfigError(f"{directory} is not empty", "Remove it, or specify a different directory.")
         with temporary_directory(directory.absolute().parent) as parent:
-            draft = parent / "context"
-            draft.mkdir()
-            if beside:
-                local.copy(Local(beside, whole=True), draft, cache, warn)
-            for file, text in {rendering.file_name: rendering.text, **more}.items():
-                (draft / file).write_text(text, encoding="utf-8")
+            context = parent / "context"
+            context.mkdir()
+            if recipe_directory:
+                local.copy(Local(recipe_directory, whole=True), context, cache, warn)
+            for file, text in {rendering.file_name: rendering.text, **extra_files}.items():
+                (context / file).write_text(text, encoding="utf-8")
             for stage in rendering.needed:
                 if files := handler_for(stage.source).local_files:
-                    copy = (draft if rendering.format == "docker" else parent) / context_directory(stage.name)
-                    copy.mkdir(parents=True)
-                    local.copy(files, copy, cache, warn)
+                    target = (context if rendering.format == "docker" else parent) / context_directory(stage.name)
+                    target.mkdir(parents=True)
+                    local.copy(files, target, cache, warn)
                     if rendering.format == "singularity":
-                        create_tar(copy, draft / f"{context_directory(stage.name)}.tar")
-            draft.replace(directory)
+                        create_tar(target, context / f"{context_directory(stage.name)}.tar")
+            context.replace(directory)
     except OSError as error:
-        raise ConfigError(f"cannot write {directory}: {error.strerror}", "Name a folder in a writable place.") from None
+        raise ConfigError(
+            f"cannot write {directory}: {error.strerror}", "Specify a directory in a writable location."
+        ) from None

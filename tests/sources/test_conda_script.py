@@ -1,4 +1,4 @@
-"""The script that installs conda packages, against a channel in a folder."""
+"""Tests the script that installs conda packages, using a channel in a local directory."""
 
 import bz2
 import hashlib
@@ -12,7 +12,7 @@ import pytest
 from hpcbuild.sources.kinds.conda import INSTALL_SCRIPT
 from tests.support.archives import tar
 
-PATH = "noarch/greeting-1-0.tar.bz2"
+PACKAGE_PATH = "noarch/greeting-1-0.tar.bz2"
 INDEX = {"name": "greeting", "version": "1", "build": "0", "build_number": 0, "subdir": "noarch", "depends": []}
 PACKAGE = bz2.compress(tar({"info/index.json": json.dumps(INDEX).encode(), "info/files": b"hi\n", "hi": b"hello"}))
 
@@ -20,7 +20,7 @@ PACKAGE = bz2.compress(tar({"info/index.json": json.dumps(INDEX).encode(), "info
 @pytest.fixture
 def install(tmp_path):
     (tmp_path / "noarch").mkdir()
-    (tmp_path / PATH).write_bytes(PACKAGE)
+    (tmp_path / PACKAGE_PATH).write_bytes(PACKAGE)
     # A stand-in for the rare abort at shutdown: PyO3/pyo3-async-runtimes, issue 40.
     (tmp_path / "sitecustomize.py").write_text("import atexit, os; atexit.register(os.abort)")
     env = {"PYTHONPATH": tmp_path, "HPCBUILD_CONDA_FORGE": tmp_path.as_uri(), "RATTLER_CACHE_DIR": tmp_path / "cache"}
@@ -34,11 +34,11 @@ def install(tmp_path):
 
 
 def test_a_finished_install_succeeds_even_if_pythons_shutdown_would_abort(install, tmp_path):
-    done = install(PATH)
-    assert (done.returncode, done.stderr, (tmp_path / "out/hi").read_text()) == (0, "", "hello")
+    result = install(PACKAGE_PATH)
+    assert (result.returncode, result.stderr, (tmp_path / "out/hi").read_text()) == (0, "", "hello")
 
 
 def test_a_failed_install_names_the_package(install):
-    done = install("noarch/missing-1-0.tar.bz2")
-    assert done.returncode == 1
-    assert "missing-1-0" in done.stderr
+    result = install("noarch/missing-1-0.tar.bz2")
+    assert result.returncode == 1
+    assert "missing-1-0" in result.stderr

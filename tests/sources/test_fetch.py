@@ -1,3 +1,5 @@
+"""Tests fetching URL, git and path sources into the cache."""
+
 import os
 
 import pytest
@@ -8,40 +10,36 @@ from hpcbuild.sources.cache import Cache
 from hpcbuild.sources.fetch import Fetcher, FetchOptions
 from hpcbuild.sources.trees import walk
 from hpcbuild.util.errors import BuildError
-from tests.support.fetching import fetch
+from tests.support.fetch import fetch, url_source
 from tests.support.servers import sha256
 
-GOOD = b"the release"
+CONTENT = b"the release"
 
 
-def by_url(url):
-    return f'{{ url = "{url}", sha256 = "{sha256(GOOD)}" }}'
-
-
-def test_a_download_is_fetched_once_whatever_its_address(project, web):
-    assert (fetch(project, by_url(web.serve("/a.tgz", GOOD))) / "a.tgz").read_bytes() == GOOD
-    assert (fetch(project, by_url(f"{web.url}/moved/a.tgz")) / "a.tgz").read_bytes() == GOOD
+def test_a_pinned_file_is_fetched_once_even_if_its_url_changes(project, web):
+    assert (fetch(project, url_source(web.serve("/a.tgz", CONTENT), CONTENT)) / "a.tgz").read_bytes() == CONTENT
+    assert (fetch(project, url_source(f"{web.url}/moved/a.tgz", CONTENT)) / "a.tgz").read_bytes() == CONTENT
     assert web.requests == ["/a.tgz"]
 
 
-def test_a_damaged_copy_is_fetched_again(project, web):
-    source = by_url(web.serve("/a.tgz", GOOD))
-    (fetch(project, source) / "a.tgz").write_bytes(b"rot")
-    assert (fetch(project, source) / "a.tgz").read_bytes() == GOOD
+def test_a_corrupt_cached_file_is_fetched_again(project, web):
+    source = url_source(web.serve("/a.tgz", CONTENT), CONTENT)
+    (fetch(project, source) / "a.tgz").write_bytes(b"corrupt")
+    assert (fetch(project, source) / "a.tgz").read_bytes() == CONTENT
 
 
-def test_debians_identical_copy_is_the_last_place_to_try(project, web):
-    source = f"Url('{web.url}/gone.tgz', '{sha256(GOOD)}', debian='pool/a.orig.tar.gz')"
+def test_the_debian_mirror_is_tried_last(project, web):
+    source = f"Url('{web.url}/gone.tgz', '{sha256(CONTENT)}', debian='pool/a.orig.tar.gz')"
     project.recipe("a", sources=f"{{'release': {source}}}")
     project.image("components.a = {}")
-    web.serve("/debian/pool/a.orig.tar.gz", GOOD)
+    web.serve("/debian/pool/a.orig.tar.gz", CONTENT)
     plan = project.plan()
     fetcher = Fetcher(plan.system, Cache.locate(), FetchOptions({"debian": [f"{web.url}/debian/"]}))
-    assert (fetcher.fetch_all(render(plan).stages)["a.source"] / "source/gone.tgz").read_bytes() == GOOD
+    assert (fetcher.fetch_all(render(plan).stages)["a.source"] / "source/gone.tgz").read_bytes() == CONTENT
     assert web.requests == ["/gone.tgz", "/debian/pool/a.orig.tar.gz"]
 
 
-def test_git_brings_submodules_and_no_history(project, git):
+def test_a_git_source_includes_submodules_but_no_history(project, git):
     git.commit("inner", {"inner.h": "1"})
     git.commit("outer", {"main.c": "1"}, tag="v1", submodule="inner")
     git.commit("outer", {"main.c": "2"})
@@ -50,11 +48,12 @@ def test_git_brings_submodules_and_no_history(project, git):
     assert (tree / "main.c").read_text() == "1"
 
 
-def test_a_branch_is_followed_and_a_pinned_tag_may_not_move(project, git):
+def test_a_branch_is_updated_but_a_moved_pinned_tag_is_an_error(project, git):
     first = git.commit("repo", {"a": "1"}, tag="v1")
     branch = f'{{ git = "{git.url("repo")}", ref = "main" }}'
     second = git.commit("repo", {"a": "2"}, tag="v1")
-    with pytest.raises(BuildError, match=f"'v1' is now commit {second}, not {first}"):
+    message = f"checksum mismatch for {git.url('repo')} at v1: expected commit {first}, got {second}"
+    with pytest.raises(BuildError, match=message):
         fetch(project, f'{{ git = "{git.url("repo")}", ref = "v1", commit = "{first}" }}')
     assert (fetch(project, branch) / "a").read_text() == "2"
     git.commit("repo", {"a": "3"})

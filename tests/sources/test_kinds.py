@@ -65,7 +65,7 @@ def test_the_scan_detects_each_form_of_class_test(code):
 
 def test_the_table_lists_every_module_and_every_source_class():
     assert {path.stem for path in KINDS.glob("[a-z]*.py")} == SOURCE_KINDS.keys()
-    assert {each for each in Source.__subclasses__() if each.__module__.startswith("hpcbuild.")} == SOURCE_CLASSES
+    assert {cls for cls in Source.__subclasses__() if cls.__module__.startswith("hpcbuild.")} == SOURCE_CLASSES
 
 
 def test_kinds_that_share_a_key_agree_on_its_type():

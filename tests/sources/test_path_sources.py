@@ -1,4 +1,4 @@
-"""Which files a path source has, and how the cache stores them."""
+"""Tests which files a path source includes, and how the cache stores them."""
 
 import os
 import random
@@ -8,14 +8,14 @@ import subprocess
 import pytest
 
 from hpcbuild.sources.trees import walk
-from tests.support.fetching import fetch
+from tests.support.fetch import fetch
 from tests.support.samples import MAKE, own
 
 SOURCE = '{ path = "../src" }'
 
 
 @pytest.fixture(autouse=True)
-def git_settings(tmp_path, monkeypatch):
+def isolated_git_config(tmp_path, monkeypatch):
     (tmp_path / "gitconfig").write_text("[user]\nname = test\nemail = test@example.invalid\n")
     monkeypatch.setenv("GIT_CONFIG_GLOBAL", str(tmp_path / "gitconfig"))
     monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "config"))
@@ -25,80 +25,82 @@ def git(*argv, cwd="."):
     subprocess.run(["git", *argv], cwd=cwd, check=True, capture_output=True)
 
 
-def write(project, *names):
+def write_files(project, *names):
     for name in names:
         project.write(f"src/{name}", name.encode(errors="surrogateescape"))
 
 
-def taken(project, source=SOURCE):
-    """Without the ignore files themselves."""
+def included_paths(project, source=SOURCE):
+    """Return the paths that the source includes, except for the ignore files themselves."""
     return {str(path) for path in walk(fetch(project, source)) if not path.name.endswith("ignore")}
 
 
 def test_a_tracked_file_is_never_ignored(project):
-    write(project, "table.dat", "other.dat", "data/kept", "data/not", "deleted")
+    write_files(project, "table.dat", "other.dat", "data/kept", "data/not", "deleted")
     project.write(".gitignore", "*.dat\ndata/\n")
     git("init")
     git("add", "--force", "src/table.dat", "src/data/kept", "src/deleted")
     (project.root / "src/deleted").unlink()
-    assert taken(project) == {"table.dat", "data", "data/kept"}
+    assert included_paths(project) == {"table.dat", "data", "data/kept"}
 
 
-def test_every_source_of_rules_that_git_has(project, tmp_path):
-    write(project, "kept", "by-parent", "by-info", "by-user", "deep/by-own", "obj/only.o", "build/empty/by-own")
+def test_all_of_gits_ignore_files_apply(project, tmp_path):
+    write_files(project, "kept", "by-parent", "by-info", "by-user", "deep/by-own", "obj/only.o", "build/empty/by-own")
     git("init")
     project.write(".gitignore", "/src/by-parent\n*.o\nbuild/\n")
     project.write("src/deep/.gitignore", "by-own\n")
     project.write(".git/info/exclude", "by-info\n")
     project.write(tmp_path / "config/git/ignore", "by-user\n")
     (project.root / "src/empty/too").mkdir(parents=True)
-    assert taken(project) == {"kept", "deep", "obj", "empty", "empty/too"}
+    assert included_paths(project) == {"kept", "deep", "obj", "empty", "empty/too"}
 
 
 def test_a_submodule_and_a_nested_repository_have_their_own_rules(project):
     for inner in ("module", "nested"):
-        write(project, f"{inner}/tracked.dat", f"{inner}/ignored.dat", f"{inner}/new.c")
+        write_files(project, f"{inner}/tracked.dat", f"{inner}/ignored.dat", f"{inner}/new.c")
         project.write(f"src/{inner}/.gitignore", "*.dat\n")
         for argv in (["init"], ["add", "--force", "tracked.dat"], ["commit", "--message=First"]):
             git(*argv, cwd=f"src/{inner}")
     project.write(".gitignore", "*.c\n")
     git("init")
     git("add", "src/module")
-    assert taken(project) == {top + name for top in ("module", "nested") for name in ("", "/tracked.dat", "/new.c")}
+    assert included_paths(project) == {
+        top + name for top in ("module", "nested") for name in ("", "/tracked.dat", "/new.c")
+    }
     shutil.rmtree(project.root / "src/module/.git")
-    assert taken(project, '{ path = "../src/module" }') == {"new.c"}
+    assert included_paths(project, '{ path = "../src/module" }') == {"new.c"}
 
 
-def test_a_source_that_its_repository_ignores_is_still_taken(project):
-    write(project, "main.c", "main.o")
+def test_a_source_that_its_repository_ignores_is_still_included(project):
+    write_files(project, "main.c", "main.o")
     project.write(".gitignore", "src\n")
     project.write("src/.gitignore", "*.o\n")
     git("init")
-    assert taken(project) == {"main.c"}
+    assert included_paths(project) == {"main.c"}
 
 
-def test_the_repository_of_a_git_hook_or_of_another_user(project, monkeypatch):
-    write(project, "table.dat", "other.dat")
+def test_ignore_rules_work_in_a_git_hook_and_in_another_users_repository(project, monkeypatch):
+    write_files(project, "table.dat", "other.dat")
     project.write(".gitignore", "*.dat\n")
     git("init")
     git("add", "--force", "src/table.dat")
     monkeypatch.setenv("GIT_INDEX_FILE", "elsewhere")
     monkeypatch.setenv("GIT_TEST_ASSUME_DIFFERENT_OWNER", "1")
-    assert taken(project) == {"table.dat"}
+    assert included_paths(project) == {"table.dat"}
 
 
 @pytest.mark.parametrize("line", [b"build\\", b"!", b"[z-a]", b"[", b"# J\xfcrgen", b"\xef\xbb\xbf# BOM\r"])
-def test_no_line_that_git_accepts_is_an_error(project, line):
+def test_unusual_gitignore_lines_are_accepted(project, line):
     names = {"main.c", "caf\udce9", "new\nline", ":(odd)", ":(odd)/x"}
-    write(project, "main.o", *names - {":(odd)"})
+    write_files(project, "main.o", *names - {":(odd)"})
     project.write("src/.gitignore", line + b"\n*.o\n")
-    assert taken(project) == names
+    assert included_paths(project) == names
 
 
-def test_without_git_ignore_rules_are_refused_and_not_skipped(project, monkeypatch):
-    write(project, "main.c")
+def test_ignore_rules_are_an_error_if_git_is_not_installed(project, monkeypatch):
+    write_files(project, "main.c")
     monkeypatch.setenv("PATH", "/nowhere")
-    assert taken(project) == {"main.c"}
+    assert included_paths(project) == {"main.c"}
     project.write("src/.gitignore", "*.o\n")
     assert "Install git" in project.run("render", "app", "--context", "out", code=3).err
 
@@ -111,48 +113,48 @@ def test_without_git_ignore_rules_are_refused_and_not_skipped(project, monkeypat
         (b"\xef\xbb\xbf*.env\r\n# J\xfcrgen\r\n./lib/\r\nmakefile", {"Makefile", "doc", "doc/b.env"}),
     ],
 )
-def test_dockerignore(project, rules, expected):
-    write(project, "Makefile", "lib/a.c", "lib/a.h", "doc/b.env", "prod.env")
+def test_dockerignore_patterns_exclude_and_reinclude_files(project, rules, expected):
+    write_files(project, "Makefile", "lib/a.c", "lib/a.h", "doc/b.env", "prod.env")
     project.write("src/.dockerignore", rules)
-    assert taken(project) == expected
+    assert included_paths(project) == expected
 
 
 def test_git_never_overrides_dockerignore(project):
-    write(project, "prod.env", "tracked.env", "main.c")
+    write_files(project, "prod.env", "tracked.env", "main.c")
     project.write("src/.dockerignore", "prod.env\ntracked.env\n")
     project.write("src/.gitignore", "*.env\n!prod.env\n")
     git("init")
     git("add", "--force", "src/tracked.env")
-    assert taken(project) == {"main.c"}
+    assert included_paths(project) == {"main.c"}
 
 
-def test_a_line_that_docker_refuses_is_refused(project):
+def test_an_invalid_dockerignore_pattern_is_rejected(project):
     project.image(own(project, "app", {".dockerignore": "[a\n"}))
     assert "src/app/.dockerignore: Invalid ignore pattern '[a'" in project.refused("render", "app", "--context", "out")
 
 
 @pytest.mark.full("builder")
 def test_random_dockerignore_files_select_what_docker_selects(project, docker):
-    chance = random.Random(0)
-    write(project, *(f"{top}{name}" for top in ("", "a/", "a/b/", "b/", "A/a/") for name in ("x.c", "y.h", "ab")))
+    rng = random.Random(0)
+    write_files(project, *(f"{top}{name}" for top in ("", "a/", "a/b/", "b/", "A/a/") for name in ("x.c", "y.h", "ab")))
     parts = ["a", "b", "A", "*", "**", "*.c", "x.*", "?b", "[ab]", "[^a]", ".", "y.h", "a**", "**.h", "x\\.c"]
     for number in range(60):
-        patterns = ["/".join(chance.choices(parts, k=chance.randint(1, 3))) for _ in range(chance.randint(1, 5))]
-        rules = "\n".join(chance.choice(["", "", "/", "!", "!"]) + each + chance.choice(["", "/"]) for each in patterns)
+        patterns = ["/".join(rng.choices(parts, k=rng.randint(1, 3))) for _ in range(rng.randint(1, 5))]
+        rules = "\n".join(rng.choice(["", "", "/", "!", "!"]) + pattern + rng.choice(["", "/"]) for pattern in patterns)
         project.write("src/.dockerignore", rules.encode())
         shutil.copytree("src", f"context{number}")
         docker("buildx", "build", f"--output=out{number}", "-f-", f"context{number}", input="FROM scratch\nCOPY . /")
         assert walk(fetch(project, SOURCE)) == walk(project.root / f"out{number}"), rules
 
 
-def test_a_link_that_leaves_the_source_gets_a_warning(project, fake):
+def test_a_link_to_outside_the_source_causes_a_warning(project, fake):
     project.image(own(project, "app", MAKE))
     links = {"common": "../common", "absolute": "/etc/hosts", "back": "../app/hello.c", "inside": "hello.c"}
     for name, target in links.items():
         (project.root / "src/app" / name).symlink_to(target)
     for argv in (["render", "app", "--context", "out"], ["build", "app", "--dry-run"], ["build", "app"]):
-        said = project.run(*argv).err
-        assert [name for name in links if f"src/app/{name} is a symbolic link" in said] == [*links][:3]
+        stderr = project.run(*argv).err
+        assert [name for name in links if f"src/app/{name} is a symbolic link" in stderr] == [*links][:3]
 
 
 def stored_bytes(cache):
@@ -174,7 +176,7 @@ def test_each_file_is_stored_once_and_a_dry_run_stores_none(project, fake, tmp_p
     assert stored_bytes(tmp_path / "cache") == 0
 
 
-def test_equal_files_are_not_links_to_each_other(project):
+def test_identical_files_in_one_tree_are_not_hard_linked(project):
     project.write("src/a", "same")
     project.write("src/b", "same")
     tree = fetch(project, SOURCE)
@@ -182,25 +184,25 @@ def test_equal_files_are_not_links_to_each_other(project):
 
 
 @pytest.mark.parametrize("cache", [".cache/hpcbuild", "."])
-def test_a_cache_inside_the_source_is_left_out(project, monkeypatch, cache):
-    write(project, "main.c")
+def test_a_cache_inside_the_source_is_excluded(project, monkeypatch, cache):
+    write_files(project, "main.c")
     monkeypatch.setenv("HPCBUILD_CACHE", str(project.root / "src" / cache))
-    assert [taken(project) for _ in range(3)] == [{"main.c"}] * 3
+    assert [included_paths(project) for _ in range(3)] == [{"main.c"}] * 3
 
 
-def test_an_unchanged_source_is_not_read_and_any_change_is_seen(project, monkeypatch):
+def test_an_unchanged_source_is_not_read_but_any_change_is_detected(project, monkeypatch):
     monkeypatch.setattr("hpcbuild.sources.local._CLOCK_RESOLUTION", 0)
     file = project.write("src/main.c", "good")
     tree = fetch(project, SOURCE)
     with monkeypatch.context() as patch:
         patch.delattr("hpcbuild.sources.trees.sha256_of")
         assert fetch(project, SOURCE) == tree
-    rewrite_in_disguise(file, "next")
+    rewrite_keeping_mtime(file, "next")
     assert (fetch(project, SOURCE) / "main.c").read_text() == "next"
 
 
-def rewrite_in_disguise(file, text):
-    """Same size, and same modification time."""
+def rewrite_keeping_mtime(file, text):
+    """Rewrite a file with text of the same size, and restore its modification time."""
     before = file.stat()
     while file.stat().st_ctime_ns == before.st_ctime_ns:
         file.write_text(text)
@@ -208,10 +210,10 @@ def rewrite_in_disguise(file, text):
 
 
 @pytest.mark.parametrize("is_edited", [False, True])
-def test_damage_in_the_cache_that_keeps_size_and_time_is_repaired(project, is_edited):
+def test_a_corrupt_cached_file_with_unchanged_size_and_mtime_is_repaired(project, is_edited):
     project.write("src/main.c", "good")
-    rewrite_in_disguise(fetch(project, SOURCE) / "main.c", "g00d")
-    write(project, *["other"] * is_edited)
+    rewrite_keeping_mtime(fetch(project, SOURCE) / "main.c", "g00d")
+    write_files(project, *["other"] * is_edited)
     assert (fetch(project, SOURCE) / "main.c").read_text() == "good"
 
 

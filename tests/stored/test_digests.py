@@ -1,4 +1,4 @@
-"""Keys and digests that users' caches, locks and bundles hold. The expected values come from the first release."""
+"""Keys and digests stored in users' caches, lock files and bundles. The expected values come from the first release."""
 
 from pathlib import Path
 
@@ -31,7 +31,7 @@ SOURCES = {
     "pinned conda": Conda(("a",), pins=PINS),
     "os packages": OsPackages(("bc", "less")),
 }
-# The `asks` of a lock or bundle, and the name of the cache's record.
+# For each source: its `asks` value in a lock file or bundle, and the hash of its cache key.
 KEYS = {
     "url": ("the file it's/a-1.tar.gz?5d5a2f99dc82", "ae3dd72c3bffa871"),
     "url with a hash": ("the file a-1.tar.gz", "0a36dc711822de08"),
@@ -52,7 +52,7 @@ def keys_of(project, source):
     project.image("")
     cache = Cache(Path("cache"))
     stage = Stage("a.source", "", [], image="debian:12", source=source, install_at="/usr/local/a")
-    return lock_key(source), cache.partial(Fetcher(project.plan().system, cache).cache_key(stage)).name[:16]
+    return lock_key(source), cache.partial_download(Fetcher(project.plan().system, cache).cache_key(stage)).name[:16]
 
 
 @pytest.mark.parametrize("name", SOURCES)
@@ -67,7 +67,7 @@ def test_a_tree_keeps_its_digest(project):
     assert digest_of(contents_of(project.root)) == "7860c901cd479c22ad839f8399fb8f950a3b809e59b57ee241cf598a87798f93"
 
 
-def test_sources_keep_their_names_in_locks_and_bundles(project):
+def test_sources_keep_their_names_in_lock_files_and_bundles(project):
     plan = project.plan("mpi-cuda")
     stages = ImageBuild.from_plan(plan, "docker", offline=True).rendering.stages
     downloaded = {lock_name(stage.name) for stage in stages if stage.source and lock_key(stage.source)}
@@ -75,15 +75,15 @@ def test_sources_keep_their_names_in_locks_and_bundles(project):
     assert downloaded - lockable_sources(plan).keys() == {"base.packages", "runtime.packages"}
 
 
-def test_the_toolchain_needs_no_package_that_a_bundle_lacks():
+def test_the_toolchain_needs_only_packages_that_existing_bundles_contain():
     bundled = (
         "bzip2 ccache dpkg-dev file findutils g++ gcc gzip libc6-dev make patch perl pkg-config tar unzip xz-utils"
     )
     assert sorted(toolchain(DISTROS["debian12"])) == bundled.split()
 
 
-def test_a_tree_that_the_first_release_cached_is_used(project, tmp_path):
-    """Its stamp is in an older format, and its files are not links."""
+def test_a_tree_cached_by_the_first_release_is_reused(project, tmp_path):
+    """That release wrote stamps in a different format, and did not hard-link files."""
     tree = tmp_path / "cache/trees/7860c901cd479c22ad839f8399fb8f950a3b809e59b57ee241cf598a87798f93"
     project.write(tree / "source/folder/file", "text")
     project.write(tree / "source/program", "", executable=True)

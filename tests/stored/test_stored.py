@@ -1,4 +1,4 @@
-"""Files as a release wrote them. Every later one must open them, so they are never rewritten."""
+"""Files written by earlier releases. Every later release must be able to read them, so they are never regenerated."""
 
 import json
 import shutil
@@ -12,14 +12,14 @@ from tests.support.archives import docker_archive, tar
 HERE = Path(__file__).parent
 
 
-def test_a_lock_of_version_1_is_followed(project):
+def test_a_version_1_lock_file_is_applied(project):
     shutil.copytree(HERE / "version-1", project.root / "images")
     project.run("lock", "app", "--check")
     rendered = project.run("render", "app").out
     assert all(digit * 40 in rendered for digit in "1234567")
 
 
-def test_a_bundle_of_version_1_opens(tmp_path):
+def test_a_version_1_bundle_can_be_unpacked(tmp_path):
     bundle = Bundle.open(HERE / "version-1/app.bundle")
     tree = bundle.tree(bundle.index.sources["url"].tree, Cache(tmp_path))
     bundle.unpack_base(bundle.index.bases["debian:12"], tmp_path / "base")
@@ -28,24 +28,24 @@ def test_a_bundle_of_version_1_opens(tmp_path):
     assert bundle.lock.sources["git"].submodules == {"inner": "8" * 40}
 
 
-def test_settings_an_image_file_and_a_recipe_of_version_1_keep_their_meaning(project):
+def test_version_1_settings_image_files_and_recipes_keep_their_meaning(project):
     shutil.copytree(HERE / "version-1/project", project.root, dirs_exist_ok=True)
-    shown = project.run("show", "whole", "--json").json
-    components = {component["name"]: component for component in shown["components"]}
-    assert (shown["sm"], "dlpack" in components, "rdma-core" in components) == (["70", "80", "86"], False, True)
+    description = project.run("show", "whole", "--json").json
+    components = {component["name"]: component for component in description["components"]}
+    assert (description["sm"], "dlpack" in components, "rdma-core" in components) == (["70", "80", "86"], False, True)
     assert components["library"]["options"] == {"precision": "single", "ours": True}
     text = project.run("render", "whole").out
-    for meant in ("-DPRECISION=single", "70-real;80-real;86", "USER 1234", "WORKDIR /work", "/etc/motto", "Lund"):
-        assert meant in text
+    for expected in ("-DPRECISION=single", "70-real;80-real;86", "USER 1234", "WORKDIR /work", "/etc/motto", "Lund"):
+        assert expected in text
     assert "team/whole:12.9-70-80-86-amd64-runtime" in project.run("render", "whole", "--format=bake").out
     assert project.run("target", "lab", "--json").json["machine"]["driver"] == 535
 
 
-def test_the_labels_and_manifest_of_version_1_are_read(project):
-    labels, carried = json.loads((HERE / "version-1/labels.json").read_text()), HERE / "version-1/image.json"
-    project.write("image.tar", docker_archive(tar({MANIFEST[1:]: carried}), Labels=labels))
+def test_version_1_labels_and_manifests_can_be_read(project):
+    labels, manifest_file = json.loads((HERE / "version-1/labels.json").read_text()), HERE / "version-1/image.json"
+    project.write("image.tar", docker_archive(tar({MANIFEST[1:]: manifest_file}), Labels=labels))
     assert project.run("audit", "image.tar", "--json", code=(0, 1)).json["sm"] == ["70", "80", "86"]
-    manifest = parse_manifest(carried.read_text(), "whole")
+    manifest = parse_manifest(manifest_file.read_text(), "whole")
     assert (manifest.cuda, manifest.workdir, manifest.has_ptx, "ours" in manifest.fabrics) == (
         "12.9",
         "/work",
@@ -55,4 +55,4 @@ def test_the_labels_and_manifest_of_version_1_are_read(project):
     [check] = [check for check in manifest.checks if check.name == "one step"]
     assert (check.expect, check.reject, check.gpu, check.timeout) == (("done",), ("nan",), True, 300)
     assert {waiver.rule for waiver in manifest.waivers} == {"partial-sm", "stray-sm"}
-    assert [each.name for each in manifest.components if each.device_code] == ["library", "solver"]
+    assert [component.name for component in manifest.components if component.device_code] == ["library", "solver"]

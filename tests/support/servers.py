@@ -1,4 +1,4 @@
-"""Source servers on loopback."""
+"""HTTP, git and SSH servers for sources, which listen on loopback."""
 
 import asyncio
 import hashlib
@@ -31,15 +31,21 @@ def tarball(files, top="project-1.0"):
     return buffer.getvalue()
 
 
+def in_sequence(items):
+    """Return a function that returns the next item on each call, and then keeps returning the last one."""
+    remaining = list(items)
+    return lambda: remaining.pop(0) if len(remaining) > 1 else remaining[0]
+
+
 class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         self.server.requests.append(self.path)
-        answer = self.server.answers.get(self.path, 404)
-        if callable(answer):
-            answer(self)
+        response = self.server.responses.get(self.path, 404)
+        if callable(response):
+            response(self)
             return
-        body = b"" if isinstance(answer, int) else answer
-        self.send_response(answer if isinstance(answer, int) else 200)
+        body = b"" if isinstance(response, int) else response
+        self.send_response(response if isinstance(response, int) else 200)
         self.send_header("Content-Length", str(len(body)))
         self.end_headers()
         self.wfile.write(body)
@@ -50,55 +56,55 @@ class _Handler(BaseHTTPRequestHandler):
         pass
 
 
-class Web(ThreadingHTTPServer):
+class WebServer(ThreadingHTTPServer):
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Handler)
-        self.answers, self.requests = {}, []
+        self.responses, self.requests = {}, []
         self.url = f"http://127.0.0.1:{self.server_port}"
 
-    def serve(self, path, answer):
-        """Bytes, a status, or a function of the request."""
-        self.answers[path] = answer
+    def serve(self, path, response):
+        """Serve a response at `path` and return its URL. It can be bytes, a status code or a request handler."""
+        self.responses[path] = response
         return self.url + path
 
     def serve_privately(self, path, body, authorization):
-        def answer(request):
+        def respond(request):
             is_allowed = request.headers["Authorization"] == authorization
             request.send_response(200 if is_allowed else 401)
             request.end_headers()
             request.wfile.write(body if is_allowed else b"")
 
-        return self.serve(path, answer)
+        return self.serve(path, respond)
 
     def handle_error(self, request, address):
-        """A client that gives up is no fault of the server's."""
+        """Ignore errors, because a client that disconnects is not a failure of the server."""
 
 
 @contextmanager
 def web_server():
-    with Web() as server:
+    with WebServer() as server:
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         yield server
         server.shutdown()
 
 
 @contextmanager
-def relay(host, watch):
-    """Passes connections on to another server of the tests'. `watch` sees what clients send, and may hold it up."""
+def relay(host, on_data):
+    """Forward connections to another test server. `on_data` receives what clients send, and may block to delay it."""
 
-    def copy(source, target, see):
+    def copy(source, target, callback):
         with suppress(OSError):
             while data := source.recv(1 << 16):
-                see(data)
+                callback(data)
                 target.sendall(data)
             target.shutdown(socket.SHUT_WR)
 
     class Handler(socketserver.BaseRequestHandler):
         def handle(self):
-            with socket.create_connection(host.split(":")) as other:
-                (back := threading.Thread(target=copy, args=(other, self.request, len), daemon=True)).start()
-                copy(self.request, other, watch)
-                back.join()
+            with socket.create_connection(host.split(":")) as upstream:
+                (reply_thread := threading.Thread(target=copy, args=(upstream, self.request, len), daemon=True)).start()
+                copy(self.request, upstream, on_data)
+                reply_thread.join()
 
     with socketserver.ThreadingTCPServer(("127.0.0.1", 0), Handler) as server:
         server.daemon_threads = True
@@ -149,20 +155,20 @@ class Repositories:
 def git_server(root):
     root.mkdir()
     port = free_port()
-    programs = subprocess.check_output(["git", "--exec-path"], text=True).strip()
+    exec_path = subprocess.check_output(["git", "--exec-path"], text=True).strip()
     flags = ["--listen=127.0.0.1", f"--port={port}", f"--base-path={root}", "--export-all", "--log-destination=none"]
-    with subprocess.Popen([f"{programs}/git-daemon", *flags]) as daemon:
+    with subprocess.Popen([f"{exec_path}/git-daemon", *flags]) as daemon:
         try:
-            _wait_for(port)
+            _wait_for_port(port)
             yield Repositories(root, port)
         finally:
             daemon.terminate()
 
 
 def http_git(web, repositories, name, authorization):
-    """Git's own HTTP back end, behind a login."""
+    """Serve a repository with `git http-backend`, requiring an Authorization header, and return its URL."""
 
-    def answer(request):
+    def respond(request):
         if request.headers["Authorization"] != authorization:
             request.send_response(401)
             request.end_headers()
@@ -180,33 +186,33 @@ def http_git(web, repositories, name, authorization):
         reply = subprocess.check_output(["git", "http-backend"], input=body, env=os.environ | env)
         request.wfile.write(b"HTTP/1.0 200 OK\r\n" + reply)
 
-    web.serve(f"/{name}/info/refs?service=git-upload-pack", answer)
-    web.serve(f"/{name}/git-upload-pack", answer)
+    web.serve(f"/{name}/info/refs?service=git-upload-pack", respond)
+    web.serve(f"/{name}/git-upload-pack", respond)
     return f"{web.url}/{name}"
 
 
 @contextmanager
 def ssh_server(directory):
-    """Serves git to one key. Yields its port, that key, and a client that trusts it and has no key of its own."""
+    """Serve git over SSH. Yield the port, the only authorized key, and an ssh command that has no default key."""
     host_key, key = (asyncssh.generate_private_key("ssh-ed25519") for _ in range(2))
     key.write_private_key(directory / "key")
     (directory / "key").chmod(0o600)
     port = free_port()
     (directory / "known_hosts").write_bytes(f"[127.0.0.1]:{port} ".encode() + host_key.export_public_key())
 
-    async def upload(session):
+    async def upload_pack(session):
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
         git = await asyncio.create_subprocess_exec("git", "upload-pack", shlex.split(session.command)[1], **pipes)
         await session.redirect(stdin=git.stdin)
         while data := await git.stdout.read(1 << 16):
             session.stdout.write(data)
         session.exit(await git.wait())
-        await session.wait_closed()  # runs the redirection's clean-up, which would else be dropped with a warning
+        await session.wait_closed()  # without this, the redirection's clean-up is dropped with a warning
 
     async def listen():
-        allowed = asyncssh.import_authorized_keys(key.export_public_key().decode())
-        settings = {"server_host_keys": [host_key], "authorized_client_keys": allowed, "encoding": None}
-        return await asyncssh.listen("127.0.0.1", port, process_factory=upload, **settings)
+        authorized_keys = asyncssh.import_authorized_keys(key.export_public_key().decode())
+        settings = {"server_host_keys": [host_key], "authorized_client_keys": authorized_keys, "encoding": None}
+        return await asyncssh.listen("127.0.0.1", port, process_factory=upload_pack, **settings)
 
     loop = asyncio.new_event_loop()
     server = loop.run_until_complete(listen())
@@ -221,7 +227,7 @@ def ssh_server(directory):
         loop.call_soon_threadsafe(loop.stop)
 
 
-def _wait_for(port):
+def _wait_for_port(port):
     for _ in range(1000):
         with socket.socket() as client:
             if client.connect_ex(("127.0.0.1", port)) == 0:

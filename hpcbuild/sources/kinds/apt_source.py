@@ -11,6 +11,7 @@ from hpcbuild.sources.apt import private_apt
 from hpcbuild.sources.contexts import FetchContext, RenderContext, official_image
 from hpcbuild.sources.handler import PackagesHandler, Resolution, StableRepr, unpack_commands, verify_commands
 from hpcbuild.sources.host import apt_mirrors
+from hpcbuild.sources.transfer import checksum_mismatch
 from hpcbuild.sources.trees import sha256_of
 from hpcbuild.util import process
 from hpcbuild.util.errors import BuildError, ConfigError
@@ -61,11 +62,11 @@ class Handler(PackagesHandler[AptSource]):
             self._verify_pins(directory)
 
     def _verify_pins(self, directory: Path) -> None:
-        """Unlike pip and rattler, apt cannot be told which checksums to expect."""
+        """Verify the checksums after the download, because apt, unlike pip and rattler, cannot be given them."""
         actual = {pin.file: pin.sha256 for pin in self.read_resolution(directory).files}
         for pin in self.source.pins:
             if actual.get(pin.file) != pin.sha256:
-                raise BuildError(_checksum_mismatch(pin.file, pin.sha256, actual.get(pin.file)))
+                raise BuildError(checksum_mismatch(pin.file, pin.sha256, actual.get(pin.file, "no such file")))
 
     def _distro(self, image_distro: Distro) -> Distro:
         distro = find_distro(self.source.distro) if self.source.distro else image_distro
@@ -113,10 +114,11 @@ def fetch_source_package(source: AptSource, distro: Distro, target: Path) -> Non
     if not any(target.glob(_version_glob(source))) or (source.sha256 and not tarball):
         available = re.sub(r"\.(dsc|debian|orig|tar).*", "", max(target.iterdir()).name).replace("_", " ")
         raise BuildError(
-            f"{distro.name} has {available}", "Set the component's version to that version, or use another source."
+            f"version mismatch for {source}: {distro.name} provides {available}",
+            "Set the component's version to that version, or use another source.",
         )
     if tarball and source.sha256 and (actual := sha256_of(tarball)) != source.sha256:
-        raise BuildError(_checksum_mismatch(tarball.name, source.sha256, actual), "Use another source.")
+        raise BuildError(checksum_mismatch(tarball.name, source.sha256, actual), "Use another source.")
 
 
 def tarball_glob(source: AptSource) -> str:
@@ -130,12 +132,8 @@ def _version_glob(source: AptSource) -> str:
 
 
 def _apt_arguments(source: AptSource) -> list[str]:
-    """All revisions share the upstream tarball, so only a patched source is tied to the pinned revision."""
+    """Return apt-get's arguments. All revisions share the upstream tarball, so only a patched source pins one."""
     arguments = ["source", "--download-only", "--only-source"]
     if not source.patched:
         return [*arguments, "--tar-only", source.name]
     return [*arguments, f"{source.name}={source.pins[0].version}" if source.pins else source.name]
-
-
-def _checksum_mismatch(file: str, expected: str, actual: str | None) -> str:
-    return f"checksum mismatch for {file}: expected sha256 {expected}, got {actual or 'no such file'}"

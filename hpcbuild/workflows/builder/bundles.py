@@ -1,4 +1,4 @@
-"""Packs what a job is built from into a bundle, and fits a plan to one."""
+"""Creates a bundle from the inputs of a build, and applies a bundle to a plan."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -23,56 +23,59 @@ from hpcbuild.workflows.builder.image_files import save_image
 from hpcbuild.workflows.builder.inputs import BuildInputs
 
 
-def create_bundle(job: ImageBuild, plan: Plan, trees: Mapping[str, Path], inputs: BuildInputs, path: Path) -> None:
+def create_bundle(build: ImageBuild, plan: Plan, trees: Mapping[str, Path], inputs: BuildInputs, path: Path) -> None:
     sources = {
-        lock_name(stage.name): BundledSource(asks, trees[stage.name].name, stage.install_at)
-        for stage in job.rendering.stages
-        if stage.source and (asks := lock_key(stage.source))
+        lock_name(stage.name): BundledSource(key, trees[stage.name].name, stage.install_at)
+        for stage in build.rendering.stages
+        if stage.source and (key := lock_key(stage.source))
     }
     packages = LockedPackages(asks=pins.requested_os_packages(plan), versions=fetched_package_versions(trees))
     lock = resolved_lock(plan, trees).model_copy(update={"os_packages": packages})
     with temporary_directory(inputs.cache.directory("incoming")) as directory:
-        bases = {plan.base.key(name): _save(job.pinned_reference(name), inputs, directory) for name in job.bases}
+        bases = {
+            plan.base.key(name): _save_base(build.pinned_reference(name), inputs, directory) for name in build.bases
+        }
         write_bundle(path, BundleIndex(plan.name, sources, bases), lock, inputs.cache, directory)
 
 
-def _save(reference: str, inputs: BuildInputs, directory: Path) -> BundledBase:
+def _save_base(reference: str, inputs: BuildInputs, directory: Path) -> BundledBase:
     is_sif = save_image(inputs.engine, reference, file := directory / "base")
     sha256 = sha256_of(file)
     return BundledBase(file.rename(directory / f"{sha256}{'.sif' if is_sif else '.tar'}").name, sha256)
 
 
 def apply_bundle(plan: Plan, bundle: Bundle) -> Plan:
-    """The plan with the bundle's pins, and its copies of the bases."""
-    if lacks := list(_lacks(plan, bundle)):
+    """Return the plan with the bundle's pins and base images, or raise an error if the bundle does not match it."""
+    if mismatches := list(_mismatches(plan, bundle)):
+        heading = f"the bundle {bundle.path}, which was created for {bundle.index.image}, does not match this build:"
         raise ConfigError(
-            "\n  ".join([f"{bundle.path} was packed for {bundle.index.image}, and does not fit:", *lacks]),
-            "Give the --base and --set that it was fetched with, or fetch a new bundle.",
+            "\n  ".join([heading, *mismatches]),
+            "Pass the same --base and --set flags that the bundle was created with, or create a new bundle.",
         )
-    held = pins.apply_lock(plan, bundle.lock)
+    pinned = pins.apply_lock(plan, bundle.lock)
     names = (plan.base.image, plan.base.runtime)
     copies = {name: f"hpcbuild-bundled:{bundle.index.bases[plan.base.key(name)].sha256[:32]}" for name in names}
-    return replace(held, lock=plan.lock or bundle.lock, base=replace(held.base, copies=copies))
+    return replace(pinned, lock=plan.lock or bundle.lock, base=replace(pinned.base, copies=copies))
 
 
-def _lacks(plan: Plan, bundle: Bundle) -> Iterator[str]:
+def _mismatches(plan: Plan, bundle: Bundle) -> Iterator[str]:
     lock, index = bundle.lock, bundle.index
     if not pins.matches_platform(lock, plan):
         yield f"it is for {lock.distro} on {lock.platform}"
         return
     for name in dict.fromkeys([plan.base.image, plan.base.runtime]):
         if plan.base.key(name) not in index.bases:
-            yield f"it has the base {' and '.join(index.bases)}, not {plan.base.key(name)}"
+            yield f"it contains the base image {' and '.join(index.bases)}, not {plan.base.key(name)}"
         elif plan.base.digests.get(name) not in (None, lock.bases.get(plan.base.key(name))):
-            yield f"its {plan.base.key(name)} is not the locked one"
+            yield f"the base image {plan.base.key(name)} does not match the lock file"
     prefixes = {lock_name(stage.name): stage.install_at for stage in render(plan).stages if stage.source}
     for name, source in pins.lockable_sources(plan).items():
         entry, handler = pins.lock_entry(lock, name, source), handler_for(source)
         if not entry or name not in index.sources or index.sources[name].install_at != prefixes[name]:
-            yield f"it lacks {name}: {source}"
+            yield f"it is missing the source {name} ({source})"
         elif handler.pinned_files and handler.with_pin(entry.resolution) != source:
-            yield f"its {name} is not the locked one"
-    for final, stage in REPOSITORIES.items():
-        packed = packages_in_lock_key(index.sources[stage].asks) if stage in index.sources else []
-        if missing := sorted({*packages_of(plan, final)} - {*packed}):
-            yield f"it lacks the OS packages {', '.join(missing)} for the {final} stage"
+            yield f"the source {name} does not match the lock file"
+    for final_stage, stage in REPOSITORIES.items():
+        bundled = packages_in_lock_key(index.sources[stage].asks) if stage in index.sources else []
+        if missing := sorted({*packages_of(plan, final_stage)} - {*bundled}):
+            yield f"it is missing the OS packages {', '.join(missing)} for the {final_stage} stage"

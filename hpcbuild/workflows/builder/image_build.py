@@ -21,7 +21,7 @@ class ImageBuild:
     cuda: str | None
     sm: SmList
     rendering: Rendering
-    bases: Mapping[str, str]  # each with the way to name another
+    bases: Mapping[str, str]  # each base image, with a hint on how to specify a different one
     stage: str = "runtime"
     plan: Plan | None = None
     context: Path | None = None
@@ -31,25 +31,25 @@ class ImageBuild:
     def pinned_reference(self, base: str) -> str:
         return self.plan.base.pinned_reference(base) if self.plan else base
 
-    def fetching(self, source: Stage, salt: str) -> Rendering:
-        """A source's client is installed from the mirror, also where the build itself is to be offline."""
-        is_for_offline = handler_for(source.source).is_os_repository
-        return (self._render(offline=is_for_offline) if self._render else self.rendering).fetching(source, salt)
+    def render_fetch_stage(self, stage: Stage, salt: str) -> Rendering:
+        """Render one fetch stage. Its client is installed from the mirror, even if the build itself will be offline."""
+        is_os_repository = handler_for(stage.source).is_os_repository
+        return (self._render(offline=is_os_repository) if self._render else self.rendering).fetching(stage, salt)
 
     def with_embedded_lock(self, resolved: Lock) -> Rendering:
-        """The same, with a record in the image of what its sources were."""
+        """Render the image with an embedded lock file that records its sources."""
         return self._render(resolved=resolved) if self._render else self.rendering
 
     @classmethod
     def from_plan(
         cls, plan: Plan, format: str, stage: str = "runtime", stop_at: str | None = None, *, offline: bool = False
     ) -> "ImageBuild":
-        bootstrap = "With no registry, --base bootstrap makes one from the package mirror."
-        bases = {plan.base.image: f"Name another with --base IMAGE. {bootstrap}"}
+        bootstrap_hint = "If you cannot reach a registry, pass --base bootstrap to create one from the package mirror."
+        bases = {plan.base.image: f"Specify a different base image with --base IMAGE. {bootstrap_hint}"}
         if stage == "runtime" and not stop_at:
-            bases.setdefault(plan.base.runtime, "Name another with --set base.runtime=IMAGE.")
-        write = partial(render, plan, format, stage, stop_at, fetched=True, offline=offline)
-        return cls(plan.name, plan.table.platform, plan.cuda, plan.sm, write(), bases, stage, plan, _render=write)
+            bases.setdefault(plan.base.runtime, "Specify a different base image with --set base.runtime=IMAGE.")
+        renderer = partial(render, plan, format, stage, stop_at, fetched=True, offline=offline)
+        return cls(plan.name, plan.table.platform, plan.cuda, plan.sm, renderer(), bases, stage, plan, _render=renderer)
 
     @classmethod
     def from_recipe(cls, recipe: HpccmRecipe, rendered: RenderedRecipe) -> "ImageBuild":
@@ -59,7 +59,7 @@ class ImageBuild:
             rendered.cuda,
             recipe.sm,
             rendered.rendering,
-            dict.fromkeys(rendered.bases, "Name another in the recipe's baseimage()."),
+            dict.fromkeys(rendered.bases, "Specify a different base image in the recipe's baseimage()."),
             context=recipe.path.absolute().parent,
             has_checks=rendered.has_checks,
         )

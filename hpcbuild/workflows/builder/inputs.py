@@ -1,4 +1,4 @@
-"""Gets a job's bases into the engine and its sources into the cache, from the network or from a bundle."""
+"""Fetches a build's base images into the engine and its sources into the cache, from the network or a bundle."""
 
 import secrets
 from collections.abc import Mapping, Sequence
@@ -16,7 +16,7 @@ from hpcbuild.sources import apt, local
 from hpcbuild.sources.cache import Cache
 from hpcbuild.sources.contexts import EngineAccess
 from hpcbuild.sources.credentials import Credentials
-from hpcbuild.sources.fetch import Fetcher, FetchOptions
+from hpcbuild.sources.fetch import OFFLINE_HINT, Fetcher, FetchOptions
 from hpcbuild.sources.kinds import handler_for
 from hpcbuild.sources.transfer import Transfer
 from hpcbuild.sources.trees import Contents, sha256_of
@@ -39,74 +39,76 @@ class BuildInputs:
     offline: bool = False
     bundle: Bundle | None = None
 
-    def bases(self, job: ImageBuild) -> dict[str, str | None]:
-        """The id of each, by what the engine calls it. One that it has is used without asking a registry."""
-        self.engine.require_builder(job.platform)
+    def bases(self, build: ImageBuild) -> dict[str, str | None]:
+        """Fetch the base images that the engine does not have, and return the ID of every base image by reference."""
+        self.engine.require_builder(build.platform)
         ids = {}
-        for name, reference in zip(job.bases, map(job.pinned_reference, job.bases), strict=True):
-            with activity(f"getting the base {reference}"), self.cache.lock(("base", reference)):
-                if not (found := self.engine.image_id(reference, job.platform)):
-                    self._get_base(job, name)
-            ids[reference] = found or self.engine.image_id(reference)
+        for name, reference in zip(build.bases, map(build.pinned_reference, build.bases), strict=True):
+            with activity(f"fetching the base image {reference}"), self.cache.lock(("base", reference)):
+                if not (image_id := self.engine.image_id(reference, build.platform)):
+                    self._fetch_base(build, name)
+            ids[reference] = image_id or self.engine.image_id(reference)
         return ids
 
-    def _get_base(self, job: ImageBuild, name: str) -> None:
-        base, reference = job.plan and job.plan.base, job.pinned_reference(name)
+    def _fetch_base(self, build: ImageBuild, name: str) -> None:
+        base, reference = build.plan and build.plan.base, build.pinned_reference(name)
         if self.offline and not self.bundle:
-            hint = "Run `hpcbuild fetch` with a network, or pass --bundle."
-            raise BuildError(f"offline, and {self.engine.name} lacks the base {reference}", hint)
+            message = f"{self.engine.name} does not have the base image {reference}, and the build is offline"
+            raise BuildError(message, OFFLINE_HINT)
         with temporary_directory(self.cache.directory("incoming")) as directory:
             if base and self.bundle:
                 self.reporter.info(f"loading {name} from the bundle")
-                packed = self.bundle.index.bases[base.key(name)]
-                archive = Path(directory, "base").with_suffix(Path(packed.file).suffix)
-                self.bundle.unpack_base(packed, archive)
+                bundled = self.bundle.index.bases[base.key(name)]
+                archive = Path(directory, "base").with_suffix(Path(bundled.file).suffix)
+                self.bundle.unpack_base(bundled, archive)
                 self.engine.load(archive, reference)
             elif base and base.bootstrapped and name == base.image:
-                self.reporter.info(f"making {name} from the package mirror")
+                self.reporter.info(f"creating {name} from the package mirror")
                 mirrors = self.settings.mirrors.get(base.distro.id, ())
-                apt.bootstrap(base.distro, job.platform, mirrors, Path(directory, "root.tar"))
-                self.engine.import_rootfs(Path(directory, "root.tar"), name, job.platform)
+                apt.bootstrap(base.distro, build.platform, mirrors, Path(directory, "root.tar"))
+                self.engine.import_rootfs(Path(directory, "root.tar"), name, build.platform)
             else:
                 self.reporter.info(f"pulling {reference}")
-                if reason := self.engine.pull(reference, job.platform):
-                    locked = " To move its pin: hpcbuild lock --update base" if reference != name else ""
-                    raise BuildError(f"cannot get the base {reference}: {reason}", job.bases[name] + locked)
+                if reason := self.engine.pull(reference, build.platform):
+                    hint = build.bases[name]
+                    if reference != name:
+                        hint += " To update the pinned digest, run `hpcbuild lock --update base`."
+                    raise BuildError(f"cannot pull the base image {reference}: {reason}", hint)
 
     def base_id(self, reference: str) -> str:
-        """What stands for the bytes of a base that the engine has."""
-        found = self.engine.image_id(reference) or ""
-        return found if found.startswith("sha256:") else sha256_of(Path(found))
+        """Return a hash of the contents of a base image that the engine has."""
+        image_id = self.engine.image_id(reference) or ""
+        return image_id if image_id.startswith("sha256:") else sha256_of(Path(image_id))
 
     def local_contents(self, stages: Sequence[Stage]) -> dict[str, Contents]:
-        """Of each of these stages that has a path source. Nothing is copied."""
+        """Hash the files of each path source in `stages`, without copying them."""
         sources = _local_sources(stages)
-        return {stage: local.contents(source, self.cache, self.reporter.warn) for stage, source in sources.items()}
+        return {stage: local.read_contents(source, self.cache, self.reporter.warn) for stage, source in sources.items()}
 
     def snapshots(self, stages: Sequence[Stage], files: Mapping[str, Contents]) -> dict[str, Path]:
-        """The trees of what `local_contents` found."""
+        """Store the files that `local_contents` listed in the cache, and return their trees by stage name."""
         return {
             stage: local.snapshot(source, files[stage], self.cache) for stage, source in _local_sources(stages).items()
         }
 
-    def sources(self, job: ImageBuild, stages: Sequence[Stage], *, fresh: bool = False) -> dict[str, Path]:
-        """The tree that stands in for each of these stages that has a source."""
-        if not job.plan:
+    def sources(self, build: ImageBuild, stages: Sequence[Stage], *, refresh: bool = False) -> dict[str, Path]:
+        """Fetch the sources of `stages`, and return the cached tree that replaces each stage."""
+        if not build.plan:
             return {}
-        packed = {}
+        bundled = {}
         for stage in stages:
             if self.bundle and stage.source and lock_key(stage.source):
                 name = lock_name(stage.name)
                 with activity(f"unpacking {name} from the bundle"):
-                    packed[stage.name] = self.bundle.tree(self.bundle.index.sources[name].tree, self.cache)
+                    bundled[stage.name] = self.bundle.tree(self.bundle.index.sources[name].tree, self.cache)
 
         def run_stage(stage: Stage, directory: Path) -> None:
-            self.bases(job)
-            rendering = job.fetching(stage, secrets.token_hex(8) if fresh else "")
+            self.bases(build)
+            rendering = build.render_fetch_stage(stage, secrets.token_hex(8) if refresh else "")
             request = BuildRequest(
                 text=rendering.text,
                 target=rendering.order[-1],
-                platform=job.platform,
+                platform=build.platform,
                 network=self.network,
                 secrets=self.credentials.for_clients(),
                 export_to=directory,
@@ -116,15 +118,15 @@ class BuildInputs:
             follow_build(events, rendering, self.cache, self.engine.cores, self.reporter.warn, redact=redact)
 
         fetcher = Fetcher(
-            job.plan.system,
+            build.plan.system,
             self.cache,
-            FetchOptions(self.settings.mirrors, fresh=fresh, offline=self.offline),
+            FetchOptions(self.settings.mirrors, refresh=refresh, offline=self.offline),
             EngineAccess(run_stage, self.base_id),
             Transfer(self.credentials, self.reporter.info),
             self.reporter.received,
             self.reporter.warn,
         )
-        return packed | fetcher.fetch_all([stage for stage in stages if stage.name not in packed])
+        return bundled | fetcher.fetch_all([stage for stage in stages if stage.name not in bundled])
 
 
 def _local_sources(stages: Sequence[Stage]) -> dict[str, Local]:

@@ -1,4 +1,4 @@
-"""The plan hash, pushing, and promoting. An image is in a registry under its plan hash only once it is proven."""
+"""Computes the plan hash. An image is tagged with its plan hash in a registry only after it has been verified."""
 
 import hashlib
 import json
@@ -18,31 +18,33 @@ from hpcbuild.workflows.builder.image_build import ImageBuild
 from hpcbuild.workflows.builder.inputs import BuildInputs
 
 
-def unpinned_stages(job: ImageBuild) -> list[Stage]:
-    """The sources that must be fetched before the plan hash is known."""
-    handlers = [(stage, handler_for(stage.source)) for stage in job.rendering.needed if stage.source]
+def unpinned_stages(build: ImageBuild) -> list[Stage]:
+    """Return the stages whose sources must be fetched before the plan hash can be computed."""
+    handlers = [(stage, handler_for(stage.source)) for stage in build.rendering.needed if stage.source]
     return [stage for stage, handler in handlers if not (handler.is_pinned or handler.is_os_repository)]
 
 
-def plan_hash(job: ImageBuild, inputs: BuildInputs, trees: Mapping[str, Path]) -> str:
-    """Of all that decides an image. A locked image needs no download for it."""
-    plan = job.plan
+def plan_hash(build: ImageBuild, inputs: BuildInputs, trees: Mapping[str, Path]) -> str:
+    """Hash everything that determines the image. For a locked image, this does not download anything."""
+    plan = build.plan
     digests = dict(plan.base.digests) if plan else {}
-    if job.bases.keys() - digests.keys():
-        inputs.bases(job)
-    for name in job.bases.keys() - digests.keys():
-        digests[name] = inputs.engine.digest(job.pinned_reference(name)) or inputs.base_id(job.pinned_reference(name))
-    facts: list[object] = [job.platform, [digests[name] for name in job.bases]]
+    if build.bases.keys() - digests.keys():
+        inputs.bases(build)
+    for name in build.bases.keys() - digests.keys():
+        reference = build.pinned_reference(name)
+        digests[name] = inputs.engine.digest(reference) or inputs.base_id(reference)
+    facts: list[object] = [build.platform, [digests[name] for name in build.bases]]
     if plan:
-        held = pins.apply_lock(plan, resolved_lock(plan, trees))
-        copied = [stage.name for stage in job.rendering.needed if handler_for(stage.source).local_files]
+        pinned = pins.apply_lock(plan, resolved_lock(plan, trees))
+        path_stages = [stage.name for stage in build.rendering.needed if handler_for(stage.source).local_files]
         facts += [
-            render(replace(held, base=replace(plan.base, digests={}, copies={})), "docker", job.stage).text,
-            [trees[name].name for name in copied],
-            [sha256_of(c.recipe_file) for c in plan.components.values() if c.recipe_file],
+            render(replace(pinned, base=replace(plan.base, digests={}, copies={})), "docker", build.stage).text,
+            [trees[name].name for name in path_stages],
+            [sha256_of(component.recipe_file) for component in plan.components.values() if component.recipe_file],
             plan.lock and plan.lock.os_packages.versions,
         ]
-    elif job.context:
-        found = local.contents(Local(job.context, whole=True), inputs.cache, lambda message: None)
-        facts += [job.rendering.text, digest_of({p: found[p] for p in found if ".git" not in p.split("/")})]
+    elif build.context:
+        contents = local.read_contents(Local(build.context, whole=True), inputs.cache, lambda message: None)
+        without_git = {path: content for path, content in contents.items() if ".git" not in path.split("/")}
+        facts += [build.rendering.text, digest_of(without_git)]
     return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()

@@ -4,7 +4,7 @@ import tomllib
 
 import pytest
 
-from tests.support.fetching import fetch_app
+from tests.support.fetch import fetch_app
 from tests.support.servers import sha256, tarball
 
 ARCHIVE = tarball({"Makefile": "all:\n"})

@@ -1,4 +1,4 @@
-"""Fetches one source on the host, with no engine."""
+"""Fetches one source on the host, without an engine."""
 
 from pathlib import Path
 
@@ -10,14 +10,15 @@ from hpcbuild.sources.credentials import Credentials
 from hpcbuild.sources.fetch import Fetcher, FetchOptions
 from hpcbuild.sources.transfer import Transfer
 from hpcbuild.workflows.selection import Selection
+from tests.support.servers import sha256
 
 
-def fetch_app(credentials=None, info=lambda message: None, meter=lambda *args: None):
+def fetch_app(credentials=None, info=lambda message: None, on_progress=lambda *args: None):
     project = Project.find(Path.cwd())
     plan = Selection("app").plan(project, ConsoleReporter())
     transfer = Transfer(credentials or Credentials(), info)
     fetcher = Fetcher(
-        plan.system, Cache.locate(), FetchOptions(project.settings.mirrors), transfer=transfer, meter=meter
+        plan.system, Cache.locate(), FetchOptions(project.settings.mirrors), transfer=transfer, on_progress=on_progress
     )
     return fetcher.fetch_all(render(plan).stages)["a.source"] / "source"
 
@@ -25,6 +26,11 @@ def fetch_app(credentials=None, info=lambda message: None, meter=lambda *args: N
 def fetch(project, source, *args, **keywords):
     project.image(f'[components.a]\nbuild = "make"\nsource = {source}')
     return fetch_app(*args, **keywords)
+
+
+def url_source(url, content):
+    """Return the TOML for a URL source that is pinned to the checksum of `content`."""
+    return f'{{ url = "{url}", sha256 = "{sha256(content)}" }}'
 
 
 def cached_files():
