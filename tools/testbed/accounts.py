@@ -16,7 +16,7 @@ from tools.testbed import TOOLS, say
 from tools.testbed.programs import conda_programs
 
 USER = "hpcbuild-test"
-_CHECKOUT = TOOLS.parent
+_CHECKOUT = Path(__file__).resolve().parents[2]  # not the parent of TOOLS, which may be a link to another checkout
 _PASSED_ON = ("SSL_CERT_FILE", "PIP_CERT", "PIP_INDEX_URL", "http_proxy", "https_proxy", "no_proxy")
 
 
