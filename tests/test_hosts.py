@@ -15,6 +15,7 @@ import pytest
 from hpcbuild.engines.docker import Docker
 from hpcbuild.model.distros import DISTROS
 from hpcbuild.sources.host import apt_mirrors
+from tests.support.daemons import stand_in_daemon
 from tests.support.servers import sha256, until
 from tests.support.workspace import CHECKOUT
 from tools.testbed import programs, site
@@ -60,27 +61,11 @@ def test_the_hosts_mirror_is_found_in_a_mirror_list(host, web):
 
 
 @pytest.mark.parametrize("can_pull", [True, False])
-def test_mmdebstrap_is_fetched_only_when_the_base_cannot_be_pulled(project, monkeypatch, can_pull):
+def test_mmdebstrap_is_fetched_only_when_the_base_cannot_be_pulled(project, web, monkeypatch, can_pull):
     fetched = []
     monkeypatch.setattr(site, "for_bootstrap", lambda: fetched.append("mmdebstrap"))
-    docker_client(project, f"image) exit 1 ;; pull) exit {int(not can_pull)} ;;")
+    stand_in_daemon(project, web, cases=f"pull) exit {int(not can_pull)} ;;")
     assert (site.build_flags(), fetched) == (([], []) if can_pull else (["--base", "bootstrap"], ["mmdebstrap"]))
-
-
-def docker_client(project, cases, **info):
-    """A stand-in client that answers `info`, and else as the cases of its shell script say."""
-    answer = json.dumps({"ServerVersion": "26.1.5", "Architecture": "x86_64", "NCPU": 2, **info})
-    project.program("docker", f"case $1 in {cases} info) echo '{answer}' ;; esac")
-
-
-@pytest.mark.parametrize(("dies", "code"), [(False, 0), (True, 3)])
-def test_the_daemon_is_asked_before_it_is_declared_dead(project, dies, code):
-    manifest = {"schema": 1, "name": "a", "stage": "runtime", "cuda": "12.9", "sm": [], "components": [], "checks": []}
-    no_gpu = 'time="" level=error msg="error waiting for container: context canceled"'  # as clients before 26.1 say
-    run = f"case $* in *--gpus*) touch died; echo '{no_gpu}' >&2; exit 125 ;; esac; echo '{json.dumps(manifest)}'"
-    dead = """info) [ ! -e died ] && echo '{"ServerVersion": "26.1.5"}' ;;""" if dies else ""
-    docker_client(project, f"image) echo abc linux/amd64 ;; run) {run} ;; {dead}")
-    assert ("stopped answering" in project.run("test", "a:1", "--engine=docker", code=code).err) == bool(code)
 
 
 @pytest.mark.parametrize(
@@ -94,10 +79,8 @@ def test_the_daemon_is_asked_before_it_is_declared_dead(project, dies, code):
     ],
 )
 @pytest.mark.parametrize("name", ["debian:12", "docker.io/library/debian:12"])
-def test_a_base_is_local_unless_it_was_pulled_or_pushed(project, name, inspected, is_local):
-    digests, whole = json.dumps(inspected["RepoDigests"]), json.dumps(inspected)
-    formats = f"*RepoDigests*) echo '{digests}' ;; *json*) echo '{whole}' ;; *) echo abc linux/amd64 ;;"
-    docker_client(project, f"image) case $3 in {formats} esac ;;")
+def test_a_base_is_local_unless_it_was_pulled_or_pushed(project, web, name, inspected, is_local):
+    stand_in_daemon(project, web, {name: inspected})
     assert Docker.connect().is_local_only(name) == is_local
 
 
@@ -105,11 +88,11 @@ def test_a_base_is_local_unless_it_was_pulled_or_pushed(project, name, inspected
 def test_dockers_snap_is_told_where_it_can_read(project, docker, monkeypatch):
     """A stand-in for the snap's confinement: the real client, with a /tmp of its own."""
     real = shutil.which("docker")
-    info = json.dumps(json.loads(docker("info", "--format={{json .}}")) | {"DockerRootDir": "/var/snap/docker/common"})
+    info = json.loads(docker("info", "--format={{json .}}")) | {"DockerRootDir": "/var/snap/docker/common"}
+    monkeypatch.setattr("hpcbuild.engines.docker_api.Client.info", lambda client: info)
     with TemporaryDirectory(dir="/var/tmp") as visible, TemporaryDirectory(dir="/var/tmp") as private:
         confined = f"""unshare --mount sh -c 'mount -t tmpfs tmpfs {private} && exec "$@"' sh {real} "$@\""""
-        project.write("../info.json", info)
-        project.program("docker", f'[ "$1" != info ] || exec cat {project.root}/../info.json\nexec {confined}')
+        project.program("docker", f"exec {confined}")
         project.image('env.A = "snap"')
         with monkeypatch.context() as patch:
             patch.setattr("tempfile.tempdir", private)

@@ -1,17 +1,15 @@
 """Rehearses SageMaker's container contract: the image is started as the service starts it, with a small program."""
 
 import json
-import secrets
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from hpcbuild.checks.suite import CheckResult
-from hpcbuild.engines.protocol import Engine
+from hpcbuild.engines.protocol import Container, ContainerSpec, Engine
 from hpcbuild.model.manifest import WORLD_CHECK
-from hpcbuild.util import process
 from hpcbuild.util.temporary import temporary_directory
 
 _PATIENCE = 120  # seconds, which is also what SageMaker allows after SIGTERM
@@ -31,31 +29,25 @@ esac
 class Host:
     """One container of a job."""
 
-    engine: Engine
-    name: str
+    container: Container
 
     def wait(self) -> int | None:
-        done = process.run_unchecked([self.engine.name, "wait", self.name], timeout=_PATIENCE)
-        return int(done.stdout) if not done.returncode else None
+        return self.container.wait(_PATIENCE)
 
     def wait_for(self, text: str) -> None:
-        deadline, running = time.monotonic() + _PATIENCE, [self.engine.name, "inspect", "--format={{.State.Running}}"]
-        while text not in self.log and time.monotonic() < deadline and "true" in process.run([*running, self.name]):
+        deadline = time.monotonic() + _PATIENCE
+        while text not in self.log and time.monotonic() < deadline and self.container.is_running():
             time.sleep(0.2)
 
     def stop(self) -> None:
-        process.run_unchecked([self.engine.name, "kill", "--signal=TERM", self.name])
+        self.container.terminate()
 
     def read(self, path: str) -> str:
-        with temporary_directory() as directory:
-            process.run_unchecked([self.engine.name, "cp", f"{self.name}:/opt/ml/{path}", f"{directory}/file"])
-            file = Path(directory, "file")
-            return file.read_text(errors="replace").strip() if file.is_file() and not file.is_symlink() else ""
+        return self.container.read_file(f"/opt/ml/{path}").decode(errors="replace").strip()
 
     @property
     def log(self) -> str:
-        done = process.run_unchecked([self.engine.name, "logs", self.name])
-        return done.stdout + done.stderr
+        return self.container.logs()
 
 
 @contextmanager
@@ -64,19 +56,24 @@ def training_job(
 ) -> Iterator[list[Host]]:
     """Its hosts share one network that has only loopback, where each has an address of its own."""
     names = [f"algo-{number}" for number in range(1, count + 1)]
-    hosts = [Host(engine, f"hpcbuild-{secrets.token_hex(6)}") for _ in names]
-    alone = ["--network=none", *(f"--add-host={name}:127.0.0.{number}" for number, name in enumerate(names, 1))]
+    first = ContainerSpec(
+        image,
+        ["train"],
+        env={"SAGEMAKER_PROGRAM": "program.sh"},
+        hosts={name: f"127.0.0.{number}" for number, name in enumerate(names, 1)},
+        shared_memory="1g",
+    )
+    hosts: list[Host] = []
     with ExitStack() as stack:
-        for name, host in zip(names, hosts, strict=True):
-            network = alone if host is hosts[0] else [f"--network=container:{hosts[0].name}"]
-            flags = ["--pull=never", f"--name={host.name}", "--shm-size=1g", "--env=SAGEMAKER_PROGRAM=program.sh"]
-            stack.callback(process.run_unchecked, [engine.name, "rm", "--force", "--volumes", host.name])
-            process.run([engine.name, "create", *flags, *network, image, "train"])
+        for name in names:
+            spec = replace(first, network=f"container:{hosts[0].container.name}", hosts={}) if hosts else first
+            container = stack.enter_context(engine.create_container(spec))
             with temporary_directory() as directory:
                 resources = {"current_host": name, "hosts": names, "network_interface_name": "lo"}
-                _lay_out(Path(directory, "opt/ml"), program, hyperparameters, resources)
-                process.run([engine.name, "cp", f"{directory}/opt/.", f"{host.name}:/opt"])
-            process.run_unchecked([engine.name, "start", host.name])  # one that cannot start fails its case
+                _lay_out(directory / "ml", program, hyperparameters, resources)
+                container.copy_in(directory, "/opt")
+            container.start()
+            hosts.append(Host(container))
         yield hosts
 
 

@@ -10,6 +10,7 @@ from hpcbuild.checks.runners import CheckRunner, LocalRunner
 from hpcbuild.cuda.compat import fit
 from hpcbuild.cuda.gpus import host_gpus
 from hpcbuild.cuda.sm import Sm, SmList
+from hpcbuild.engines.protocol import CANNOT_START
 from hpcbuild.model.manifest import MANIFEST, STUBS, Manifest, ManifestCheck, parse_manifest
 from hpcbuild.util.activity import activity
 from hpcbuild.util.errors import ConfigError, PrerequisiteError
@@ -18,7 +19,6 @@ from hpcbuild.util.process import TIMED_OUT
 _GPU_FIT = "GPU against the image's SM list"
 # MPI needs a temporary folder, even on a read-only root.
 _WRITABLE = 'rmdir "$(mktemp -d 2>/dev/null)" 2>/dev/null || export TMPDIR=/dev/shm'
-_ENGINE_FAILED = 125  # of `run`, in Docker and Podman
 _TOOLKIT_HINT = "Install the NVIDIA Container Toolkit, and restart the engine."
 
 
@@ -63,7 +63,7 @@ def run_checks(place: CheckRunner, report: Callable[[CheckResult], None]) -> lis
 
 def read_manifest(place: CheckRunner) -> Manifest:
     done = place.run(f"cat {MANIFEST}", 60)
-    if done.returncode == _ENGINE_FAILED:
+    if done.returncode == CANNOT_START:
         said = done.stderr.strip().partition("\n")[0]
         raise PrerequisiteError(f"the engine cannot start a container: {said}", "Mend the engine, and run this again.")
     if done.returncode:

@@ -1,47 +1,71 @@
-"""Docker, through its own client, which knows the user's contexts and credentials."""
+"""Docker. The SDK talks to the daemon, and the `docker` command builds, pulls, pushes and opens shells."""
 
 import json
 import re
 import shutil
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
 from datetime import datetime
 from functools import cached_property
 from pathlib import Path
-from typing import Self
+from subprocess import CompletedProcess
+from typing import IO, TYPE_CHECKING, Any, Self
 
 from hpcbuild.engines.buildkit import BuildKitReader
+from hpcbuild.engines.docker_endpoint import CONNECT_TIMEOUT, DaemonUnreachable, Endpoint
 from hpcbuild.engines.events import BuildEnded, BuildRequest, CacheExportFailed, Event
 from hpcbuild.engines.oci import OciEngine, require_platform
-from hpcbuild.engines.protocol import RemoteBuilder
+from hpcbuild.engines.protocol import ContainerSpec, RemoteBuilder
 from hpcbuild.engines.registry import Registry
 from hpcbuild.model.references import repository_of
 from hpcbuild.util import process
-from hpcbuild.util.errors import HpcbuildError, PrerequisiteError
+from hpcbuild.util.errors import BuildError, HpcbuildError, PrerequisiteError
+
+if TYPE_CHECKING:
+    from hpcbuild.engines.docker_api import Daemon
+    from hpcbuild.engines.docker_containers import DockerContainer
 
 _INSTALL = "Install Docker 23 or later with its buildx plug-in (on Debian 13: docker.io and docker-buildx)."
 # With provenance, even one platform is wrapped in an index.
 BUILD_FLAGS = ("--progress=rawjson", "--provenance=false")
 # As an image's manifest, since ECR takes no other kind. A good image is not lost for the sake of its cache.
 _CACHE_OPTIONS = "mode=max,image-manifest=true,oci-mediatypes=true,ignore-error=true"
-_ALL_GPUS = ("--env=NVIDIA_VISIBLE_DEVICES=all", "--env=NVIDIA_DRIVER_CAPABILITIES=compute,utility")
 
 
 class Docker(OciEngine):
     name = "docker"
 
+    def __init__(self, info: Mapping[str, Any], endpoint: Endpoint | None = None) -> None:
+        super().__init__(info)
+        self.endpoint = endpoint or Endpoint()
+
     @classmethod
     def connect(cls, cache: Path | None = None) -> Self:
         if not shutil.which("docker"):
             raise PrerequisiteError("there is no docker on PATH", _INSTALL)
-        done = process.run_unchecked(["docker", "info", "--format={{json .}}"], timeout=30)
-        info = json.loads(done.stdout) if done.stdout.startswith("{") else {}
-        if not info.get("ServerVersion"):
-            cause = " ".join(info.get("ServerErrors") or done.stderr.strip().splitlines()[-1:])
-            denied = "permission denied" in cause
-            hint = "Join the docker group, then log in again." if denied else "Start it, or set DOCKER_HOST."
-            raise PrerequisiteError(f"the Docker daemon does not answer: {cause}", hint)
-        return cls(info)
+        try:
+            engine = cls({}, Endpoint.find())
+            with engine._daemon.session("report its version", timeout=CONNECT_TIMEOUT) as client:
+                engine.info = client.info()
+            if "ServerVersion" not in engine.info:
+                raise DaemonUnreachable("the server is not a Docker daemon")
+        except (DaemonUnreachable, BuildError) as error:
+            cause = error.cause if isinstance(error, DaemonUnreachable) else error.message
+            is_denied = "connect: permission denied" in cause
+            hint = "Join the docker group, then log in again." if is_denied else "Start the daemon, or set DOCKER_HOST."
+            raise PrerequisiteError(f"cannot connect to the Docker daemon: {cause}", hint) from None
+        return engine
+
+    @cached_property
+    def _daemon(self) -> "Daemon":
+        from hpcbuild.engines.docker_api import Daemon
+
+        return Daemon(self.endpoint)
+
+    def require_running(self) -> None:
+        with self._daemon.session("respond", timeout=CONNECT_TIMEOUT) as client:
+            client.ping()
 
     @property
     def version(self) -> str:
@@ -57,7 +81,9 @@ class Docker(OciEngine):
 
     @property
     def has_bridge(self) -> bool:
-        return process.run_unchecked(["docker", "network", "inspect", "bridge"]).returncode == 0
+        with suppress(BuildError), self._daemon.session("inspect the bridge network") as client:
+            return bool(client.inspect_network("bridge"))
+        return False
 
     def limitations(self) -> Iterator[tuple[str, str, str]]:
         if not self.has_bridge:
@@ -108,33 +134,80 @@ class Docker(OciEngine):
     @property
     def own_builder(self) -> str:
         """The daemon's own builder, whichever is selected: only it sees the daemon's images."""
-        return str(self.info.get("ClientInfo", {}).get("Context") or "default")
+        return self.endpoint.context
 
     @property
     def has_containerd_store(self) -> bool:
         return "io.containerd.snapshotter" in str(self.info.get("DriverStatus"))
 
+    def _inspect(self, reference: str) -> Mapping[str, Any]:
+        """Return the image's details, or nothing if the daemon does not have it or the name is invalid."""
+        with suppress(BuildError), self._daemon.session(f"inspect {reference}") as client:
+            return dict(client.inspect_image(reference))
+        return {}
+
+    def image_id(self, reference: str, platform: str | None = None) -> str | None:
+        image = self._inspect(reference)
+        if image and platform in (None, f"{image['Os']}/{image['Architecture']}"):
+            return f"sha256:{image['Id'].removeprefix('sha256:')}"
+        return None
+
+    def config(self, reference: str) -> Mapping[str, Any]:
+        with self._daemon.session(f"inspect {reference}") as client:
+            return dict(client.inspect_image(reference).get("Config") or {})
+
+    def digests(self, reference: str) -> list[str]:
+        return list(self._inspect(reference).get("RepoDigests") or ())
+
     def is_local_only(self, reference: str) -> bool:
         """The containerd image store gives every image a digest. Recent daemons also record its origin."""
-        found = process.run_unchecked(["docker", "image", "inspect", "--format={{json .}}", "--", reference]).stdout
-        origin = json.loads(found.strip() or "{}").get("Identity") or {}
+        origin = self._inspect(reference).get("Identity") or {}
         return bool(origin.get("Build") and not origin.get("Pull")) or super().is_local_only(reference)
 
     def tag_times(self, patterns: Sequence[str]) -> dict[str, datetime]:
         """When each image with a matching name was last given any tag."""
-        filters = [f"--filter=reference={pattern}" for pattern in patterns]
-        names = process.run_unchecked(
-            ["docker", "images", "--format={{.Repository}}:{{.Tag}}", *filters]
-        ).stdout.split()
-        inspect = ["docker", "image", "inspect", "--format={{json .Metadata.LastTagTime}}"]
-        times = {name: process.run_unchecked([*inspect, name]).stdout.strip('"\n') for name in names}
-        return {name: datetime.fromisoformat(time) for name, time in times.items() if time[:1] == "2"}
+        with self._daemon.session("list images") as client:
+            images = client.images(filters={"reference": [*patterns]})
+        names = [name for image in images for name in image.get("RepoTags") or ()]
+        times = {name: self._inspect(name).get("Metadata", {}).get("LastTagTime", "") for name in names}
+        # An image that was never tagged here has the year 1.
+        return {name: datetime.fromisoformat(time) for name, time in times.items() if time.startswith("2")}
+
+    def tag(self, image: str, reference: str) -> None:
+        repository = repository_of(reference)
+        with self._daemon.session(f"tag {image} as {reference}") as client:
+            client.tag(image, repository, reference[len(repository) + 1 :] or "latest")
+
+    def untag(self, reference: str) -> None:
+        """Remove the name by force, because the container of a check may still be exiting."""
+        with suppress(HpcbuildError), self._daemon.session(f"remove {reference}") as client:
+            client.remove_image(reference, force=True, noprune=True)
+
+    @contextmanager
+    def save(self, reference: str) -> Iterator[IO[bytes]]:
+        """Save the image by ID, because a name without a tag would save every tag."""
+        image = self.image_id(reference) or reference
+        with (
+            self._daemon.session(f"save {reference}", interruptible=True) as client,
+            client.reading(client.get_image(image)) as archive,
+        ):
+            yield archive
+
+    @contextmanager
+    def export(self, reference: str) -> Iterator[IO[bytes]]:
+        with self.create_container(ContainerSpec(reference, ["none"])) as container, container.export() as archive:
+            yield archive
+
+    def _load_archive(self, archive: Path) -> str:
+        with archive.open("rb") as file, self._daemon.session("load an image", interruptible=True) as client:
+            return client.progress_output(client.load_image(file, quiet=True))
 
     def push(self, reference: str) -> str:
         return str(re.findall(r"digest: (sha256:\w+)", self._push(reference))[-1])
 
     def import_rootfs(self, archive: Path, reference: str, platform: str) -> None:
-        process.run(["docker", "import", f"--platform={platform}", '--change=CMD ["bash"]', archive, reference])
+        with archive.open("rb") as file, self._daemon.session(f"import {reference}", interruptible=True) as client:
+            client.import_rootfs(file, reference, platform, 'CMD ["bash"]')
 
     def build(self, request: BuildRequest) -> Iterator[Event]:
         command = ["docker", "buildx", "build", f"--builder={self.own_builder}", *BUILD_FLAGS]
@@ -166,12 +239,22 @@ class Docker(OciEngine):
             yield CacheExportFailed(f"only {exported} has them, since {error.message}")
 
     def gpu_options(self) -> dict[str, Sequence[str]]:
-        ways: dict[str, Sequence[str]] = {"--gpus": ["--gpus=all", *_ALL_GPUS]}
+        methods: dict[str, Sequence[str]] = {"--gpus": ["gpus"]}
         if self.info.get("CDISpecDirs"):
-            ways["CDI"] = ["--device=nvidia.com/gpu=all"]
-        if "nvidia" in self.info.get("Runtimes", {}):
-            ways["the NVIDIA runtime"] = ["--runtime=nvidia", *_ALL_GPUS]
-        return ways
+            methods["CDI"] = ["cdi"]
+        if "nvidia" in (self.info.get("Runtimes") or ()):
+            methods["the NVIDIA runtime"] = ["runtime"]
+        return methods
+
+    def run(self, image: str, script: str, *, timeout: float, attach: Sequence[str] = ()) -> CompletedProcess[str]:
+        from hpcbuild.engines.docker_containers import run_script
+
+        return run_script(self._daemon, image, script, timeout, attach)
+
+    def create_container(self, spec: ContainerSpec) -> "AbstractContextManager[DockerContainer]":
+        from hpcbuild.engines.docker_containers import DockerContainer
+
+        return DockerContainer.create(self._daemon, spec)
 
 
 def _client_can_read(directory: Path) -> bool:

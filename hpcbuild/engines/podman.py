@@ -5,16 +5,20 @@ import json
 import re
 import shutil
 import tempfile
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Self
+from subprocess import CompletedProcess
+from typing import IO, Any, Self
 
 from hpcbuild.engines.events import BuildRequest, Event, StepOutput, Steps, StepState
-from hpcbuild.engines.oci import OciEngine, require_platform
+from hpcbuild.engines.oci import SHARED_MEMORY, OciEngine, container_name, require_platform
+from hpcbuild.engines.protocol import Container, ContainerSpec
 from hpcbuild.model.references import repository_of
 from hpcbuild.util import process
 from hpcbuild.util.errors import PrerequisiteError
+from hpcbuild.util.temporary import temporary_directory
 
 _INSTALL = "Install Podman 5 or later."
 _STAGE = re.compile(r"(?m)^FROM (?:--\S+ )*(\S+) AS (\S+)\n")
@@ -57,6 +61,75 @@ class Podman(OciEngine):
             )
         require_platform(platform, host["arch"], lambda other: other in host.get("emulatedArchitectures", ()))
 
+    def image_id(self, reference: str, platform: str | None = None) -> str | None:
+        template = "--format={{.Id}} {{.Os}}/{{.Architecture}}"
+        found = process.run_unchecked(["podman", "image", "inspect", template, "--", reference]).stdout.split()
+        return f"sha256:{found[0].removeprefix('sha256:')}" if found and platform in (None, found[1]) else None
+
+    def config(self, reference: str) -> Mapping[str, Any]:
+        return dict(json.loads(process.run(["podman", "image", "inspect", "--format={{json .Config}}", reference])))
+
+    def digests(self, reference: str) -> list[str]:
+        """As REPOSITORY@DIGEST."""
+        listed = process.run_unchecked(
+            ["podman", "image", "inspect", "--format={{json .RepoDigests}}", "--", reference]
+        )
+        return list(json.loads(listed.stdout.strip() or "[]") or ())
+
+    def save(self, reference: str) -> AbstractContextManager[IO[bytes]]:
+        """By its id, since a name without a tag would save every tag."""
+        return process.stream(["podman", "save", "--", self.image_id(reference) or reference])
+
+    @contextmanager
+    def export(self, reference: str) -> Iterator[IO[bytes]]:
+        with (
+            self.create_container(ContainerSpec(reference, ["none"])) as container,
+            process.stream(["podman", "export", container.name]) as stream,
+        ):
+            yield stream
+
+    @contextmanager
+    def create_container(self, spec: ContainerSpec) -> Iterator[Container]:
+        name = container_name()
+        flags = ["--pull=never", f"--name={name}", f"--network={spec.network}", f"--shm-size={spec.shared_memory}"]
+        flags += [f"--env={variable}={value}" for variable, value in spec.env.items()]
+        flags += [f"--add-host={host}:{ip}" for host, ip in spec.hosts.items()]
+        try:
+            process.run(["podman", "create", *flags, spec.image, *spec.command])
+            yield PodmanContainer(name)
+        finally:
+            process.run_unchecked(["podman", "rm", "--force", "--volumes", name])
+
+    def tag(self, image: str, reference: str) -> None:
+        process.run(["podman", "tag", image, reference])
+
+    def untag(self, reference: str) -> None:
+        """By force, since the container of a check may still be on its way out."""
+        process.run_unchecked(["podman", "image", "rm", "--force", "--no-prune", reference])
+
+    def run(self, image: str, script: str, *, timeout: float, attach: Sequence[str] = ()) -> CompletedProcess[str]:
+        name = container_name()
+        flags = ["--rm", "--pull=never", f"--name={name}", "--network=none", f"--shm-size={SHARED_MEMORY}", *attach]
+        done = None
+        try:
+            argv = ["podman", "run", *flags, "--entrypoint=/bin/sh", image, "-c", script]
+            done = process.run_unchecked(argv, timeout=timeout)
+            if done.returncode and "error waiting for container" in done.stderr.lower():
+                self.require_running()
+            return done
+        finally:
+            if done is None or done.returncode == process.TIMED_OUT:
+                process.run_unchecked(["podman", "kill", name])
+                process.run_unchecked(["podman", "rm", "--force", name])
+
+    def require_running(self) -> None:
+        """After a failure, tells a daemon that has died from a step that has failed."""
+        if (done := process.run_unchecked(["podman", "info"], timeout=30)).returncode:
+            cause = " ".join(done.stderr.strip().splitlines()[:1])
+            raise PrerequisiteError(
+                f"podman has stopped responding: {cause}", "Start it, and run this again."
+            ) from None
+
     def push(self, reference: str) -> str:
         with tempfile.NamedTemporaryFile() as file:
             self._push(reference, "--quiet", "--format=v2s2", f"--digestfile={file.name}")
@@ -89,6 +162,37 @@ class Podman(OciEngine):
 
     def gpu_options(self) -> dict[str, Sequence[str]]:
         return {"CDI": ["--device=nvidia.com/gpu=all", "--security-opt=label=disable"]}
+
+
+@dataclass(frozen=True)
+class PodmanContainer:
+    name: str
+
+    def copy_in(self, directory: Path, destination: str) -> None:
+        process.run(["podman", "cp", f"{directory}/.", f"{self.name}:{destination}"])
+
+    def read_file(self, path: str) -> bytes:
+        with temporary_directory() as directory:
+            file = directory / "file"
+            process.run_unchecked(["podman", "cp", f"{self.name}:{path}", file])
+            return file.read_bytes() if file.is_file() and not file.is_symlink() else b""
+
+    def start(self) -> None:
+        process.run_unchecked(["podman", "start", self.name])
+
+    def terminate(self) -> None:
+        process.run_unchecked(["podman", "kill", "--signal=TERM", self.name])
+
+    def wait(self, timeout: float) -> int | None:
+        result = process.run_unchecked(["podman", "wait", self.name], timeout=timeout)
+        return None if result.returncode else int(result.stdout)
+
+    def is_running(self) -> bool:
+        return "true" in process.run(["podman", "inspect", "--format={{.State.Running}}", self.name])
+
+    def logs(self) -> str:
+        result = process.run_unchecked(["podman", "logs", self.name])
+        return result.stdout + result.stderr
 
 
 def _keyed_by_inputs(request: BuildRequest) -> str:

@@ -5,6 +5,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
 from pathlib import Path
@@ -14,6 +15,44 @@ from typing import IO, Any, ClassVar, Protocol, Self
 from hpcbuild.engines.events import BuildRequest, Event
 from hpcbuild.engines.table import ENGINES, Capabilities
 from hpcbuild.util.errors import ConfigError, PrerequisiteError
+
+CANNOT_START = 125  # the exit status of `Engine.run` when the engine cannot start the container
+
+
+@dataclass(frozen=True)
+class ContainerSpec:
+    image: str
+    command: Sequence[str]  # the arguments of the image's entrypoint
+    env: Mapping[str, str] = field(default_factory=dict)
+    network: str = "none"  # or container:NAME, to share the network of another container
+    hosts: Mapping[str, str] = field(default_factory=dict)  # IP addresses by host name, for /etc/hosts
+    shared_memory: str = "64m"
+
+
+class Container(Protocol):
+    """A container that the caller controls step by step, as the SageMaker simulation does."""
+
+    @property
+    def name(self) -> str: ...
+
+    def copy_in(self, directory: Path, destination: str) -> None:
+        """Copy the contents of a directory into a directory of the container, which is created if necessary."""
+
+    def read_file(self, path: str) -> bytes:
+        """Return the content of a regular file, or nothing if the container has no such file."""
+
+    def start(self) -> None:
+        """Start the container. If it cannot start, `wait` returns a status other than 0."""
+
+    def terminate(self) -> None:
+        """Send SIGTERM, if the container is running."""
+
+    def wait(self, timeout: float) -> int | None:
+        """Return the exit status, or None if the container does not exit in time."""
+
+    def is_running(self) -> bool: ...
+
+    def logs(self) -> str: ...
 
 
 class RemoteBuilder(Protocol):
@@ -146,6 +185,10 @@ class Engine(ABC):
     def export(self, reference: str) -> AbstractContextManager[IO[bytes]]:
         """Yield the image's file system as one tar archive."""
         raise self._unsupported("export the file system of an image")
+
+    def create_container(self, spec: ContainerSpec) -> AbstractContextManager[Container]:
+        """Yield a container that has not been started, and remove it afterwards."""
+        raise self._unsupported("create containers")
 
     # The `registry_cache` capability.
 

@@ -1,9 +1,10 @@
 """Judging, with checks run by this machine's own shell."""
 
 import json
-import shutil
 
 import pytest
+
+from tests.support.daemons import daemon_proxy, http_error
 
 
 @pytest.fixture
@@ -46,9 +47,11 @@ def test_an_image_from_a_later_release_says_so(project, carry):
     assert "Upgrade hpcbuild" in project.refused("test", "--here")
 
 
-def test_an_engine_that_cannot_start_containers_is_not_the_image_s_fault(project, docker):
-    failing = '[ "$1" = run ] && { echo "runc create failed" >&2; exit 125; }'
+def test_container_that_cannot_start_is_an_engine_error(project, docker, monkeypatch):
     project.image("")
     tag = project.build().tag
-    project.program("docker", f'{failing}\nexec {shutil.which("docker")} "$@"')
-    assert "cannot start a container: runc create failed" in project.run("test", tag, code=3).err
+    failure = http_error(500, "runc create failed")
+    with daemon_proxy(on_request=lambda data: failure if b"/start " in data else None) as port:
+        monkeypatch.setenv("DOCKER_HOST", f"tcp://127.0.0.1:{port}")
+        assert "cannot start a container: runc create failed" in project.run("test", tag, code=3).err
+        assert not docker("ps", "--all", "--quiet", "--filter=status=created", f"--filter=ancestor={tag}")

@@ -275,7 +275,7 @@ def test_an_engine_that_dies_and_one_whose_disk_is_full(scene, monkeypatch, tmp_
                 with scene.running() as build:
                     crash()
                     said = build.communicate(timeout=120)[1]
-                assert (build.returncode, "has stopped answering" in said, "Traceback" in said) == (3, True, False), (
+                assert (build.returncode, "has stopped responding" in said, "Traceback" in said) == (3, True, False), (
                     said
                 )
             with mortal_engine(home, monkeypatch):

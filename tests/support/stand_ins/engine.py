@@ -12,13 +12,14 @@ from dataclasses import replace
 
 from hpcbuild.engines.events import BuildEnded, StepOutput, StepState
 from hpcbuild.engines.oci import OciEngine
-from hpcbuild.engines.table import Capabilities
+from hpcbuild.engines.table import ENGINES, Capabilities
 from hpcbuild.model.manifest import METADATA_DIR
 from hpcbuild.render.graph.packages import LIST_PACKAGES
 from hpcbuild.util import process
 from hpcbuild.util.errors import BuildError
 from tests.support.archives import docker_archive, tar
 
+CAPABILITIES = Capabilities(format="docker", tags=True, layer_cache=True, registry_cache=True, network_isolation=True)
 _STAGE = re.compile(r"(?ms)^FROM \S+ AS (\S+)$(.*?)(?=^FROM |\Z)")
 _CARRIED = re.compile(rf"(?ms)^COPY <<'(\w+)' {METADATA_DIR}/(\S+)\n(.*?)^\1$")
 
@@ -42,13 +43,12 @@ class FakeRegistry:
 
 class FakeEngine(OciEngine):
     name, version, identity, cores = "fake", "1", "fake", 2
-    capabilities = Capabilities(
-        format="docker", tags=True, layer_cache=True, registry_cache=True, network_isolation=True
-    )
     flags = network = base_flags = ()  # as tests/support/site.py has them
 
     def __init__(self, directory):
         super().__init__({})
+        if self.name not in ENGINES:
+            self.capabilities = CAPABILITIES
         self.directory, self.registry = directory, FakeRegistry()
         self.tags = {"debian:12": _digest("debian")}
         self.images = {_digest("debian"): {}}  # the files of each
