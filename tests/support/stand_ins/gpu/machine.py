@@ -8,15 +8,15 @@ from dataclasses import dataclass
 from pathlib import Path
 
 ATTACH = """#!/bin/sh
-[ "$1" = "$(cat {folder}/way)" ] || exit 1
-cp -R {folder}/driver/. "$(grep -o '"root":{{"path":"[^"]*' "$2/config.json" | cut -d '"' -f 6)"
+[ "$1" = "$(cat {directory}/way)" ] || exit 1
+cp -R {directory}/driver/. "$(grep -o '"root":{{"path":"[^"]*' "$2/config.json" | cut -d '"' -f 6)"
 """
 HOOK = """#!/bin/sh
-exec {folder}/bin/attach '{way}' "$(grep -o '"bundle":"[^"]*' | cut -d '"' -f 4)"
+exec {directory}/bin/attach '{way}' "$(grep -o '"bundle":"[^"]*' | cut -d '"' -f 4)"
 """
 RUNTIME = """#!/bin/sh
 for word; do
-  [ "$previous" != --bundle ] || {folder}/bin/attach 'the NVIDIA runtime' "$word" || exit
+  [ "$previous" != --bundle ] || {directory}/bin/attach 'the NVIDIA runtime' "$word" || exit
   previous=$word
 done
 exec runc "$@"
