@@ -21,7 +21,7 @@ from tools.testbed.programs import compose
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
-# No test, and nothing that one starts, may find a real account, AWS itself or a metadata address.
+# No test, and nothing that one starts, may reach a real account, AWS itself or the instance metadata service.
 for name in [name for name in os.environ if name.startswith("AWS_")]:
     del os.environ[name]
 os.environ.update(
@@ -36,7 +36,7 @@ os.environ.update(
 
 @pytest.fixture
 def project(tmp_path, monkeypatch, capfd):
-    """An empty project as the working directory, with a cache of its own."""
+    """An empty project as the working directory, with a separate cache."""
     root = tmp_path / "project"
     root.mkdir()
     monkeypatch.chdir(root)
@@ -58,9 +58,9 @@ def fake(project, monkeypatch, tmp_path):
 def site():
     try:
         Docker.connect().require_builder()
-    except PrerequisiteError as lack:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{lack.message}; `make test` starts an engine")
-    found = Site.examine()
+    except PrerequisiteError as error:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{error.message}; `make test` starts an engine")
+    found = Site.detect()
     yield found
     found.remove_images()
 
@@ -83,7 +83,7 @@ def toolkit(site, tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def binaries(site, toolkit, tmp_path_factory):
-    """The folder of all that support/binaries.sh compiles."""
+    """The directory of the files that support/binaries.sh compiles."""
     directory = tmp_path_factory.mktemp("binaries")
     site.run_and_collect(toolkit, (SUPPORT / "binaries.sh").read_text(), directory)
     return directory
@@ -139,7 +139,7 @@ def second(site, tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def fleet(site, registry):
-    """Every engine."""
+    """Accounts and programs for running every real engine."""
     with Fleet.start(site, registry) as started:
         yield started
 
@@ -161,22 +161,22 @@ def pytest_addoption(parser):
 
 
 def area_of(item):
-    """The argument of its `full` marker, or else its folder under tests. None if it has no such marker."""
+    """Return the argument of a test's `full` marker, or else its directory. Return None without that marker."""
     marker = item.get_closest_marker("full")
     return marker and (*marker.args, item.path.parent.name)[0]
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
-    if wanted := {area for text in config.getoption("area") or () for area in text.split(",")}:
+    if selected := {area for text in config.getoption("area") or () for area in text.split(",")}:
         known = set(filter(None, map(area_of, items)))
-        if not wanted <= known:
-            raise pytest.UsageError(f"unknown area {min(wanted - known)}. Choose from: {', '.join(sorted(known))}")
-        items[:] = [item for item in items if area_of(item) in wanted]
+        if not selected <= known:
+            raise pytest.UsageError(f"unknown area {min(selected - known)}. Choose from: {', '.join(sorted(known))}")
+        items[:] = [item for item in items if area_of(item) in selected]
     for item in items:
         if "site" in item.fixturenames:
             item.add_marker(pytest.mark.engine)
-            # One worker takes a whole file, for its fixtures; or all that share the fleet or the compiled samples.
+            # To reuse fixtures, one worker runs a whole file, or all tests that share the fleet or the binaries.
             shared = [name for name in ("fleet", "binaries") if name in item.fixturenames]
             item.add_marker(pytest.mark.xdist_group((*shared, item.path.stem)[0]))
     items.sort(key=lambda item: "site" not in item.fixturenames)  # so that short tests fill the last minute

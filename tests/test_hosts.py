@@ -1,4 +1,4 @@
-"""Ordinary machines: other distros, other Docker clients, and Debian 12's own Python."""
+"""Support for common hosts: other distros, other Docker clients, and Debian 12's own Python."""
 
 import json
 import os
@@ -30,7 +30,7 @@ needs_apt = pytest.mark.skipif(not shutil.which("apt-get") and not os.environ.ge
 
 @pytest.fixture(params=OS_RELEASES)
 def host(request, project, web, monkeypatch, tmp_path):
-    """The real apt, whose sources are a mirror list that leads to a small repository on loopback."""
+    """Configure the real apt with a mirror list that points at a small repository on loopback."""
     release = OS_RELEASES[request.param]
     suite = release.get("UBUNTU_CODENAME", release["VERSION_CODENAME"])
     control = "Package: mmdebstrap\nVersion: 1\nArchitecture: all\nMaintainer: none\nDescription: A stand-in\n"
@@ -50,7 +50,7 @@ def host(request, project, web, monkeypatch, tmp_path):
 
 
 @needs_apt
-def test_the_test_bed_takes_packages_from_the_hosts_own_apt_sources(host):
+def test_test_bed_downloads_packages_from_the_hosts_apt_sources(host):
     assert (programs.debian_programs("mmdebstrap", "mmdebstrap") / "usr/bin/mmdebstrap").is_file()
 
 
@@ -63,7 +63,7 @@ def test_the_hosts_mirror_is_found_in_a_mirror_list(host, web):
 @pytest.mark.parametrize("can_pull", [True, False])
 def test_mmdebstrap_is_fetched_only_when_the_base_cannot_be_pulled(project, web, monkeypatch, can_pull):
     fetched = []
-    monkeypatch.setattr(site, "for_bootstrap", lambda: fetched.append("mmdebstrap"))
+    monkeypatch.setattr(site, "install_mmdebstrap", lambda: fetched.append("mmdebstrap"))
     stand_in_daemon(project, web, cases=f"pull) exit {int(not can_pull)} ;;")
     assert (site.build_flags(), fetched) == (([], []) if can_pull else (["--base", "bootstrap"], ["mmdebstrap"]))
 
@@ -79,14 +79,14 @@ def test_mmdebstrap_is_fetched_only_when_the_base_cannot_be_pulled(project, web,
     ],
 )
 @pytest.mark.parametrize("name", ["debian:12", "docker.io/library/debian:12"])
-def test_a_base_is_local_unless_it_was_pulled_or_pushed(project, web, name, inspected, is_local):
+def test_base_image_is_local_unless_it_was_pulled_or_pushed(project, web, name, inspected, is_local):
     stand_in_daemon(project, web, {name: inspected})
     assert Docker.connect().is_local_only(name) == is_local
 
 
 @pytest.mark.skipif(bool(os.geteuid()) and not os.environ.get("CI"), reason="mounts need root")
-def test_dockers_snap_is_told_where_it_can_read(project, docker, monkeypatch):
-    """A stand-in for the snap's confinement: the real client, with a /tmp of its own."""
+def test_docker_snap_error_names_the_unreadable_directory(project, docker, monkeypatch):
+    """A stand-in for the snap's confinement: the real client, with a private /tmp."""
     real = shutil.which("docker")
     info = json.loads(docker("info", "--format={{json .}}")) | {"DockerRootDir": "/var/snap/docker/common"}
     monkeypatch.setattr("hpcbuild.engines.docker_api.Client.info", lambda client: info)
@@ -103,7 +103,7 @@ def test_dockers_snap_is_told_where_it_can_read(project, docker, monkeypatch):
     assert "export TMPDIR=" in message
 
 
-def test_a_remote_podman_is_refused(fleet):
+def test_remote_podman_is_rejected(fleet):
     seat = fleet.seat("podman")
     seat.image("")
     socket = seat.root / "podman.sock"
@@ -118,7 +118,7 @@ def test_a_remote_podman_is_refused(fleet):
 
 
 def test_bundles_open_on_debian_12s_python(tmp_path):
-    """It is 3.11.2, whose tarfile has no extraction filters."""
+    """Debian 12 has Python 3.11.2, whose tarfile has no extraction filters."""
     python = Path("/usr/bin/python3.11")
     if not (python.exists() and sys.version_info[:2] == (3, 11)):
         pytest.skip("this needs the distro's Python 3.11, and packages that are built for it")

@@ -1,1 +1,1 @@
-"""Runs the checks that an image carries, on its GPUs where there are any."""
+"""Runs the checks that are embedded in an image, with GPUs if there are any."""

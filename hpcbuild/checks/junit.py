@@ -1,4 +1,4 @@
-"""Results as JUnit XML, which CI systems show."""
+"""Formats check results as JUnit XML for CI systems."""
 
 import re
 from collections.abc import Sequence
@@ -7,17 +7,17 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 from hpcbuild.checks.runners import CheckRunner
 from hpcbuild.checks.suite import CheckResult
 
-_NOT_XML = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
+_INVALID_IN_XML = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 
 
 def junit_xml(suites: Sequence[tuple[str, CheckRunner, Sequence[CheckResult]]]) -> str:
-    """Each suite is an image's name, where its checks ran, and their results."""
+    """Return the XML report. Each suite consists of an image name, the runner of its checks and their results."""
     root = Element("testsuites", _counts([result for _, _, results in suites for result in results]))
-    for name, place, results in suites:
+    for name, runner, results in suites:
         suite = SubElement(root, "testsuite", _counts(results), name=name)
         properties = SubElement(suite, "properties")
-        facts = {"gpus": ", ".join(gpu.name for gpu in place.gpus), "attached_by": place.attached_by}
-        for key, value in facts.items():
+        gpu_details = {"gpus": ", ".join(gpu.name for gpu in runner.gpus), "attached_by": runner.attached_by}
+        for key, value in gpu_details.items():
             SubElement(properties, "property", name=key, value=value or "none")
         for result in results:
             case = SubElement(suite, "testcase", classname=name, name=result.name, time=f"{result.seconds:.2f}")
@@ -25,7 +25,9 @@ def junit_xml(suites: Sequence[tuple[str, CheckRunner, Sequence[CheckResult]]]) 
                 tag = "failure" if result.status == "failed" else "skipped"
                 SubElement(case, tag, message=result.detail.partition("\n")[0]).text = result.detail
     indent(root)
-    return _NOT_XML.sub("\ufffd", f'<?xml version="1.0" encoding="utf-8"?>\n{tostring(root, encoding="unicode")}\n')
+    return _INVALID_IN_XML.sub(
+        "\ufffd", f'<?xml version="1.0" encoding="utf-8"?>\n{tostring(root, encoding="unicode")}\n'
+    )
 
 
 def _counts(results: Sequence[CheckResult]) -> dict[str, str]:

@@ -1,4 +1,4 @@
-"""Where checks run: in a container that an engine starts, or right here."""
+"""Runs the scripts of checks, either in a container or on the local system."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -33,10 +33,10 @@ class ContainerRunner:
 
     @classmethod
     def with_gpus(cls, engine: Engine, image: str) -> "ContainerRunner":
-        """By the first way that shows a GPU inside the container; or with none."""
-        for way, flags in engine.gpu_options().items():
+        """Return a runner that uses the first method that makes a GPU visible in the container, or one without GPUs."""
+        for method, flags in engine.gpu_options().items():
             if gpus := parse_gpus(engine.run(image, " ".join(QUERY), timeout=60, attach=flags).stdout):
-                return cls(engine, image, gpus, way, flags)
+                return cls(engine, image, gpus, method, flags)
         return cls(engine, image)
 
     def run(self, script: str, timeout: float) -> CompletedProcess[str]:

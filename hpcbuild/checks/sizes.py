@@ -1,4 +1,4 @@
-"""How much of a finished image each component takes."""
+"""Measures the size of each component in a built image."""
 
 from dataclasses import dataclass
 
@@ -12,27 +12,27 @@ _TOTAL = "2>/dev/null | tail -n 1 | cut -f 1"
 
 @dataclass(frozen=True)
 class Sizes:
-    components: dict[str, int | None]  # None for one that the base brings
+    components: dict[str, int | None]  # None for a component that the base image provides
     total: int
 
     @property
     def rest(self) -> int:
-        """The base and its OS packages."""
+        """The size of the base image and the OS packages."""
         return self.total - sum(size or 0 for size in self.components.values())
 
 
-def measure(place: CheckRunner, manifest: Manifest) -> Sizes:
-    own = [component for component in manifest.components if not component.in_base]
-    commands = [*map(_measuring, own), f"du -bs --exclude=/dev --exclude=/proc --exclude=/sys / {_TOTAL}"]
-    done = place.run("\n".join(f"size=$({command}); echo ${{size:-0}}" for command in commands), 600)
-    if done.returncode:
-        raise BuildError(f"cannot measure {place.name}: {done.stderr.strip()}")
-    *sizes, total = map(int, done.stdout.split())
-    measured = dict(zip([component.name for component in own], sizes, strict=True))
+def measure(runner: CheckRunner, manifest: Manifest) -> Sizes:
+    installed = [component for component in manifest.components if not component.in_base]
+    commands = [*map(_size_command, installed), f"du -bs --exclude=/dev --exclude=/proc --exclude=/sys / {_TOTAL}"]
+    result = runner.run("\n".join(f"size=$({command}); echo ${{size:-0}}" for command in commands), 600)
+    if result.returncode:
+        raise BuildError(f"cannot measure {runner.name}: {result.stderr.strip()}")
+    *sizes, total = map(int, result.stdout.split())
+    measured = dict(zip([component.name for component in installed], sizes, strict=True))
     return Sizes({component.name: measured.get(component.name) for component in manifest.components}, total)
 
 
-def _measuring(component: ManifestComponent) -> str:
+def _size_command(component: ManifestComponent) -> str:
     if component.shares_prefix:
         return f"cat {quote(component.file_list)} 2>/dev/null | tr '\\n' '\\0' | du -bc --files0-from=- {_TOTAL}"
     return f"du -bs {quote(component.prefix)} {_TOTAL}"

@@ -1,4 +1,7 @@
-"""Runs checks and judges them, by their output as well as their exit status."""
+"""Runs checks, and evaluates their exit status and output.
+
+Images embed a shell version of this module, render/scripts/here.sh, which reports results in the same words.
+"""
 
 import shlex
 import time
@@ -17,8 +20,8 @@ from hpcbuild.util.errors import ConfigError, PrerequisiteError
 from hpcbuild.util.process import TIMED_OUT
 
 _GPU_FIT = "GPU against the image's SM list"
-# MPI needs a temporary folder, even on a read-only root.
-_WRITABLE = 'rmdir "$(mktemp -d 2>/dev/null)" 2>/dev/null || export TMPDIR=/dev/shm'
+# MPI needs a temporary directory, even on a read-only root file system.
+_ENSURE_TMPDIR = 'rmdir "$(mktemp -d 2>/dev/null)" 2>/dev/null || export TMPDIR=/dev/shm'
 _TOOLKIT_HINT = "Install the NVIDIA Container Toolkit, and restart the engine."
 
 
@@ -39,81 +42,85 @@ def summarize(results: Sequence[CheckResult]) -> str:
     return ", ".join(f"{count} {status}" for status, count in counts.items() if count) or "no checks"
 
 
-def require_gpu(place: CheckRunner) -> None:
-    if not place.gpus:
-        hint = _TOOLKIT_HINT if _cannot_attach(place) else "Run this on a machine with a GPU."
-        raise PrerequisiteError(f"--require-gpu was given, and {no_gpu_reason(place)}", hint)
+def require_gpu(runner: CheckRunner) -> None:
+    if not runner.gpus:
+        hint = _TOOLKIT_HINT if _cannot_attach(runner) else "Run this on a machine with a GPU."
+        raise PrerequisiteError(f"--require-gpu was given, and {no_gpu_reason(runner)}", hint)
 
 
-def run_checks(place: CheckRunner, report: Callable[[CheckResult], None]) -> list[CheckResult]:
-    manifest = read_manifest(place)
+def run_checks(runner: CheckRunner, report: Callable[[CheckResult], None]) -> list[CheckResult]:
+    manifest = read_manifest(runner)
     results = []
-    obstacle = None if place.gpus else no_gpu_reason(place)
-    if place.gpus and manifest.sm:
-        results.append(_compare(place, manifest))
+    skip_reason = None if runner.gpus else no_gpu_reason(runner)
+    if runner.gpus and manifest.sm:
+        results.append(_check_gpu_support(runner, manifest))
         report(results[-1])
-        obstacle = None if all_ok(results) else "the image has no code for this GPU"
+        skip_reason = None if all_ok(results) else "the image has no code for this GPU"
     for check in manifest.checks:
         results.append(
-            CheckResult(check.name, "skipped", obstacle) if check.gpu and obstacle else _run(check, place, manifest)
+            CheckResult(check.name, "skipped", skip_reason)
+            if check.gpu and skip_reason
+            else _run_check(check, runner, manifest)
         )
         report(results[-1])
     return results
 
 
-def read_manifest(place: CheckRunner) -> Manifest:
-    done = place.run(f"cat {MANIFEST}", 60)
-    if done.returncode == CANNOT_START:
-        said = done.stderr.strip().partition("\n")[0]
-        raise PrerequisiteError(f"the engine cannot start a container: {said}", "Mend the engine, and run this again.")
-    if done.returncode:
-        raise ConfigError(
-            f"{place.name} carries no checks: {done.stderr.strip()}",
-            "Only an image that hpcbuild built has them.",
+def read_manifest(runner: CheckRunner) -> Manifest:
+    result = runner.run(f"cat {MANIFEST}", 60)
+    if result.returncode == CANNOT_START:
+        cause = result.stderr.strip().partition("\n")[0]
+        raise PrerequisiteError(
+            f"the engine cannot start a container: {cause}", "Fix the engine's error, and run the command again."
         )
-    return parse_manifest(done.stdout, place.name)
+    if result.returncode:
+        raise ConfigError(
+            f"{runner.name} has no embedded checks: {result.stderr.strip()}",
+            "Specify an image that was built by hpcbuild.",
+        )
+    return parse_manifest(result.stdout, runner.name)
 
 
-def _cannot_attach(place: CheckRunner) -> bool:
-    return not isinstance(place, LocalRunner) and bool(host_gpus())
+def _cannot_attach(runner: CheckRunner) -> bool:
+    return not isinstance(runner, LocalRunner) and bool(host_gpus())
 
 
-def no_gpu_reason(place: CheckRunner) -> str:
-    return "the engine cannot attach this machine's GPU" if _cannot_attach(place) else "there is no GPU"
+def no_gpu_reason(runner: CheckRunner) -> str:
+    return "the engine cannot attach this machine's GPU" if _cannot_attach(runner) else "there is no GPU"
 
 
-def _compare(place: CheckRunner, manifest: Manifest) -> CheckResult:
-    """Before any kernel is launched, so that a wrong GPU gets a sentence and not a CUDA error."""
+def _check_gpu_support(runner: CheckRunner, manifest: Manifest) -> CheckResult:
+    """Compare the GPUs with the SM list first, so that a mismatch gets a clear message instead of a CUDA error."""
     sms = SmList(map(Sm.of, manifest.sm))
-    notes = []
-    for gpu in dict.fromkeys(place.gpus):
+    details = []
+    for gpu in dict.fromkeys(runner.gpus):
         verdict = fit(sms, [sms.ptx] if manifest.has_ptx else [], gpu.sm)
         if verdict == "none":
             remedy = f"Build it with --sm {SmList([*sms, Sm(gpu.sm)])}"
             return CheckResult(_GPU_FIT, "failed", f"{gpu.name} is SM {gpu.sm}, and the image is for {sms}. {remedy}")
-        how = "native" if verdict == "native" else f"outside {sms}, so the driver compiles PTX at each start"
-        notes.append(f"{gpu.name} (SM {gpu.sm}): {how}")
-    attached = [f"attached by {place.attached_by}"] if place.attached_by else []
-    return CheckResult(_GPU_FIT, "passed", "; ".join(notes + attached))
+        support = "native" if verdict == "native" else f"outside {sms}, so the driver compiles PTX at each start"
+        details.append(f"{gpu.name} (SM {gpu.sm}): {support}")
+    attached = [f"attached by {runner.attached_by}"] if runner.attached_by else []
+    return CheckResult(_GPU_FIT, "passed", "; ".join(details + attached))
 
 
-def _run(check: ManifestCheck, place: CheckRunner, manifest: Manifest) -> CheckResult:
-    lend = check.driver_stub and not place.gpus
-    stub = f'export LD_LIBRARY_PATH={STUBS}"${{LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}}"\n' if lend else ""
+def _run_check(check: ManifestCheck, runner: CheckRunner, manifest: Manifest) -> CheckResult:
+    uses_stub = check.driver_stub and not runner.gpus
+    stub = f'export LD_LIBRARY_PATH={STUBS}"${{LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}}"\n' if uses_stub else ""
     started = time.monotonic()
-    move = f"cd {shlex.quote(manifest.workdir)} || exit\n" if manifest.workdir else ""
+    change_directory = f"cd {shlex.quote(manifest.workdir)} || exit\n" if manifest.workdir else ""
     with activity(f"running the check '{check.name}'"):
-        done = place.run(f"exec 2>&1\n{_WRITABLE}\n{move}{stub}{check.run}", check.timeout)
+        result = runner.run(f"exec 2>&1\n{_ENSURE_TMPDIR}\n{change_directory}{stub}{check.run}", check.timeout)
     seconds = round(time.monotonic() - started, 2)
-    output = done.stdout
-    if done.returncode == TIMED_OUT:
+    output = result.stdout
+    if result.returncode == TIMED_OUT:
         errors = [f"no result in {check.timeout} seconds"]
-    elif done.returncode:
-        errors, output = [f"exit status {done.returncode}"], output + done.stderr
+    elif result.returncode:
+        errors, output = [f"exit status {result.returncode}"], output + result.stderr
     else:
         errors = [f"the output lacks {text!r}" for text in check.expect if text not in output]
         errors += [f"the output has {text!r}" for text in check.reject if text in output]
     if not errors:
-        return CheckResult(check.name, "passed", "with the driver's stub" if lend else "", seconds)
-    last = [line[:300] for line in output.strip().splitlines()[-15:]]
-    return CheckResult(check.name, "failed", "\n".join(["; ".join(errors), f"$ {check.run}", *last]), seconds)
+        return CheckResult(check.name, "passed", "with the driver's stub" if uses_stub else "", seconds)
+    last_lines = [line[:300] for line in output.strip().splitlines()[-15:]]
+    return CheckResult(check.name, "failed", "\n".join(["; ".join(errors), f"$ {check.run}", *last_lines]), seconds)

@@ -1,1 +1,1 @@
-"""Container engines: they build, run and tag, and report a build as events."""
+"""Container engines, which build, run and tag images, and report the progress of a build as events."""

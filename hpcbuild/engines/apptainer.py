@@ -1,4 +1,4 @@
-"""Apptainer or Singularity, with fakeroot. An image is a SIF file, and those with a name are in the cache."""
+"""Apptainer or Singularity, with fakeroot. An image is a SIF file, and named images are stored in the cache."""
 
 import io
 import json
@@ -18,7 +18,15 @@ from typing import Self
 from urllib.parse import quote
 
 from hpcbuild.cuda.gpus import host_gpus
-from hpcbuild.engines.events import BuildEnded, BuildRequest, Event, StepOutput, Steps, StepState, follow
+from hpcbuild.engines.events import (
+    BuildEnded,
+    BuildRequest,
+    Event,
+    SequentialSteps,
+    StepOutput,
+    StepState,
+    run_with_progress,
+)
 from hpcbuild.engines.oci import require_platform
 from hpcbuild.engines.protocol import Engine
 from hpcbuild.model.stages import SOURCE_DIR, context_directory
@@ -28,17 +36,17 @@ from hpcbuild.util.errors import BuildError, PrerequisiteError
 from hpcbuild.util.files import atomic_write, create_tar
 from hpcbuild.util.temporary import temporary_directory
 
-_FROM_A_REGISTRY = re.compile(r"(?im)^bootstrap: docker\nfrom: (\S+)$")
+_REGISTRY_BASE = re.compile(r"(?im)^bootstrap: docker\nfrom: (\S+)$")
 _STAGE = re.compile(r"(?im)^stage: (\S+)$")
-_CHATTER = re.compile(r"INFO: |WARNING: While bind mounting '.*/tmp'|\S+ \S+ +warn ")
-# What a user's own settings would bring into every container.
+_NOISE = re.compile(r"INFO: |WARNING: While bind mounting '.*/tmp'|\S+ \S+ +warn ")
+# Removes the bind mounts that the user's environment would add to every container.
 _NO_BINDS = {
     f"{brand}_{name}": None for brand in ("APPTAINER", "SINGULARITY") for name in ("BIND", "BINDPATH", "MOUNT")
 }
 
 
-# Or the user could not remove what apt's own user has made in a sandbox.
-_ALL_TO_ROOT = "\n%post\n    find / -xdev ! -user 0 -exec chown -h 0:0 {} + 2>/dev/null || true\n"
+# Without this, the user could not delete the files that the _apt user creates in a sandbox.
+_CHOWN_TO_ROOT = "\n%post\n    find / -xdev ! -user 0 -exec chown -h 0:0 {} + 2>/dev/null || true\n"
 
 
 def _work_directory() -> AbstractContextManager[Path]:
@@ -57,7 +65,10 @@ class Apptainer(Engine):
     def connect(cls, cache: Path) -> Self:
         program = next(filter(shutil.which, ("apptainer", "singularity")), None)
         if not program:
-            raise PrerequisiteError("there is no apptainer or singularity on PATH", "Install one, or load its module.")
+            raise PrerequisiteError(
+                "neither apptainer nor singularity was found on PATH",
+                "Install Apptainer, or load its environment module.",
+            )
         return cls(program, process.run([program, "version"]).strip(), cache / "sif")
 
     @property
@@ -73,10 +84,10 @@ class Apptainer(Engine):
         return len(os.sched_getaffinity(0))
 
     @cached_property
-    def _packing(self) -> list[str]:
-        """gzip's highest level, the default, takes several times as long for a few percent."""
-        is_known = "--mksquashfs-args" in process.run_unchecked([self.program, "build", "--help"]).stdout
-        return ["--mksquashfs-args=-comp gzip -Xcompression-level 4"] if is_known else []
+    def _compression_flags(self) -> list[str]:
+        """Use gzip level 4. The default, 9, takes several times as long and saves only a few percent."""
+        is_supported = "--mksquashfs-args" in process.run_unchecked([self.program, "build", "--help"]).stdout
+        return ["--mksquashfs-args=-comp gzip -Xcompression-level 4"] if is_supported else []
 
     def require_builder(self, platform: str | None = None) -> None:
         require_platform(platform, host.machine())
@@ -98,10 +109,10 @@ class Apptainer(Engine):
         self._file(reference).unlink(missing_ok=True)
 
     def convert(self, source: str, target: Path, cwd: Path | None = None) -> None:
-        """From a definition without commands, or from an address. This needs no fakeroot."""
-        with atomic_write(target) as draft:
-            flags = ["--force", "--notest", *self._packing]
-            process.run([self.program, "--quiet", "build", *flags, draft, source], cwd=cwd)
+        """Build a SIF file from a URI, or from a definition file without commands. This does not need fakeroot."""
+        with atomic_write(target) as temporary:
+            flags = ["--force", "--notest", *self._compression_flags]
+            process.run([self.program, "--quiet", "build", *flags, temporary, source], cwd=cwd)
 
     def pull(self, reference: str, platform: str | None) -> str | None:
         self.store.mkdir(parents=True, exist_ok=True)
@@ -114,8 +125,8 @@ class Apptainer(Engine):
     def load(self, archive: Path, reference: str) -> None:
         self.store.mkdir(parents=True, exist_ok=True)
         if archive.suffix == ".sif":
-            with atomic_write(self._file(reference)) as draft:
-                shutil.copyfile(archive, draft)
+            with atomic_write(self._file(reference)) as temporary:
+                shutil.copyfile(archive, temporary)
         else:
             self.convert(f"docker-archive:{archive}", self._file(reference))
 
@@ -123,7 +134,7 @@ class Apptainer(Engine):
         return Path(reference).is_file()
 
     def import_rootfs(self, archive: Path, reference: str, platform: str) -> None:
-        """By way of Docker's archive, which Apptainer unpacks without any rights."""
+        """Wrap the root file system in a Docker archive, which Apptainer can unpack without privileges."""
         with archive.open("rb") as root:
             layers = {"type": "layers", "diff_ids": [f"sha256:{file_digest(root, 'sha256').hexdigest()}"]}
         config = {"os": "linux", "architecture": platform.partition("/")[2], "rootfs": layers, "config": {}}
@@ -146,28 +157,28 @@ class Apptainer(Engine):
             # Without these binds, %post would work in the host's own /tmp and /var/tmp.
             flags = ["--force", "--notest", f"--bind={directory}/tmp:/tmp,{directory}/var-tmp:/var/tmp"]
             flags += ["--fakeroot"] if os.geteuid() else []
-            flags += ["--sandbox", "--fix-perms"] if request.export_to else self._packing
+            flags += ["--sandbox", "--fix-perms"] if request.export_to else self._compression_flags
             env = {f"{brand}ENV_{SECRETS_VARIABLE}": "/tmp/.secrets" for brand in ("APPTAINER", "SINGULARITY")}
             argv = [self.program, "build", *flags, str(result), str(directory / "Singularity.def")]
-            reader = _Reader(_STAGE.findall(request.text))
-            for event in follow(argv, reader, cwd=request.context or directory, env={**_NO_BINDS, **env}):
+            reader = ApptainerReader(_STAGE.findall(request.text))
+            for event in run_with_progress(argv, reader, cwd=request.context or directory, env={**_NO_BINDS, **env}):
                 if isinstance(event, BuildEnded) and event.ok and request.export_to:
                     shutil.copytree(f"{result}{SOURCE_DIR}", request.export_to, symlinks=True, dirs_exist_ok=True)
                 elif isinstance(event, BuildEnded) and event.ok and request.tag:
-                    with atomic_write(self._file(request.tag)) as draft:
-                        shutil.move(result, draft)
+                    with atomic_write(self._file(request.tag)) as temporary:
+                        shutil.move(result, temporary)
                 yield event
 
     def _prepare(self, request: BuildRequest, directory: Path) -> None:
-        def from_the_store(match: re.Match[str]) -> str:
+        def use_stored_image(match: re.Match[str]) -> str:
             file = self.image_id(match[1])
             return f"Bootstrap: localimage\nFrom: {file}" if file else match[0]
 
-        text = _FROM_A_REGISTRY.sub(from_the_store, request.text) + (_ALL_TO_ROOT if request.export_to else "")
+        text = _REGISTRY_BASE.sub(use_stored_image, request.text) + (_CHOWN_TO_ROOT if request.export_to else "")
         (directory / "Singularity.def").write_text(text, encoding="utf-8")
         for name in ("tmp", "var-tmp", "tmp/.secrets"):
             (directory / name).mkdir()
-            (directory / name).chmod(0o1777)  # apt drops to a user of its own; the folder above is private
+            (directory / name).chmod(0o1777)  # apt switches to the _apt user; the parent is private
         for name, content in request.secrets.items():
             (directory / "tmp/.secrets" / name).write_bytes(content)
         for stage, tree in request.contexts.items():
@@ -180,13 +191,13 @@ class Apptainer(Engine):
         return self._exec(self._runnable(image), script, timeout, attach)
 
     def _exec(self, root: Path, script: str, timeout: float, flags: Sequence[str] = ()) -> CompletedProcess[str]:
-        with _work_directory() as work:  # for /tmp, which would else hold 64 MB
-            alone = ["--containall", f"--workdir={work}", "--pwd=/", "--net", "--network=none"]
-            argv: process.Argv = [self.program, "--quiet", "exec", *alone, *flags, root, "/bin/sh", "-c", script]
+        with _work_directory() as work:  # for /tmp, which is otherwise limited to 64 MB
+            isolation = ["--containall", f"--workdir={work}", "--pwd=/", "--net", "--network=none"]
+            argv: process.Argv = [self.program, "--quiet", "exec", *isolation, *flags, root, "/bin/sh", "-c", script]
             return process.run_unchecked(argv, env=_NO_BINDS, timeout=timeout)
 
     def _runnable(self, image: str) -> Path:
-        """The file itself; or where FUSE is not allowed, a copy that is unpacked once."""
+        """Return the SIF file or, on a host that does not allow FUSE, a copy that is unpacked once."""
         file = self._file(image)
         if file not in self._unpacked:
             self._unpacked[file] = file
@@ -195,9 +206,9 @@ class Apptainer(Engine):
                 weakref.finalize(self, stack.close)
                 root = self._unpacked[file] = stack.enter_context(_work_directory()) / "root"
                 self._unpack(file, root)
-                if (done := self._exec(root, "true", 300)).returncode:
-                    cause = re.sub(r"\x1b\[\d+m", "", done.stderr).strip().rpartition("\n")[2]
-                    hint = "Run it as an ordinary user, on a host that allows user namespaces."
+                if (result := self._exec(root, "true", 300)).returncode:
+                    cause = re.sub(r"\x1b\[\d+m", "", result.stderr).strip().rpartition("\n")[2]
+                    hint = "Run hpcbuild as an ordinary user, on a host that allows user namespaces."
                     raise PrerequisiteError(f"{self.program} cannot start a container: {cause}", hint)
         return self._unpacked[file]
 
@@ -214,18 +225,18 @@ class Apptainer(Engine):
             )
 
 
-class _Reader(Steps):
-    """A stage is one step. Each starts by unpacking its base."""
+class ApptainerReader(SequentialSteps):
+    """Parses Apptainer's output, in which the %post section of each stage counts as one step."""
 
     def __init__(self, stages: Sequence[str]) -> None:
         super().__init__()
-        self._waiting = iter(stages)
+        self._remaining_stages = iter(stages)
 
     def read(self, line: str) -> Sequence[StepState | StepOutput] | None:
         if line.startswith("INFO:    Running post scriptlet"):
-            return self.start(next(self._waiting, "runtime"), "RUN %post", is_last=True)
+            return self.start(next(self._remaining_stages, "runtime"), "RUN %post", is_last=True)
         if line.startswith("FATAL: ") and (status := re.search(r"%post section: exit status (\d+)", line)):
             return self.finish(error=f"exit code: {status[1]}") if status[1] != "255" else None
         if line.startswith(("INFO: ", "FATAL: ")):
             return None if line.startswith("FATAL: ") else self.finish()
-        return [] if _CHATTER.match(line) else self.output(line)
+        return [] if _NOISE.match(line) else self.output(line)

@@ -1,4 +1,4 @@
-"""Reads BuildKit's `--progress=rawjson`."""
+"""Parses the output of BuildKit's `--progress=rawjson`."""
 
 import base64
 import json
@@ -16,10 +16,10 @@ _CACHE_EXPORT = "exporting cache to registry"
 
 class BuildKitReader:
     def __init__(self) -> None:
-        self._began: datetime | None = None  # by the engine's own clock
+        self._build_start: datetime | None = None  # by the engine's own clock
 
     def read(self, line: str) -> list[Update] | None:
-        """The events in one line, or None for the plain lines that buildx mixes in."""
+        """Return the events in one line, or None for the plain lines that buildx mixes in."""
         try:
             update = json.loads(line)
         except ValueError:
@@ -32,19 +32,21 @@ class BuildKitReader:
             for log in update.get("logs") or ()
         ]
         steps = [step for vertex in started for step in self._steps(vertex)]
-        unsaved = [CacheExportFailed(v["error"]) for v in started if v.get("name") == _CACHE_EXPORT and "error" in v]
+        cache_failures = [
+            CacheExportFailed(v["error"]) for v in started if v.get("name") == _CACHE_EXPORT and "error" in v
+        ]
         others = [vertex for vertex in started if not _STEP_NAME.match(vertex.get("name", ""))]
         tasks = [EngineTask(v["digest"], v.get("name", ""), "completed" in v) for v in others]
-        # A step's last lines may come with its end, and its first with its start.
+        # One update may contain a step's start, output and end, which must be reported in that order.
         starts = [replace(step, finished=False, error="") for step in steps if outputs]
-        return [*starts, *outputs, *steps, *tasks, *unsaved]
+        return [*starts, *outputs, *steps, *tasks, *cache_failures]
 
     def _steps(self, vertex: Mapping[str, Any]) -> Iterator[StepState]:
         started = datetime.fromisoformat(vertex["started"])
         completed = datetime.fromisoformat(vertex.get("completed", vertex["started"]))
-        self._began = self._began or started
-        # A step that another running build has already done is replayed with its old times.
-        replayed = "completed" in vertex and completed < self._began
+        self._build_start = self._build_start or started
+        # BuildKit replays a step that a concurrent build has already completed, with its original times.
+        replayed = "completed" in vertex and completed < self._build_start
         if name := _STEP_NAME.match(vertex.get("name", "")):
             yield StepState(
                 id=vertex["digest"],

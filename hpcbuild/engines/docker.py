@@ -26,10 +26,10 @@ if TYPE_CHECKING:
     from hpcbuild.engines.docker_api import Daemon
     from hpcbuild.engines.docker_containers import DockerContainer
 
-_INSTALL = "Install Docker 23 or later with its buildx plug-in (on Debian 13: docker.io and docker-buildx)."
-# With provenance, even one platform is wrapped in an index.
+_INSTALL_HINT = "Install Docker 23 or later with its buildx plug-in (on Debian 13: docker.io and docker-buildx)."
+# With provenance, BuildKit wraps even a single-platform image in an index.
 BUILD_FLAGS = ("--progress=rawjson", "--provenance=false")
-# As an image's manifest, since ECR takes no other kind. A good image is not lost for the sake of its cache.
+# ECR accepts a cache only as an image manifest. A failed cache export must not fail a good build.
 _CACHE_OPTIONS = "mode=max,image-manifest=true,oci-mediatypes=true,ignore-error=true"
 
 
@@ -43,7 +43,7 @@ class Docker(OciEngine):
     @classmethod
     def connect(cls, cache: Path | None = None) -> Self:
         if not shutil.which("docker"):
-            raise PrerequisiteError("there is no docker on PATH", _INSTALL)
+            raise PrerequisiteError("docker was not found on PATH", _INSTALL_HINT)
         try:
             engine = cls({}, Endpoint.find())
             with engine._daemon.session("report its version", timeout=CONNECT_TIMEOUT) as client:
@@ -93,7 +93,7 @@ class Docker(OciEngine):
     def require_registry_cache(self) -> None:
         if not self.has_containerd_store:
             raise PrerequisiteError(
-                "--cache needs Docker's containerd image store, or another builder",
+                "--cache requires Docker's containerd image store, or another builder",
                 "Run `docker buildx create --name mine`, and pass --builder mine.",
             )
 
@@ -104,36 +104,38 @@ class Docker(OciEngine):
 
     def require_builder(self, platform: str | None = None) -> None:
         if int(re.sub(r"\D.*", "", self.version) or 99) < 23:
-            raise PrerequisiteError(f"Docker {self.version} is too old for named contexts and checksums", _INSTALL)
+            raise PrerequisiteError(
+                f"Docker {self.version} is too old: it does not support named contexts and checksums", _INSTALL_HINT
+            )
         if not self._has_buildx:
-            raise PrerequisiteError("docker has no buildx plug-in, or one older than 0.13", _INSTALL)
-        inspect = ["docker", "buildx", "inspect", self.own_builder]
+            raise PrerequisiteError("Docker's buildx plug-in is missing or older than 0.13", _INSTALL_HINT)
+        inspect = ["docker", "buildx", "inspect", self.default_builder]
         require_platform(
             platform, self.info["Architecture"], lambda other: other in process.run_unchecked(inspect).stdout
         )
 
     def require_access(self, cache: Path) -> None:
-        """Docker's snap has a /tmp of its own, and cannot read hidden folders in the home directory."""
+        """Check the snap, which has a private /tmp and cannot read hidden directories in the home directory."""
         if not self.info.get("DockerRootDir", "").startswith("/var/snap/"):
             return
         cache.mkdir(parents=True, exist_ok=True)
-        if hidden := [
+        if unreadable := [
             str(directory) for directory in (Path(tempfile.gettempdir()), cache) if not _client_can_read(directory)
         ]:
             raise PrerequisiteError(
-                f"Docker is installed as a snap, which cannot read {' or '.join(hidden)}",
-                "Use visible folders in your home directory: "
+                f"Docker is installed as a snap, which cannot read {' or '.join(unreadable)}",
+                "Use directories in your home directory that are not hidden: "
                 "mkdir -p ~/hpc-data/tmp && export TMPDIR=~/hpc-data/tmp HPCBUILD_CACHE=~/hpc-data/cache",
             )
 
     @cached_property
     def _has_buildx(self) -> bool:
-        """Some builds of it report version 0.0.0, so it is asked what it can do."""
+        """Check its help text, because some builds of buildx report version 0.0.0."""
         return "rawjson" in process.run_unchecked(["docker", "buildx", "build", "--help"]).stdout
 
     @property
-    def own_builder(self) -> str:
-        """The daemon's own builder, whichever is selected: only it sees the daemon's images."""
+    def default_builder(self) -> str:
+        """The name of the daemon's built-in builder. Only this builder can see the daemon's images."""
         return self.endpoint.context
 
     @property
@@ -160,12 +162,11 @@ class Docker(OciEngine):
         return list(self._inspect(reference).get("RepoDigests") or ())
 
     def is_local_only(self, reference: str) -> bool:
-        """The containerd image store gives every image a digest. Recent daemons also record its origin."""
+        """Use the origin that recent daemons record, because the containerd store gives every image a digest."""
         origin = self._inspect(reference).get("Identity") or {}
         return bool(origin.get("Build") and not origin.get("Pull")) or super().is_local_only(reference)
 
     def tag_times(self, patterns: Sequence[str]) -> dict[str, datetime]:
-        """When each image with a matching name was last given any tag."""
         with self._daemon.session("list images") as client:
             images = client.images(filters={"reference": [*patterns]})
         names = [name for image in images for name in image.get("RepoTags") or ()]
@@ -210,22 +211,22 @@ class Docker(OciEngine):
             client.import_rootfs(file, reference, platform, 'CMD ["bash"]')
 
     def build(self, request: BuildRequest) -> Iterator[Event]:
-        command = ["docker", "buildx", "build", f"--builder={self.own_builder}", *BUILD_FLAGS]
+        command = ["docker", "buildx", "build", f"--builder={self.default_builder}", *BUILD_FLAGS]
         command += ["--output=type=image,oci-mediatypes=false"] if request.tag and self.has_containerd_store else []
         return self.run_buildx(command, request)
 
     def run_buildx(self, command: Sequence[str], request: BuildRequest) -> Iterator[Event]:
-        """Imports every cache, exports to the first, and then gives that manifest the others' tags.
+        """Build, importing every cache. Export only to the first, and then add the other tags to its manifest.
 
-        BuildKit runs several exports at once, and each uploads every blob. A registry that is rewriting a blob's link
-        for one export then refuses the manifest of another.
+        BuildKit would run the exports concurrently, and each would upload every blob. While a registry rewrites a
+        blob's link for one export, it rejects the manifest of another.
         """
         flags = [f"--cache-from=type=registry,ref={cache}" for cache in request.caches]
         flags += [f"--cache-to=type=registry,ref={cache},{_CACHE_OPTIONS}" for cache in request.caches[:1]]
-        refused = False
-        for event in self.build_by([*command, *flags], request, BuildKitReader()):
-            refused = refused or isinstance(event, CacheExportFailed)
-            if isinstance(event, BuildEnded) and event.ok and not refused:
+        export_failed = False
+        for event in self.run_build_command([*command, *flags], request, BuildKitReader()):
+            export_failed = export_failed or isinstance(event, CacheExportFailed)
+            if isinstance(event, BuildEnded) and event.ok and not export_failed:
                 for other in request.caches[1:]:
                     yield from self._tag_cache(request.caches[0], other)
             yield event
@@ -236,7 +237,7 @@ class Docker(OciEngine):
             if digest := registry.digest(exported):
                 registry.copy(repository_of(exported), digest, tag)
         except HpcbuildError as error:
-            yield CacheExportFailed(f"only {exported} has them, since {error.message}")
+            yield CacheExportFailed(f"the cache was exported only to {exported}: {error.message}")
 
     def gpu_options(self) -> dict[str, Sequence[str]]:
         methods: dict[str, Sequence[str]] = {"--gpus": ["gpus"]}

@@ -1,4 +1,4 @@
-"""What an engine is asked to build, and what it reports while it does."""
+"""Build requests, and the events that an engine reports during a build."""
 
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -11,19 +11,19 @@ from hpcbuild.util import process
 
 @dataclass(frozen=True, kw_only=True)
 class BuildRequest:
-    text: str
+    text: str  # the Dockerfile or definition file
     target: str
     platform: str
     network: str | None = None
-    context: Path | None = None  # the folder that the text copies files from
-    contexts: Mapping[str, Path] = field(default_factory=dict)  # folders that stand in for stages
+    context: Path | None = None  # the build context
+    contexts: Mapping[str, Path] = field(default_factory=dict)  # named contexts, which replace stages
     secrets: Mapping[str, bytes] = field(default_factory=dict)
-    bases: Sequence[str] = ()  # the images that it starts from, all of which the engine has
+    bases: Sequence[str] = ()  # the base images, which the engine already has
     labels: Mapping[str, str] = field(default_factory=dict)
-    caches: Sequence[str] = ()  # references in a registry, to read stages from and write them to
+    caches: Sequence[str] = ()  # registry references for importing and exporting the layer cache
     no_cache: bool = False
     tag: str | None = None
-    export_to: Path | None = None  # a folder for the target's files, in place of an image
+    export_to: Path | None = None  # export the target's files to this directory instead of creating an image
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,12 +31,12 @@ class StepState:
     id: str
     stage: str
     command: str
-    is_last: bool  # of its stage
+    is_last: bool  # the last step of its stage
     finished: bool
     cached: bool
     seconds: float
     error: str = ""
-    queued: bool = False  # it has started, and waits for job slots
+    queued: bool = False  # started, but waiting for job slots
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,7 @@ class CacheExportFailed:
 @dataclass(frozen=True)
 class BuildEnded:
     ok: bool
-    message: str  # what the engine said outside any step
+    message: str  # the engine's output outside any step
 
 
 Update = StepState | StepOutput | EngineTask | CacheExportFailed
@@ -71,35 +71,36 @@ Event = Update | BuildEnded
 
 class ProgressReader(Protocol):
     def read(self, line: str) -> Sequence[Update] | None:
-        """The events in one line, or None for what the engine says outside any step."""
+        """Return the events in one line, or None if the line belongs to no step."""
 
 
-def follow(
+def run_with_progress(
     argv: process.Argv, reader: ProgressReader, *, cwd: Path | None = None, env: process.Env | None = None
 ) -> Iterator[Event]:
-    plain = []
+    """Run a build command, and yield the events in its output."""
+    other_lines = []
     with process.start(argv, cwd=cwd, env=env, merge_errors=True) as engine:
         try:
             for line in engine.stdout or ():
                 if (events := reader.read(line)) is None:
-                    plain.append(line)
+                    other_lines.append(line)
                 yield from events or ()
             engine.wait()
         finally:
             engine.terminate()
-    yield BuildEnded(engine.returncode == 0, "".join(plain))
+    yield BuildEnded(engine.returncode == 0, "".join(other_lines))
 
 
-class Steps:
-    """For reading an engine that does one step at a time, and prints no times."""
+class SequentialSteps:
+    """Tracks the steps of an engine that runs one at a time and does not print their durations."""
 
     def __init__(self) -> None:
         self.current: StepState | None = None
-        self._count, self._since = 0, 0.0
+        self._count, self._start_time = 0, 0.0
 
     def start(self, stage: str, command: str, *, is_last: bool) -> list[StepState]:
         ended = self.finish()
-        self._count, self._since = self._count + 1, time.monotonic()
+        self._count, self._start_time = self._count + 1, time.monotonic()
         self.current = StepState(
             id=str(self._count), stage=stage, command=command, is_last=is_last, finished=False, cached=False, seconds=0
         )
@@ -107,7 +108,7 @@ class Steps:
 
     def finish(self, *, cached: bool = False, error: str = "") -> list[StepState]:
         step, self.current = self.current, None
-        seconds = time.monotonic() - self._since
+        seconds = time.monotonic() - self._start_time
         return [replace(step, finished=True, cached=cached, seconds=seconds, error=error)] if step else []
 
     def output(self, line: str) -> list[StepOutput] | None:

@@ -1,4 +1,4 @@
-"""What the command lines of Docker and Podman have in common."""
+"""The commands that the Docker and Podman clients have in common."""
 
 import os
 import re
@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from hpcbuild.engines.events import BuildRequest, Event, ProgressReader, follow
+from hpcbuild.engines.events import BuildRequest, Event, ProgressReader, run_with_progress
 from hpcbuild.engines.protocol import Engine
 from hpcbuild.model.references import repository_of
 from hpcbuild.util import process
@@ -17,7 +17,7 @@ from hpcbuild.util.temporary import temporary_directory
 
 _ARCHITECTURES = {"x86_64": "linux/amd64", "aarch64": "linux/arm64", "amd64": "linux/amd64", "arm64": "linux/arm64"}
 SHARED_MEMORY = "2g"  # the default of 64 MB is too little for NCCL and UCX
-_PROXIES = ("HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "http_proxy", "https_proxy", "no_proxy")
+_PROXY_VARIABLES = ("HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "http_proxy", "https_proxy", "no_proxy")
 
 
 def require_platform(platform: str | None, machine: str, emulates: Callable[[str], bool] = lambda _: False) -> None:
@@ -41,18 +41,19 @@ class OciEngine(Engine):
 
     def pull(self, reference: str, platform: str | None) -> str | None:
         flags = [f"--platform={platform}"] if platform else []
-        done = process.run_unchecked([self.name, "pull", "--quiet", *flags, "--", reference])
-        return (done.stderr.strip() or "no reason given") if done.returncode else None
+        result = process.run_unchecked([self.name, "pull", "--quiet", *flags, "--", reference])
+        return (result.stderr.strip() or "no error message") if result.returncode else None
 
     def digest(self, reference: str) -> str | None:
-        known = (entry.partition("@") for entry in self.digests(reference))
-        wanted = re.sub(r"^((index\.)?docker\.io/)?(library/)?", "", repository_of(reference))  # as Docker lists it
-        return min((d for name, _, d in known if f"/{name}".endswith(f"/{wanted}")), default=None)
+        entries = (entry.partition("@") for entry in self.digests(reference))
+        repository = re.sub(r"^((index\.)?docker\.io/)?(library/)?", "", repository_of(reference))  # as Docker lists it
+        return min((d for name, _, d in entries if f"/{name}".endswith(f"/{repository}")), default=None)
 
     def load(self, archive: Path, reference: str) -> None:
         if archive.suffix == ".sif":
             raise ConfigError(
-                "the bundle's bases are SIF files", "Build with --engine apptainer, or fetch with Docker."
+                "the bundle's base images are SIF files",
+                "Build with --engine apptainer, or create the bundle with Docker.",
             )
         self.tag(re.findall(r"Loaded image(?: ID|\(s\))?: (\S+)", self._load_archive(archive))[-1], reference)
 
@@ -61,14 +62,16 @@ class OciEngine(Engine):
         return process.run([self.name, "load", f"--input={archive}"])
 
     def _push(self, reference: str, *flags: str) -> str:
-        done = process.run_unchecked([self.name, "push", *flags, "--", reference])
-        if done.returncode:
-            cause = (done.stderr.strip().splitlines() or ["no reason given"])[-1]
-            hint = f"It is tagged here. Check the registry's name, and `{self.name} login`."
+        result = process.run_unchecked([self.name, "push", *flags, "--", reference])
+        if result.returncode:
+            cause = last_line(result.stderr) or "no error message"
+            hint = f"The image is tagged locally. Check the registry name, and log in with `{self.name} login`."
             raise BuildError(f"cannot push {reference}: {cause}", hint)
-        return done.stdout
+        return result.stdout
 
-    def build_by(self, command: Sequence[str], request: BuildRequest, reader: ProgressReader) -> Iterator[Event]:
+    def run_build_command(
+        self, command: Sequence[str], request: BuildRequest, reader: ProgressReader
+    ) -> Iterator[Event]:
         with temporary_directory() as directory:
             (directory / "context").mkdir()
             (directory / "Dockerfile").write_text(request.text, encoding="utf-8")
@@ -80,11 +83,11 @@ class OciEngine(Engine):
             argv += [f"--tag={request.tag}"] if request.tag else []
             argv += [self._output_flag(request.export_to)] if request.export_to else []
             argv += [f"--build-context={stage}={path}" for stage, path in request.contexts.items()]
-            argv += [f"--build-arg={proxy}" for proxy in _PROXIES if proxy in os.environ]
+            argv += [f"--build-arg={proxy}" for proxy in _PROXY_VARIABLES if proxy in os.environ]
             for secret, content in request.secrets.items():
                 (directory / secret).write_bytes(content)
                 argv.append(f"--secret=id={secret},src={directory / secret}")
-            yield from follow([*argv, str(request.context or directory / "context")], reader)
+            yield from run_with_progress([*argv, str(request.context or directory / "context")], reader)
 
     def _output_flag(self, directory: Path) -> str:
         return f'--output=type=local,"dest={directory}"'

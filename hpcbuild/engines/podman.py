@@ -12,7 +12,7 @@ from pathlib import Path
 from subprocess import CompletedProcess
 from typing import IO, Any, Self
 
-from hpcbuild.engines.events import BuildRequest, Event, StepOutput, Steps, StepState
+from hpcbuild.engines.events import BuildRequest, Event, SequentialSteps, StepOutput, StepState
 from hpcbuild.engines.oci import SHARED_MEMORY, OciEngine, container_name, require_platform
 from hpcbuild.engines.protocol import Container, ContainerSpec
 from hpcbuild.model.references import repository_of
@@ -20,7 +20,7 @@ from hpcbuild.util import process
 from hpcbuild.util.errors import PrerequisiteError
 from hpcbuild.util.temporary import temporary_directory
 
-_INSTALL = "Install Podman 5 or later."
+_INSTALL_HINT = "Install Podman 5 or later."
 _STAGE = re.compile(r"(?m)^FROM (?:--\S+ )*(\S+) AS (\S+)\n")
 _STEP = re.compile(r"(?:\[(\d+)/\d+\] )?STEP (\d+)/(\d+): (.*)")
 
@@ -31,12 +31,14 @@ class Podman(OciEngine):
     @classmethod
     def connect(cls, cache: Path | None = None) -> Self:
         if not shutil.which("podman"):
-            raise PrerequisiteError("there is no podman on PATH", _INSTALL)
-        done = process.run_unchecked(["podman", "info", "--format=json"], timeout=60)
-        if done.returncode:
-            cause = " ".join(done.stderr.strip().splitlines()[-1:])
-            raise PrerequisiteError(f"Podman does not work: {cause}", "Mend what `podman info` complains of.")
-        return cls(json.loads(done.stdout))
+            raise PrerequisiteError("podman was not found on PATH", _INSTALL_HINT)
+        result = process.run_unchecked(["podman", "info", "--format=json"], timeout=60)
+        if result.returncode:
+            cause = " ".join(result.stderr.strip().splitlines()[-1:])
+            raise PrerequisiteError(
+                f"Podman is not working: {cause}", "Run `podman info` and fix the error that it reports."
+            )
+        return cls(json.loads(result.stdout))
 
     @property
     def version(self) -> str:
@@ -52,7 +54,9 @@ class Podman(OciEngine):
 
     def require_builder(self, platform: str | None = None) -> None:
         if int(self.version.partition(".")[0]) < 5:
-            raise PrerequisiteError(f"Podman {self.version} is too old for here-documents in a Dockerfile", _INSTALL)
+            raise PrerequisiteError(
+                f"Podman {self.version} is too old: it does not support here-documents in a Dockerfile", _INSTALL_HINT
+            )
         host = self.info["host"]
         if host.get("serviceIsRemote"):
             raise PrerequisiteError(
@@ -70,14 +74,13 @@ class Podman(OciEngine):
         return dict(json.loads(process.run(["podman", "image", "inspect", "--format={{json .Config}}", reference])))
 
     def digests(self, reference: str) -> list[str]:
-        """As REPOSITORY@DIGEST."""
         listed = process.run_unchecked(
             ["podman", "image", "inspect", "--format={{json .RepoDigests}}", "--", reference]
         )
         return list(json.loads(listed.stdout.strip() or "[]") or ())
 
     def save(self, reference: str) -> AbstractContextManager[IO[bytes]]:
-        """By its id, since a name without a tag would save every tag."""
+        """Save the image by ID, because a name without a tag would save every tag."""
         return process.stream(["podman", "save", "--", self.image_id(reference) or reference])
 
     @contextmanager
@@ -104,30 +107,30 @@ class Podman(OciEngine):
         process.run(["podman", "tag", image, reference])
 
     def untag(self, reference: str) -> None:
-        """By force, since the container of a check may still be on its way out."""
+        """Remove the name by force, because the container of a check may still be exiting."""
         process.run_unchecked(["podman", "image", "rm", "--force", "--no-prune", reference])
 
     def run(self, image: str, script: str, *, timeout: float, attach: Sequence[str] = ()) -> CompletedProcess[str]:
         name = container_name()
         flags = ["--rm", "--pull=never", f"--name={name}", "--network=none", f"--shm-size={SHARED_MEMORY}", *attach]
-        done = None
+        result = None
         try:
             argv = ["podman", "run", *flags, "--entrypoint=/bin/sh", image, "-c", script]
-            done = process.run_unchecked(argv, timeout=timeout)
-            if done.returncode and "error waiting for container" in done.stderr.lower():
+            result = process.run_unchecked(argv, timeout=timeout)
+            if result.returncode and "error waiting for container" in result.stderr.lower():
                 self.require_running()
-            return done
+            return result
         finally:
-            if done is None or done.returncode == process.TIMED_OUT:
+            if result is None or result.returncode == process.TIMED_OUT:
                 process.run_unchecked(["podman", "kill", name])
                 process.run_unchecked(["podman", "rm", "--force", name])
 
     def require_running(self) -> None:
-        """After a failure, tells a daemon that has died from a step that has failed."""
-        if (done := process.run_unchecked(["podman", "info"], timeout=30)).returncode:
-            cause = " ".join(done.stderr.strip().splitlines()[:1])
+        if (result := process.run_unchecked(["podman", "info"], timeout=30)).returncode:
+            cause = " ".join(result.stderr.strip().splitlines()[:1])
             raise PrerequisiteError(
-                f"podman has stopped responding: {cause}", "Start it, and run this again."
+                f"podman has stopped responding: {cause}",
+                "Fix the error that `podman info` reports, and run the command again.",
             ) from None
 
     def push(self, reference: str) -> str:
@@ -136,12 +139,12 @@ class Podman(OciEngine):
             return Path(file.name).read_text().strip()
 
     def is_local_only(self, reference: str) -> bool:
-        """Podman gives every image a digest, but files a local one with a short name under localhost."""
+        """Check for the localhost/ prefix of local short names, because Podman gives every image a digest."""
         digests = self.digests(reference)
         return bool(self.image_id(reference)) and all(entry.startswith("localhost/") for entry in digests)
 
     def pull(self, reference: str, platform: str | None) -> str | None:
-        """A short name means Docker Hub, as it does to Docker, and not whatever registries.conf lists."""
+        """Pull a short name from Docker Hub, as Docker does, and not from the registries in registries.conf."""
         first, slash, _ = reference.partition("/")
         has_host = slash and (re.search("[.:]", first) or first == "localhost")
         return super().pull(reference if has_host else f"docker.io/{reference}", platform)
@@ -152,10 +155,10 @@ class Podman(OciEngine):
 
     def build(self, request: BuildRequest) -> Iterator[Event]:
         command = ["podman", "build", "--layers", "--pull=never", "--force-rm", "--identity-label=false"]
-        for repository in {*map(repository_of, request.caches)}:  # it tags each step by its key
+        for repository in {*map(repository_of, request.caches)}:  # Podman tags each step with its cache key
             command += [f"--cache-from={repository}", f"--cache-to={repository}"]
         stages = [name for _, name in _STAGE.findall(request.text)]
-        return self.build_by(command, replace(request, text=_keyed_by_inputs(request)), _Reader(stages))
+        return self.run_build_command(command, replace(request, text=_with_mount_keys(request)), PodmanReader(stages))
 
     def _output_flag(self, directory: Path) -> str:
         return f"--output=type=local,dest={directory}"
@@ -195,25 +198,25 @@ class PodmanContainer:
         return result.stdout + result.stderr
 
 
-def _keyed_by_inputs(request: BuildRequest) -> str:
-    """Not every Podman looks at what a step mounts before it reuses the step. An argument makes sure."""
+def _with_mount_keys(request: BuildRequest) -> str:
+    """Add a build argument with the hash of each stage's mounts, which some Podman versions omit from the cache key."""
     head, *parts = _STAGE.split(request.text)
     keys = {stage: directory.name for stage, directory in request.contexts.items()}  # the hash of its content
-    written = [head]
+    output = [head]
     for header, parent, name, body in zip(_STAGE.finditer(request.text), *(parts[n::3] for n in range(3)), strict=True):
         mounted = [keys.get(stage, "") for stage in re.findall(r"--mount=from=([^,\s]+)", body)]
         used = [keys.get(stage, stage) for stage in (parent, *re.findall(r"from=([^,\s]+)", body))]
         keys.setdefault(name, _hash([re.sub(r"(?m)^#.*\n", "", body), *used]))
-        written += [header[0], f"ARG HPCBUILD_MOUNTS={_hash(mounted)}\n" if mounted else "", body]
-    return "".join(written)
+        output += [header[0], f"ARG HPCBUILD_MOUNTS={_hash(mounted)}\n" if mounted else "", body]
+    return "".join(output)
 
 
 def _hash(texts: Sequence[str]) -> str:
     return hashlib.sha256(repr(texts).encode()).hexdigest()
 
 
-class _Reader(Steps):
-    """Stages are built one after another, so output belongs to the step that was announced last."""
+class PodmanReader(SequentialSteps):
+    """Parses Podman's output. It builds one stage at a time, so a line belongs to the step that it announced last."""
 
     def __init__(self, stages: Sequence[str]) -> None:
         super().__init__()

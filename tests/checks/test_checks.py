@@ -1,4 +1,4 @@
-"""Judging, with checks run by this machine's own shell."""
+"""Evaluation of checks, which run in the local shell."""
 
 import json
 
@@ -8,7 +8,7 @@ from tests.support.daemons import daemon_proxy, http_error
 
 
 @pytest.fixture
-def carry(project, monkeypatch):
+def embed_checks(project, monkeypatch):
     def write(*checks, **keys):
         manifest = {"schema": 1, "name": "app", "stage": "runtime", "cuda": None, "sm": [], "components": []}
         named = [{"name": "it", **check} for check in checks]
@@ -28,22 +28,22 @@ def carry(project, monkeypatch):
         ({"run": "sleep 60", "timeout": 1}, "no result in 1 seconds"),
     ],
 )
-def test_output_is_judged_as_well_as_status(project, carry, check, detail):
-    carry(check, {"run": "echo fine", "expect": ["fine"]})
+def test_output_and_exit_status_can_both_fail_a_check(project, embed_checks, check, detail):
+    embed_checks(check, {"run": "echo fine", "expect": ["fine"]})
     report = project.run("test", "--here", "--json", code=1).json
     assert [result["status"] for result in report["checks"]] == ["failed", "passed"]
     assert detail in report["checks"][0]["detail"]
     assert (report["schema"], report["ok"]) == (1, False)
 
 
-def test_with_no_gpu_its_checks_are_skipped_and_never_passed(project, carry):
-    carry({"run": "true", "gpu": True})
+def test_gpu_checks_are_skipped_without_a_gpu(project, embed_checks):
+    embed_checks({"run": "true", "gpu": True})
     assert project.run("test", "--here").out == "skipped it: there is no GPU\n1 skipped\n"
     assert "there is no GPU" in project.run("test", "--here", "--require-gpu", code=3).err
 
 
-def test_an_image_from_a_later_release_says_so(project, carry):
-    carry(schema=2)
+def test_image_from_a_later_release_asks_for_an_upgrade(project, embed_checks):
+    embed_checks(schema=2)
     assert "Upgrade hpcbuild" in project.refused("test", "--here")
 
 

@@ -1,4 +1,4 @@
-"""The shell runner that images carry judges as hpcbuild does."""
+"""The shell runner that is embedded in images gives the same results as hpcbuild."""
 
 import re
 import shlex

@@ -34,16 +34,16 @@ def second_engine(site, toolkit, probe, tmp_path_factory):
     site.run_and_collect(
         toolkit, f"gcc -shared -fPIC -x c - -o stand-in.so <<'END'\n{source}END", machine.directory / "driver"
     )
-    hasty = site.derive(
+    short_timeout_image = site.derive(
         probe, """RUN sed -i 's/"gpu": true/&, "timeout": 5/' /usr/local/share/hpcbuild/image.json""", machine.directory
     )
-    site("save", probe, hasty, "-o", machine.directory / "images.tar")
+    site("save", probe, short_timeout_image, "-o", machine.directory / "images.tar")
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("PATH", f"{machine.directory}/bin:{os.environ['PATH']}")
         with empty_daemon(machine.directory, settings) as env:
             patch.undo()
             site("load", "-i", machine.directory / "images.tar", env=os.environ | env)
-            machine.hasty = hasty
+            machine.short_timeout_image = short_timeout_image
             yield machine, env
 
 
@@ -61,30 +61,30 @@ def results(project, image, *flags, code=0):
     return report, {check["name"]: (check["status"], check["detail"]) for check in report["checks"]}
 
 
-def inside(image, *flags):
+def run_embedded_checks(image, *flags):
     argv = ["docker", "run", "--rm", "--network=none", "--shm-size=2g", *flags, image, "hpcbuild", "test", "--here"]
     return subprocess.run([*argv, "--require-gpu"], capture_output=True, text=True)
 
 
-def test_without_a_driver_it_fails_clearly(project, docker, probe):
+def test_probe_reports_a_missing_driver(project, docker, probe):
     assert docker.sh(probe, "probe-kernel 2>&1; echo $?").startswith("error: no NVIDIA driver here")
 
 
-@pytest.mark.parametrize("way", ["--gpus", "CDI", "the NVIDIA runtime"])
-def test_each_way_to_attach_passes_and_is_recorded(project, machine, probe, way):
-    machine.set(way)
+@pytest.mark.parametrize("method", ["--gpus", "CDI", "the NVIDIA runtime"])
+def test_each_attach_method_passes_and_is_recorded(project, machine, probe, method):
+    machine.set(method)
     report, checks = results(project, probe, "--require-gpu")
-    assert (report["attached_by"], report["gpus"]) == (way, [{"name": "Stand-in A100", "sm": "80"}] * 2)
+    assert (report["attached_by"], report["gpus"]) == (method, [{"name": "Stand-in A100", "sm": "80"}] * 2)
     assert {status for status, _ in checks.values()} == {"passed"}
     assert checks.keys() >= {FIT, KERNEL, "shared memory"}
 
 
-def test_with_no_way_to_attach_they_are_skipped(project, machine, probe):
+def test_gpu_checks_are_skipped_when_no_attach_method_works(project, machine, probe):
     machine.set("none")
     assert results(project, probe)[1][KERNEL][0] == "skipped"
     project.program("nvidia-smi", "echo 'Stand-in A100, 8.0'")
     assert "NVIDIA Container Toolkit" in project.run("test", probe, "--require-gpu", code=3).err
-    assert inside(probe).returncode == 3
+    assert run_embedded_checks(probe).returncode == 3
 
 
 def test_the_gpu_is_compared_with_the_image_before_any_kernel(project, machine, probe):
@@ -92,10 +92,10 @@ def test_the_gpu_is_compared_with_the_image_before_any_kernel(project, machine, 
     _, checks = results(project, probe, code=1)
     assert checks[FIT] == ("failed", "Stand-in P100 is SM 60, and the image is for 70,80. Build it with --sm 60,70,80")
     assert checks[KERNEL][0] == "skipped"
-    assert f"failed  {FIT}: Stand-in P100 is SM 60\n" in inside(probe, "--gpus=all").stdout
+    assert f"failed  {FIT}: Stand-in P100 is SM 60\n" in run_embedded_checks(probe, "--gpus=all").stdout
     machine.set(gpu="Stand-in H100, 9.0")
     assert "compiles PTX" in results(project, probe)[1][FIT][1]
-    assert inside(probe, "--gpus=all").returncode == 0
+    assert run_embedded_checks(probe, "--gpus=all").returncode == 0
 
 
 def test_a_wrong_result_on_one_gpu_fails(project, machine, probe):
@@ -105,16 +105,16 @@ def test_a_wrong_result_on_one_gpu_fails(project, machine, probe):
     suite = ElementTree.parse("report.xml").find("testsuite")
     assert (suite.get("tests"), suite.get("failures")) == (str(len(checks)), "1")
     assert "wrong result" in suite.find(f"testcase[@name='{KERNEL}']/failure").text
-    assert inside(probe, "--gpus=all").returncode == 1
+    assert run_embedded_checks(probe, "--gpus=all").returncode == 1
 
 
-def test_a_hang_ends_at_the_time_limit_and_leaves_no_container(project, docker, machine):
+def test_hanging_check_times_out_and_leaves_no_container(project, docker, machine):
     machine.set(fault="hang")
-    assert results(project, machine.hasty, code=1)[1][KERNEL][1].startswith("no result in 5 seconds")
+    assert results(project, machine.short_timeout_image, code=1)[1][KERNEL][1].startswith("no result in 5 seconds")
     assert docker("ps", "--all", "--quiet") == ""
 
 
-def test_a_skipped_check_is_not_remembered_once_there_is_a_gpu(project, machine, probe):
+def test_skipped_check_is_not_cached_once_there_is_a_gpu(project, machine, probe):
     project.image(f'base = {{ image = "{probe}", distro = "debian12" }}\nchecks = [{{ run = "false", gpu = true }}]')
     machine.set("none")
     assert [project.run("build", "app", "--json").json["images"][0]["remembered"] for _ in range(2)] == [False, True]

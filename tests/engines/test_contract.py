@@ -1,4 +1,4 @@
-"""What every engine must do. All four are real."""
+"""The behaviour that every engine must have, tested with the real engines."""
 
 import pytest
 
@@ -15,7 +15,7 @@ def statuses(checks):
     return {check["name"]: check["status"] for check in checks}
 
 
-def test_it_builds_audits_tests_and_shows(seat):
+def test_build_audit_test_and_show_work(seat):
     seat.image(
         """checks = [
   { name = "no network", run = "tail -n +3 /proc/net/dev", expect = "lo:", reject = "eth" },
@@ -34,7 +34,7 @@ def test_it_builds_audits_tests_and_shows(seat):
 
 
 @pytest.mark.full
-def test_a_failed_check_leaves_no_name(seat):
+def test_failed_check_leaves_the_image_untagged(seat):
     seat.image('checks = [{ run = "echo 1", expect = "2" }, { run = "sleep 600", timeout = 2 }]')
     failed = seat.build("--json", code=1)
     [image] = failed.json["images"]
@@ -47,24 +47,24 @@ def test_a_failed_check_leaves_no_name(seat):
 
 
 @pytest.mark.full
-def test_a_failed_step_fails_the_build_and_its_stage_can_be_opened(seat):
+def test_failed_step_fails_the_build_and_suggests_a_working_shell_command(seat):
     makefile = "all:\n\t@echo error: with $(MAKEFLAGS) && false && true\n"
     seat.image(own(seat, "broken", {**MAKE, "Makefile": makefile}), compilers=True)
     failed = seat.build("--jobs", "7", code=4)
     assert "broken failed with exit status 2" in failed.err
     assert "-j7" in failed.err
     assert not seat.has(failed.tag)
-    opening = failed.err.partition("To open that stage: ")[2].split()
-    assert "hello.c" in seat.command(*opening, input="ls\n").out
+    shell_command = failed.err.partition("To open that stage: ")[2].split()
+    assert "hello.c" in seat.command(*shell_command, input="ls\n").out
 
 
-def test_a_base_that_is_gone_is_found_first(seat):
+def test_missing_base_image_is_reported_before_the_build(seat):
     seat.image("")
     assert "cannot get the base" in seat.build("--base", f"{seat.fleet.registry.host}/gone/debian:12", code=4).err
 
 
 @pytest.mark.parametrize("engine", ["docker", ROOTS_PODMAN, pytest.param("rootless podman", marks=pytest.mark.full)])
-def test_push(fleet, engine):
+def test_push_uploads_a_docker_manifest_and_reuses_it(fleet, engine):
     seat = fleet.seat(engine)
     seat.image('labels = { by = "push" }')
     tag = f"{fleet.registry.host}/{engine.replace(' ', '-')}:1"
@@ -84,7 +84,7 @@ def test_push(fleet, engine):
 
 
 @pytest.mark.full
-def test_with_no_engine_named_the_first_that_works_is_taken_and_said(fleet):
+def test_first_working_engine_is_selected_and_reported(fleet):
     seat = fleet.seat("rootless podman")
     seat.image("")
     assert "building with podman" in seat.run("build", "app").err
@@ -94,7 +94,7 @@ def test_with_no_engine_named_the_first_that_works_is_taken_and_said(fleet):
 
 
 @pytest.mark.full
-def test_podman_reuses_a_stage_only_with_the_same_source_and_needs(fleet):
+def test_podman_reuses_a_stage_only_with_the_same_source_and_dependencies(fleet):
     seat = fleet.seat("rootless podman")
     first = {"Makefile": "all:\ninstall:\n\tinstall -D value $(PREFIX)/value\n"}
     second = {"Makefile": "all:\ninstall:\n\tcp /usr/local/first/value $(PREFIX)\n"}

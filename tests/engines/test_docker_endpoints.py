@@ -19,7 +19,7 @@ def assert_reaches_daemon(project, docker, small_image, client_config):
 
     def check(context="default"):
         engine = Docker.connect()
-        assert (engine.identity, engine.own_builder) == (identity, context)
+        assert (engine.identity, engine.default_builder) == (identity, context)
         outcome = project.run("test", small_image, "--engine=docker", "--json", "--verbose")
         assert [check["status"] for check in outcome.json["checks"]] == ["passed"]
         assert "+ Docker API: POST /v1." in outcome.err

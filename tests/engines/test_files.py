@@ -1,4 +1,4 @@
-"""SIF files: bad input, damage, and the GPU flag."""
+"""SIF files: invalid input, corrupt files, and attaching GPUs."""
 
 import json
 
@@ -8,19 +8,19 @@ from tests.support.archives import findings
 
 
 @pytest.mark.parametrize(
-    ("argv", "words"),
+    ("argv", "message"),
     [
         (["build", "app", "-o", "image.img"], "End it with .sif"),
         (["build", "app", "-o", "gone/image.sif"], "cannot write"),
         (["build", "app", "app", "-o", "image.sif"], "several images one name"),
         (["build", "app", "--engine", "apptainer", "--set", "user=1000"], "cannot honour `user`"),
-        (["test", "gone.sif"], "there is no file"),
+        (["test", "gone.sif"], "the file 'gone.sif' does not exist"),
         (["test", "images/app.toml"], "is not a SIF file"),
     ],
 )
-def test_bad_input(project, argv, words):
+def test_invalid_input_is_rejected(project, argv, message):
     project.image("")
-    assert words in project.refused(*argv)
+    assert message in project.refused(*argv)
 
 
 @pytest.fixture(scope="module")
@@ -32,15 +32,15 @@ def sif(fleet):
 
 @pytest.mark.parametrize("kept", [100, 40_000, 30_000_000])
 @pytest.mark.full
-def test_a_file_that_is_cut_short_is_damaged(sif, kept):
+def test_truncated_file_is_reported_as_corrupt(sif, kept):
     seat, file = sif
     seat.write("cut.sif", (seat.root / file).read_bytes()[:kept])
     assert findings(seat.run("audit", "cut.sif", "--json", code=1)) == {("damaged-file", "error", "cut.sif")}
 
 
 @pytest.mark.full
-def test_nv_is_passed_where_there_is_a_gpu(sif):
-    """Apptainer itself brings the stand-in nvidia-smi into the container."""
+def test_nv_is_passed_on_a_host_with_a_gpu(sif):
+    """Apptainer itself mounts the stand-in nvidia-smi into the container."""
     seat, file = sif
     seat.write("bin/nvidia-smi", "#!/bin/sh\necho 'Stand-in A100, 8.0'\n", executable=True)
     path = f"PATH={seat.root}/bin:{seat.account.env['PATH']}"
@@ -49,7 +49,7 @@ def test_nv_is_passed_where_there_is_a_gpu(sif):
 
 
 @pytest.mark.full
-def test_podman_attaches_by_cdi(fleet):
+def test_podman_attaches_gpus_with_cdi(fleet):
     """The device is a stand-in: it only mounts an nvidia-smi."""
     seat = fleet.seat("podman")
     seat.image('checks = [{ run = "nvidia-smi", gpu = true }]')

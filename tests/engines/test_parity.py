@@ -1,4 +1,4 @@
-"""One image from every engine, by every way, is the same image."""
+"""Every engine and every output format produces the same image."""
 
 import json
 import re
@@ -9,14 +9,14 @@ import pytest
 from tests.support.samples import AWKWARD, CUDA_MAKE, MAKE, own, toml
 
 pytestmark = pytest.mark.full
-LOOK = (
+LIST_FILES = (
     "cd /usr/local; find solver cuda pip -name __pycache__ -prune -o -printf '%p %y %m %l\\n' | sort; cat solver/seen"
 )
 ENVIRONMENT = 'unset LIVE; for file in /.singularity.d/env/[19]0-*.sh; do . "$file"; done; printenv LIVE'
-OURS = ("A", "LD_LIBRARY_PATH", "NVIDIA_VISIBLE_DEVICES", "PATH", "PYTHONPATH")
+COMPARED_VARIABLES = ("A", "LD_LIBRARY_PATH", "NVIDIA_VISIBLE_DEVICES", "PATH", "PYTHONPATH")
 
 
-def write(seat):
+def write_project(seat):
     record = '\tprintf "%s\\n" "$$A" >$(PREFIX)/seen && ln -s seen $(PREFIX)/link\n'
     sources = {**CUDA_MAKE, "Makefile": CUDA_MAKE["Makefile"] + record}
     solver = own(seat, "solver", sources, device_code="true", env=f"{{ A = {toml(AWKWARD)} }}")
@@ -39,35 +39,35 @@ checks = [
     )
 
 
-def facts(seat, image):
+def image_contents(seat, image):
     env = dict(line.partition("=")[::2] for line in seat.start(image, "env").splitlines())
     env["LD_LIBRARY_PATH"] = env["LD_LIBRARY_PATH"].removesuffix(":/.singularity.d/libs")
     audit = seat.run("audit", image, "--json").json
     return {
-        "env": {name: env[name] for name in OURS},
-        "files": seat.start(image, "sh", "-c", LOOK),
+        "env": {name: env[name] for name in COMPARED_VARIABLES},
+        "files": seat.start(image, "sh", "-c", LIST_FILES),
         "audit": {key: audit[key] for key in ("sm", "files", "findings", "rules")},
         "checks": [(check["name"], check["status"]) for check in seat.run("test", image, "--json").json["checks"]],
     }
 
 
 @pytest.fixture(scope="module")
-def by_docker(fleet):
+def docker_build(fleet):
     seat = fleet.seat("docker")
-    write(seat)
+    write_project(seat)
     image = seat.build().tag
-    found = facts(seat, image)
+    found = image_contents(seat, image)
     assert (found["env"]["A"], found["audit"]["files"][0]["cubins"]) == (AWKWARD, ["70", "80"])
     assert found["files"].endswith(f"{AWKWARD}\n")
     return seat, image, found
 
 
-def passes_as_anyone(seat, image):
+def assert_checks_pass_for_any_user(seat, image):
     flags = () if seat.engine == "apptainer" else ("--read-only", "--user=4321:4321")  # a SIF file is both already
     assert "3 passed, 0 failed" in seat.start(image, "hpcbuild", "test", "--here", flags=flags)
 
 
-def describes_itself(seat, file):
+def assert_sif_metadata(seat, file):
     labels = json.loads(seat.command("apptainer", "inspect", "--json", file).out)["data"]["attributes"]["labels"]
     assert (labels["hpcbuild.sm"], labels["org.example.a"]) == ("70,80", AWKWARD.replace("{{ x }}", ""))
     assert (labels["padded"], labels["org.opencontainers.image.title"]) == (" a b ", "app")
@@ -77,31 +77,31 @@ def describes_itself(seat, file):
     assert "3 passed" in seat.command("apptainer", "test", "--unsquash", file).out
 
 
-def test_checks_pass_as_anyone_on_a_read_only_root(by_docker):
-    passes_as_anyone(*by_docker[:2])
+def test_checks_pass_for_any_user_on_a_read_only_root(docker_build):
+    assert_checks_pass_for_any_user(*docker_build[:2])
 
 
 @pytest.mark.parametrize("engine", ["rootless podman", "apptainer"])
-def test_another_engine_builds_the_same(fleet, by_docker, engine):
+def test_other_engines_build_the_same_image(fleet, docker_build, engine):
     seat = fleet.seat(engine)
-    write(seat)
+    write_project(seat)
     image = seat.build().tag
-    assert facts(seat, image) == by_docker[2]
-    passes_as_anyone(seat, image)
+    assert image_contents(seat, image) == docker_build[2]
+    assert_checks_pass_for_any_user(seat, image)
     if engine == "apptainer":
-        describes_itself(seat, image)
+        assert_sif_metadata(seat, image)
 
 
-def test_a_converted_image_is_the_same(fleet, by_docker):
+def test_converted_sif_has_the_same_contents(fleet, docker_build):
     user = fleet.seat("apptainer")
-    by_docker[0].build("-o", user.root / "converted.sif")
-    assert facts(user, "converted.sif") == by_docker[2]
-    describes_itself(user, "converted.sif")
+    docker_build[0].build("-o", user.root / "converted.sif")
+    assert image_contents(user, "converted.sif") == docker_build[2]
+    assert_sif_metadata(user, "converted.sif")
 
 
-def test_a_file_for_enroot(by_docker):
-    """enroot itself is in no package mirror, so this reads the files that its manual names."""
-    seat, _, expected = by_docker
+def test_squashfs_file_contains_the_settings_for_enroot(docker_build):
+    """No package mirror has enroot, so read the files that its manual describes."""
+    seat, _, expected = docker_build
     seat.build("-o", "image.sqsh")
     assert f"\nA={AWKWARD}\n" in seat.command("unsquashfs", "-cat", "image.sqsh", "etc/environment").out
     start = seat.command("unsquashfs", "-cat", "image.sqsh", "etc/rc").out
@@ -114,7 +114,7 @@ def test_a_file_for_enroot(by_docker):
 
 
 @pytest.mark.parametrize("engine", ["podman", "apptainer"])
-def test_a_context_builds_without_hpcbuild(fleet, engine):
+def test_rendered_context_builds_without_hpcbuild(fleet, engine):
     seat = fleet.seat(engine)
     table = own(seat, "hello", {**MAKE, "Makefile": MAKE["Makefile"] + "\tcp -P link $(PREFIX)\n"})
     (seat.root / "src/hello/link").symlink_to("nowhere")

@@ -12,7 +12,7 @@ TRAIN = "/usr/local/sagemaker/bin/train"
 
 @pytest.fixture(scope="module")
 def trainer(site, tmp_path_factory):
-    """With the distro's MPI, which needs no build. tests/images has the same on one that hpcbuild built."""
+    """An image with the distro's MPI, which needs no build. tests/images covers an MPI that hpcbuild builds."""
     file = tmp_path_factory.mktemp("trainer") / "trainer.toml"
     file.write_text('base = "debian:12"\ncomponents.sagemaker = {}\npackages = ["openmpi-bin"]')
     return site.hpcbuild_image(file)
@@ -23,16 +23,16 @@ def statuses(project, image, code):
     return [check["status"] for case in CASES for check in checks if check["name"] == f"sagemaker: {case}"]
 
 
-def test_success_failure_sigterm_and_two_hosts(project, docker, trainer):
+def test_every_simulated_job_passes_and_leaves_no_container(project, docker, trainer):
     assert statuses(project, trainer, 0) == ["passed"] * 4
     assert not docker("ps", "--all", "--quiet", f"--filter=ancestor={trainer}")
     assert not docker.sh(trainer, "find / -xdev -name 'id_*sa' -o -name 'ssh_host_*' -o -name authorized_keys")
 
 
 def test_each_case_fails_on_a_broken_image(project, docker, trainer):
-    errors = ["s/, .job.to_cmd_args()//", "s/if status and not/if 0 and/", "s/os.kill(pid, number)/os._exit(1)/"]
-    errors += ["s/if not is_on(job/if 1 or is_on(job/"]
-    script = "; ".join(errors)
+    defects = ["s/, .job.to_cmd_args()//", "s/if status and not/if 0 and/", "s/os.kill(pid, number)/os._exit(1)/"]
+    defects += ["s/if not is_on(job/if 1 or is_on(job/"]
+    script = "; ".join(defects)
     assert (
         statuses(project, docker.derive(trainer, f"RUN sed -i '{script}' {TRAIN}", project.root), 1) == ["failed"] * 4
     )

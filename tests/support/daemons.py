@@ -1,4 +1,4 @@
-"""More real Docker daemons, each empty at first."""
+"""Additional Docker daemons, proxies in front of a real daemon, and a stand-in daemon."""
 
 import asyncio
 import json
@@ -21,7 +21,7 @@ NO_NETWORK = ("unshare", "--net")
 
 @contextmanager
 def empty_daemon(directory, settings=None, *, under=()):
-    """Yields the environment that points a client at it."""
+    """Start an empty daemon, and yield the environment that points a client at it."""
     if os.geteuid() and not os.environ.get("CI"):
         pytest.skip("a second daemon needs root")
     directory.mkdir(exist_ok=True)
@@ -34,7 +34,7 @@ def empty_daemon(directory, settings=None, *, under=()):
 
 @contextmanager
 def buildkit_socket(path, env):
-    """That daemon's BuildKit, as buildx's remote driver expects to find one."""
+    """Serve a daemon's BuildKit on a Unix socket, for the remote driver of buildx."""
 
     def serve():
         while True:

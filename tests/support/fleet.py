@@ -1,4 +1,4 @@
-"""hpcbuild as a process of its own, with each real engine, as the user that people would be."""
+"""Runs hpcbuild as a separate process with each real engine, under the kind of account that would use the engine."""
 
 import os
 import secrets
@@ -14,9 +14,9 @@ import pytest
 from hpcbuild.util.errors import PrerequisiteError
 from tests.support.workspace import Outcome, Workspace
 from tools.testbed import TOOLS
-from tools.testbed.accounts import Account, ordinary_account, own_account
+from tools.testbed.accounts import Account, current_account, ordinary_account
 
-ROOTS_PODMAN = pytest.param("podman", marks=pytest.mark.full)  # it differs little from the rootless one
+ROOTS_PODMAN = pytest.param("podman", marks=pytest.mark.full)  # it differs little from rootless Podman
 ENGINES = ("docker", ROOTS_PODMAN, "rootless podman", "apptainer")
 
 
@@ -33,12 +33,12 @@ class Fleet:
     def start(cls, site, registry):
         try:
             ordinary = ordinary_account()
-        except PrerequisiteError as lack:
-            (pytest.fail if os.environ.get("CI") else pytest.skip)(str(lack))
+        except PrerequisiteError as error:
+            (pytest.fail if os.environ.get("CI") else pytest.skip)(str(error))
         ordinary.env["APPTAINER_NO_HTTPS"] = "1"
         with tempfile.TemporaryDirectory(prefix="hpcbuild-fleet-") as directory:
             Path(directory).chmod(0o755)
-            fleet = cls(site, registry, ordinary, own_account(ordinary), Path(directory))
+            fleet = cls(site, registry, ordinary, current_account(ordinary), Path(directory))
             for account in (fleet.ordinary, fleet.own):
                 insecure = f'[[registry]]\nlocation = "{registry.host}"\ninsecure = true\n'
                 (account.home / ".config/containers/registries.conf.d/tests.conf").write_text(insecure)
@@ -70,10 +70,10 @@ class Seat(Workspace):
 
     def command(self, *argv, code=0, **keywords):
         self.account.own(self.root)
-        done = subprocess.run(self.account.argv(*argv), cwd=self.root, capture_output=True, text=True, **keywords)
-        assert done.returncode == code, f"exit {done.returncode}\n{done.stderr}\n{done.stdout}"
-        self.fleet.site.adopt(done.stderr)
-        return Outcome(done.returncode, done.stdout, done.stderr)
+        result = subprocess.run(self.account.argv(*argv), cwd=self.root, capture_output=True, text=True, **keywords)
+        assert result.returncode == code, f"exit {result.returncode}\n{result.stderr}\n{result.stdout}"
+        self.fleet.site.adopt(result.stderr)
+        return Outcome(result.returncode, result.stdout, result.stderr)
 
     def run(self, *argv, code=0, **keywords):
         return self.command("hpcbuild", *argv, code=code, **keywords)
@@ -101,7 +101,7 @@ class Seat(Workspace):
         ).returncode
 
     def start(self, image, *argv, flags=(), code=0):
-        """With the engine alone."""
+        """Run a command in an image with the engine itself, without hpcbuild."""
         if self.engine == "apptainer":
             return self.command(
                 "apptainer", "--quiet", "run", "--unsquash", "--cleanenv", "--no-eval", *flags, image, *argv, code=code

@@ -1,4 +1,4 @@
-"""The real engine, as tests use it."""
+"""Helpers for the tests that use the real Docker daemon."""
 
 import os
 import re
@@ -22,7 +22,7 @@ class Site:
     images: list = field(default_factory=list)
 
     @classmethod
-    def examine(cls):
+    def detect(cls):
         return cls(build_flags(), network_flags())
 
     @property
@@ -31,19 +31,20 @@ class Site:
 
     @property
     def base(self):
-        """Plain Debian, once any image has been built."""
+        """The name of the plain Debian image, which exists once any image has been built."""
         return "hpcbuild-bootstrap:debian12-amd64" if self.base_flags else "debian:12"
 
     def __call__(self, *argv, **keywords):
-        done = subprocess.run(["docker", *map(str, argv)], capture_output=True, text=True, **keywords)
-        assert done.returncode == 0, done.stdout + done.stderr
-        return done.stdout
+        result = subprocess.run(["docker", *map(str, argv)], capture_output=True, text=True, **keywords)
+        assert result.returncode == 0, result.stdout + result.stderr
+        return result.stdout
 
     def new_tag(self):
         self.images.append(f"hpcbuild-test/image:{secrets.token_hex(6)}")
         return self.images[-1]
 
     def adopt(self, text):
+        """Remove the temporary images that this output names when the tests end."""
         self.images += re.findall(r"hpcbuild-(?:unproven|stage)/[\w.:-]*\w", text)
 
     def remove_images(self):
@@ -56,36 +57,36 @@ class Site:
         return self("run", "--rm", "--pull=never", "--network=none", "--entrypoint=sh", *flags, image, "-c", script)
 
     def run_and_collect(self, image, script, directory):
-        """Run a script in an empty folder of a container, and bring back what it leaves there."""
-        whole = f"mkdir /out && cd /out && (\n{script}\n) >&2 && tar -c ."
-        argv = ["docker", "run", "--rm", "--pull=never", "--network=none", "--entrypoint=sh", image, "-c", whole]
-        done = subprocess.run(argv, capture_output=True)
-        assert done.returncode == 0, done.stderr.decode()
-        subprocess.run(["tar", "-xC", directory], input=done.stdout, check=True)
+        """Run a script in an empty directory of a container, and copy the files that it creates to `directory`."""
+        wrapped = f"mkdir /out && cd /out && (\n{script}\n) >&2 && tar -c ."
+        argv = ["docker", "run", "--rm", "--pull=never", "--network=none", "--entrypoint=sh", image, "-c", wrapped]
+        result = subprocess.run(argv, capture_output=True)
+        assert result.returncode == 0, result.stderr.decode()
+        subprocess.run(["tar", "-xC", directory], input=result.stdout, check=True)
 
     def hpcbuild_image(self, image, *flags):
-        """For fixtures that outlive one test's project."""
+        """Build an image in a subprocess, for fixtures that outlive the project of one test."""
         tag = self.new_tag()
         site = self.network if "--base" in flags else self.flags
         argv = [sys.executable, "-m", "hpcbuild", "build", image, "--tag", tag, *site, *flags]
-        done = subprocess.run(
+        result = subprocess.run(
             argv, capture_output=True, text=True, env={**os.environ, "HPCBUILD_CACHE": TOOLS / "cache"}
         )
-        self.adopt(done.stderr)
-        assert done.returncode == 0, done.stderr
+        self.adopt(result.stderr)
+        assert result.returncode == 0, result.stderr
         return tag
 
     def derive(self, image, steps, context):
-        """An image with more Dockerfile lines."""
+        """Build an image that adds Dockerfile instructions to another."""
         tag = self.new_tag()
         self("buildx", "build", "--network=none", "--tag", tag, "--file=-", context, input=f"FROM {image}\n{steps}\n")
         return tag
 
     def plain_build(self, directory, *flags):
-        """With no hpcbuild. Clients in the stages are lent the host's certificates and index."""
-        tag, lent = self.new_tag(), []
+        """Build with buildx alone. The host's CA bundle and pip configuration are passed as secrets."""
+        tag, secret_flags = self.new_tag(), []
         for name, content in Credentials().for_clients().items():
             (directory.parent / name).write_bytes(content)
-            lent.append(f"--secret=id={name},src={directory.parent / name}")
-        self("buildx", "build", "--progress=plain", "--tag", tag, *self.network, *lent, *flags, directory)
+            secret_flags.append(f"--secret=id={name},src={directory.parent / name}")
+        self("buildx", "build", "--progress=plain", "--tag", tag, *self.network, *secret_flags, *flags, directory)
         return tag

@@ -1,9 +1,9 @@
-"""Gives `make demo` and `make test` the programs and the engine they need, inside the checkout."""
+"""Provides the programs and the engine that `make demo` and `make test` need, inside the checkout."""
 
 import sys
 from pathlib import Path
 
-TOOLS = (Path(__file__).resolve().parents[2] / ".tools").resolve()  # runc takes no path with a link in it
+TOOLS = (Path(__file__).resolve().parents[2] / ".tools").resolve()  # runc rejects a path that contains a symlink
 
 
 def say(message: str) -> None:

@@ -9,27 +9,27 @@ from collections.abc import Sequence
 from hpcbuild.util.errors import HpcbuildError
 from tools.testbed import say
 from tools.testbed.demo import demo
-from tools.testbed.engine import fit_engine
-from tools.testbed.programs import compose, for_bootstrap, for_tests
+from tools.testbed.engine import usable_engine
+from tools.testbed.programs import compose, install_mmdebstrap, install_test_programs
 from tools.testbed.site import build_flags
 
 
 def shell() -> int:
-    with fit_engine():
+    with usable_engine():
         flags = " ".join(build_flags())
         say(f"this shell has hpcbuild and docker on PATH{flags and f'. On this machine, build with: {flags}'}")
         return subprocess.call([os.environ.get("SHELL", "sh")])
 
 
 def run(command: Sequence[str]) -> int:
-    for_tests()
-    compose()  # here, and not by several test workers at once
-    with fit_engine():
+    install_test_programs()
+    compose()  # install it before several test workers try to at the same time
+    with usable_engine():
         return subprocess.call(command)
 
 
 def main(argv: Sequence[str]) -> int:
-    # As Ctrl-C does, so that a private engine is stopped.
+    # Exit through an exception, as for Ctrl-C, so that a private engine is stopped.
     signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
     os.environ["PATH"] = os.pathsep.join([f"{sys.prefix}/bin", os.environ["PATH"]])
     try:
@@ -38,13 +38,13 @@ def main(argv: Sequence[str]) -> int:
                 return demo()
             case ["shell"]:
                 return shell()
-            case ["bench", *scenarios]:  # it starts engines of its own, which must be empty
-                for_bootstrap()
+            case ["bench", *scenarios]:  # the benchmarks start their own empty engines
+                install_mmdebstrap()
                 os.execv(sys.executable, [sys.executable, "-m", "tools.bench", *scenarios])
             case ["run", *command] if command:
                 return run(command)
             case ["run-without-engine", *command] if command:
-                for_tests()
+                install_test_programs()
                 return subprocess.call(command)
     except HpcbuildError as error:
         say(str(error))

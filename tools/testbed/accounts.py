@@ -1,4 +1,4 @@
-"""Accounts that run hpcbuild with Podman and Apptainer. Rootless engines need an ordinary user, so root makes one."""
+"""Accounts that run hpcbuild with Podman and Apptainer. Rootless engines need an ordinary user, so root creates one."""
 
 import os
 import pwd
@@ -17,13 +17,13 @@ from tools.testbed.programs import conda_programs
 
 USER = "hpcbuild-test"
 _CHECKOUT = Path(__file__).resolve().parents[2]  # not the parent of TOOLS, which may be a link to another checkout
-_PASSED_ON = ("SSL_CERT_FILE", "PIP_CERT", "PIP_INDEX_URL", "http_proxy", "https_proxy", "no_proxy")
+_INHERITED_VARIABLES = ("SSL_CERT_FILE", "PIP_CERT", "PIP_INDEX_URL", "http_proxy", "https_proxy", "no_proxy")
 
 
 @dataclass(frozen=True)
 class Account:
     home: Path
-    switch: tuple[str, ...]  # what starts a program as this account
+    switch: tuple[str, ...]  # the command prefix that runs a program as this account
     env: dict[str, str]
 
     def argv(self, *command: str | Path) -> list[str]:
@@ -45,7 +45,7 @@ def ordinary_account() -> Account:
     if USER not in {user.pw_name for user in pwd.getpwall()}:
         say(f"adding the user {USER}, for rootless engines; `userdel -r {USER}` removes it with its files")
         process.run(["useradd", "--create-home", USER])
-    # The checkout and its Python may be closed to other users, so this one gets copies.
+    # The checkout and its Python may be unreadable for other users, so this one gets copies.
     home = Path(pwd.getpwnam(USER).pw_dir)
     account = _account(
         home, ("setpriv", f"--reuid={USER}", f"--regid={USER}", "--init-groups"), _install(home / "tools")
@@ -54,8 +54,8 @@ def ordinary_account() -> Account:
     return account
 
 
-def own_account(ordinary: Account) -> Account:
-    """Whoever runs the tests, with the same programs and a Podman store of its own."""
+def current_account(ordinary: Account) -> Account:
+    """Return the account that runs the tests, with the same programs and a separate Podman store."""
     return _account(TOOLS / "own", (), Path(ordinary.env["PYTHONPATH"].partition(os.pathsep)[0]).parent)
 
 
@@ -93,7 +93,7 @@ def _account(home: Path, switch: tuple[str, ...], tools: Path) -> Account:
     (config / "storage.conf").write_text(
         f'[storage]\ndriver = "overlay"\ngraphroot = "{home}/podman/data"\nrunroot = "{home}/podman/run"\n'
     )
-    # Podman would ask for more than a sandboxed root may have.
+    # Podman's default limits are higher than root may set in a sandbox.
     files, processes = (resource.getrlimit(kind)[1] for kind in (resource.RLIMIT_NOFILE, resource.RLIMIT_NPROC))
     (config / "containers.conf").write_text(
         f"""[containers]
@@ -115,4 +115,4 @@ runtime = "runc"
         "CONTAINERS_STORAGE_CONF": f"{config}/storage.conf",
         "PODMAN_IGNORE_CGROUPSV1_WARNING": "1",
     }
-    return Account(home, switch, env | {name: os.environ[name] for name in _PASSED_ON if name in os.environ})
+    return Account(home, switch, env | {name: os.environ[name] for name in _INHERITED_VARIABLES if name in os.environ})

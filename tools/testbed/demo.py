@@ -1,16 +1,16 @@
-"""`make demo`: builds a real HugeCTR image, and says what to try next."""
+"""`make demo`: builds a real HugeCTR image, and suggests what to try next."""
 
 import json
 import shlex
 import subprocess
 import sys
 
-from tools.testbed.engine import fit_engine
+from tools.testbed.engine import usable_engine
 from tools.testbed.site import build_flags
 
 
 def demo() -> int:
-    with fit_engine():
+    with usable_engine():
         flags = build_flags()
         command = ["hpcbuild", "build", "hugectr-cache", "--sm", "70,80", *flags]
         print(f"$ {shlex.join(command)}", file=sys.stderr, flush=True)

@@ -1,4 +1,4 @@
-"""A private Docker daemon that leaves the machine's network and settings alone."""
+"""A private Docker daemon that does not change the machine's network or settings."""
 
 import json
 import os
@@ -26,16 +26,16 @@ _NO_NETWORK_CHANGES = (
 
 
 @contextmanager
-def fit_engine() -> Iterator[None]:
-    """The user's engine if it can build; else a private one, for as long as this lasts."""
+def usable_engine() -> Iterator[None]:
+    """Use the user's Docker daemon if it can build, and otherwise run a private one for the duration of the block."""
     try:
         find_build_engine("docker", Cache.locate().root)
-    except PrerequisiteError as lack:
+    except PrerequisiteError as error:
         if os.geteuid():
             raise PrerequisiteError(
-                lack.message, f"{lack.hint}\nOr run this as root, to get a private daemon."
+                error.message, f"{error.hint}\nOr run this as root, to get a private daemon."
             ) from None
-        say(lack.message)
+        say(error.message)
     else:
         yield
         return
@@ -54,7 +54,7 @@ def private_engine(
     """
     if os.geteuid() != 0:
         raise PrerequisiteError(
-            "there is no fit engine, and a private one needs root",
+            "no usable Docker daemon was found, and starting a private one requires root",
             "Install Docker 23 or later with its buildx plug-in (on Debian 13: docker.io and docker-buildx), "
             "and join the docker group.",
         )
@@ -64,7 +64,7 @@ def private_engine(
         client = conda_programs("docker", "docker-cli", "docker-buildx", "runc")
         daemon = unpacking.result()
     path = [client / "bin", daemon / "usr/sbin", daemon / "usr/bin", os.environ["PATH"]]
-    # A socket's path may have about 100 bytes, which a deep checkout would pass.
+    # A socket path is limited to about 100 bytes, which a path inside the checkout could exceed.
     with tempfile.TemporaryDirectory(prefix="hpcbuild-", ignore_cleanup_errors=True) as run:
         env = {
             "PATH": os.pathsep.join(map(str, path)),
@@ -84,7 +84,7 @@ def private_engine(
         ]
         log = home / "dockerd.log"
         with log.open("w") as output:
-            # In a session of its own, so that Ctrl-C reaches the build first.
+            # In a separate session, so that Ctrl-C reaches the build first.
             process = subprocess.Popen(
                 command, env=os.environ | env, stdout=output, stderr=output, start_new_session=True
             )
@@ -95,7 +95,7 @@ def private_engine(
         finally:
             process.terminate()
             process.wait()
-            # The daemon pins a network namespace here, and does not always let go of it.
+            # The daemon pins a network namespace here, and does not always unmount it.
             subprocess.run(["umount", f"{run}/exec/netns/default"], capture_output=True)
             say("stopped the private engine")
 

@@ -1,4 +1,4 @@
-"""Unpacks programs into the tools folder. Nothing is installed on the system."""
+"""Unpacks programs into the tools directory. Nothing is installed on the system."""
 
 import asyncio
 import os
@@ -17,7 +17,7 @@ from hpcbuild.util.errors import PrerequisiteError
 from tools.testbed import TOOLS, say
 
 
-def for_bootstrap() -> None:
+def install_mmdebstrap() -> None:
     if not shutil.which("mmdebstrap") and shutil.which("apt-get"):
         _put_on_path(debian_programs("mmdebstrap", "mmdebstrap") / "usr/bin")
 
@@ -26,7 +26,7 @@ def compose() -> Path:
     return conda_programs("compose", "docker-compose") / "bin/docker-compose"
 
 
-def for_tests() -> None:
+def install_test_programs() -> None:
     for name, package in {
         "actionlint": "actionlint",
         "git": "git",
@@ -42,7 +42,7 @@ def _put_on_path(directory: Path) -> None:
 
 
 def conda_programs(name: str, *specs: str, directory: Path = TOOLS) -> Path:
-    """Install conda-forge packages into an environment of their own, and return its prefix."""
+    """Install conda-forge packages into a separate environment, and return its prefix."""
     prefix = directory / name
     stamp = prefix / ".specs"
     if not stamp.exists() or stamp.read_text() != " ".join(specs):
@@ -55,12 +55,14 @@ def conda_programs(name: str, *specs: str, directory: Path = TOOLS) -> Path:
 
 
 def debian_programs(name: str, *packages: str, release: str | None = None) -> Path:
-    """Unpack packages from the host's own apt sources, on Debian from another release if asked. Returns their root."""
+    """Unpack packages from the host's apt sources and return their root. On Debian, `release` selects the release."""
     root = TOOLS / name
     if root.exists():
         return root
     if not shutil.which("apt-get"):
-        raise PrerequisiteError(f"this host has no apt, to download {', '.join(packages)} with", "Install them.")
+        raise PrerequisiteError(
+            f"cannot download {', '.join(packages)} without apt", "Install these packages yourself."
+        )
     say(f"unpacking {', '.join(packages)} into {root}")
     TOOLS.mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory(dir=TOOLS) as directory:
@@ -69,7 +71,7 @@ def debian_programs(name: str, *packages: str, release: str | None = None) -> Pa
             apt = private_apt(work, "deb", DISTROS[release])
         else:
             apt = apt_with_state_in(work)
-            process.run_unchecked([*apt, "-oAcquire::Retries=0", "update"])  # an unrelated source may be out of reach
+            process.run_unchecked([*apt, "-oAcquire::Retries=0", "update"])  # an unrelated source may be unreachable
         process.run([*apt, "download", *packages], cwd=work)
         for package in work.glob("*.deb"):
             process.run(["dpkg", "-x", package, "root"], cwd=work)

@@ -1,4 +1,4 @@
-"""A fake engine and registry, for tests of the pipeline's logic. tests/engines holds the real ones to their contract.
+"""A fake engine and registry, for tests of the pipeline's logic. tests/engines tests the real engines.
 
 It runs no build step. An image is the files that its Dockerfile writes, and checks run in this machine's own shell.
 """
@@ -21,7 +21,7 @@ from tests.support.archives import docker_archive, tar
 
 CAPABILITIES = Capabilities(format="docker", tags=True, layer_cache=True, registry_cache=True, network_isolation=True)
 _STAGE = re.compile(r"(?ms)^FROM \S+ AS (\S+)$(.*?)(?=^FROM |\Z)")
-_CARRIED = re.compile(rf"(?ms)^COPY <<'(\w+)' {METADATA_DIR}/(\S+)\n(.*?)^\1$")
+_EMBEDDED_FILE = re.compile(rf"(?ms)^COPY <<'(\w+)' {METADATA_DIR}/(\S+)\n(.*?)^\1$")
 
 
 def _digest(*parts):
@@ -43,7 +43,7 @@ class FakeRegistry:
 
 class FakeEngine(OciEngine):
     name, version, identity, cores = "fake", "1", "fake", 2
-    flags = network = base_flags = ()  # as tests/support/site.py has them
+    flags = network = base_flags = ()  # the same attributes as Site in tests/support/site.py
 
     def __init__(self, directory):
         super().__init__({})
@@ -51,9 +51,9 @@ class FakeEngine(OciEngine):
             self.capabilities = CAPABILITIES
         self.directory, self.registry = directory, FakeRegistry()
         self.tags = {"debian:12": _digest("debian")}
-        self.images = {_digest("debian"): {}}  # the files of each
+        self.images = {_digest("debian"): {}}  # the files of each image
         self.pulled = {}  # the digest of each reference that came from the registry
-        self.packages = {"libc6": "2.36"}  # what its mirror has
+        self.packages = {"libc6": "2.36"}  # the OS packages that its mirror provides
         self.gpus = ""  # what nvidia-smi prints in a container
         self.broken = set()  # stages that fail
         self.during = {}  # by stage, a generator of the events between the start and the end of its step
@@ -109,7 +109,7 @@ class FakeEngine(OciEngine):
             (request.export_to / "versions").write_text(self._listing())
         else:
             image = _digest(request.text, [tree.name for tree in request.contexts.values()], request.labels)
-            self.images[image] = {name: text.encode() for _, name, text in _CARRIED.findall(request.text)}
+            self.images[image] = {name: text.encode() for _, name, text in _EMBEDDED_FILE.findall(request.text)}
             self.tags[request.tag] = image
         yield BuildEnded(True, "")
 
@@ -152,4 +152,4 @@ class FakeEngine(OciEngine):
         return image in self.tags
 
     def adopt(self, text):
-        """Nothing outlives the test."""
+        """Do nothing, because no image outlives the test."""

@@ -1,5 +1,5 @@
 // A stand-in for HugeCTR's gpu_cache that keeps its keys on the CPU. It is preloaded over the real library, with
-// runtime.c. $FAULT may say "value" or "key", to get one of them wrong.
+// runtime.c. Set $FAULT to "value" or "key" to corrupt a value or lose a key.
 #include <algorithm>
 #include <cstdint>
 #include <cstdlib>

@@ -1,6 +1,6 @@
 """A stand-in for the NVIDIA Container Toolkit, in a second real daemon. No GPU is involved.
 
-Each way to attach calls a script, which copies a stand-in driver into the container if that way is the one turned on.
+Each method of attaching GPUs calls a script, which copies a stand-in driver into the container if it is enabled.
 """
 
 import json
@@ -28,7 +28,7 @@ class StandInMachine:
     directory: Path
 
     def install(self):
-        """Return the daemon's settings. It also needs `bin` on its PATH."""
+        """Write the scripts and return the daemon's settings. The daemon also needs the `bin` directory on its PATH."""
         self._write("bin/attach", ATTACH.format(directory=self.directory))
         self._write("bin/nvidia-container-runtime-hook", HOOK.format(directory=self.directory, way="--gpus"))
         hook = self._write("bin/cdi-hook", HOOK.format(directory=self.directory, way="CDI"))

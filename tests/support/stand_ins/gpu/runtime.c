@@ -1,5 +1,5 @@
-/* A stand-in for two GPUs and their driver. It is preloaded over the CUDA runtime, and does the probe's kernel on the
-   CPU. /etc/stand-in-fault may say "wrong" or "hang", which holds for the second GPU alone. */
+/* A stand-in for two GPUs and their driver. It is preloaded over the CUDA runtime, and runs the probe's kernel on the
+   CPU. /etc/stand-in-fault may contain "wrong" or "hang", which affects only the second GPU. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
