@@ -104,3 +104,36 @@ def test_podman_reuses_a_stage_only_with_the_same_source_and_dependencies(fleet)
         built = seat.build("--json")
         assert seat.start(built.tag, "cat", "/usr/local/second/value") == value
         assert {stage["name"]: not stage["cached"] for stage in built.json["images"][0]["stages"]}["second"] == compiled
+
+
+CONTAINER_SCRIPT = """
+import sys, time
+from pathlib import Path
+from hpcbuild.engines.protocol import ContainerSpec
+from hpcbuild.engines.table import ENGINES
+
+engine, image = ENGINES[sys.argv[1]].load().connect(Path()), sys.argv[2]
+engine.pull(image, None)
+script = "trap 'cat /opt/a/in >/opt/out; exit 5' TERM; echo $A $(getent hosts algo-2); while sleep 0.1; do :; done"
+spec = ContainerSpec(image, ["sh", "-c", script], env={"A": "b"}, hosts={"algo-2": "127.0.0.2"})
+with engine.create_container(spec) as container:
+    container.copy_in(Path("files"), "/opt")
+    container.start()
+    while container.is_running() and not container.logs():
+        time.sleep(0.1)
+    print(container.logs().strip(), container.wait(1))
+    container.terminate()
+    print(container.wait(60), container.is_running(), container.read_file("/opt/out"), container.read_file("/absent"))
+with engine.export(image) as archive:
+    print(archive.read(512)[257:262])
+"""
+
+
+@pytest.mark.parametrize("engine", ["docker", "rootless podman"])
+def test_container_can_be_controlled_step_by_step(fleet, engine):
+    seat = fleet.seat(engine)
+    seat.write("files/a/in", "data")
+    python = f"{fleet.ordinary.env['PATH'].rpartition(':')[2]}/python"
+    output = seat.command(python, "-c", CONTAINER_SCRIPT, seat.engine, fleet.registry.base).out
+    assert output.splitlines() == ["b 127.0.0.2 algo-2 None", "5 False b'data' b''", "b'ustar'"]
+    assert not seat.command(seat.engine, "ps", "--all", "--quiet", f"--filter=ancestor={fleet.registry.base}").out
