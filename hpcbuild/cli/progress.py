@@ -46,7 +46,7 @@ class ProgressReporter(ConsoleReporter):
         self._ticker.close()
         self._live.stop()
 
-    def received(self, source: str, size: int, total: int | None) -> None:
+    def download_progress(self, source: str, size: int, total: int | None) -> None:
         self._downloads[source] = (size, total)
         if self._is_live:
             self._live.start()

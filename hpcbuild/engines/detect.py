@@ -7,8 +7,6 @@ from hpcbuild.engines.protocol import Engine
 from hpcbuild.engines.table import ENGINES
 from hpcbuild.util.errors import BuildError, ConfigError, PrerequisiteError
 
-NAMES = tuple(ENGINES)
-
 
 def _connect(name: str, cache: Path) -> Engine:
     return ENGINES[name].load().connect(cache)

@@ -53,10 +53,10 @@ def stale_reasons(plan: Plan, lock: Lock, path: Path) -> list[str]:
     return [*pins.lock_mismatches(plan, lock), *(["it is truncated"] if is_truncated(path, lock) else [])]
 
 
-def create_plan(project: Project, image: Image, sm: SmList | None = None, *, needs_sm: bool = True) -> Plan:
+def create_plan(project: Project, image: Image, sm: SmList | None = None, *, require_sm: bool = True) -> Plan:
     """Resolve and validate an image, without applying a lock file.
 
-    Pass `needs_sm=False` if the plan is only for locking or fetching. No source depends on the SM list, so any
+    Pass `require_sm=False` if the plan is only for locking or fetching. No source depends on the SM list, so any
     supported SM is then used for an image that has no SM list.
     """
     errors = ErrorCollector(image.errors)
@@ -82,7 +82,7 @@ def create_plan(project: Project, image: Image, sm: SmList | None = None, *, nee
     requested_sms = sm or SmList()
     requested_numbers = {requested.number for requested in requested_sms}
     sm = SmList([*requested_sms, *(Sm(machine.sm) for machine in machines if machine.sm not in requested_numbers)])
-    sm = sm if sm or needs_sm else any_supported_sm(components)
+    sm = sm if sm or require_sm else any_supported_sm(components)
     validate_sm_list(sm, base, components)
     warnings = []
     if sm and TOOLKIT not in components:

@@ -34,26 +34,26 @@ class Rendering:
         return FILE_NAMES[self.format]
 
     @cached_property
-    def needed(self) -> list[Stage]:
+    def required_stages(self) -> list[Stage]:
         """The target and every stage that it depends on."""
         return required_stages(self.order[-1], self.stages)
 
     @cached_property
-    def built(self) -> list[Stage]:
+    def stages_to_build(self) -> list[Stage]:
         """The stages that `hpcbuild build` needs. It fetches the sources beforehand, so client stages are left out."""
         return required_stages(self.order[-1], [replace(s, parent=None) if s.source else s for s in self.stages])
 
     @cached_property
-    def uses(self) -> dict[str, list[str]]:
+    def dependencies(self) -> dict[str, list[str]]:
         """The direct dependencies of each component. `base`, `devel` and `runtime` count as components here."""
         dependencies: dict[str, set[str]] = {}
-        for stage in self.built:
+        for stage in self.stages_to_build:
             dependencies.setdefault(component_of(stage.name), set()).update(map(component_of, stage.uses))
         return {owner: sorted(used - {owner}) for owner, used in dependencies.items()}
 
     @property
     def needs_context(self) -> bool:
-        return any(handler_for(stage.source).local_files for stage in self.needed)
+        return any(handler_for(stage.source).local_files for stage in self.required_stages)
 
     @property
     def config(self) -> ImageConfig | None:
@@ -62,7 +62,7 @@ class Rendering:
     @property
     def networked_components(self) -> list[str]:
         """The components whose build steps have network access."""
-        stages = [stage for stage in self.needed if stage.name == component_of(stage.name)]
+        stages = [stage for stage in self.required_stages if stage.name == component_of(stage.name)]
         return [
             stage.name
             for stage in stages
@@ -75,7 +75,7 @@ class Rendering:
         directory = next(step.path for stage in stages for step in stage.steps if isinstance(step, Workdir))
         return directory, shell_script(next(stage.steps for stage in stages if stage.name == component))
 
-    def fetching(self, source: Stage, salt: str = "") -> "Rendering":
+    def for_fetch(self, source: Stage, salt: str = "") -> "Rendering":
         """Return a rendering that only fetches one source, so that an engine can export its files.
 
         A new `salt` invalidates the engine's cache for the fetch.

@@ -83,9 +83,9 @@ class Cache:
         """Return the path at which an incomplete download is kept."""
         return self.directory("partial") / _hash(key)
 
-    def in_use(self, *, alone: bool = False) -> AbstractContextManager[None]:
+    def in_use(self, *, exclusive: bool = False) -> AbstractContextManager[None]:
         """Lock the whole cache. Any number of processes can share it, but pruning needs an exclusive lock."""
-        return _flock(self.directory("trees"), fcntl.LOCK_EX | fcntl.LOCK_NB if alone else fcntl.LOCK_SH)
+        return _flock(self.directory("trees"), fcntl.LOCK_EX | fcntl.LOCK_NB if exclusive else fcntl.LOCK_SH)
 
     def lock(self, key: object) -> AbstractContextManager[None]:
         """Lock one key, waiting for any other thread or process that has locked it."""

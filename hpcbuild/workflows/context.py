@@ -36,7 +36,7 @@ def write_context(
                 local.copy(Local(recipe_directory, whole=True), context, cache, warn)
             for file, text in {rendering.file_name: rendering.text, **extra_files}.items():
                 (context / file).write_text(text, encoding="utf-8")
-            for stage in rendering.needed:
+            for stage in rendering.required_stages:
                 if files := handler_for(stage.source).local_files:
                     target = (context if rendering.format == "docker" else parent) / context_directory(stage.name)
                     target.mkdir(parents=True)

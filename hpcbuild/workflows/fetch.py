@@ -44,8 +44,8 @@ def run_fetch(
     )
     with inputs.cache.in_use(), reporter.progress() as progress:
         inputs = replace(inputs, reporter=progress)
-        inputs.bases(build)
-        trees = inputs.sources(build, build.rendering.stages)
+        inputs.fetch_bases(build)
+        trees = inputs.fetch_sources(build, build.rendering.stages)
         if drift := package_drift(plan.lock, fetched_package_versions(trees)):
             if locked:
                 raise VerificationError(drift_message(drift), UPDATE_HINT)

@@ -15,7 +15,7 @@ _LONGEST_BUILD = timedelta(days=1)
 
 def run_prune(cache: Cache, days: float) -> tuple[list[str], int]:
     """Return the names of the removed images, and the bytes freed in the cache."""
-    with cache.in_use(alone=True):
+    with cache.in_use(exclusive=True):
         return _prune_images(cache, days), prune(cache, days)
 
 

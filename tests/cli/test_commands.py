@@ -54,7 +54,7 @@ def test_with_no_engine_build_and_doctor_exit_3(project, monkeypatch):
     assert "Install Docker" in project.run("build", code=3).err
     findings = {finding["name"]: finding for finding in project.run("doctor", "--json", code=3).json["findings"]}
     assert {findings[name]["status"] for name in ("docker", "podman", "apptainer")} == {"missing"}
-    assert "no podman on PATH. Install" in project.run("doctor", code=3).out
+    assert "podman was not found on PATH. Install" in project.run("doctor", code=3).out
     assert "Install the package mmdebstrap" in findings["mmdebstrap"]["remedy"]
 
 

@@ -82,7 +82,7 @@ def test_it_says_that_another_process_holds_the_cache(project, fake, until_said,
 
 def test_any_other_program_is_named_too(project, until_said):
     project.program("docker", "sleep 1; exit 1")
-    assert "still waiting for `docker info`" in project.run("build", "--engine=docker", code=3).err
+    assert "still waiting for `docker context`" in project.run("build", "--engine=docker", code=3).err
 
 
 @pytest.mark.parametrize(

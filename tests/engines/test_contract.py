@@ -60,7 +60,9 @@ def test_failed_step_fails_the_build_and_suggests_a_working_shell_command(seat):
 
 def test_missing_base_image_is_reported_before_the_build(seat):
     seat.image("")
-    assert "cannot get the base" in seat.build("--base", f"{seat.fleet.registry.host}/gone/debian:12", code=4).err
+    assert (
+        "cannot pull the base image" in seat.build("--base", f"{seat.fleet.registry.host}/gone/debian:12", code=4).err
+    )
 
 
 @pytest.mark.parametrize("engine", ["docker", ROOTS_PODMAN, pytest.param("rootless podman", marks=pytest.mark.full)])

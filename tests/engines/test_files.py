@@ -13,7 +13,7 @@ from tests.support.archives import findings
         (["build", "app", "-o", "image.img"], "End it with .sif"),
         (["build", "app", "-o", "gone/image.sif"], "cannot write"),
         (["build", "app", "app", "-o", "image.sif"], "several images one name"),
-        (["build", "app", "--engine", "apptainer", "--set", "user=1000"], "cannot honour `user`"),
+        (["build", "app", "--engine", "apptainer", "--set", "user=1000"], "does not support `user`"),
         (["test", "gone.sif"], "the file 'gone.sif' does not exist"),
         (["test", "images/app.toml"], "is not a SIF file"),
     ],

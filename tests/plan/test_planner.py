@@ -77,7 +77,7 @@ def test_a_project_recipe_overrides_a_shipped_recipe(project):
 @pytest.mark.parametrize(
     ("fields", "message"),
     [
-        ({"sources": "{'a': Local('../src')}"}, "py:3: TypeError: Local takes an absolute Path"),
+        ({"sources": "{'a': Local('../src')}"}, "py:3: TypeError: Local requires an absolute Path"),
         ({"sources": "Git('u', 'v1')"}, "sources must be a function or a dict with a source under each name"),
         ({"sources": "lambda c: {'a': 'https://example.com/a.tgz'}"}, "a source under each name, not {'a': 'https"),
         ({"extra_sources": "{'wheels': Wheels('numpy')}"}, "requirements must be a list of str, not 'numpy'"),

@@ -51,8 +51,8 @@ git = {{ build = "make", source = {{ git = "{git.url("repo")}", ref = "main" }} 
     def refusal(*flags):
         return project.refused("build", "app", "--bundle", "app.bundle", *docker.base_flags, *flags)
 
-    assert "it lacks the OS packages less" in refusal("--set", 'packages=["less"]')
-    assert "it lacks pip.wheels" in refusal("--set", 'pip=["idna"]')
+    assert "it is missing the OS packages less" in refusal("--set", 'packages=["less"]')
+    assert "it is missing the source pip.wheels" in refusal("--set", 'pip=["idna"]')
     assert "not debian:bookworm" in refusal("--base", "debian:bookworm")
 
 
@@ -87,7 +87,7 @@ def test_a_bundle_writes_nothing_outside_its_folder(tmp_path, way):
         "chain of links": {**chain_of_links("trees/a"), "trees/a/out/mine": b"theirs"},
     }
     (tmp_path / "bundle").write_bytes(tar(entries[way]))
-    with pytest.raises(ConfigError, match="damaged"):
+    with pytest.raises(ConfigError, match="is corrupt"):
         Bundle(tmp_path / "bundle", None, None).tree("a", Cache(tmp_path / "cache"))
     assert mine.read_text() == "mine"
 
@@ -101,9 +101,9 @@ def test_a_damaged_bundle_is_refused(project, fake, web, monkeypatch, tmp_path):
     with (project.root / "good").open("r+b") as file:
         file.seek(place)
         file.write(b"THE")
-    assert "has other bytes than it was packed with" in project.build("--bundle", "good", code=2).err
+    assert "is corrupt: source a does not match its checksum" in project.build("--bundle", "good", code=2).err
     os.truncate(project.root / "good", 600)
-    assert "is not a bundle, or is damaged" in project.build("--bundle", "good", code=2).err
+    assert "is corrupt, or is not a bundle" in project.build("--bundle", "good", code=2).err
 
 
 @pytest.mark.full("bundles")

@@ -195,7 +195,7 @@ def test_an_unchanged_image_is_remembered_while_the_engine_has_it(project, docke
     assert (first["remembered"], "hello" in first["critical_path"]) == (False, True)
     with monkeypatch.context() as patch:
         patch.delattr("hpcbuild.engines.docker.Docker.build")
-        patch.delattr("hpcbuild.engines.oci.OciEngine.save")
+        patch.delattr("hpcbuild.engines.docker.Docker.save")
         second = build()
     assert (second["remembered"], second["id"], second["audit"]) == (True, first["id"], first["audit"])
     docker("image", "rm", "--force", "--no-prune", first["id"])

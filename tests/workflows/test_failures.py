@@ -81,7 +81,7 @@ def test_a_check_runs_in_the_final_image(project, docker):
 
 
 def test_a_platform_that_the_engine_cannot_build(project, docker):
-    project.program("docker", f'[ "$2" = inspect ] && exit; PATH={os.environ["PATH"]} exec docker "$@"')
+    project.program("docker", f'[ "$1 $2" = "buildx inspect" ] && exit; PATH={os.environ["PATH"]} exec docker "$@"')
     project.image("")
     assert "Pass --platform linux/amd64" in project.build("--platform", "linux/arm64", code=3).err
 

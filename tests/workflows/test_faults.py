@@ -207,7 +207,7 @@ def test_full_or_read_only_cache_is_reported(scenario, monkeypatch, tmp_path):
         good = scenario.state()
         assert f"cannot write to {tmp_path}/cache/" in scenario.project.run(*scenario.argv, code=3).err
         remount("ro,size=50m")
-        assert "Point HPCBUILD_CACHE at" in scenario.project.run(*scenario.argv, code=3).err
+        assert "Set HPCBUILD_CACHE to" in scenario.project.run(*scenario.argv, code=3).err
         assert scenario.state() == good
         remount("rw")
         assert "slow" in scenario.finish()

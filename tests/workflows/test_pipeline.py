@@ -35,7 +35,7 @@ def test_a_bad_source_is_found_before_any_compile(project, fake, web):
 def test_a_deleted_base_is_found_before_any_download(project, fake, web):
     project.image(f'[components.a]\nbuild = "make"\nsource = {{ url = "{web.url}/a.tgz" }}')
     message = project.build("--base", "gone/debian:12", code=4).err
-    assert ("cannot get the base" in message, "--base IMAGE" in message, web.requests) == (True, True, [])
+    assert ("cannot pull the base image" in message, "--base IMAGE" in message, web.requests) == (True, True, [])
 
 
 def test_an_unchanged_image_is_remembered_while_the_engine_has_it(project, fake):

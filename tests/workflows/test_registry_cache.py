@@ -94,7 +94,7 @@ def test_a_refused_tag_does_not_fail_the_build(build):
 def test_no_folder_is_linked_twice_on_the_way_to_the_image(project, image, stage):
     """Two `COPY --link` of equal files have one cache key. If one is an ancestor of the other, the keys form a cycle,
     and BuildKit breaks it by exporting the steps before it without their layers."""
-    stages = render(project.plan(image, 'pip=["six"]'), stage=stage).needed
+    stages = render(project.plan(image, 'pip=["six"]'), stage=stage).required_stages
     linked = [step.target for each in stages for step in each.steps if isinstance(step, Copy) and not step.merge]
     assert "/usr/local/pip" in linked
     assert len(linked) == len(set(linked))

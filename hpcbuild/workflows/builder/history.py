@@ -53,7 +53,7 @@ class BuildHistory:
                 rebuilt[name] = [*_changes(last[name], self._inputs(name))] if name in last else ["not built before"]
         for name, reasons in rebuilt.items():
             if not reasons:
-                dependencies = [other for other in self.build.rendering.uses[name] if other in rebuilt]
+                dependencies = [other for other in self.build.rendering.dependencies[name] if other in rebuilt]
                 reasons.append(f"depends on {', '.join(dependencies)}" if dependencies else "its steps changed")
         changed = self._changed_files({stage: files[stage] for stage in files if component_of(stage) in rebuilt})
         return [
@@ -90,7 +90,7 @@ class BuildHistory:
     def _stage_hashes(self) -> dict[str, str]:
         """Hash each stage's instructions and everything that it starts from, as the engine's layer cache does."""
         hashes: dict[str, str] = {}
-        for stage in self.build.rendering.needed:
+        for stage in self.build.rendering.required_stages:
             if stage.name in self.trees:
                 text = self.trees[stage.name].name
             else:
@@ -102,7 +102,7 @@ class BuildHistory:
     @cached_property
     def _components(self) -> dict[str, list[Stage]]:
         components: dict[str, list[Stage]] = {}
-        for stage in self.build.rendering.built:
+        for stage in self.build.rendering.stages_to_build:
             components.setdefault(component_of(stage.name), []).append(stage)
         return components
 

@@ -34,7 +34,7 @@ class ImageBuild:
     def render_fetch_stage(self, stage: Stage, salt: str) -> Rendering:
         """Render one fetch stage. Its client is installed from the mirror, even if the build itself will be offline."""
         is_os_repository = handler_for(stage.source).is_os_repository
-        return (self._render(offline=is_os_repository) if self._render else self.rendering).fetching(stage, salt)
+        return (self._render(offline=is_os_repository) if self._render else self.rendering).for_fetch(stage, salt)
 
     def with_embedded_lock(self, resolved: Lock) -> Rendering:
         """Render the image with an embedded lock file that records its sources."""

@@ -39,7 +39,7 @@ class BuildInputs:
     offline: bool = False
     bundle: Bundle | None = None
 
-    def bases(self, build: ImageBuild) -> dict[str, str | None]:
+    def fetch_bases(self, build: ImageBuild) -> dict[str, str | None]:
         """Fetch the base images that the engine does not have, and return the ID of every base image by reference."""
         self.engine.require_builder(build.platform)
         ids = {}
@@ -91,7 +91,7 @@ class BuildInputs:
             stage: local.snapshot(source, files[stage], self.cache) for stage, source in _local_sources(stages).items()
         }
 
-    def sources(self, build: ImageBuild, stages: Sequence[Stage], *, refresh: bool = False) -> dict[str, Path]:
+    def fetch_sources(self, build: ImageBuild, stages: Sequence[Stage], *, refresh: bool = False) -> dict[str, Path]:
         """Fetch the sources of `stages`, and return the cached tree that replaces each stage."""
         if not build.plan:
             return {}
@@ -103,7 +103,7 @@ class BuildInputs:
                     bundled[stage.name] = self.bundle.tree(self.bundle.index.sources[name].tree, self.cache)
 
         def run_stage(stage: Stage, directory: Path) -> None:
-            self.bases(build)
+            self.fetch_bases(build)
             rendering = build.render_fetch_stage(stage, secrets.token_hex(8) if refresh else "")
             request = BuildRequest(
                 text=rendering.text,
@@ -123,7 +123,7 @@ class BuildInputs:
             FetchOptions(self.settings.mirrors, refresh=refresh, offline=self.offline),
             EngineAccess(run_stage, self.base_id),
             Transfer(self.credentials, self.reporter.info),
-            self.reporter.received,
+            self.reporter.download_progress,
             self.reporter.warn,
         )
         return bundled | fetcher.fetch_all([stage for stage in stages if stage.name not in bundled])

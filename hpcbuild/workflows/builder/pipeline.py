@@ -41,7 +41,7 @@ class Pipeline:
         build, inputs, hashed, trees = self.build, self.inputs, None, {}
         use_cached_results = not (require_gpu or self.options.no_cache)
         if export.needs_hash:
-            trees = inputs.sources(build, unpinned_stages(build))
+            trees = inputs.fetch_sources(build, unpinned_stages(build))
             with activity("computing the plan hash"):
                 hashed = plan_hash(build, inputs, trees)
             export = export.with_hash(hashed)
@@ -67,11 +67,11 @@ class Pipeline:
     def cache_status(self) -> list[CacheStatus]:
         """Predict which stages would run, and why. Nothing is downloaded or built."""
         build, inputs, engine = self.build, replace(self.inputs, offline=True, bundle=None), self.inputs.engine
-        files = inputs.local_contents(build.rendering.needed)
+        files = inputs.local_contents(build.rendering.required_stages)
         trees = _tree_names(files)
-        for stage in build.rendering.needed:
+        for stage in build.rendering.required_stages:
             with suppress(BuildError):
-                trees |= inputs.sources(build, [stage]) if stage.source and stage.name not in files else {}
+                trees |= inputs.fetch_sources(build, [stage]) if stage.source and stage.name not in files else {}
         base_ids = {base: engine.image_id(base, build.platform) for base in map(build.pinned_reference, build.bases)}
         statuses = self._history(trees, base_ids).cache_status(files)
         if self.options.no_cache or not engine.capabilities.layer_cache:
@@ -108,13 +108,13 @@ class Pipeline:
         self, name: str, fetched: Mapping[str, Path], hashed: str | None, *, require_gpu: bool = False
     ) -> BuildResult:
         build, inputs, engine = self.build, self.inputs, self.inputs.engine
-        bases = inputs.bases(build)
+        bases = inputs.fetch_bases(build)
         if require_gpu and bases:
             suite.require_gpu(ContainerRunner.with_gpus(engine, next(iter(bases))))
-        missing = [stage for stage in build.rendering.needed if stage.name not in fetched]
+        missing = [stage for stage in build.rendering.required_stages if stage.name not in fetched]
         # Path sources are only hashed at first, because an unchanged build needs no snapshot of them.
         files = inputs.local_contents(missing)
-        trees = {**fetched, **inputs.sources(build, [stage for stage in missing if stage.name not in files])}
+        trees = {**fetched, **inputs.fetch_sources(build, [stage for stage in missing if stage.name not in files])}
         labels = {PLAN_LABEL: hashed} if hashed else {}
         has_history = build.plan and engine.capabilities.layer_cache
         progress, image = Progress(build.rendering), None

@@ -20,7 +20,7 @@ from hpcbuild.workflows.builder.inputs import BuildInputs
 
 def unpinned_stages(build: ImageBuild) -> list[Stage]:
     """Return the stages whose sources must be fetched before the plan hash can be computed."""
-    handlers = [(stage, handler_for(stage.source)) for stage in build.rendering.needed if stage.source]
+    handlers = [(stage, handler_for(stage.source)) for stage in build.rendering.required_stages if stage.source]
     return [stage for stage, handler in handlers if not (handler.is_pinned or handler.is_os_repository)]
 
 
@@ -29,14 +29,14 @@ def plan_hash(build: ImageBuild, inputs: BuildInputs, trees: Mapping[str, Path])
     plan = build.plan
     digests = dict(plan.base.digests) if plan else {}
     if build.bases.keys() - digests.keys():
-        inputs.bases(build)
+        inputs.fetch_bases(build)
     for name in build.bases.keys() - digests.keys():
         reference = build.pinned_reference(name)
         digests[name] = inputs.engine.digest(reference) or inputs.base_id(reference)
     facts: list[object] = [build.platform, [digests[name] for name in build.bases]]
     if plan:
         pinned = pins.apply_lock(plan, resolved_lock(plan, trees))
-        path_stages = [stage.name for stage in build.rendering.needed if handler_for(stage.source).local_files]
+        path_stages = [stage.name for stage in build.rendering.required_stages if handler_for(stage.source).local_files]
         facts += [
             render(replace(pinned, base=replace(plan.base, digests={}, copies={})), "docker", build.stage).text,
             [trees[name].name for name in path_stages],

@@ -88,7 +88,7 @@ class Progress:
             self.stages[component] = StageProgress(component, main)
         # Only the last stage runs steps of its own before it copies from other stages.
         last = self.stages[component_of(rendering.order[-1])]
-        inputs = [self.stages[name] for name in rendering.uses.get(last.name, ()) if name in self.stages]
+        inputs = [self.stages[name] for name in rendering.dependencies.get(last.name, ()) if name in self.stages]
         last.inputs = [stage for stage in inputs if stage.main in mains]
         self._tasks: dict[str, str] = {}
 

@@ -31,7 +31,7 @@ class Reporter:
         for message in messages:
             self.warn(message)
 
-    def received(self, source: str, size: int, total: int | None) -> None:
+    def download_progress(self, source: str, size: int, total: int | None) -> None:
         _log.debug("%s: %d bytes", source, size)
 
     def stages(self, stages: Sequence["StageProgress"]) -> None:

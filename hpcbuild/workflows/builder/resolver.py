@@ -41,14 +41,14 @@ def resolve_lock(
     stages = {lock_name(stage.name): stage for stage in build.rendering.stages if stage.source}
 
     unresolved = sorted(pins.lockable_sources(plan).keys() - resolved_lock(plan, {}).sources.keys())
-    trees = inputs.sources(build, [stages[name] for name in unresolved], refresh=True)
+    trees = inputs.fetch_sources(build, [stages[name] for name in unresolved], refresh=True)
 
     packages = old.os_packages
     is_incomplete = truncated or not packages.versions or packages.asks != pins.requested_os_packages(plan)
     if OS_PACKAGES in update or is_incomplete or bases != old.bases:
-        inputs.bases(build)
+        inputs.fetch_bases(build)
         repositories = [stage for stage in stages.values() if handler_for(stage.source).is_os_repository]
-        fetched_versions = fetched_package_versions(inputs.sources(build, repositories, refresh=True))
+        fetched_versions = fetched_package_versions(inputs.fetch_sources(build, repositories, refresh=True))
         kept_versions = {} if OS_PACKAGES in update or bases != old.bases else packages.versions
         packages = LockedPackages(
             asks=pins.requested_os_packages(plan),

@@ -39,7 +39,7 @@ class BuildResult:
 
     @property
     def critical_path(self) -> dict[str, float]:
-        return critical_path(self.stages, self.build.rendering.uses)
+        return critical_path(self.stages, self.build.rendering.dependencies)
 
     @property
     def outputs(self) -> list[str]:
