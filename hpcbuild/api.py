@@ -27,12 +27,12 @@ from hpcbuild.util.errors import (
 )
 from hpcbuild.workflows.audit import run_audit
 from hpcbuild.workflows.build import run_build
-from hpcbuild.workflows.builder.options import BuilderOptions, BuildOptions, InputOptions, OutputOptions, require_choice
-from hpcbuild.workflows.builder.reporter import Reporter
 from hpcbuild.workflows.builder.results import combined_error
 from hpcbuild.workflows.fetch import run_fetch
 from hpcbuild.workflows.lock import check_lock, run_lock
+from hpcbuild.workflows.options import BuilderOptions, BuildOptions, InputOptions, OutputOptions, require_choice
 from hpcbuild.workflows.promote import run_promote
+from hpcbuild.workflows.reporter import Reporter
 from hpcbuild.workflows.selection import LoadedImage, Selection
 
 # The names of the first release.
@@ -99,7 +99,7 @@ def load(image: _Path, *, overrides: Sequence[str] = (), project: _Path = ".") -
     found = Project.find(Path(project).resolve())
     selection = Selection(os.fspath(image), overrides=_as_list(overrides))
     loaded = selection.image_file(found)
-    ErrorCollector(loaded.errors).raise_any()
+    ErrorCollector(loaded.errors).raise_if_any()
     return Image(loaded.name, found, selection, loaded)
 
 
@@ -168,7 +168,7 @@ def lock(
 ) -> dict[str, Any]:
     """Write the image's lock file, and return the result of `lock --json`. A failed `check` only sets "ok"."""
     project, names = image._project, _as_list(update)
-    unlocked = image._selection.unlocked_plan(project, image._image, needs_sm=False)
+    unlocked = image._selection.unlocked_plan(project, image._image, require_sm=False)
     if check:
         return check_lock(project, image._image, unlocked, names, Reporter()).as_json()
     options = _input_options(engine, network, secrets, ssh)
@@ -187,7 +187,7 @@ def fetch(
 ) -> dict[str, Any]:
     """Download everything that an offline build needs, and return the result of `fetch --json`."""
     project, options, reporter = image._project, _input_options(engine, network, secrets, ssh), Reporter()
-    unlocked = image._selection.unlocked_plan(project, image._image, needs_sm=False)
+    unlocked = image._selection.unlocked_plan(project, image._image, require_sm=False)
     pinned = apply_lock_file(project, image._image, unlocked, locked=locked)
     reporter.warn_all(pinned.warnings)
     return run_fetch(project, pinned, options, reporter, bundle=_as_path(bundle), locked=locked).as_json()

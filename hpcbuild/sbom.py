@@ -35,7 +35,7 @@ _OS_RELEASE = '. /etc/os-release && echo "$ID $VERSION_ID"'
 
 
 @dataclass(frozen=True)
-class Contents:
+class Inventory:
     """The data that an SBOM is generated from. Only a built image provides the OS and Python packages."""
 
     manifest: Manifest
@@ -45,13 +45,13 @@ class Contents:
     python_packages: Sequence[Mapping[str, str]] = ()
 
     @classmethod
-    def from_plan(cls, plan: Plan) -> "Contents":
+    def from_plan(cls, plan: Plan) -> "Inventory":
         return cls(parse_manifest(manifest(plan, "runtime", ()), plan.name), resolved_lock(plan, {}))
 
     @classmethod
     def from_image(
         cls, name: str, embedded: Manifest, run: Callable[[str, float], CompletedProcess[str]]
-    ) -> "Contents":
+    ) -> "Inventory":
         """Collect the contents of a built image. `run` executes a shell script in it, with a timeout in seconds."""
 
         def output(script: str) -> str:
@@ -72,7 +72,7 @@ class Contents:
         )
 
 
-def cyclonedx(contents: Contents) -> str:
+def cyclonedx(contents: Inventory) -> str:
     """Return the SBOM as CycloneDX 1.6 JSON."""
     image_manifest = contents.manifest
     properties = _properties(stage=image_manifest.stage, cuda=image_manifest.cuda, sm=",".join(image_manifest.sm))
@@ -103,7 +103,7 @@ def _sha256(content: str) -> list[HashType]:
     return [HashType(alg=HashAlgorithm.SHA_256, content=content)]
 
 
-def _component(component: ManifestComponent, contents: Contents) -> Component:
+def _component(component: ManifestComponent, contents: Inventory) -> Component:
     """Convert a component of the image to a CycloneDX component.
 
     If its main source is a single file or commit, the component has that hash. All other sources are subcomponents.
@@ -160,13 +160,13 @@ def _purl(source: LockedSource, file: LockedFile) -> PackageURL | None:
     return PackageURL("pypi", None, file.name, file.version) if source.asks.startswith(("PyPI", "wheels")) else None
 
 
-def _base_images(contents: Contents) -> Iterator[Component]:
+def _base_images(contents: Inventory) -> Iterator[Component]:
     for name, digest in contents.lock.bases.items() if contents.lock else ():
         hashes = _sha256(digest.removeprefix("sha256:"))
         yield Component(name=name, type=ComponentType.CONTAINER, bom_ref=f"base:{name}", hashes=hashes)
 
 
-def _os_packages(contents: Contents) -> Iterator[Component]:
+def _os_packages(contents: Inventory) -> Iterator[Component]:
     if contents.os_release:
         distro, release = (*contents.os_release, "")[:2]
         yield Component(name=distro, version=release or None, type=ComponentType.OPERATING_SYSTEM, bom_ref="os")
@@ -176,7 +176,7 @@ def _os_packages(contents: Contents) -> Iterator[Component]:
             yield Component(name=name, version=package_version, bom_ref=str(purl), purl=purl)
 
 
-def _python_packages(contents: Contents) -> Iterator[Component]:
+def _python_packages(contents: Inventory) -> Iterator[Component]:
     distributions = (metadata for metadata in contents.python_packages if {"Name", "Version"} <= metadata.keys())
     for (name, package_version), metadata in {
         (canonicalize_name(k["Name"]), k["Version"]): k for k in distributions

@@ -6,7 +6,7 @@ import logging
 import pytest
 
 from hpcbuild import api
-from tests.support.samples import MAKE, own
+from tests.support.samples import MAKE, custom_component
 
 
 def test_it_plans_and_renders_as_the_command_line_does(project, capfd):
@@ -33,7 +33,9 @@ def test_errors_are_raised_with_their_remedy(project, monkeypatch):
 
 def test_it_builds_and_audits(project, fake, caplog):
     def build(expected):
-        project.image(own(project, "hello", MAKE, checks=f'[{{ run = "echo hello 1", expect = "{expected}" }}]'))
+        project.image(
+            custom_component(project, "hello", MAKE, checks=f'[{{ run = "echo hello 1", expect = "{expected}" }}]')
+        )
         return api.build(api.plan(api.load("app")), tags=[tag])
 
     tag = fake.new_tag()
@@ -80,7 +82,7 @@ def test_an_invalid_argument_is_rejected_before_the_build(project, fake, argumen
 
 
 def test_it_locks_and_bundles_a_private_source_and_builds_from_the_bundle(project, fake, web, monkeypatch):
-    url = web.serve_privately("/private.txt", b"private", "Bearer a-secret-token")
+    url = web.serve_with_auth("/private.txt", b"private", "Bearer a-secret-token")
     project.image(f'[components.private]\nbuild = "make"\nsource = {{ url = "{url}" }}')
     monkeypatch.setenv("TOKEN", "a-secret-token")
     secrets, image = ["id=HTTP_AUTH_TOKEN_127.0.0.1,env=TOKEN"], api.load("app")
@@ -101,7 +103,7 @@ def test_it_locks_and_bundles_a_private_source_and_builds_from_the_bundle(projec
 
 
 def test_it_uses_the_registry_cache_pushes_and_promotes(project, fake):
-    project.image(own(project, "hello", MAKE))
+    project.image(custom_component(project, "hello", MAKE))
     plan, tag = api.plan(api.load("app")), "registry.example.com/app:candidate"
 
     pushed = api.build(plan, tags=tag, push=True, cache="registry.example.com/cache", no_cache=True)
@@ -117,7 +119,7 @@ def test_it_uses_the_registry_cache_pushes_and_promotes(project, fake):
 
 @pytest.mark.full("install")
 def test_it_builds_in_a_real_engine(project, docker):
-    project.image(own(project, "hello", MAKE, checks='[{ run = "hello", expect = "hello 1" }]'))
+    project.image(custom_component(project, "hello", MAKE, checks='[{ run = "hello", expect = "hello 1" }]'))
     plan = api.plan(api.load("app", overrides=["base=bootstrap"] if docker.base_flags else []))
     [tag] = api.build(plan, tags=[docker.new_tag()], network="host" if docker.network else None)["tags"]
     assert (docker.sh(tag, "hello"), api.audit(tag)["ok"]) == ("hello 1\n", True)

@@ -16,7 +16,7 @@ from hpcbuild.engines.docker import Docker
 from hpcbuild.model.distros import DISTROS
 from hpcbuild.sources.host import apt_mirrors
 from tests.support.daemons import stand_in_daemon
-from tests.support.servers import sha256, until
+from tests.support.servers import sha256, wait_until
 from tests.support.workspace import CHECKOUT
 from tools.testbed import programs, site
 
@@ -109,7 +109,7 @@ def test_remote_podman_is_rejected(fleet):
     socket = seat.root / "podman.sock"
     with subprocess.Popen(seat.account.argv("podman", "system", "service", "--time=60", f"unix://{socket}")) as service:
         try:
-            until(socket.exists)
+            wait_until(socket.exists)
             remote = ["env", f"CONTAINER_HOST=unix://{socket}", "hpcbuild"]
             message = seat.command(*remote, "build", "app", "--engine=podman", code=3).err
         finally:

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from tests.support.samples import MAKE, own
+from tests.support.samples import MAKE, custom_component
 from tests.support.workspace import CHECKOUT
 
 
@@ -29,7 +29,7 @@ def test_it_renders_and_builds(project, docker, git, tmp_path, origin):
         return subprocess.check_output([tmp_path / "venv/bin/hpcbuild", *argv], text=True)
 
     assert installed("render", "mpi-cuda") == project.run("render", "mpi-cuda").out
-    project.image(own(project, "hello", MAKE))
+    project.image(custom_component(project, "hello", MAKE))
     assert (
         docker.sh(installed("build", "app", "--tag", docker.new_tag(), *docker.flags).strip(), "hello") == "hello 1\n"
     )

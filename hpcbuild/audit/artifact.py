@@ -9,7 +9,7 @@ from functools import cached_property
 from hpcbuild.audit.elf import Elf
 from hpcbuild.audit.fatbin import GpuCode
 from hpcbuild.audit.tree import File, Tree
-from hpcbuild.model.manifest import BASE_LISTING, MANIFEST, Manifest, ManifestComponent, parse_manifest
+from hpcbuild.model.manifest import BASE_LISTING, MANIFEST_PATH, Manifest, ManifestComponent, parse_manifest
 
 _LIBC_DIRECTORIES = ("/lib64", "/lib", "/usr/lib64", "/usr/lib")
 
@@ -67,7 +67,7 @@ class Artifact:
 
     @cached_property
     def manifest(self) -> Manifest | None:
-        content = self.tree.content(MANIFEST)
+        content = self.tree.content(MANIFEST_PATH)
         return None if content is None else parse_manifest(content, self.name)
 
     def device_code_component(self, path: str) -> ManifestComponent | None:

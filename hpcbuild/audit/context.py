@@ -32,7 +32,9 @@ class AuditContext:
             major = int(manifest.cuda.partition(".")[0])
         else:
             major = toolkit_major(self.artifact.binaries[path]) or 0
-        return major, max((driver for known, driver in drivers.BY_MAJOR.items() if known <= major), default=0)
+        return major, max(
+            (driver for known, driver in drivers.MIN_DRIVER_BY_CUDA_MAJOR.items() if known <= major), default=0
+        )
 
     @cached_property
     def coverage(self) -> dict[str, dict[Sm, Coverage]]:

@@ -28,14 +28,17 @@ def toolkit_major(elf: Elf) -> int | None:
     majors = [int(match[1]) for name in (*elf.needed, elf.soname or "") if (match := _RUNTIME_LIBRARY.match(name))]
     fatbins = elf.gpu_code.fatbins if elf.gpu_code else ()
     majors += [
-        drivers.origin_of_ptx(code.ptx_version)[0] for fatbin in fatbins for code in fatbin.ptx if code.ptx_version
+        drivers.ptx_requirements(code.ptx_version)[0] for fatbin in fatbins for code in fatbin.ptx if code.ptx_version
     ]
     return max(majors, default=None)
 
 
 def min_driver_for(code: CodeObject) -> int:
     """Return the oldest driver that supports the code's compression and PTX version, or 0 if any driver does."""
-    return max(drivers.ZSTD if code.zstd else 0, drivers.origin_of_ptx(code.ptx_version)[1] if code.ptx_version else 0)
+    return max(
+        drivers.MIN_DRIVER_FOR_ZSTD if code.zstd else 0,
+        drivers.ptx_requirements(code.ptx_version)[1] if code.ptx_version else 0,
+    )
 
 
 def gpu_coverage(code: GpuCode, gpu: int, driver: int | None = None, min_driver: int = 0) -> Coverage:

@@ -19,7 +19,7 @@ def html_report(report: Report) -> str:
         f"<title>Audit of {_escape(report.subject)}</title><style>{style}</style>",
         f"<h1>{_escape(report.subject)}</h1>",
         f'<p><span class="mark {outcome}">{"passed" if report.ok else "failed"}</span> ',
-        f"{' · '.join(filter(None, [report.tally, *criteria]))}</p>",
+        f"{' · '.join(filter(None, [report.summary, *criteria]))}</p>",
         *_table_html(report),
         *_findings_html(report),
         "<h2>Scope</h2><ul>",
@@ -46,7 +46,7 @@ def _finding_html(finding: Finding) -> str:
     level = "waived" if finding.waiver else finding.level
     return (
         f'<li><span class="mark {level}">{level}</span><div><code>{_escape(finding.path)}</code><br>'
-        f"{_escape(finding.message + table.remark(finding))}</div></li>"
+        f"{_escape(finding.message + table.finding_suffix(finding))}</div></li>"
     )
 
 

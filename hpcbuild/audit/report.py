@@ -60,7 +60,7 @@ class Report:
         return {"ok": self.ok, **asdict(self)}
 
     @property
-    def tally(self) -> str:
+    def summary(self) -> str:
         """The number of findings at each level, for example "1 error, 2 warnings"."""
         levels = Counter(finding.level for finding in self.findings)
         counts = [f"{levels[level]} {level}{'s' * (levels[level] > 1)}" for level in sorted(levels)]

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from hpcbuild.audit.report import Finding, GpuFile, Report
 from hpcbuild.cuda.compat import fit
-from hpcbuild.cuda.hardware import GPUS
+from hpcbuild.cuda.hardware import SM_BY_GPU
 from hpcbuild.cuda.sm import Sm
 from hpcbuild.util.units import format_size
 
@@ -33,7 +33,7 @@ def header(report: Report) -> list[str]:
 
 
 def _gpu_name(sm: str) -> str:
-    return next((name for name, number in GPUS.items() if number == Sm.of(sm).number), "")
+    return next((name for name, number in SM_BY_GPU.items() if number == Sm.of(sm).number), "")
 
 
 def row(file: GpuFile) -> tuple[list[Cell], list[Cell]]:
@@ -52,7 +52,7 @@ def row(file: GpuFile) -> tuple[list[Cell], list[Cell]]:
     return verdicts, [Cell(re.sub("^ptx", "PTX ", key), format_size(file.bytes[key])) for key in keys]
 
 
-def remark(finding: Finding) -> str:
+def finding_suffix(finding: Finding) -> str:
     """Return the text that follows a finding's message if the finding is waived or inherited."""
     if finding.waiver:
         return f" Waived: {printable(finding.waiver)}"

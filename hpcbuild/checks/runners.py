@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from subprocess import CompletedProcess
 from typing import Protocol
 
-from hpcbuild.cuda.gpus import QUERY, Gpu, host_gpus, parse_gpus
+from hpcbuild.cuda.gpus import NVIDIA_SMI_QUERY, Gpu, host_gpus, parse_gpus
 from hpcbuild.engines.protocol import Engine
 from hpcbuild.util import process
 
@@ -35,7 +35,7 @@ class ContainerRunner:
     def with_gpus(cls, engine: Engine, image: str) -> "ContainerRunner":
         """Return a runner that uses the first method that makes a GPU visible in the container, or one without GPUs."""
         for method, flags in engine.gpu_options().items():
-            if gpus := parse_gpus(engine.run(image, " ".join(QUERY), timeout=60, attach=flags).stdout):
+            if gpus := parse_gpus(engine.run(image, " ".join(NVIDIA_SMI_QUERY), timeout=60, attach=flags).stdout):
                 return cls(engine, image, gpus, method, flags)
         return cls(engine, image)
 

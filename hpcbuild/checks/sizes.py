@@ -21,7 +21,7 @@ class Sizes:
         return self.total - sum(size or 0 for size in self.components.values())
 
 
-def measure(runner: CheckRunner, manifest: Manifest) -> Sizes:
+def measure_sizes(runner: CheckRunner, manifest: Manifest) -> Sizes:
     installed = [component for component in manifest.components if not component.in_base]
     commands = [*map(_size_command, installed), f"du -bs --exclude=/dev --exclude=/proc --exclude=/sys / {_TOTAL}"]
     result = runner.run("\n".join(f"size=$({command}); echo ${{size:-0}}" for command in commands), 600)

@@ -10,11 +10,11 @@ from dataclasses import dataclass
 from typing import Literal
 
 from hpcbuild.checks.runners import CheckRunner, LocalRunner
-from hpcbuild.cuda.compat import fit
+from hpcbuild.cuda.compat import fit_sm_list
 from hpcbuild.cuda.gpus import host_gpus
 from hpcbuild.cuda.sm import Sm, SmList
 from hpcbuild.engines.protocol import CANNOT_START
-from hpcbuild.model.manifest import MANIFEST, STUBS, Manifest, ManifestCheck, parse_manifest
+from hpcbuild.model.manifest import MANIFEST_PATH, STUBS_DIR, Manifest, ManifestCheck, parse_manifest
 from hpcbuild.util.activity import activity
 from hpcbuild.util.errors import ConfigError, PrerequisiteError
 from hpcbuild.util.process import TIMED_OUT
@@ -67,7 +67,7 @@ def run_checks(runner: CheckRunner, report: Callable[[CheckResult], None]) -> li
 
 
 def read_manifest(runner: CheckRunner) -> Manifest:
-    result = runner.run(f"cat {MANIFEST}", 60)
+    result = runner.run(f"cat {MANIFEST_PATH}", 60)
     if result.returncode == CANNOT_START:
         cause = result.stderr.strip().partition("\n")[0]
         raise PrerequisiteError(
@@ -94,7 +94,7 @@ def _check_gpu_support(runner: CheckRunner, manifest: Manifest) -> CheckResult:
     sms = SmList(map(Sm.of, manifest.sm))
     details = []
     for gpu in dict.fromkeys(runner.gpus):
-        verdict = fit(sms, [sms.ptx] if manifest.has_ptx else [], gpu.sm)
+        verdict = fit_sm_list(sms, gpu.sm, has_ptx=manifest.has_ptx)
         if verdict == "none":
             remedy = f"Build it with --sm {SmList([*sms, Sm(gpu.sm)])}"
             return CheckResult(_GPU_FIT, "failed", f"{gpu.name} is SM {gpu.sm}, and the image is for {sms}. {remedy}")
@@ -106,7 +106,7 @@ def _check_gpu_support(runner: CheckRunner, manifest: Manifest) -> CheckResult:
 
 def _run_check(check: ManifestCheck, runner: CheckRunner, manifest: Manifest) -> CheckResult:
     uses_stub = check.driver_stub and not runner.gpus
-    stub = f'export LD_LIBRARY_PATH={STUBS}"${{LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}}"\n' if uses_stub else ""
+    stub = f'export LD_LIBRARY_PATH={STUBS_DIR}"${{LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}}"\n' if uses_stub else ""
     started = time.monotonic()
     change_directory = f"cd {shlex.quote(manifest.workdir)} || exit\n" if manifest.workdir else ""
     with activity(f"running the check '{check.name}'"):

@@ -2,7 +2,7 @@
 
 from hpcbuild.audit.report import Report
 from hpcbuild.audit.rules import RULES
-from hpcbuild.audit.table import printable, remark
+from hpcbuild.audit.table import finding_suffix, printable
 from hpcbuild.cli.output import print_status
 
 _MAX_FINDINGS = 20  # for each rule
@@ -14,7 +14,7 @@ def print_findings(report: Report, *, stderr: bool) -> None:
         findings = [finding for finding in (*report.findings, *report.waived) if finding.rule == rule.name]
         for finding in findings[:_MAX_FINDINGS]:
             level = "waived" if finding.waiver else finding.level
-            text = printable(f"{finding.path}: {finding.message}") + remark(finding)
+            text = printable(f"{finding.path}: {finding.message}") + finding_suffix(finding)
             print_status(f"{level:7}", f"[{rule.name}] {text}", stderr=stderr)
         if (omitted := len(findings) - _MAX_FINDINGS) > 0:
             print_status(_INDENT, f"And {omitted} more. Use --json or --html to see them all.", stderr=stderr)

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from hpcbuild.cli.output import print_error, print_status
 from hpcbuild.util.units import format_duration
-from hpcbuild.workflows.builder.reporter import Reporter
+from hpcbuild.workflows.reporter import Reporter
 
 if TYPE_CHECKING:
     from hpcbuild.checks.suite import CheckResult

@@ -9,7 +9,7 @@ from hpcbuild.cli.output import print_status
 from hpcbuild.util import process
 
 FLAGS = ("--verbose", "-v")
-HELP = "Log every external command, with secrets redacted."
+HELP = "Log every external command and Docker API request, with secrets redacted."
 
 
 class _Printer(logging.Handler):

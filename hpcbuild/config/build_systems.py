@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from hpcbuild.cuda.toolkits import TOOLKIT
+from hpcbuild.cuda.toolkits import TOOLKIT_COMPONENT
 from hpcbuild.model.build import PYTHON_DIR, WHEELS, Build
 from hpcbuild.model.recipe import Packages, PerSpec, Recipe, Spec
 from hpcbuild.model.sources import Source, Wheels
@@ -104,7 +104,7 @@ def custom_recipe(table: "ComponentTable", source: Source) -> Recipe:
         version=table.version or "",
         sources={"own": source},
         extra_sources=system.extra_sources(table),
-        needs=dict.fromkeys([TOOLKIT, *system.needs] if device_code else system.needs, ""),
+        needs=dict.fromkeys([TOOLKIT_COMPONENT, *system.needs] if device_code else system.needs, ""),
         packages=system.packages,
         paths=system.paths,
         job_memory=2048 if device_code else 512,

@@ -152,7 +152,7 @@ _EXPECTED_TYPES = {
 
 def _error_message(detail: Mapping[str, Any], model: type[BaseModel]) -> str:
     if detail["type"] == "extra_forbidden":
-        return f"unknown key. {suggest(detail['loc'][-1], keys_of(_table_at(model, detail['loc'][:-1])))}"
+        return f"unknown key. {suggest(detail['loc'][-1], toml_keys(_table_at(model, detail['loc'][:-1])))}"
     if detail["type"] == "missing":
         return "this key is required"
     if detail["type"] in _EXPECTED_TYPES:
@@ -160,7 +160,7 @@ def _error_message(detail: Mapping[str, Any], model: type[BaseModel]) -> str:
     return str(detail["msg"]).removeprefix("Value error, ")
 
 
-def keys_of(model: type[BaseModel]) -> list[str]:
+def toml_keys(model: type[BaseModel]) -> list[str]:
     """Return the TOML keys that a model accepts."""
     return [field.alias or name for name, field in model.model_fields.items()]
 
@@ -169,7 +169,7 @@ def _table_at(model: type[BaseModel], key: Key) -> type[BaseModel]:
     """Return the model of the nested table at `key`."""
     parts = iter(key)
     for part in parts:
-        annotation = dict(zip(keys_of(model), model.model_fields.values(), strict=True))[str(part)].annotation
+        annotation = dict(zip(toml_keys(model), model.model_fields.values(), strict=True))[str(part)].annotation
         # A dict or a list of tables consumes one more part of the key, which is the name or the index.
         if getattr(annotation, "__origin__", None) in (dict, list):
             next(parts, None)

@@ -11,7 +11,7 @@ from hpcbuild.config.documents import Document, SchemaError, normalize_key, read
 from hpcbuild.config.image_file import BOOTSTRAP, SOURCE_SELECTORS, ImageTable
 from hpcbuild.config.overrides import overrides_document
 from hpcbuild.config.project import SHIPPED, Project
-from hpcbuild.cuda.toolkits import TOOLKIT
+from hpcbuild.cuda.toolkits import TOOLKIT_COMPONENT
 from hpcbuild.model.distros import parse_cuda_version, parse_distro
 from hpcbuild.util.errors import ConfigError, HpcbuildError
 from hpcbuild.util.files import display_path
@@ -141,12 +141,12 @@ def _merge(inherited: Data, layer: ImageTable) -> Data:
         # Bootstrap the same distribution. If the inherited base image included CUDA, install it as a component.
         distro = parse_distro(base.get("image", ""))
         if cuda := base.get("cuda") or parse_cuda_version(base.get("image", "")):
-            components[TOOLKIT] = {"version": cuda}
+            components[TOOLKIT_COMPONENT] = {"version": cuda}
         base = {"distro": base.get("distro") or (distro and distro.name)}
     elif layer.base.image not in (None, base.get("image")):
         base = {}
     if layer.base.cuda or parse_cuda_version(layer.base.image or ""):
-        components.pop(TOOLKIT, None)
+        components.pop(TOOLKIT_COMPONENT, None)
     for name, component in new.get("components", {}).items():
         if component and components.get(name):
             components[name] = _without_stale_source(components[name], component)

@@ -74,9 +74,9 @@ class WaiverTable(Table):
     reason: v.Reason
 
 
-def _string_shorthand(key: str) -> v.ShortForms:
+def _string_shorthand(key: str) -> v.Shorthand:
     """Accept a string as shorthand for a table that sets only `key`."""
-    return v.ShortForms(lambda value: {key: value} if isinstance(value, str) else value, ("string",))
+    return v.Shorthand(lambda value: {key: value} if isinstance(value, str) else value, ("string",))
 
 
 def _expand_packages(value: Any) -> Any:
@@ -84,7 +84,7 @@ def _expand_packages(value: Any) -> Any:
     return {"run": value} if isinstance(value, list) else value
 
 
-PackageLists = Annotated[PackagesTable, v.ShortForms(_expand_packages, ("array",))]
+PackageLists = Annotated[PackagesTable, v.Shorthand(_expand_packages, ("array",))]
 SourceOrName = Annotated[SourceTable, _string_shorthand("name")]
 
 
@@ -118,7 +118,7 @@ def _expand_component(value: Any) -> Any:
 
 
 # None means that the component is removed.
-ComponentOrNone = Annotated[ComponentTable | None, v.ShortForms(_expand_component, ("string", "boolean"))]
+ComponentOrNone = Annotated[ComponentTable | None, v.Shorthand(_expand_component, ("string", "boolean"))]
 
 
 def _sm_list_to_string(value: Any) -> Any:
@@ -139,7 +139,7 @@ class ImageTable(Table):
     extends: v.Line | None = None
     description: v.Line = ""
     status: Annotated[str, v.OneOf("status", STATUSES)] | None = None
-    sm: Annotated[str, v.ShortForms(_sm_list_to_string, ("array", "number"))] | None = None
+    sm: Annotated[str, v.Shorthand(_sm_list_to_string, ("array", "number"))] | None = None
     on: Annotated[list[v.Line], v.OneOrMany] = []
     platform: Annotated[str, v.OneOf("platform", PLATFORMS)] = "linux/amd64"
     base: Annotated[BaseTable, _string_shorthand("image")] = Field(default_factory=BaseTable)

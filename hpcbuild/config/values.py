@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field, GetCoreSchemaHandler, GetJsonSchemaHandler, ValidationInfo
 
-from hpcbuild.model.references import PATH_COMPONENT, TAGGED
+from hpcbuild.model.references import PATH_COMPONENT, TAGGED_REFERENCE
 from hpcbuild.util.errors import suggest
 
 COMPONENT_NAME = r"[a-z][a-z0-9]*([-_][a-z0-9]+)*"
@@ -86,7 +86,7 @@ def _string_to_list(value: Any) -> Any:
 
 
 @dataclass(frozen=True)
-class ShortForms:
+class Shorthand:
     """Also accepts shorthand values of the listed JSON types, which `expand` converts to the annotated type."""
 
     expand: Callable[[Any], Any]
@@ -99,12 +99,12 @@ class ShortForms:
         return {"anyOf": [handler(core_schema), *({"type": name} for name in self.json_types)]}
 
 
-OneOrMany = ShortForms(_string_to_list, ("string",))
+OneOrMany = Shorthand(_string_to_list, ("string",))
 
 Schema = Annotated[int, AfterValidator(_validate_schema_version)]
 Line = Annotated[str, _matches(r"[^\0\r\n]*", "a single line, which a Dockerfile requires for this value")]
 Reason = Annotated[Line, _matches(r".*\S.*", "a valid reason. Explain why the finding is harmless.")]
-Value = Annotated[Line, ShortForms(_int_to_string, ("integer",))]
+Value = Annotated[Line, Shorthand(_int_to_string, ("integer",))]
 Argument = Annotated[str, _matches(r"[^\0\r]*", "a string without NUL characters or carriage returns")]
 Version = Annotated[str, BeforeValidator(_reject_numeric_version), _matches(r"\w[\w.+-]*", "a valid version")]
 _NAME_VALIDATOR = _matches(
@@ -121,7 +121,9 @@ Package = Annotated[str, _matches(r"\w[\w.+:=~*-]*", "a valid OS package name")]
 PackageVersion = Annotated[str, _matches(r"[\w.+:~!-]*", "a valid package version")]
 FileName = Annotated[str, _matches(r"([\w-]+/)?[\w.+~!=-]+", "a valid file name")]
 PipRequirement = Annotated[Line, AfterValidator(_validate_requirement)]
-Reference = Annotated[str, _matches(rf"{TAGGED}(@sha256:[0-9a-f]{{64}})?", "an image reference, such as debian:12")]
+Reference = Annotated[
+    str, _matches(rf"{TAGGED_REFERENCE}(@sha256:[0-9a-f]{{64}})?", "an image reference, such as debian:12")
+]
 Registry = Annotated[
     str, _matches(rf"[A-Za-z0-9.-]+(:[0-9]+)?(/{PATH_COMPONENT})*", "a registry, such as registry.example.com/team")
 ]

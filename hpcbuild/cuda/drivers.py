@@ -5,8 +5,8 @@ import re
 from hpcbuild.util.errors import ConfigError
 
 # The minimum driver for each major CUDA version, which is all that cubins require.
-BY_MAJOR = {10: 410, 11: 450, 12: 525, 13: 580}
-ZSTD = 550  # older drivers cannot load code that is compressed with zstd
+MIN_DRIVER_BY_CUDA_MAJOR = {10: 410, 11: 450, 12: 525, 13: 580}
+MIN_DRIVER_FOR_ZSTD = 550  # older drivers cannot load code that is compressed with zstd
 
 # PTX requires a driver that is as new as the toolkit that generated it.
 # Maps each PTX ISA version to the first major CUDA version and the first driver that support it.
@@ -36,7 +36,7 @@ _PTX_HISTORY = {
 }
 
 
-def origin_of_ptx(isa: tuple[int, int]) -> tuple[int, int]:
+def ptx_requirements(isa: tuple[int, int]) -> tuple[int, int]:
     """Return the major CUDA version that generates this PTX ISA version, and its minimum driver.
 
     For a version that is newer than the table, return the last known entry.
@@ -48,7 +48,7 @@ def driver_for_toolkit_ptx(toolkit: str) -> int:
     """Return the minimum driver that can JIT-compile the PTX from this toolkit version."""
     major, minor = map(int, toolkit.split(".")[:2])
     # The PTX ISA version increases with each toolkit release, except that CUDA 12.6 did not introduce a new one.
-    return origin_of_ptx((6, 5) if major < 11 else (major - 4, minor - (major == 12 and minor > 5)))[1]
+    return ptx_requirements((6, 5) if major < 11 else (major - 4, minor - (major == 12 and minor > 5)))[1]
 
 
 def parse_driver(text: str) -> int:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from hpcbuild.util import process
 
-QUERY = ("nvidia-smi", "--query-gpu=name,compute_cap", "--format=csv,noheader")
+NVIDIA_SMI_QUERY = ("nvidia-smi", "--query-gpu=name,compute_cap", "--format=csv,noheader")
 
 
 @dataclass(frozen=True)
@@ -21,4 +21,8 @@ def parse_gpus(output: str) -> list[Gpu]:
 
 
 def host_gpus() -> list[Gpu]:
-    return parse_gpus(process.run_unchecked(QUERY, timeout=30).stdout) if shutil.which(QUERY[0]) else []
+    return (
+        parse_gpus(process.run_unchecked(NVIDIA_SMI_QUERY, timeout=30).stdout)
+        if shutil.which(NVIDIA_SMI_QUERY[0])
+        else []
+    )

@@ -26,7 +26,7 @@ _GPUS_BY_SM = {
     120: "RTX-5090",
     121: "GB10",
 }
-GPUS = {name: sm for sm, names in _GPUS_BY_SM.items() for name in names.split()}
+SM_BY_GPU = {name: sm for sm, names in _GPUS_BY_SM.items() for name in names.split()}
 
 _BYTES_PER_UNIT = {"mib": 2**20, "gib": 2**30, "mb": 10**6, "gb": 10**9, "m": 2**20, "g": 2**30}
 
@@ -56,7 +56,7 @@ class Hardware:
     def get(self, name: str) -> Machine | None:
         """Look up a machine. A GPU name means a machine with one such GPU, whose other properties are unknown."""
         gpu = _find_gpu(name)
-        return self.machines.get(_normalize(name)) or (Machine(gpu, gpu, GPUS[gpu]) if gpu else None)
+        return self.machines.get(_normalize(name)) or (Machine(gpu, gpu, SM_BY_GPU[gpu]) if gpu else None)
 
     def find(self, name: str) -> Machine:
         if machine := self.get(name):
@@ -68,7 +68,9 @@ class Hardware:
         )
 
     def nearest(self, name: str) -> list[str]:
-        names = {_normalize(known): known for known in (*GPUS, *(machine.name for machine in self.machines.values()))}
+        names = {
+            _normalize(known): known for known in (*SM_BY_GPU, *(machine.name for machine in self.machines.values()))
+        }
         return [names[key] for key in get_close_matches(_normalize(name), names, n=1)]
 
 
@@ -94,7 +96,7 @@ def format_gib(mib: int) -> str:
 
 def _machine_from_table(name: str, table: Mapping[str, Any]) -> Machine:
     gpu = _find_gpu(table["gpu"])
-    if not (sm := table.get("sm") or (gpu and GPUS[gpu])):
+    if not (sm := table.get("sm") or (gpu and SM_BY_GPU[gpu])):
         raise ConfigError(
             f"the SM of the GPU '{table['gpu']}' is unknown", "Set the machine's SM explicitly, for example sm = 80."
         )
@@ -112,4 +114,4 @@ def _normalize(name: str) -> str:
     return re.sub(r"^ml\.|[-_ ]", "", name.lower())
 
 
-_GPUS_BY_KEY = {_normalize(gpu): gpu for gpu in GPUS}
+_GPUS_BY_KEY = {_normalize(gpu): gpu for gpu in SM_BY_GPU}

@@ -8,7 +8,7 @@ from hpcbuild.cuda.sm import Sm, SmList
 from hpcbuild.util.errors import ConfigError
 
 # The name of the CUDA toolkit's component, which is the only component that plans and checks refer to by name.
-TOOLKIT = "cuda"
+TOOLKIT_COMPONENT = "cuda"
 
 
 @dataclass(frozen=True)

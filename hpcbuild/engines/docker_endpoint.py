@@ -114,7 +114,7 @@ class Tunnel:
         with os.fdopen(read_end, "rb") as stdin:
             # dial-stdio ignores SIGTERM, so a shell stays in front of it to receive that signal.
             argv = ["/bin/sh", "-c", "docker system dial-stdio; exit $?"]
-            self._process = process.start(argv, stdin=stdin, own_group=True)
+            self._process = process.start(argv, stdin=stdin, new_session=True)
         self._output = cast(IO[str], self._process.stdout).fileno()
 
     def fileno(self) -> int:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from hpcbuild.launch.job import DEVICES, SHELLCHECK_DIRECTIVE, Launch
+from hpcbuild.launch.job import IB_DEVICES_VARIABLE, SHELLCHECK_DIRECTIVE, Launch
 from hpcbuild.util.errors import ConfigError
 
 INFINIBAND = Path("/dev/infiniband")
@@ -72,10 +72,12 @@ def _infiniband_devices(launch: Launch, warn: Callable[[str], None]) -> list[Pat
     If the run config lists devices, return those that exist, because old configs list ucm devices that current kernels
     do not have. Otherwise, return all the devices that RDMA data transfer uses.
     """
-    names = re.findall(r"--device[= ]/dev/infiniband/([\w-]+)", launch.target.config_value(DEVICES))
+    names = re.findall(r"--device[= ]/dev/infiniband/([\w-]+)", launch.target.config_value(IB_DEVICES_VARIABLE))
     if not names:
         return sorted([*INFINIBAND.glob("rdma_cm"), *INFINIBAND.glob("uverbs*")])
     present = [INFINIBAND / name for name in names if (INFINIBAND / name).exists()]
     if missing := len(names) - len(present):
-        warn(f"{missing} of the {len(names)} devices in {DEVICES} do not exist on this host and were omitted")
+        warn(
+            f"{missing} of the {len(names)} devices in {IB_DEVICES_VARIABLE} do not exist on this host and were omitted"
+        )
     return present

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from hpcbuild.cuda import compat
-from hpcbuild.cuda.drivers import BY_MAJOR, driver_for_toolkit_ptx
+from hpcbuild.cuda.drivers import MIN_DRIVER_BY_CUDA_MAJOR, driver_for_toolkit_ptx
 from hpcbuild.cuda.hardware import format_gib
 from hpcbuild.cuda.sm import Sm, SmList
 from hpcbuild.cuda.toolkits import TOOLKITS
@@ -59,7 +59,9 @@ def _check_cuda(image: ImageFacts, target: Target, driver: int | None) -> Iterat
     elif verdict == "jit":
         yield False, f"{gpu} is not in the SM list {image.sm}, so the driver will JIT-compile PTX at startup"
     min_driver = (
-        driver_for_toolkit_ptx(image.cuda) if verdict == "jit" else BY_MAJOR.get(int(image.cuda.partition(".")[0]), 0)
+        driver_for_toolkit_ptx(image.cuda)
+        if verdict == "jit"
+        else MIN_DRIVER_BY_CUDA_MAJOR.get(int(image.cuda.partition(".")[0]), 0)
     )
     if not driver:
         yield False, f"the driver version is unknown; the image requires {min_driver} or later"

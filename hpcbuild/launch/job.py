@@ -11,7 +11,7 @@ from hpcbuild.util.errors import ConfigError
 SHELLCHECK_DIRECTIVE = (
     "# shellcheck disable=SC1003,SC1111,SC1112,SC2016,SC2088,SC2089,SC2090 # quoted values are meant literally"
 )
-DEVICES = "DGXIBDEVICES"  # the run config's --device flags for Docker, which are not passed to the job
+IB_DEVICES_VARIABLE = "DGXIBDEVICES"  # the run config's --device flags for Docker, which are not passed to the job
 # The variable that names each host directory, and the path at which MLPerf images expect it.
 _MLPERF_DIRECTORIES = {"DATADIR": "/data", "LOGDIR": "/results"}
 

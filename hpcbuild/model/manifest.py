@@ -11,8 +11,8 @@ from hpcbuild.util.errors import ConfigError
 
 SCHEMA = 1
 METADATA_DIR = "/usr/local/share/hpcbuild"
-MANIFEST = f"{METADATA_DIR}/image.json"
-STUBS = f"{METADATA_DIR}/stubs"
+MANIFEST_PATH = f"{METADATA_DIR}/image.json"
+STUBS_DIR = f"{METADATA_DIR}/stubs"
 EMBEDDED_LOCK = f"{METADATA_DIR}/image.lock"  # the resolved versions and hashes of the image's sources
 BUILD_PACKAGES = f"{METADATA_DIR}/build"  # contains `packages`, the list of OS packages used for the build
 BASE_LISTING = f"{METADATA_DIR}/base"  # lists the base image's files, so the audit can identify inherited ones
@@ -107,4 +107,4 @@ def parse_manifest(text: str | bytes, owner: str) -> Manifest:
             )
         return TypeAdapter(Manifest).validate_json(text)
     except (ValueError, KeyError, TypeError):
-        raise ConfigError(f"{MANIFEST} in {owner} is corrupt", "Rebuild the image.") from None
+        raise ConfigError(f"{MANIFEST_PATH} in {owner} is corrupt", "Rebuild the image.") from None

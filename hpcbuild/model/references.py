@@ -6,7 +6,7 @@ PATH_COMPONENT = r"[a-z0-9]+((\.|__?|-+)[a-z0-9]+)*"
 
 REPOSITORY = rf"([A-Za-z0-9.-]+(:[0-9]+)?/)?{PATH_COMPONENT}(/{PATH_COMPONENT})*"
 
-TAGGED = rf"{REPOSITORY}(:\w[\w.-]{{0,127}})?"
+TAGGED_REFERENCE = rf"{REPOSITORY}(:\w[\w.-]{{0,127}})?"
 
 
 def repository_of(reference: str) -> str:

@@ -10,7 +10,7 @@ FINAL_STAGES = ("runtime", "devel")
 # The directory in which a fetch stage stores its source.
 SOURCE_DIR = "/source"
 # A file in SOURCE_DIR, in sha256sum format. It records the commits or checksums that the fetched files do not reveal.
-PINS = ".hpcbuild-pins"
+PINS_FILE = ".hpcbuild-pins"
 
 
 @dataclass(frozen=True)
@@ -148,7 +148,7 @@ def lock_name(stage: str) -> str:
     return stage.replace(".source", "", 1)
 
 
-TOOLCHAIN = "base.toolchain"
+TOOLCHAIN_STAGE = "base.toolchain"
 
 # The host's CA certificates, credentials and pip settings, which `hpcbuild build` mounts as secrets in fetch stages.
 CLIENT_SECRETS = ("ca-bundle", "netrc", "pip.conf")

@@ -9,12 +9,12 @@ from pathlib import Path
 from packaging.version import InvalidVersion, Version
 
 from hpcbuild.config.build_systems import BUILD_SYSTEMS, PIP, build_system_of, custom_recipe, pip_recipe
-from hpcbuild.config.documents import keys_of, normalize_key
+from hpcbuild.config.documents import normalize_key, toml_keys
 from hpcbuild.config.extends import Image
 from hpcbuild.config.image_file import CheckTable, ComponentTable, SourceTable
 from hpcbuild.config.project import Project, recipe_errors
 from hpcbuild.config.values import COMPONENT_NAME
-from hpcbuild.cuda.toolkits import TOOLKIT, find_toolkit
+from hpcbuild.cuda.toolkits import TOOLKIT_COMPONENT, find_toolkit
 from hpcbuild.model.platforms import PLATFORMS
 from hpcbuild.model.recipe import DEFAULT_PATHS, Check, Option, OptionValue, Packages, PerSpec, Recipe, Spec, evaluate
 from hpcbuild.model.sources import Source
@@ -58,7 +58,11 @@ class ComponentResolver:
             if recipe_sources := _evaluate_sources(recipe.sources, spec):
                 with self.image.at("components", name, "source"):
                     source_name, source = choose_source(recipe_sources, table.source, spec.version)
-                    if name == TOOLKIT and handler_for(source).prefix_in_base is not None and not self.base.cuda:
+                    if (
+                        name == TOOLKIT_COMPONENT
+                        and handler_for(source).prefix_in_base is not None
+                        and not self.base.cuda
+                    ):
                         raise ConfigError(
                             f"CUDA {spec.version} must be provided by the base image, which has no known CUDA toolkit",
                             "Use a base image that includes CUDA, or use CUDA 12 or later. "
@@ -71,7 +75,7 @@ class ComponentResolver:
     def _table(self, name: str) -> ComponentTable:
         """Return a component's table. If the base image includes CUDA, the toolkit's table selects that copy."""
         table = self.image.table.components.get(name) or ComponentTable()
-        if name != TOOLKIT or not self.base.cuda:
+        if name != TOOLKIT_COMPONENT or not self.base.cuda:
             return table
         with self.image.at("components", name):
             if table.version and find_toolkit(table.version).version != self.base.cuda:
@@ -82,8 +86,10 @@ class ComponentResolver:
         return table.model_copy(update={"version": self.base.cuda, "source": SourceTable(name=BASE_IMAGE_SOURCE)})
 
     def _cuda_version(self) -> str:
-        with self.image.at("components", TOOLKIT, "version"):
-            return find_toolkit(self._table(TOOLKIT).version or self.project.recipe(TOOLKIT).version).version
+        with self.image.at("components", TOOLKIT_COMPONENT, "version"):
+            return find_toolkit(
+                self._table(TOOLKIT_COMPONENT).version or self.project.recipe(TOOLKIT_COMPONENT).version
+            ).version
 
     def _recipe(self, name: str, table: ComponentTable) -> tuple[Recipe, Path | None]:
         """Return a component's recipe, and the path of its file unless the recipe is generated."""
@@ -134,7 +140,7 @@ class ComponentResolver:
             key = keys_by_normalized.get(table_key, table_key)
             with self.errors.collect(), self.image.at("components", name, key):
                 if key not in options:
-                    valid_keys = [*options, *keys_of(ComponentTable)]
+                    valid_keys = [*options, *toml_keys(ComponentTable)]
                     raise ConfigError(f"{name} has no option '{key}'", suggest(key, valid_keys))
                 options[key] = _parse_option(recipe.options[key], value)
         options |= {key: True for key, option in recipe.options.items() if option.for_fabric in self.fabrics}
@@ -189,7 +195,7 @@ def _create_component(
     paths = evaluate(recipe.paths, spec)
     if paths is None:
         paths = {} if prefix == "/usr" else DEFAULT_PATHS
-    dependencies = dict.fromkeys([*table.needs, *([TOOLKIT] if device_code else [])], "")
+    dependencies = dict.fromkeys([*table.needs, *([TOOLKIT_COMPONENT] if device_code else [])], "")
     checks = [*evaluate(recipe.checks, spec), *map(check_from_table, table.checks)]
     return Component(
         name=name,

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from hpcbuild.config.image_file import ImageTable
 from hpcbuild.cuda.sm import SmList
-from hpcbuild.cuda.toolkits import TOOLKIT
+from hpcbuild.cuda.toolkits import TOOLKIT_COMPONENT
 from hpcbuild.lock.lockfile import Lock
 from hpcbuild.model.distros import Distro
 from hpcbuild.model.manifest import Waiver
@@ -31,16 +31,16 @@ class BaseImages:
     copies: Mapping[str, str] = field(default_factory=dict)  # for each image name, the tag of its copy from a bundle
 
     @property
-    def pullable(self) -> list[str]:
+    def pullable_images(self) -> list[str]:
         """The names of the base images, without a bootstrapped image, which no registry has."""
         return [
             name for name in dict.fromkeys([self.image, self.runtime]) if name != self.image or not self.bootstrapped
         ]
 
     @property
-    def named_digests(self) -> dict[str, str]:
+    def explicit_digests(self) -> dict[str, str]:
         """The digests that are part of the image names, as in `debian@sha256:...`."""
-        return {name: name.partition("@")[2] for name in self.pullable if "@" in name}
+        return {name: name.partition("@")[2] for name in self.pullable_images if "@" in name}
 
     def key(self, name: str) -> str:
         """Return the key of a base image in a lock file or a bundle.
@@ -125,11 +125,15 @@ class Plan:
     @property
     def runtime_components(self) -> list[Component]:
         """The components that are at least partly included in the runtime stage."""
-        return [component for component in self.components.values() if component.runtime or component.name == TOOLKIT]
+        return [
+            component
+            for component in self.components.values()
+            if component.runtime or component.name == TOOLKIT_COMPONENT
+        ]
 
     @property
     def cuda(self) -> str | None:
-        return self.components[TOOLKIT].spec.cuda if TOOLKIT in self.components else None
+        return self.components[TOOLKIT_COMPONENT].spec.cuda if TOOLKIT_COMPONENT in self.components else None
 
     @property
     def fabrics(self) -> list[str]:

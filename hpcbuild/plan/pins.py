@@ -58,12 +58,12 @@ def apply_lock(plan: Plan, lock: Lock) -> Plan:
             extra_sources=extra_sources,
         )
 
-    base_keys = {name: plan.base.key(name) for name in plan.base.pullable}
+    base_keys = {name: plan.base.key(name) for name in plan.base.pullable_images}
     locked_digests = {name: lock.bases[key] for name, key in base_keys.items() if key in lock.bases}
     return replace(
         plan,
         lock=lock,
-        base=replace(plan.base, digests=locked_digests | plan.base.named_digests),
+        base=replace(plan.base, digests=locked_digests | plan.base.explicit_digests),
         components={name: pin_component(component) for name, component in plan.components.items()},
     )
 
@@ -78,7 +78,9 @@ def lock_mismatches(plan: Plan, lock: Lock) -> Iterator[str]:
         if not lock_entry(lock, name, source):
             yield f"{name} has changed" if name in lock.sources else f"{name} is new"
     yield from (f"{name} is no longer used" for name in sorted(lock.sources.keys() - sources.keys()))
-    digests = {plan.base.key(name): plan.base.named_digests.get(name) for name in (plan.base.image, plan.base.runtime)}
+    digests = {
+        plan.base.key(name): plan.base.explicit_digests.get(name) for name in (plan.base.image, plan.base.runtime)
+    }
     if any(key not in digests or digests[key] not in (None, digest) for key, digest in lock.bases.items()):
         yield "the base image has changed"
     if changed := sorted({*lock.os_packages.asks} ^ {*requested_os_packages(plan)}):

@@ -10,7 +10,7 @@ from hpcbuild.config.extends import Image
 from hpcbuild.config.project import Project
 from hpcbuild.cuda.parse import parse_sm_list
 from hpcbuild.cuda.sm import Sm, SmList
-from hpcbuild.cuda.toolkits import TOOLKIT
+from hpcbuild.cuda.toolkits import TOOLKIT_COMPONENT
 from hpcbuild.lock.lockfile import Lock, find_lock, is_truncated, read_lock
 from hpcbuild.model.manifest import Waiver
 from hpcbuild.plan import pins
@@ -75,7 +75,7 @@ def create_plan(project: Project, image: Image, sm: SmList | None = None, *, req
         base = resolve_base(image)
         fabrics = sorted({machine.fabric for machine in machines if machine.fabric})
         components = _resolve_components(ComponentResolver(project, image, base, fabrics, errors))
-    errors.raise_any()
+    errors.raise_if_any()
 
     components = _in_build_order(link_conda_groups(image, components))
     validate_versions(image, components)
@@ -85,7 +85,7 @@ def create_plan(project: Project, image: Image, sm: SmList | None = None, *, req
     sm = sm if sm or require_sm else any_supported_sm(components)
     validate_sm_list(sm, base, components)
     warnings = []
-    if sm and TOOLKIT not in components:
+    if sm and TOOLKIT_COMPONENT not in components:
         warnings.append("the image has no CUDA toolkit, so the SM list has no effect")
         sm = SmList()
     checks = [check for component in components.values() for check in component.checks]
@@ -109,7 +109,7 @@ def _resolve_components(resolver: ComponentResolver) -> dict[str, Component]:
     if len(tables) > MAX_COMPONENTS:
         raise ConfigError(f"{image.name} has more than {MAX_COMPONENTS} components", "Split it into several images.")
     pending = [name for name, table in tables.items() if table]
-    pending += [TOOLKIT] if resolver.base.cuda else []
+    pending += [TOOLKIT_COMPONENT] if resolver.base.cuda else []
     pending += [PIP] if image.table.pip else []
     fabric_components = [name for fabric in resolver.fabrics for name in resolver.project.hardware.fabrics[fabric]]
     pending += [name for name in fabric_components if name not in tables]

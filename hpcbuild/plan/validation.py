@@ -7,7 +7,7 @@ from packaging.version import InvalidVersion
 from hpcbuild.config.extends import Image
 from hpcbuild.config.project import recipe_errors
 from hpcbuild.cuda.sm import Sm, SmList
-from hpcbuild.cuda.toolkits import TOOLKIT, TOOLKITS, Toolkit, require_support
+from hpcbuild.cuda.toolkits import TOOLKIT_COMPONENT, TOOLKITS, Toolkit, require_support
 from hpcbuild.plan.model import BaseImages, Component
 from hpcbuild.util.errors import ConfigError
 
@@ -41,9 +41,9 @@ def validate_sm_list(sms: SmList, base: BaseImages, components: Mapping[str, Com
             f"{device_code_components[0].name} compiles device code, but there is no SM list",
             "Pass --sm, for example --sm 70,80, or set `sm` in the image file.",
         )
-    if TOOLKIT not in components:
+    if TOOLKIT_COMPONENT not in components:
         return
-    toolkit = TOOLKITS[components[TOOLKIT].spec.cuda]
+    toolkit = TOOLKITS[components[TOOLKIT_COMPONENT].spec.cuda]
     # Validate the components first, because changing the toolkit does not help if a component rejects an SM.
     for component in components.values():
         _validate_component_sms(component, sms, toolkit)
@@ -61,7 +61,7 @@ def any_supported_sm(components: Mapping[str, Component]) -> SmList:
     """Return one SM that the toolkit and every component support, or none if no component compiles device code."""
     if not any(component.device_code for component in components.values()):
         return SmList()
-    sms = TOOLKITS[components[TOOLKIT].spec.cuda].sms
+    sms = TOOLKITS[components[TOOLKIT_COMPONENT].spec.cuda].sms
     supported = set(sms).intersection(*(_supported_sms(component, sms) for component in components.values()))
     return SmList([min(supported or sms)])
 

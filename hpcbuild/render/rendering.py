@@ -69,7 +69,7 @@ class Rendering:
             if any(isinstance(step, Run) and step.network and not step.os_packages for step in stage.steps)
         ]
 
-    def shell_script_of(self, component: str) -> tuple[str, str]:
+    def component_script(self, component: str) -> tuple[str, str]:
         """Return the directory in which a component is built, and its build steps as a shell script."""
         stages = [stage for stage in self.stages if component_of(stage.name) == component and not stage.source]
         directory = next(step.path for stage in stages for step in stage.steps if isinstance(step, Workdir))

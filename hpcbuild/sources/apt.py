@@ -17,7 +17,7 @@ _REMOVE_PERL_HOOK = (
 )
 
 
-def private_apt(directory: Path, kind: str, distro: Distro) -> list[str]:
+def rootless_apt(directory: Path, kind: str, distro: Distro) -> list[str]:
     """Return an apt-get command for `deb` or `deb-src` that needs no root, after updating its lists in `directory`."""
     keyring = f"/usr/share/keyrings/{distro.id}-archive-keyring.gpg"
     lines = [
@@ -25,12 +25,12 @@ def private_apt(directory: Path, kind: str, distro: Distro) -> list[str]:
     ]
     (directory / "sources.list").write_text("".join(lines))
     source_options = {"Dir::Etc::SourceList": directory / "sources.list", "Dir::Etc::SourceParts": os.devnull}
-    apt = [*apt_with_state_in(directory), *(f"-o{name}={value}" for name, value in source_options.items())]
+    apt = [*apt_command(directory), *(f"-o{name}={value}" for name, value in source_options.items())]
     process.run([*apt, "update"])
     return apt
 
 
-def apt_with_state_in(directory: Path) -> list[str]:
+def apt_command(directory: Path) -> list[str]:
     """Return an apt-get command that keeps its package lists and its cache in `directory`."""
     (directory / "lists/partial").mkdir(parents=True)
     options = {

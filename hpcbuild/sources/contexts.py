@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from hpcbuild.model.distros import Distro
-from hpcbuild.model.stages import TOOLCHAIN, Run, Stage, Step
+from hpcbuild.model.stages import TOOLCHAIN_STAGE, Run, Stage, Step
 
 if TYPE_CHECKING:  # rendering needs neither
     from hpcbuild.sources.cache import Cache
@@ -41,7 +41,7 @@ class RenderContext:
             f"base.{client}",
             f"The {client} client, for sources.",
             [*self.install_packages(distro or self.system.distro, ["ca-certificates", *packages]), *steps],
-            parent=None if distro else TOOLCHAIN,
+            parent=None if distro else TOOLCHAIN_STAGE,
             image=official_image(distro) if distro else "scratch",
         )
 

@@ -96,7 +96,7 @@ class Credentials:
                 return _basic_auth("x-access-token", token.strip())
         return _basic_auth(*self.logins[host]) if "netrc" in self.secrets and host in self.logins else None
 
-    def for_clients(self) -> dict[str, bytes]:
+    def client_secrets(self) -> dict[str, bytes]:
         """Return the host's CA certificates and index settings, as secrets for a package client in a fetch stage."""
         bundle = ca_bundle()
         files = {"pip.conf": self.pip.to_pip_conf().encode()}

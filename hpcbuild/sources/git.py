@@ -7,7 +7,7 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from hpcbuild.model.stages import PINS
+from hpcbuild.model.stages import PINS_FILE
 from hpcbuild.sources.transfer import Transfer, checksum_mismatch
 from hpcbuild.sources.trees import walk
 from hpcbuild.util import process
@@ -57,8 +57,8 @@ class Remote:
         submodules = git("submodule", "--quiet", "foreach", "--recursive", 'echo "$sha1  $displaypath"')
         for path in list(directory.rglob(".git")):
             shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
-        (directory / PINS).unlink(missing_ok=True)
-        (directory / PINS).write_text(f"{commit}  .\n{submodules}", encoding="utf-8")
+        (directory / PINS_FILE).unlink(missing_ok=True)
+        (directory / PINS_FILE).write_text(f"{commit}  .\n{submodules}", encoding="utf-8")
         _set_uniform_mtime(directory)
 
     def _git(self, *arguments: str, cwd: Path | None = None, timeout: float = _TIMEOUT) -> str:
@@ -70,7 +70,7 @@ class Remote:
             result = process.run_unchecked(argv, cwd=cwd, env=env, timeout=timeout)
             if not result.returncode:
                 return result.stdout
-            process.require_space(result.stderr, cwd)
+            process.raise_if_disk_full(result.stderr, cwd)
             stderr = credentials.redact("\n".join(result.stderr.strip().splitlines()[-6:]))
             if not _TRANSIENT_ERRORS.search(stderr) or (delay := next(delays, None)) is None:
                 is_denied = _ACCESS_DENIED.search(stderr)

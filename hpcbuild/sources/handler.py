@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Generic, Protocol, TypeVar
 from hpcbuild.config.image_file import SourceTable
 from hpcbuild.model.build import WORK_DIR
 from hpcbuild.model.sources import Local, Pin, Source
-from hpcbuild.model.stages import PINS, SOURCE_DIR, Stage, Step
+from hpcbuild.model.stages import PINS_FILE, SOURCE_DIR, Stage, Step
 from hpcbuild.sources.contexts import FetchContext, RenderContext
 from hpcbuild.sources.filetypes import archive_format
 from hpcbuild.sources.trees import sha256_of
@@ -250,7 +250,7 @@ class StableRepr:
 
 def read_pins_file(directory: Path) -> dict[str, str]:
     """Return the checksum or commit of each path that the directory's PINS file lists."""
-    lines = (directory / PINS).read_text(encoding="utf-8").splitlines() if (directory / PINS).exists() else []
+    lines = (directory / PINS_FILE).read_text(encoding="utf-8").splitlines() if (directory / PINS_FILE).exists() else []
     return {path: value for value, _, path in (line.partition("  ") for line in lines)}
 
 

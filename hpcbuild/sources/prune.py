@@ -20,14 +20,14 @@ class PartUsage:
     bytes: int
 
 
-def usage(cache: Cache) -> list[PartUsage]:
+def disk_usage(cache: Cache) -> list[PartUsage]:
     entries = {name: _entries(cache, name) for name in PARTS}
     return [PartUsage(name, PARTS[name], len(entries[name]), _size(entries[name])) for name in PARTS]
 
 
 def prune(cache: Cache, days: float) -> int:
     """Remove entries that are unused for `days` days, and return the bytes freed. This needs the exclusive lock."""
-    size_before, cutoff = sum(part.bytes for part in usage(cache)), time.time() - days * 86400
+    size_before, cutoff = sum(part.bytes for part in disk_usage(cache)), time.time() - days * 86400
     remove_abandoned(Path(tempfile.gettempdir()))
     for name in PARTS:
         _remove(entry for entry in _entries(cache, name) if name == "incoming" or entry.lstat().st_mtime <= cutoff)
@@ -38,7 +38,7 @@ def prune(cache: Cache, days: float) -> int:
         if record.is_dir() or not (cache.root / "trees" / record.read_text(errors="replace")).is_dir()
     )
     _remove(_entries(cache, "locks"))
-    return size_before - sum(part.bytes for part in usage(cache))
+    return size_before - sum(part.bytes for part in disk_usage(cache))
 
 
 def _remove(entries: Iterable[Path]) -> None:

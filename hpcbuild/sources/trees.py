@@ -73,7 +73,7 @@ def signature(status: os.stat_result) -> int:
     return hash((status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns))
 
 
-def differences(old: Contents, new: Contents) -> dict[str, str]:
+def changed_files(old: Contents, new: Contents) -> dict[str, str]:
     """Map each file that differs to "added", "modified" or "deleted"."""
     return {
         path: "added" if path not in old else "deleted" if path not in new else "modified"

@@ -52,7 +52,7 @@ class ErrorCollector:
         except ConfigError as error:
             self._errors[str(error)] = error
 
-    def raise_any(self) -> None:
+    def raise_if_any(self) -> None:
         """Raise the collected errors, if there are any, as one error that is sorted by file and line."""
         match [*self._errors.values()]:
             case [only]:

@@ -163,7 +163,7 @@ def is_disk_full(output: str) -> bool:
     return bool(re.search(r"(?i)no space left on device|disk quota exceeded", output))
 
 
-def require_space(output: str, directory: Path | None) -> None:
+def raise_if_disk_full(output: str, directory: Path | None) -> None:
     """Raise an error that names `directory` if the output of a failed program shows that the disk is full."""
     if directory and is_disk_full(output):
         raise PrerequisiteError(f"cannot write to {directory}: No space left on device", "Free up space on that disk.")

@@ -17,12 +17,12 @@ from hpcbuild.workflows.builder.history import CacheStatus
 from hpcbuild.workflows.builder.image_build import ImageBuild
 from hpcbuild.workflows.builder.inputs import BuildInputs
 from hpcbuild.workflows.builder.matrix import distribute
-from hpcbuild.workflows.builder.options import BuilderOptions, BuildOptions
 from hpcbuild.workflows.builder.pipeline import Pipeline
 from hpcbuild.workflows.builder.prepare import find_built_component, prepare, render_plan, render_recipe
-from hpcbuild.workflows.builder.reporter import Reporter
 from hpcbuild.workflows.builder.results import BuildResult
 from hpcbuild.workflows.builder.tags import label
+from hpcbuild.workflows.options import BuilderOptions, BuildOptions
+from hpcbuild.workflows.reporter import Reporter
 from hpcbuild.workflows.selection import LoadedImage, Selection
 
 

@@ -1,7 +1,7 @@
 """Finds a built image in an engine, and reads from it."""
 
 from hpcbuild.checks.runners import ContainerRunner
-from hpcbuild.checks.sizes import Sizes, measure
+from hpcbuild.checks.sizes import Sizes, measure_sizes
 from hpcbuild.checks.suite import read_manifest
 from hpcbuild.engines.detect import find_engine_with_image
 from hpcbuild.engines.protocol import Engine
@@ -21,4 +21,4 @@ def container_of(reference: str, engine: str | None) -> ContainerRunner:
 def measure_image(reference: str, engine: str | None) -> tuple[Manifest, Sizes]:
     container = container_of(reference, engine)
     manifest = read_manifest(container)
-    return manifest, measure(container, manifest)
+    return manifest, measure_sizes(container, manifest)

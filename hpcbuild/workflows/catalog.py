@@ -10,7 +10,7 @@ from hpcbuild.util.errors import ErrorCollector, HpcbuildError
 def describe_image(project: Project, name: str) -> dict[str, Any]:
     try:
         image = load_image(project, name)
-        ErrorCollector(image.errors).raise_any()
+        ErrorCollector(image.errors).raise_if_any()
     except HpcbuildError as error:
         return {"name": name, "status": "broken", "description": error.message}
     return {"name": name, "status": image.table.status, "description": image.table.description}

@@ -13,8 +13,8 @@ from hpcbuild.config.project import Project
 from hpcbuild.util.errors import ConfigError
 from hpcbuild.workflows.builder.image_build import ImageBuild
 from hpcbuild.workflows.builder.prepare import render_recipe
-from hpcbuild.workflows.builder.reporter import Reporter
 from hpcbuild.workflows.builder.tags import variant
+from hpcbuild.workflows.reporter import Reporter
 from hpcbuild.workflows.selection import Selection
 
 

@@ -13,9 +13,9 @@ from hpcbuild.util.files import require_writable
 from hpcbuild.workflows.builder.bundles import create_bundle
 from hpcbuild.workflows.builder.drift import UPDATE_HINT, drift_message, fetched_package_versions, package_drift
 from hpcbuild.workflows.builder.image_build import ImageBuild
-from hpcbuild.workflows.builder.options import InputOptions
 from hpcbuild.workflows.builder.prepare import prepare
-from hpcbuild.workflows.builder.reporter import Reporter
+from hpcbuild.workflows.options import InputOptions
+from hpcbuild.workflows.reporter import Reporter
 
 
 @dataclass(frozen=True)

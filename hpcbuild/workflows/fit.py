@@ -3,7 +3,7 @@
 from hpcbuild.config.project import Project
 from hpcbuild.cuda.sm import Sm, SmList
 from hpcbuild.launch.fit import ImageFacts
-from hpcbuild.workflows.builder.reporter import Reporter
+from hpcbuild.workflows.reporter import Reporter
 from hpcbuild.workflows.selection import Selection
 
 

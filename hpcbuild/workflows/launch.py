@@ -5,12 +5,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
-from hpcbuild.launch.job import DEVICES, Launch
+from hpcbuild.launch.job import IB_DEVICES_VARIABLE, Launch
 from hpcbuild.launch.sagemaker import Request, Training, training_request
 from hpcbuild.launch.targets import Target
-from hpcbuild.model.references import TAGGED
+from hpcbuild.model.references import TAGGED_REFERENCE
 from hpcbuild.util.errors import ConfigError
-from hpcbuild.workflows.builder.reporter import Reporter
+from hpcbuild.workflows.reporter import Reporter
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,11 +39,11 @@ def plan_launch(image: str, target: Target, options: LaunchOptions, reporter: Re
         nodes=options.nodes or target.nodes,
         ranks=options.ranks or target.gpus_per_node,
         minutes=target.minutes if options.minutes is None else options.minutes,
-        env={name: value for name, value in target.env.items() if name != DEVICES} | dict(options.env),
+        env={name: value for name, value in target.env.items() if name != IB_DEVICES_VARIABLE} | dict(options.env),
         mounts=options.mounts,
         uses_gpus=options.uses_gpus,
     )
-    if not launch.is_file and not re.fullmatch(rf"{TAGGED}(@sha256:[0-9a-f]{{64}})?", image, re.ASCII):
+    if not launch.is_file and not re.fullmatch(rf"{TAGGED_REFERENCE}(@sha256:[0-9a-f]{{64}})?", image, re.ASCII):
         raise ConfigError(f"'{image}' is not an image reference", "Pass NAME:TAG, or the path of a .sif or .sqsh file.")
     return launch
 

@@ -13,10 +13,10 @@ from hpcbuild.plan.planner import stale_reasons
 from hpcbuild.util.errors import ConfigError
 from hpcbuild.util.files import write_text
 from hpcbuild.workflows.builder.image_build import ImageBuild
-from hpcbuild.workflows.builder.options import InputOptions
 from hpcbuild.workflows.builder.prepare import prepare
-from hpcbuild.workflows.builder.reporter import Reporter
 from hpcbuild.workflows.builder.resolver import BASE, OS_PACKAGES, pins_to_update, resolve_lock
+from hpcbuild.workflows.options import InputOptions
+from hpcbuild.workflows.reporter import Reporter
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,9 @@ def check_lock(project: Project, image: Image, plan: Plan, update: Collection[st
         return LockStatus(lock_paths(project, image)[0], ["it does not exist"], [])
     unpinned = list(lock.unpinned)
     if not lock.lists_unpinned_base:
-        unpinned += [f"the base {key}" for key in map(plan.base.key, plan.base.pullable) if key not in lock.bases]
+        unpinned += [
+            f"the base {key}" for key in map(plan.base.key, plan.base.pullable_images) if key not in lock.bases
+        ]
     reporter.warn_all(f"not pinned: {line}" for line in unpinned)
     return LockStatus(path, stale_reasons(plan, lock, path), unpinned)
 

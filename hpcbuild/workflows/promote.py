@@ -10,11 +10,11 @@ from typing import Any
 from hpcbuild.checks.runners import ContainerRunner
 from hpcbuild.checks.suite import require_gpu, run_checks
 from hpcbuild.engines.registry import Registry
-from hpcbuild.model.references import TAGGED, repository_of
+from hpcbuild.model.references import TAGGED_REFERENCE, repository_of
 from hpcbuild.util.errors import BuildError, ConfigError, VerificationError
 from hpcbuild.util.files import read_text
-from hpcbuild.workflows.builder.reporter import Reporter
 from hpcbuild.workflows.built_image import engine_with_image
+from hpcbuild.workflows.reporter import Reporter
 
 
 @dataclass(frozen=True)
@@ -29,14 +29,14 @@ class PromoteResult:
 
 def run_promote(candidate: str, tag: str, report: Path | None, engine: str | None, reporter: Reporter) -> PromoteResult:
     """Accept the report of an earlier GPU test, or else run the checks on this machine's GPU."""
-    if not re.fullmatch(rf"{TAGGED}@sha256:[0-9a-f]{{64}}", candidate, re.ASCII):
+    if not re.fullmatch(rf"{TAGGED_REFERENCE}@sha256:[0-9a-f]{{64}}", candidate, re.ASCII):
         raise ConfigError(
             f"'{candidate}' is not of the form REF@DIGEST",
             "A tag can move, so pass the reference that `hpcbuild build --push` printed.",
         )
     repository, digest = repository_of(candidate), candidate.partition("@")[2]
     release = tag if re.search("[:/]", tag) else f"{repository}:{tag}"
-    if not re.fullmatch(TAGGED, release, re.ASCII):
+    if not re.fullmatch(TAGGED_REFERENCE, release, re.ASCII):
         raise ConfigError(
             f"'{tag}' is not a valid tag",
             "Pass a tag such as stable, or a full reference such as registry.example.com/solver:1.0.",

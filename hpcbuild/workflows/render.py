@@ -8,7 +8,7 @@ from hpcbuild.config.project import Project
 from hpcbuild.render import bake
 from hpcbuild.render.rendering import Rendering, render
 from hpcbuild.util.errors import ConfigError
-from hpcbuild.workflows.builder.reporter import Reporter
+from hpcbuild.workflows.reporter import Reporter
 from hpcbuild.workflows.selection import Selection
 
 

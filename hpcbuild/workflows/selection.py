@@ -15,7 +15,7 @@ from hpcbuild.plan.model import Plan
 from hpcbuild.plan.planner import apply_lock_file, create_plan
 from hpcbuild.util.errors import ConfigError, suggest
 from hpcbuild.util.files import display_path
-from hpcbuild.workflows.builder.reporter import Reporter
+from hpcbuild.workflows.reporter import Reporter
 
 if TYPE_CHECKING:
     from hpcbuild.hpccm_compat.recipe import HpccmRecipe
@@ -68,14 +68,14 @@ class Selection:
         overrides = [f"{key}={json.dumps(value)}" for key, value in keys.items() if value is not None]
         return load_image(project, self.image, [*self.overrides, *overrides])
 
-    def unlocked_plan(self, project: Project, image: Image, *, needs_sm: bool = True) -> Plan:
+    def unlocked_plan(self, project: Project, image: Image, *, require_sm: bool = True) -> Plan:
         sm = None if self.sm is None else parse_sm_list(self.sm, lambda: project.hardware)
-        return create_plan(project, image, sm, needs_sm=needs_sm)
+        return create_plan(project, image, sm, require_sm=require_sm)
 
-    def plan(self, project: Project, reporter: Reporter, *, locked: bool = False, needs_sm: bool = True) -> Plan:
+    def plan(self, project: Project, reporter: Reporter, *, locked: bool = False, require_sm: bool = True) -> Plan:
         """Plan the image, apply its lock file, and report the warnings."""
         image = self.image_file(project)
-        plan = apply_lock_file(project, image, self.unlocked_plan(project, image, needs_sm=needs_sm), locked=locked)
+        plan = apply_lock_file(project, image, self.unlocked_plan(project, image, require_sm=require_sm), locked=locked)
         reporter.warn_all(plan.warnings)
         return plan
 

@@ -8,10 +8,10 @@ from hpcbuild.lock.bundle import Bundle
 from hpcbuild.plan.model import Plan
 from hpcbuild.render.graph.components import setup_stage
 from hpcbuild.workflows.builder.image_build import ImageBuild
-from hpcbuild.workflows.builder.options import BuildOptions
 from hpcbuild.workflows.builder.pipeline import Pipeline
 from hpcbuild.workflows.builder.prepare import find_built_component, prepare, render_plan
-from hpcbuild.workflows.builder.reporter import Reporter
+from hpcbuild.workflows.options import BuildOptions
+from hpcbuild.workflows.reporter import Reporter
 
 
 def run_shell(project: Project, plan: Plan, component: str, options: BuildOptions, reporter: Reporter) -> int:
@@ -26,6 +26,6 @@ def run_shell(project: Project, plan: Plan, component: str, options: BuildOption
     with inputs.cache.in_use(), reporter.progress() as progress:
         result = Pipeline(build, replace(inputs, reporter=progress), options.builder).build_stage(stage)
     reporter.info(f"to run the build steps of {component}: sh /hpcbuild/steps")
-    directory, steps = map(shlex.quote, build.rendering.shell_script_of(component))
+    directory, steps = map(shlex.quote, build.rendering.component_script(component))
     script = f"printf %s {steps} >/hpcbuild/steps && cd {directory} && exec bash"
     return inputs.engine.shell(str(result.id), script, "none" if inputs.offline else inputs.network)

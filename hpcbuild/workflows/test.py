@@ -11,9 +11,9 @@ from hpcbuild.config.project import Project
 from hpcbuild.engines.table import ENGINES
 from hpcbuild.util.errors import ConfigError
 from hpcbuild.workflows.builder.image_build import ImageBuild
-from hpcbuild.workflows.builder.reporter import Reporter
 from hpcbuild.workflows.builder.tags import default_file, resolve_tags
 from hpcbuild.workflows.built_image import engine_with_image
+from hpcbuild.workflows.reporter import Reporter
 from hpcbuild.workflows.selection import Selection
 
 

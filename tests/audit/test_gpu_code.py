@@ -8,7 +8,7 @@ import zipfile
 import pytest
 
 from tests.support.archives import findings
-from tools.docs.pictures import screen_after
+from tools.docs.pictures import run_in_terminal
 
 GPUS = ("70", "75", "80", "86", "90", "100", "103", "120")
 
@@ -75,9 +75,9 @@ def test_audit_without_sm_lists_gpu_code_and_skipped_files(project, binaries):
 
 def test_narrow_terminal_wraps_paths_at_slashes_without_truncating(project, binaries):
     project.write("tree/usr/local/solver/lib/libsolver.so.1", (binaries / "gpu/both.so").read_bytes())
-    screen = screen_after([sys.executable, "-m", "hpcbuild", "audit", "tree", "--sm=V100,A100,H100"], 0)
+    screen = run_in_terminal([sys.executable, "-m", "hpcbuild", "audit", "tree", "--sm=V100,A100,H100"], 0)
     assert any(re.match(r"(\S*/)?libsolver.so.1 ", line) for line in screen.display)
-    screen = screen_after([sys.executable, "-m", "hpcbuild", "audit", "tree", "--sm=70,75,80,86,90,100"], 0)
+    screen = run_in_terminal([sys.executable, "-m", "hpcbuild", "audit", "tree", "--sm=70,75,80,86,90,100"], 0)
     assert "/usr/local/solver/lib/libsolver.so.1 " in "".join(screen.display)
 
 

@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from hpcbuild.cli.app import COMMANDS
-from tools.docs.pictures import screen_after
+from tools.docs.pictures import run_in_terminal
 
 
 def test_list_says_how_far_each_image_is_proven(project):
@@ -27,7 +27,7 @@ def test_show_marks_device_code(project):
     ("command", "code"), [("list", 0), ("show mpi-cuda", 0), ("fit mpi-cuda --on dgx1 --gpu-memory 40GiB", 1)]
 )
 def test_a_narrow_terminal_breaks_no_word(project, command, code):
-    screen = screen_after([sys.executable, "-m", "hpcbuild", *command.split()], code)
+    screen = run_in_terminal([sys.executable, "-m", "hpcbuild", *command.split()], code)
     assert set(project.run(*command.split(), code=code).out.split()) <= set(" ".join(screen.display).split())
 
 

@@ -11,8 +11,8 @@ import pytest
 from hpcbuild.cli import heartbeat, output, progress
 from hpcbuild.engines.events import EngineTask, StepOutput
 from hpcbuild.util import process
-from tests.support.samples import MAKE, installer, own
-from tests.support.servers import http_git, tarball
+from tests.support.samples import MAKE, custom_component, installer
+from tests.support.servers import serve_git_over_http, tarball
 
 
 @pytest.fixture
@@ -103,7 +103,7 @@ def test_a_stage_that_is_only_queued_is_not_called_running(
         monkeypatch.setattr(progress, "_SECONDS_UNTIL_RUNNING", 60)
 
     monkeypatch.setattr(progress, "_SECONDS_UNTIL_RUNNING", 60)
-    project.image(own(project, "a", MAKE))
+    project.image(custom_component(project, "a", MAKE))
     fake.during[stage] = wait
     assert not re.search(r"^running a", project.build().err, re.M)
 
@@ -114,7 +114,7 @@ def test_verbose_logs_every_command_and_no_secret(project, fake, web, git, monke
     monkeypatch.setattr(process, "start", lambda argv, **keywords: (started.append(argv), start(argv, **keywords))[1])
     monkeypatch.setenv("HEADER", "Bearer s3cret-t0ken")
     git.commit("repo", installer("git"))
-    url = http_git(web, git, "repo", "Bearer s3cret-t0ken")
+    url = serve_git_over_http(web, git, "repo", "Bearer s3cret-t0ken")
     project.image(f'components.a = {{ build = "make", source = {{ git = "{url}", ref = "main" }} }}')
     said = project.run(*argv, "app", "--secret=id=GIT_AUTH_HEADER,env=HEADER").err
     logged = re.findall(r"^\+ (.*)", said, re.M)

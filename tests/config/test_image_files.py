@@ -3,7 +3,7 @@
 import pytest
 
 from hpcbuild.model.sources import AptSource, FromBase, Url
-from tests.support.samples import MAKE, own
+from tests.support.samples import MAKE, custom_component
 
 
 def test_inherited_tables_are_merged_and_inherited_lists_are_replaced(project):
@@ -45,7 +45,7 @@ def test_an_image_can_extend_the_shipped_image_with_the_same_name(project):
 
 
 def test_paths_are_relative_to_the_file_that_contains_them(project):
-    project.image(own(project, "hello", MAKE), "parent")
+    project.image(custom_component(project, "hello", MAKE), "parent")
     project.write("elsewhere/deep/child.toml", 'extends = "../../images/parent.toml"')
     assert project.plan("elsewhere/deep/child.toml").components["hello"].source.path == project.root / "src/hello"
 

@@ -14,7 +14,7 @@ import jsonschema
 import pytest
 
 from hpcbuild.util import limits
-from tests.support.configs import OLD, OLD_NAME
+from tests.support.configs import OLD_STYLE_CONFIG, OLD_STYLE_CONFIG_NAME
 from tests.support.workspace import CHECKOUT
 
 IMAGE = """extends = "mpi-cuda"
@@ -31,11 +31,11 @@ needs = ["openmpi"]
 device-code = true
 """
 SETTINGS = 'default = ["app"]\n[machines]\nlab = { gpu = "A100", gpus = 4, fabric = "efa" }\n'
-FILES = {"images/app.toml": IMAGE, "hpcbuild.toml": SETTINGS, OLD_NAME: OLD}
+FILES = {"images/app.toml": IMAGE, "hpcbuild.toml": SETTINGS, OLD_STYLE_CONFIG_NAME: OLD_STYLE_CONFIG}
 
 
 def command_outputs(project):
-    commands = [["render", "app"], ["target", "lab"], ["launch", "a:1", "--on", OLD_NAME, "--", "run"]]
+    commands = [["render", "app"], ["target", "lab"], ["launch", "a:1", "--on", OLD_STYLE_CONFIG_NAME, "--", "run"]]
     return [project.run(*command).out for command in commands]
 
 

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.support.fleet import ENGINES, ROOTS_PODMAN
-from tests.support.samples import MAKE, own
+from tests.support.samples import MAKE, custom_component
 
 
 @pytest.fixture(params=ENGINES)
@@ -49,7 +49,7 @@ def test_failed_check_leaves_the_image_untagged(seat):
 @pytest.mark.full
 def test_failed_step_fails_the_build_and_suggests_a_working_shell_command(seat):
     makefile = "all:\n\t@echo error: with $(MAKEFLAGS) && false && true\n"
-    seat.image(own(seat, "broken", {**MAKE, "Makefile": makefile}), compilers=True)
+    seat.image(custom_component(seat, "broken", {**MAKE, "Makefile": makefile}), compilers=True)
     failed = seat.build("--jobs", "7", code=4)
     assert "broken failed with exit status 2" in failed.err
     assert "-j7" in failed.err
@@ -101,7 +101,9 @@ def test_podman_reuses_a_stage_only_with_the_same_source_and_dependencies(fleet)
     first = {"Makefile": "all:\ninstall:\n\tinstall -D value $(PREFIX)/value\n"}
     second = {"Makefile": "all:\ninstall:\n\tcp /usr/local/first/value $(PREFIX)\n"}
     for value, compiled in (("1", True), ("2", True), ("1", False)):
-        tables = own(seat, "first", {**first, "value": value}) + own(seat, "second", second, needs='["first"]')
+        tables = custom_component(seat, "first", {**first, "value": value}) + custom_component(
+            seat, "second", second, needs='["first"]'
+        )
         seat.image(tables, compilers=True)
         built = seat.build("--json")
         assert seat.start(built.tag, "cat", "/usr/local/second/value") == value

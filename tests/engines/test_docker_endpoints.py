@@ -10,7 +10,7 @@ import pytest
 
 from hpcbuild.engines.docker import Docker
 from tests.support.daemons import daemon_over_ssh, daemon_proxy
-from tests.support.servers import free_port, until
+from tests.support.servers import free_port, wait_until
 
 
 @pytest.fixture
@@ -134,7 +134,7 @@ def test_ssh_uses_the_users_config_and_agent(project, docker, assert_reaches_dae
             settings = f"HostName 127.0.0.1\nPort {port}\nHostKeyAlias builder\nBatchMode yes\nIdentityFile none\n"
             (directory / "config").write_text(f"{settings}UserKnownHostsFile {directory}/known_hosts\n")
             monkeypatch.setenv("DOCKER_HOST", "ssh://me@builder")
-            until((directory / "agent").exists)
+            wait_until((directory / "agent").exists)
             assert "Permission denied" in project.run("test", "a:1", "--engine=docker", code=3).err
             subprocess.run(["ssh-add", "-q", "-"], input=user_key.export_private_key(), check=True)
             assert_reaches_daemon()

@@ -16,7 +16,7 @@ from hpcbuild.util.activity import activity, current_activities
 from hpcbuild.util.errors import BuildError, PrerequisiteError
 from tests.support.archives import tar
 from tests.support.daemons import daemon_proxy, http_error
-from tests.support.servers import until
+from tests.support.servers import wait_until
 
 
 @pytest.fixture
@@ -57,7 +57,7 @@ def test_container_that_cannot_start_has_the_clients_status(engine, docker, smal
 def test_terminate_all_interrupts_a_run_in_a_worker_thread(engine, docker, small_image, marker):
     with ThreadPoolExecutor(1) as pool:
         run = pool.submit(engine.run, small_image, f"sleep 60 # {marker}", timeout=60)
-        until(lambda: marker in docker("ps", "--no-trunc"))
+        wait_until(lambda: marker in docker("ps", "--no-trunc"))
         [(description, _)] = current_activities()
         process.terminate_all()
         assert isinstance(run.exception(20), PrerequisiteError)

@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from tests.support.samples import AWKWARD, CUDA_MAKE, MAKE, own, toml
+from tests.support.samples import AWKWARD, CUDA_MAKE, MAKE, custom_component, toml
 
 pytestmark = pytest.mark.full
 LIST_FILES = (
@@ -19,7 +19,7 @@ COMPARED_VARIABLES = ("A", "LD_LIBRARY_PATH", "NVIDIA_VISIBLE_DEVICES", "PATH", 
 def write_project(seat):
     record = '\tprintf "%s\\n" "$$A" >$(PREFIX)/seen && ln -s seen $(PREFIX)/link\n'
     sources = {**CUDA_MAKE, "Makefile": CUDA_MAKE["Makefile"] + record}
-    solver = own(seat, "solver", sources, device_code="true", env=f"{{ A = {toml(AWKWARD)} }}")
+    solver = custom_component(seat, "solver", sources, device_code="true", env=f"{{ A = {toml(AWKWARD)} }}")
     seat.write("my $file", "é")
     seat.image(
         f"""sm = [70, 80]
@@ -116,7 +116,7 @@ def test_squashfs_file_contains_the_settings_for_enroot(docker_build):
 @pytest.mark.parametrize("engine", ["podman", "apptainer"])
 def test_rendered_context_builds_without_hpcbuild(fleet, engine):
     seat = fleet.seat(engine)
-    table = own(seat, "hello", {**MAKE, "Makefile": MAKE["Makefile"] + "\tcp -P link $(PREFIX)\n"})
+    table = custom_component(seat, "hello", {**MAKE, "Makefile": MAKE["Makefile"] + "\tcp -P link $(PREFIX)\n"})
     (seat.root / "src/hello/link").symlink_to("nowhere")
     seat.image(f'env.A = {toml(AWKWARD)}\nchecks = [{{ run = "hello", expect = "hello 1" }}]\n{table}', compilers=True)
     name = seat.new_name()

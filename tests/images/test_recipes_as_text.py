@@ -11,7 +11,7 @@ from tests.support.workspace import SHIPPED_IMAGES
 
 
 def words_of(plan, component):
-    return shlex.split(render(plan).shell_script_of(component)[1].replace("\\\n", ""))
+    return shlex.split(render(plan).component_script(component)[1].replace("\\\n", ""))
 
 
 def test_hugectr_2_3_keeps_the_originals_prefixes_and_environment(project):

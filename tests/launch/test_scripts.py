@@ -9,7 +9,7 @@ import sys
 import pytest
 
 from hpcbuild.launch import docker as docker_format
-from tests.support.configs import AWKWARD_VALUES, OLD, OLD_NAME
+from tests.support.configs import AWKWARD_VALUES, OLD_STYLE_CONFIG, OLD_STYLE_CONFIG_NAME
 
 RECORDER = """
 import json, os, sys
@@ -31,10 +31,12 @@ def run_and_record_calls(project, script, **env):
 
 
 def test_sbatch_script_follows_a_dgx2_run_config(project, monkeypatch):
-    project.write(OLD_NAME, OLD)
+    project.write(OLD_STYLE_CONFIG_NAME, OLD_STYLE_CONFIG)
     with monkeypatch.context() as patch:
         patch.setenv("PATH", "")  # launch must work without an engine
-        script = project.run("launch", "reg.example.com/a/b:1", "--on", OLD_NAME, "--format", "sbatch", "--", "run").out
+        script = project.run(
+            "launch", "reg.example.com/a/b:1", "--on", OLD_STYLE_CONFIG_NAME, "--format", "sbatch", "--", "run"
+        ).out
     assert {"#SBATCH --nodes=32", "#SBATCH --ntasks-per-node=16", "#SBATCH --time=08:00:00"} < {*script.splitlines()}
     checks, world_check, job = run_and_record_calls(project, script, DATADIR="/big data")
     assert {"--ntasks=32", "--ntasks-per-node=1"} < {*checks["argv"]}
@@ -69,13 +71,13 @@ def test_special_characters_reach_srun_unchanged(project, runtime, image):
 
 
 def test_docker_command_uses_only_the_devices_and_limits_available_on_the_host(project, monkeypatch):
-    project.write(OLD_NAME, OLD)
+    project.write(OLD_STYLE_CONFIG_NAME, OLD_STYLE_CONFIG)
     for name in ("rdma_cm", "uverbs1", "umad1"):
         directory = project.write(f"infiniband/{name}", "").parent
     monkeypatch.setattr(docker_format, "INFINIBAND", directory)
     monkeypatch.setattr(docker_format, "_daemon_can_raise_limits", lambda: False)
     monkeypatch.setattr(resource, "getrlimit", lambda kind: (0, 4096 if kind == resource.RLIMIT_MEMLOCK else -1))
-    outcome = project.run("launch", "a:1", "--on", OLD_NAME, "--format", "docker", "--", "run")
+    outcome = project.run("launch", "a:1", "--on", OLD_STYLE_CONFIG_NAME, "--format", "docker", "--", "run")
     [arguments] = [call["argv"] for call in run_and_record_calls(project, outcome.out)]
     assert [argument.rpartition("/")[2] for argument in arguments if argument.startswith("--device")] == [
         "rdma_cm",
@@ -89,10 +91,10 @@ def test_docker_command_uses_only_the_devices_and_limits_available_on_the_host(p
 @pytest.mark.full
 def test_docker_command_runs_and_preserves_special_characters(project, docker):
     project.image("")
-    project.write(OLD_NAME, OLD)
+    project.write(OLD_STYLE_CONFIG_NAME, OLD_STYLE_CONFIG)
     references = " ".join(f'"$V{number}"' for number in range(len(AWKWARD_VALUES)))
     command = ["sh", "-c", f'printf "%s\\0" "$LR" {references} "$@"', "sh", *AWKWARD_VALUES]
-    flags = ["--on", OLD_NAME, "--format", "docker", "--no-gpu", *ENV_FLAGS]
+    flags = ["--on", OLD_STYLE_CONFIG_NAME, "--format", "docker", "--no-gpu", *ENV_FLAGS]
     script = project.run("launch", project.build().tag, *flags, "--", *command).out
     subprocess.run(["shellcheck", "--shell=sh", "-"], input=script, text=True, check=True)
     output = subprocess.run(["sh", "-c", script], stdout=subprocess.PIPE, text=True, check=True).stdout

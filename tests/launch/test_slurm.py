@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.configs import AWKWARD_VALUES, OLD, OLD_NAME
+from tests.support.configs import AWKWARD_VALUES, OLD_STYLE_CONFIG, OLD_STYLE_CONFIG_NAME
 from tests.support.slurm import sbatch
 
 # Force UCX, which Open MPI selects by default only on hosts with InfiniBand.
@@ -31,12 +31,19 @@ def seat(fleet, request):
         "build", request.param, "--sm=70,80", check, "-o", file, "--tag", fleet.site.new_tag(), *fleet.site.flags
     )
     file.rename(seat.root / "job.sif")
-    seat.write(OLD_NAME, OLD)
+    seat.write(OLD_STYLE_CONFIG_NAME, OLD_STYLE_CONFIG)
     return seat
 
 
 def submit(seat, *flags):
-    layout = ["--on", OLD_NAME, "--nodes=1", "--ranks=2", "--runtime=apptainer", f"--mount={seat.root}:/results"]
+    layout = [
+        "--on",
+        OLD_STYLE_CONFIG_NAME,
+        "--nodes=1",
+        "--ranks=2",
+        "--runtime=apptainer",
+        f"--mount={seat.root}:/results",
+    ]
     command = ["sh", "-c", RANK_SCRIPT, "sh", *AWKWARD_VALUES]
     seat.run(
         "launch", "job.sif", *layout, f"--env=VALUE={''.join(AWKWARD_VALUES)}", *flags, "-o", "job.sh", "--", *command

@@ -8,7 +8,7 @@ import pytest
 
 from hpcbuild.cuda.hardware import shipped_hardware
 from hpcbuild.launch.targets import parse_minutes
-from tests.support.configs import NEW_STYLE_CONFIG, OLD, OLD_NAME
+from tests.support.configs import NEW_STYLE_CONFIG, OLD_STYLE_CONFIG, OLD_STYLE_CONFIG_NAME
 
 THREE_TARGETS = "2xml.p3.16xlarge,ml.p3dn.24xlarge,ml.p4d.24xlarge"
 
@@ -29,11 +29,11 @@ def test_aws_machines_match_the_ec2_instance_descriptions():
 
 
 def test_old_style_config_provides_its_job_size_and_all_variables(project):
-    project.write(OLD_NAME, OLD)
-    target = project.run("target", OLD_NAME, "--json").json
+    project.write(OLD_STYLE_CONFIG_NAME, OLD_STYLE_CONFIG)
+    target = project.run("target", OLD_STYLE_CONFIG_NAME, "--json").json
     assert [target[key] for key in ("sm", "nodes", "gpus_per_node", "walltime_minutes")] == [["70"], 32, 16, 480]
     assert target["env"].items() >= {"LR": "2.5", "DGXSYSTEM": "DGX2_multi_32x16x65", "DGXNGPU": "16"}.items()
-    assert "32 x dgx2" in project.run("target", OLD_NAME).out
+    assert "32 x dgx2" in project.run("target", OLD_STYLE_CONFIG_NAME).out
 
 
 def test_new_style_config_provides_only_exported_variables(project):

@@ -31,7 +31,7 @@ def test_quoting_passes_any_string_as_one_argument(arguments):
 
 
 def test_failed_step_stops_a_singularity_script(project):
-    script = render_recipe(project, "[shell(commands=['false && true', 'echo reached'])]").shell_script_of("tool")[1]
+    script = render_recipe(project, "[shell(commands=['false && true', 'echo reached'])]").component_script("tool")[1]
     result = subprocess.run(
         ["sh", "-e"], input=script.replace(". /hpcbuild/step.sh", ":"), capture_output=True, text=True
     )
@@ -46,7 +46,7 @@ def test_environment_variables_are_expanded_in_any_order(project):
 
 def test_blocks_use_the_job_count_and_work_directory_of_hpcbuild(project):
     build = "[generic_autotools(package=b.directory_of('x') + '/x.tar.gz', prefix=b.prefix)]"
-    script = render_recipe(project, build, extra_sources="{'x': Inline({'x.tar.gz': ''})}").shell_script_of("tool")[1]
+    script = render_recipe(project, build, extra_sources="{'x': Inline({'x.tar.gz': ''})}").component_script("tool")[1]
     assert 'make -j"$JOBS"' in script
     assert "/var/tmp" not in script
 
@@ -80,7 +80,7 @@ def test_recipe_can_use_any_building_block(project, block):
     arguments = REQUIRED_ARGUMENTS.get(block, "ospackages=['bc']" if block in ("apt_get", "packages", "yum") else "")
     build = f"[{block}(eula=True, prefix=b.prefix, {arguments})]"
     rendering = render_recipe(project, build, network="True", extra_sources="{'x': Inline({'x': ''})}")
-    script = rendering.shell_script_of("tool")[1]
+    script = rendering.component_script("tool")[1]
     with hpccm_scope():
         names = {
             **vars(hpccm.building_blocks),

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from tests.support.samples import installer, own
+from tests.support.samples import custom_component, installer
 
 
 def max_layer_depth(dockerfile):
@@ -23,7 +23,7 @@ def many_files(project, count):
 def many_components(project, count, prefix=None):
     """Return components that each install a file named after them. The last one depends on all the others."""
     makefile = "all:\ninstall:\n\ttouch $(PREFIX)/$(notdir $(CURDIR))\n"
-    tables = [own(project, "c", {"Makefile": makefile}).replace(".c]", f".c{n}]") for n in range(count)]
+    tables = [custom_component(project, "c", {"Makefile": makefile}).replace(".c]", f".c{n}]") for n in range(count)]
     tables[-1] += f"needs = {[f'c{n}' for n in range(count - 1)]}\n"
     return "".join(table + (f'prefix = "{prefix}"\n' if prefix else "") for table in tables)
 
@@ -32,7 +32,7 @@ def many_patches(project, count):
     for n in range(count):
         project.write(f"patches/{n}", f"--- a/count\n+++ b/count\n@@ -1 +1 @@\n-{n}\n+{n + 1}\n")
     files = {**installer("$$(cat count)"), "count": "0\n"}
-    return own(project, "patched", files, patches=[f"../patches/{n}" for n in range(count)])
+    return custom_component(project, "patched", files, patches=[f"../patches/{n}" for n in range(count)])
 
 
 def many_steps(project, count):
@@ -62,7 +62,7 @@ def test_extension_of_the_largest_shipped_image_keeps_one_layer_per_component(pr
 
 @pytest.mark.parametrize("stage", ["runtime", "devel"])
 def test_combined_steps_produce_the_same_files_as_separate_steps(project, docker, monkeypatch, stage):
-    stub = own(project, "stub", installer("stub"), checks='[{ run = "true", driver-stub = true }]')
+    stub = custom_component(project, "stub", installer("stub"), checks='[{ run = "true", driver-stub = true }]')
     parts = (many_components(project, 2, "/opt/all"), many_patches(project, 2), many_steps(project, 2), stub)
     project.image("".join(['sm = [80]\ncomponents.cuda = "12.9"\n', *parts, many_files(project, 2)]))
     listing = (

@@ -12,7 +12,7 @@ import pytest
 from hpcbuild.model.distros import DISTROS
 from hpcbuild.render.rendering import render
 from tests.support.linters import lint
-from tests.support.samples import AWKWARD, MAKE, own, toml
+from tests.support.samples import AWKWARD, MAKE, custom_component, toml
 from tests.support.workspace import SHIPPED_IMAGES
 
 
@@ -39,7 +39,7 @@ mpi4py = {{}}
 ucx = {{ version = "1.13.1", source = "debian", prefix = "/opt/stack" }}
 hwloc = {{ prefix = "/opt/stack" }}
 rmm = "0.16.0"
-{own(project, "hello", MAKE, patches='["../fix.patch"]', subdir='"a b"', args=toml([f"A={AWKWARD}"]))}"""
+{custom_component(project, "hello", MAKE, patches='["../fix.patch"]', subdir='"a b"', args=toml([f"A={AWKWARD}"]))}"""
     )
 
 

@@ -14,7 +14,7 @@ from hpcbuild.sources.credentials import Credentials
 from hpcbuild.sources.transfer import Transfer
 from hpcbuild.util.errors import BuildError
 from tests.support.fetch import cached_files, fetch, url_source
-from tests.support.servers import http_git, in_sequence, sha256, ssh_server, tarball
+from tests.support.servers import in_sequence, serve_git_over_http, sha256, ssh_server, tarball
 
 ARCHIVE = tarball({"data": random.Random(0).randbytes(100_000).hex()})
 TOKEN = "s3cret-t0ken"
@@ -215,7 +215,7 @@ def test_a_private_package_index_uses_the_pip_conf_secret(project, web, monkeypa
 
 def test_private_git_over_http_uses_the_token(project, git, web, monkeypatch):
     git.commit("repo", {"a": "1"})
-    source = f'{{ git = "{http_git(web, git, "repo", basic_auth("x-access-token"))}", ref = "main" }}'
+    source = f'{{ git = "{serve_git_over_http(web, git, "repo", basic_auth("x-access-token"))}", ref = "main" }}'
     with pytest.raises(BuildError, match="pass --ssh or --secret"):
         fetch(project, source)
     monkeypatch.setenv("GIT_AUTH_TOKEN", TOKEN)

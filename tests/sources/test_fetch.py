@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from hpcbuild.model.stages import PINS
+from hpcbuild.model.stages import PINS_FILE
 from hpcbuild.render.rendering import render
 from hpcbuild.sources.cache import Cache
 from hpcbuild.sources.fetch import Fetcher, FetchOptions
@@ -44,7 +44,7 @@ def test_a_git_source_includes_submodules_but_no_history(project, git):
     git.commit("outer", {"main.c": "1"}, tag="v1", submodule="inner")
     git.commit("outer", {"main.c": "2"})
     tree = fetch(project, f'{{ git = "{git.url("outer")}", ref = "v1" }}')
-    assert [str(path) for path in walk(tree)] == [".gitmodules", PINS, "inner", "inner/inner.h", "main.c"]
+    assert [str(path) for path in walk(tree)] == [".gitmodules", PINS_FILE, "inner", "inner/inner.h", "main.c"]
     assert (tree / "main.c").read_text() == "1"
 
 

@@ -9,7 +9,7 @@ import pytest
 
 from hpcbuild.sources.trees import walk
 from tests.support.fetch import fetch
-from tests.support.samples import MAKE, own
+from tests.support.samples import MAKE, custom_component
 
 SOURCE = '{ path = "../src" }'
 
@@ -129,7 +129,7 @@ def test_git_never_overrides_dockerignore(project):
 
 
 def test_an_invalid_dockerignore_pattern_is_rejected(project):
-    project.image(own(project, "app", {".dockerignore": "[a\n"}))
+    project.image(custom_component(project, "app", {".dockerignore": "[a\n"}))
     assert "src/app/.dockerignore: Invalid ignore pattern '[a'" in project.refused("render", "app", "--context", "out")
 
 
@@ -148,7 +148,7 @@ def test_random_dockerignore_files_select_what_docker_selects(project, docker):
 
 
 def test_a_link_to_outside_the_source_causes_a_warning(project, fake):
-    project.image(own(project, "app", MAKE))
+    project.image(custom_component(project, "app", MAKE))
     links = {"common": "../common", "absolute": "/etc/hosts", "back": "../app/hello.c", "inside": "hello.c"}
     for name, target in links.items():
         (project.root / "src/app" / name).symlink_to(target)
@@ -164,7 +164,7 @@ def stored_bytes(cache):
 
 
 def test_each_file_is_stored_once_and_a_dry_run_stores_none(project, fake, tmp_path):
-    project.image(own(project, "app", {**MAKE, "data": "x" * 1_000_000}))
+    project.image(custom_component(project, "app", {**MAKE, "data": "x" * 1_000_000}))
     project.run("build", "app", "--dry-run")
     assert stored_bytes(tmp_path / "cache") < 100_000
     for number in range(4):
@@ -218,9 +218,9 @@ def test_a_corrupt_cached_file_with_unchanged_size_and_mtime_is_repaired(project
 
 
 def test_a_dry_run_names_the_files_that_changed(project, fake):
-    project.image(own(project, "app", {**MAKE, "gone.h": "", "script": ""}))
+    project.image(custom_component(project, "app", {**MAKE, "gone.h": "", "script": ""}))
     project.build()
-    own(project, "app", {"hello.c": "edited", "inc/new.h": ""})
+    custom_component(project, "app", {"hello.c": "edited", "inc/new.h": ""})
     (project.root / "src/app/gone.h").unlink()
     (project.root / "src/app/script").chmod(0o755)
     stages = {

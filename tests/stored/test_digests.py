@@ -9,7 +9,7 @@ from hpcbuild.model.distros import DISTROS
 from hpcbuild.model.sources import AptSource, Conda, Git, OsPackages, Pin, Pypi, Url, Wheels
 from hpcbuild.model.stages import Stage, lock_name
 from hpcbuild.plan.pins import lockable_sources
-from hpcbuild.render.graph.packages import toolchain
+from hpcbuild.render.graph.packages import toolchain_packages
 from hpcbuild.sources.cache import Cache
 from hpcbuild.sources.fetch import Fetcher
 from hpcbuild.sources.trees import contents_of, digest_of
@@ -79,7 +79,7 @@ def test_the_toolchain_needs_only_packages_that_existing_bundles_contain():
     bundled = (
         "bzip2 ccache dpkg-dev file findutils g++ gcc gzip libc6-dev make patch perl pkg-config tar unzip xz-utils"
     )
-    assert sorted(toolchain(DISTROS["debian12"])) == bundled.split()
+    assert sorted(toolchain_packages(DISTROS["debian12"])) == bundled.split()
 
 
 def test_a_tree_cached_by_the_first_release_is_reused(project, tmp_path):

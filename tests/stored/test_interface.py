@@ -6,7 +6,7 @@ from hpcbuild import api, recipe
 from hpcbuild.cuda.sm import SmList
 from hpcbuild.model.distros import Distro
 from tests.support.promises import keys, require_as_promised
-from tests.support.samples import CUDA_MAKE, own
+from tests.support.samples import CUDA_MAKE, custom_component
 from tools.docs.reference import commands
 
 ONLY_RECEIVED = (api.Image, api.Plan, recipe.Build, recipe.Spec, SmList, Distro)
@@ -70,7 +70,10 @@ def test_json_that_needs_no_engine(project):
 
 
 def test_json_from_an_engine(project, docker):
-    project.image("sm = [80]\n" + own(project, "solver", CUDA_MAKE, device_code="true", checks='[{ run = "solver" }]'))
+    project.image(
+        "sm = [80]\n"
+        + custom_component(project, "solver", CUDA_MAKE, device_code="true", checks='[{ run = "solver" }]')
+    )
     build = ["build", "app", "--tag", tag := docker.new_tag(), *docker.flags]
     project.run(*build)
     project.write("src/solver/notes.txt", "So that the dry run has a changed file to list.")

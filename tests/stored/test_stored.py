@@ -5,7 +5,7 @@ import shutil
 from pathlib import Path
 
 from hpcbuild.lock.bundle import Bundle
-from hpcbuild.model.manifest import MANIFEST, parse_manifest
+from hpcbuild.model.manifest import MANIFEST_PATH, parse_manifest
 from hpcbuild.sources.cache import Cache
 from tests.support.archives import docker_archive, tar
 
@@ -43,7 +43,7 @@ def test_version_1_settings_image_files_and_recipes_keep_their_meaning(project):
 
 def test_version_1_labels_and_manifests_can_be_read(project):
     labels, manifest_file = json.loads((HERE / "version-1/labels.json").read_text()), HERE / "version-1/image.json"
-    project.write("image.tar", docker_archive(tar({MANIFEST[1:]: manifest_file}), Labels=labels))
+    project.write("image.tar", docker_archive(tar({MANIFEST_PATH[1:]: manifest_file}), Labels=labels))
     assert project.run("audit", "image.tar", "--json", code=(0, 1)).json["sm"] == ["70", "80", "86"]
     manifest = parse_manifest(manifest_file.read_text(), "whole")
     assert (manifest.cuda, manifest.workdir, manifest.has_ptx, "ours" in manifest.fabrics) == (

@@ -1,9 +1,9 @@
 """Sample run configs in MLPerf's old and new styles, and values that are hard to quote."""
 
 DEVICES = " ".join(f"--device=/dev/infiniband/{name}" for name in ("rdma_cm", "ucm1", "uverbs1", "uverbs2", "umad1"))
-OLD_NAME = "config_DGX2_multi_32x16x65.sh"
+OLD_STYLE_CONFIG_NAME = "config_DGX2_multi_32x16x65.sh"
 # The old style exports only the variables that libraries read.
-OLD = f"""#!/bin/bash
+OLD_STYLE_CONFIG = f"""#!/bin/bash
 LR="2.5"
 BATCHSIZE=65
 DALI_CACHE_SIZE=1024

@@ -7,7 +7,7 @@ import urllib.error
 import urllib.request
 from dataclasses import dataclass
 
-from tests.support.samples import MAKE, own
+from tests.support.samples import MAKE, custom_component
 from tests.support.servers import free_port
 from tools.testbed.programs import debian_programs
 
@@ -26,7 +26,7 @@ def compiled(image):
 
 
 def hello(project, registry, name="app", **keys):
-    table = own(project, "hello", {**MAKE, "salt": secrets.token_hex(8)}, **{"checks": HELLO} | keys)
+    table = custom_component(project, "hello", {**MAKE, "salt": secrets.token_hex(8)}, **{"checks": HELLO} | keys)
     project.image(f'base = "{registry.base_with_compilers}"\n{table}', name)
 
 

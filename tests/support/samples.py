@@ -37,7 +37,7 @@ def toml(value):
     return json.dumps(value, ensure_ascii=False)
 
 
-def own(project, name, files, build="make", **keys):
+def custom_component(project, name, files, build="make", **keys):
     """Write a source folder, and return the table of a component that builds it."""
     for path, text in files.items():
         project.write(f"src/{name}/{path}", text.encode())

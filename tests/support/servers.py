@@ -67,7 +67,7 @@ class WebServer(ThreadingHTTPServer):
         self.responses[path] = response
         return self.url + path
 
-    def serve_privately(self, path, body, authorization):
+    def serve_with_auth(self, path, body, authorization):
         def respond(request):
             is_allowed = request.headers["Authorization"] == authorization
             request.send_response(200 if is_allowed else 401)
@@ -89,7 +89,7 @@ def web_server():
 
 
 @contextmanager
-def relay(host, on_data):
+def tcp_proxy(host, on_data):
     """Forward connections to another test server. `on_data` receives what clients send, and may block to delay it."""
 
     def copy(source, target, callback):
@@ -113,7 +113,7 @@ def relay(host, on_data):
         server.shutdown()
 
 
-def until(condition):
+def wait_until(condition):
     deadline = time.monotonic() + 300
     while not condition():
         assert time.monotonic() < deadline
@@ -165,7 +165,7 @@ def git_server(root):
             daemon.terminate()
 
 
-def http_git(web, repositories, name, authorization):
+def serve_git_over_http(web, repositories, name, authorization):
     """Serve a repository with `git http-backend`, requiring an Authorization header, and return its URL."""
 
     def respond(request):

@@ -85,7 +85,7 @@ class Site:
     def plain_build(self, directory, *flags):
         """Build with buildx alone. The host's CA bundle and pip configuration are passed as secrets."""
         tag, secret_flags = self.new_tag(), []
-        for name, content in Credentials().for_clients().items():
+        for name, content in Credentials().client_secrets().items():
             (directory.parent / name).write_bytes(content)
             secret_flags.append(f"--secret=id={name},src={directory.parent / name}")
         self("buildx", "build", "--progress=plain", "--tag", tag, *self.network, *secret_flags, *flags, directory)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.samples import CUDA_MAKE, KERNEL_CU, MAKE, own
+from tests.support.samples import CUDA_MAKE, KERNEL_CU, MAKE, custom_component
 
 SOLVER = "/usr/local/solver/bin/solver"
 
@@ -13,7 +13,9 @@ def found(outcome, key="findings"):
 
 def solver(project, flags):
     makefile = CUDA_MAKE["Makefile"].replace("$(NVCC_GENCODE) $<", flags)
-    return own(project, "solver", {**CUDA_MAKE, "Makefile": makefile, "other.cu": OTHER}, device_code="true")
+    return custom_component(
+        project, "solver", {**CUDA_MAKE, "Makefile": makefile, "other.cu": OTHER}, device_code="true"
+    )
 
 
 OTHER = KERNEL_CU.replace("twice", "other").replace("main", "run")
@@ -39,7 +41,7 @@ def test_a_component_that_ignored_the_sm_list_gets_no_tag(project, docker, flags
 
 @pytest.mark.full
 def test_stray_and_absent_gpu_code_warn(project, docker):
-    idle = own(project, "idle", MAKE, device_code="true")
+    idle = custom_component(project, "idle", MAKE, device_code="true")
     project.image(f"sm = [70]\n{solver(project, '$(NVCC_GENCODE) -gencode=arch=compute_90,code=sm_90 $<')}{idle}")
     assert found(project.build("--json")) == {("stray-sm", "warning", path) for path in (SOLVER, "/usr/local/idle")}
 

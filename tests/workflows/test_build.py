@@ -7,7 +7,17 @@ import secrets
 import pytest
 
 from tests.support.pages import PAGES
-from tests.support.samples import AWKWARD, CUDA_CMAKE, CUDA_MAKE, HELLO_C, MAKE, cubins_in, installer, own, toml
+from tests.support.samples import (
+    AWKWARD,
+    CUDA_CMAKE,
+    CUDA_MAKE,
+    HELLO_C,
+    MAKE,
+    cubins_in,
+    custom_component,
+    installer,
+    toml,
+)
 from tests.support.servers import sha256, tarball
 
 HELLO = '[{ run = "hello", expect = "hello 1" }]'
@@ -27,7 +37,10 @@ def fresh(files):
 def test_device_code_is_built_for_the_sm_list_checked_and_tagged(project, docker):
     name = f"solver-{secrets.token_hex(4)}"
     project.write("hpcbuild.toml", f'default = "{name}"')
-    project.image(own(project, "solver", CUDA_CMAKE, "cmake", device_code="true", version='"1.2"', checks=SOLVER), name)
+    project.image(
+        custom_component(project, "solver", CUDA_CMAKE, "cmake", device_code="true", version='"1.2"', checks=SOLVER),
+        name,
+    )
     tag = f"{name}:cuda12.9-sm70-80"
     docker.images += [tag, f"{tag}-devel"]
     assert project.run("build", "--sm", "A100,V100", *docker.flags).out == f"{tag}\n"
@@ -45,8 +58,8 @@ def test_device_code_is_built_for_the_sm_list_checked_and_tagged(project, docker
 
 
 def test_a_change_rebuilds_only_what_depends_on_it(project, docker):
-    solver = own(project, "solver", fresh(CUDA_MAKE), device_code="true", checks=SOLVER)
-    project.image(f"sm = [70]\n{solver}{own(project, 'hello', fresh(MAKE))}")
+    solver = custom_component(project, "solver", fresh(CUDA_MAKE), device_code="true", checks=SOLVER)
+    project.image(f"sm = [70]\n{solver}{custom_component(project, 'hello', fresh(MAKE))}")
     assert compiled(project.build("--json", "--jobs", "1")) >= {"solver", "hello"}
     project.write("src/hello/.git/HEAD", "new")
     assert compiled(project.build("--json", "--jobs", "2")) == set()
@@ -60,7 +73,9 @@ def test_a_private_cuda_base_and_a_package_only_for_building(project, docker):
     project.image('components = { cuda = "12.9" }', "toolkit")
     base = project.build("--stage", "devel", image="toolkit").tag
     plain = project.plan("toolkit", *(["base=bootstrap"] if docker.base_flags else [])).base.image
-    solver = own(project, "solver", CUDA_MAKE, device_code="true", packages='{ build = ["bc"] }', checks=SOLVER)
+    solver = custom_component(
+        project, "solver", CUDA_MAKE, device_code="true", packages='{ build = ["bc"] }', checks=SOLVER
+    )
     project.image(f"sm = [80]\n{solver}")
     private = ["--base", base, "--set", "base.distro=debian12", "--set", f"base.runtime={plain}"]
     tag = project.build(*private, "--set", "base.cuda=12.9").tag
@@ -71,7 +86,7 @@ def test_a_private_cuda_base_and_a_package_only_for_building(project, docker):
 def test_users_text_stays_text(project, docker):
     record = '#!/bin/sh\nprintf "%s\\n" "$@" "$FROM_ENV" >seen\n'
     source = {"Makefile": "all:\ninstall:\n\tcp seen /usr/local/tool/\n", "configure": record}
-    tool = own(
+    tool = custom_component(
         project, "tool", source, "autotools", args=toml([AWKWARD, "1\n2"]), env=f"{{ FROM_ENV = {toml(AWKWARD)} }}"
     )
     (project.root / "src/tool/configure").chmod(0o755)
@@ -105,7 +120,9 @@ def test_autotools_with_a_patch_in_a_subdir(project, docker):
     }
     old, new = source["sub dir/hello.c"].splitlines()[1], HELLO_C.splitlines()[1]
     project.write("fix.patch", f'--- "a/sub dir/hello.c"\n+++ "b/sub dir/hello.c"\n@@ -2 +2 @@\n-{old}\n+{new}\n')
-    project.image(own(project, "hello", source, "autotools", subdir='"sub dir"', patches='["../fix.patch"]'))
+    project.image(
+        custom_component(project, "hello", source, "autotools", subdir='"sub dir"', patches='["../fix.patch"]')
+    )
     assert docker.sh(project.build().tag, "hello") == "hello 1\n"
 
 
@@ -115,7 +132,7 @@ def test_pip_components_and_requirements(project, docker):
         "greet.py": "import six\ndef main(): print('greet', six.__version__)\n",
         "pyproject.toml": '[project]\nname = "greet"\nversion = "1"\nscripts = { greet = "greet:main" }\n',
     }
-    project.image(f'pip = ["six==1.17.0"]\n{own(project, "greet", source, "pip")}')
+    project.image(f'pip = ["six==1.17.0"]\n{custom_component(project, "greet", source, "pip")}')
     assert docker.sh(project.build().tag, "greet") == "greet 1.17.0\n"
 
 
@@ -136,8 +153,11 @@ def test_a_recipe_of_hpccms_own_blocks(project, docker):
 @pytest.mark.full
 def test_components_share_a_prefix_but_not_a_file(project, docker):
     second = {**MAKE, "Makefile": MAKE["Makefile"].replace("bin/hello", "bin/$(NAME)")}
-    first = own(project, "first", MAKE, prefix='"/opt/all"')
-    project.image(first + own(project, "second", second, prefix='"/opt/all"', needs='["first"]', args='["NAME=other"]'))
+    first = custom_component(project, "first", MAKE, prefix='"/opt/all"')
+    project.image(
+        first
+        + custom_component(project, "second", second, prefix='"/opt/all"', needs='["first"]', args='["NAME=other"]')
+    )
     assert docker.sh(project.build().tag, "hello; other") == "hello 1\nhello 1\n"
     clash = project.build("--set", 'components.second.args=["NAME=hello"]', code=4)
     assert "first and second both write /opt/all/bin/hello" in clash.err
@@ -155,7 +175,7 @@ url = {{ build = "make", source = {{ url = "{web.serve("/a.tar.bz2", archive)}",
 git = {{ build = "make", source = {{ git = "{git.url("repo")}", ref = "v1", commit = "{commit}" }} }}
 pypi = {{ build = "pip", source = {{ pypi = "six==1.17.0" }} }}
 conda = {{ source = {{ conda = "tzdata" }} }}
-{own(project, "path", installer("path"))}"""
+{custom_component(project, "path", installer("path"))}"""
     )
     look = (
         "cd /usr/local; cat url/origin git/origin path/origin; cut -c 1-8 debian/changelog | head -n 1; "
@@ -177,7 +197,9 @@ def test_a_host_without_apt_uses_the_bases(project, docker, monkeypatch, tmp_pat
 
 
 def test_target_stops_at_one_stage(project, docker):
-    project.image(own(project, "hello", MAKE) + own(project, "later", {"Makefile": "all:\n\tfalse\n"}))
+    project.image(
+        custom_component(project, "hello", MAKE) + custom_component(project, "later", {"Makefile": "all:\n\tfalse\n"})
+    )
     stage = project.run("build", "app", "--target", "hello", *docker.flags).out
     docker.adopt(stage)
     assert docker.sh(stage.strip(), "/usr/local/hello/bin/hello") == "hello 1\n"
@@ -189,5 +211,5 @@ def test_ninja_builds_as_the_docs_describe(project, docker):
     script = (
         "cmake_minimum_required(VERSION 3.20)\nproject(a C)\nadd_executable(hello hello.c)\ninstall(TARGETS hello)\n"
     )
-    project.image(own(project, "hello", {"hello.c": HELLO_C, "CMakeLists.txt": script}, "cmake", **keys))
+    project.image(custom_component(project, "hello", {"hello.c": HELLO_C, "CMakeLists.txt": script}, "cmake", **keys))
     assert ("-GNinja" in keys["args"], docker.sh(project.build().tag, "hello")) == (True, "hello 1\n")

@@ -13,7 +13,7 @@ from hpcbuild.sources.cache import Cache
 from hpcbuild.util.errors import ConfigError
 from tests.support.archives import Link, tar
 from tests.support.daemons import NO_NETWORK, empty_daemon
-from tests.support.samples import CUDA_MAKE, MAKE, installer, own
+from tests.support.samples import CUDA_MAKE, MAKE, custom_component, installer
 from tests.support.servers import tarball
 from tests.support.workspace import CHECKOUT
 
@@ -41,7 +41,7 @@ checks = [{{ run = "solver && bc -v && python3 -c 'import six' && cat /usr/local
 [components]
 url = {{ build = "make", source = {{ url = "{web.serve("/a.tar.bz2", tarball(installer("url")))}" }} }}
 git = {{ build = "make", source = {{ git = "{git.url("repo")}", ref = "main" }} }}
-{own(project, "solver", CUDA_MAKE, device_code="true")}"""
+{custom_component(project, "solver", CUDA_MAKE, device_code="true")}"""
     )
     project.run("fetch", "app", "--bundle", "app.bundle", *docker.flags)
     image = build_in_an_air_gap(project, tmp_path, "app", "--bundle", "app.bundle", "--sm", "80,90", *docker.base_flags)
@@ -110,7 +110,7 @@ def test_a_damaged_bundle_is_refused(project, fake, web, monkeypatch, tmp_path):
 @pytest.mark.parametrize("engine", ["rootless podman", "apptainer"])
 def test_other_engines_make_and_take_bundles(fleet, engine):
     seat = fleet.seat(engine)
-    seat.image(f'packages = ["bc"]\n{own(seat, "hello", MAKE)}', compilers=True)
+    seat.image(f'packages = ["bc"]\n{custom_component(seat, "hello", MAKE)}', compilers=True)
     seat.run("fetch", "app", "--bundle", "app.bundle", "--engine", seat.engine, "--network=host")
     assert seat.start(seat.build("--bundle", "app.bundle").tag, "sh", "-c", "hello; echo 6*7 | bc") == "hello 1\n42\n"
 

@@ -4,7 +4,7 @@ import secrets
 
 import pytest
 
-from tests.support.samples import MAKE, own, toml
+from tests.support.samples import MAKE, custom_component, toml
 
 # With the counts of ccache, so that a test can tell a hit from a compile.
 CMAKE = """cmake_minimum_required(VERSION 3.20)
@@ -37,8 +37,8 @@ def test_the_compiler_cache_spares_what_is_unchanged_and_nothing_else(project, d
     env = '{ CCACHE_STATSLOG = "/hpcbuild/results" }'
     salt = f"// {secrets.token_hex(8)}\n"  # so that no earlier run has filled the cache
     fresh = {**TELL, "host.c": TELL["host.c"] + salt, "device.cu": TELL["device.cu"] + salt}
-    tell = own(project, "tell", fresh, "cmake", device_code="true", needs='["dependency"]', env=env)
-    project.image(f"sm = [70]\n{own(project, 'dependency', library(1))}{tell}")
+    tell = custom_component(project, "tell", fresh, "cmake", device_code="true", needs='["dependency"]', env=env)
+    project.image(f"sm = [70]\n{custom_component(project, 'dependency', library(1))}{tell}")
 
     def build(flag=1, sm="70"):
         args = f'components.tell.args=["-DCMAKE_C_FLAGS=-DFLAG={flag}"]'
@@ -53,7 +53,7 @@ def test_the_compiler_cache_spares_what_is_unchanged_and_nothing_else(project, d
     assert build() == ("two 1 1 1", {"host.c"})
     project.write("src/tell/second/host_side.h", "#define SIDE 2\n")
     assert build(flag=2) == ("two 2 1 2", {"host.c", "device.cu"})
-    own(project, "dependency", library(2))
+    custom_component(project, "dependency", library(2))
     assert build(flag=2) == ("two 2 2 2", {"host.c"})
     assert build(flag=2, sm="70,80") == ("two 2 2 2", {"device.cu"})
     project.write("src/tell/first/word.h", '#define WORD "hidden"\n')
@@ -101,11 +101,13 @@ install(TARGETS reader prober)
     kernel = "__global__ void kernel() {}\n" if suffix == "cu" else ""
     files = {"CMakeLists.txt": cmake, f"reader.{suffix}": READER + kernel, f"prober.{suffix}": PROBER + kernel}
     files |= {"embed.h": EMBED, "blob.txt": "old", "inc/hidden.ipp": '#define HIDDEN "old"\n'}
-    project.image("sm = [70]\n" * bool(kernel) + own(project, "app", files, "cmake", device_code=toml(bool(kernel))))
+    project.image(
+        "sm = [70]\n" * bool(kernel) + custom_component(project, "app", files, "cmake", device_code=toml(bool(kernel)))
+    )
     assert docker.sh(project.build().tag, "reader; prober") == "old old old old "
-    own(project, "app", {"blob.txt": "new", "extra.flag": ""})
+    custom_component(project, "app", {"blob.txt": "new", "extra.flag": ""})
     assert docker.sh(project.build().tag, "reader; prober") == "new old new old "
-    own(project, "app", {"hidden.ipp": '#define HIDDEN "new"\n'})
+    custom_component(project, "app", {"hidden.ipp": '#define HIDDEN "new"\n'})
     assert docker.sh(project.build().tag, "reader; prober") == "new new new new "
 
 
@@ -122,8 +124,8 @@ def test_libtool_libraries_work(project, docker):
         "b.cc": '#ifdef PIC\nextern int count;\nextern "C" int next() { return count += STEP; }\n#endif\n',
         "main.c": '#include <stdio.h>\nint next(void);\nint main(void) { printf("%d", next()); }\n',
     }
-    shared = own(project, "shared", source, "autotools", args='["--disable-static"]')
-    project.image(shared + own(project, "both", source, "autotools"))
+    shared = custom_component(project, "shared", source, "autotools", args='["--disable-static"]')
+    project.image(shared + custom_component(project, "both", source, "autotools"))
     look = "cd /usr/local; shared/bin/main; both/bin/main; ls */lib/liba.a"
     assert docker.sh(project.build("--stage=devel").tag, look) == "4242both/lib/liba.a\n"
 
@@ -139,7 +141,9 @@ BUSY = ".PHONY: all install\nall: 1.s 2.s 3.s 4.s\n%.s:\n\tgcc -wrapper sh,count
 
 def test_the_job_count_holds_across_stages(project, docker):
     run = f'["RUN={secrets.token_hex(8)}"]'
-    project.image("".join(own(project, name, {"Makefile": BUSY, "count": COUNTER}, args=run) for name in "abc"))
+    project.image(
+        "".join(custom_component(project, name, {"Makefile": BUSY, "count": COUNTER}, args=run) for name in "abc")
+    )
     counts = docker.sh(project.build("--jobs=3", "--stage=devel").tag, "cat /usr/local/?/at-once").split()
     assert len(counts) == 12
     assert max(map(int, counts)) == 3  # nine if each stage had its own three, and one if they took turns
@@ -174,7 +178,9 @@ def test_a_real_cgroup_limit_is_seen(docker, toolkit, limit):
 @pytest.mark.full
 def test_a_killed_compiler_is_explained_by_the_jobs_that_ran(project, docker):
     project.image(
-        own(project, "tool", {"Makefile": "all:\n\tgcc -wrapper sh,die -c a.c\n", "a.c": "", "die": "kill -9 $$"})
+        custom_component(
+            project, "tool", {"Makefile": "all:\n\tgcc -wrapper sh,die -c a.c\n", "a.c": "", "die": "kill -9 $$"}
+        )
     )
     assert "want of memory. Try --jobs 3." in project.build("--jobs=6", code=4).err
 
@@ -182,7 +188,7 @@ def test_a_killed_compiler_is_explained_by_the_jobs_that_ran(project, docker):
 @pytest.mark.full
 def test_an_unchanged_image_is_remembered_while_the_engine_has_it(project, docker, monkeypatch):
     checks = '[{ run = "hello", expect = "hello 1" }, { run = "true", gpu = true }]'
-    project.image(own(project, "hello", {**MAKE, "salt": secrets.token_hex(8)}, checks=checks))
+    project.image(custom_component(project, "hello", {**MAKE, "salt": secrets.token_hex(8)}, checks=checks))
 
     def build(*flags):
         outcome = project.build("--json", *flags)

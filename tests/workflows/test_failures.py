@@ -10,11 +10,11 @@ import pytest
 
 from hpcbuild.engines.events import StepState
 from hpcbuild.workflows.builder.failure import explain
-from tests.support.samples import MAKE, own
+from tests.support.samples import MAKE, custom_component
 
 
 def test_a_failed_step_shows_its_error_its_log_and_a_shell_that_opens(project, docker):
-    project.image(own(project, "hello", {**MAKE, "hello.c": "int main(void) { return missing; }\n"}))
+    project.image(custom_component(project, "hello", {**MAKE, "hello.c": "int main(void) { return missing; }\n"}))
     outcome = project.build(code=4)
     assert not docker.has(outcome.tag)
     assert "hello failed with exit status 2" in outcome.err
@@ -29,7 +29,7 @@ def test_a_failed_step_shows_its_error_its_log_and_a_shell_that_opens(project, d
 @pytest.mark.full
 def test_a_failed_configure_shows_its_own_log(project, docker):
     script = "AC_INIT([a],[1])\nAC_PROG_CC\nAC_CHECK_LIB([absent],[f],[],[AC_MSG_ERROR([no library])])\nAC_OUTPUT\n"
-    project.image(own(project, "tool", {"configure.ac": script}, "autotools"))
+    project.image(custom_component(project, "tool", {"configure.ac": script}, "autotools"))
     message = project.build(code=4).err
     assert "configure: error: no library" in message
     assert "cannot find -labsent" in message  # only config.log has this
@@ -41,7 +41,7 @@ def test_a_failed_cmake_shows_its_own_log(project, docker):
         "cmake_minimum_required(VERSION 3.20)\nproject(a C)\ninclude(CheckLibraryExists)\n"
         'check_library_exists(absent f "" FOUND)\nmessage(FATAL_ERROR "no library")\n'
     )
-    project.image(own(project, "tool", {"CMakeLists.txt": script}, "cmake"))
+    project.image(custom_component(project, "tool", {"CMakeLists.txt": script}, "cmake"))
     message = project.build(code=4).err
     assert "no library" in message
     assert "cannot find -labsent" in message
@@ -49,7 +49,9 @@ def test_a_failed_cmake_shows_its_own_log(project, docker):
 
 def test_compile_steps_have_no_network_unless_they_ask_for_one(project, docker):
     files = {"Makefile": "all:\ninstall:\n\ttail -n +3 /proc/net/dev | cut -d : -f 1 >$(PREFIX)/interfaces\n"}
-    project.image(own(project, "offline", files) + own(project, "online", files, network="true"))
+    project.image(
+        custom_component(project, "offline", files) + custom_component(project, "online", files, network="true")
+    )
     tag = project.build().tag
     offline, networked_components = (
         set(docker.sh(tag, f"cat /usr/local/{name}/interfaces").split()) for name in ("offline", "online")
@@ -60,7 +62,7 @@ def test_compile_steps_have_no_network_unless_they_ask_for_one(project, docker):
 
 @pytest.mark.full
 def test_a_failed_check_leaves_the_old_tag_and_a_temporary_name(project, docker):
-    project.image(own(project, "hello", MAKE, checks='[{ run = "hello", expect = "hello 1" }]'))
+    project.image(custom_component(project, "hello", MAKE, checks='[{ run = "hello", expect = "hello 1" }]'))
     tag = project.build().tag
     good = docker("inspect", "--format={{.Id}}", tag)
     project.write("src/hello/hello.c", '#include <stdio.h>\nint main(void) { puts("error, and exit 0"); }')

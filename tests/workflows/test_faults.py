@@ -14,8 +14,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.samples import own
-from tests.support.servers import relay, sha256, tarball, until
+from tests.support.samples import custom_component
+from tests.support.servers import sha256, tarball, tcp_proxy, wait_until
 from tools.testbed.engine import private_engine
 
 pytestmark = pytest.mark.full("faults")
@@ -36,9 +36,13 @@ class Scenario:
 
     def write(self, *, source=None, step="true", check="true"):
         files = {"Makefile": f"all:\n\t{step}\ninstall:\n\ttouch $(PREFIX)/{secrets.token_hex(4)}\n"}
-        table = own(self.project, "slow", files, network="true", checks=f'[{{ run = "{check} # {self.name}" }}]')
+        table = custom_component(
+            self.project, "slow", files, network="true", checks=f'[{{ run = "{check} # {self.name}" }}]'
+        )
         table = table.replace('{ path = "../src/slow" }', source or '{ path = "../src/slow" }')
-        first = own(self.project, "first", {"Makefile": f"all:\ninstall:\n\ttouch $(PREFIX)/{secrets.token_hex(4)}"})
+        first = custom_component(
+            self.project, "first", {"Makefile": f"all:\ninstall:\n\ttouch $(PREFIX)/{secrets.token_hex(4)}"}
+        )
         self.project.image(f'{self.base}\n{first}{table}needs = ["first"]', self.name)
         self.arrivals.clear()
 
@@ -92,7 +96,7 @@ class Scenario:
         argv = ["env", "--default-signal=INT", sys.executable, "-m", "hpcbuild", *self.argv, *flags]
         with subprocess.Popen(argv, stderr=subprocess.PIPE, text=True, start_new_session=True) as build:
             try:
-                until(lambda: self.arrivals or self.containers() or build.poll() is not None)
+                wait_until(lambda: self.arrivals or self.containers() or build.poll() is not None)
                 assert build.poll() is None, build.stderr.read()
                 yield build
             finally:
@@ -107,7 +111,7 @@ class Scenario:
                 assert "Traceback" not in build.stderr.read()
                 assert not self.containers()
                 assert not self.docker("images", "--quiet", f"hpcbuild-unproven/{self.name}")
-        until(lambda: not self.containers())
+        wait_until(lambda: not self.containers())
 
     def finish(self, *flags):
         self.released.set()
@@ -139,7 +143,7 @@ def test_signal_keeps_earlier_results_and_the_build_resumes(scenario, phase):
 
 
 def test_signal_during_a_push_keeps_the_remote_tag(scenario, registry):
-    with relay(registry.host, lambda sent: sent.startswith(b"POST ") and scenario.block()) as host:
+    with tcp_proxy(registry.host, lambda sent: sent.startswith(b"POST ") and scenario.block()) as host:
         scenario.tag = scenario.argv[3] = f"{host}/{scenario.name}:stable"
         scenario.docker.images.append(scenario.tag)
         scenario.finish("--push")

@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from tests.support.samples import own
+from tests.support.samples import custom_component
 
 MAIN = """#include <stdio.h>
 #include "word.h"
@@ -66,7 +66,7 @@ def edited(project, docker):
         tools = '{ build = ["automake", "python3-dev", "python3-setuptools"], run = [] }'
         project.image(f"packages = {tools}\ncomponents.cmake = {{}}", "host")
         host = project.build("--stage=devel", image="host").tag
-        project.image(own(project, "app", SHARED | files, build))
+        project.image(custom_component(project, "app", SHARED | files, build))
         directory = project.root / "src/app"
         flags = (f"--volume={directory}:/home/src", f"--user={os.getuid()}")
         docker.sh(host, f"cd /home/src && {SHIP} && {command}", *flags)
@@ -141,5 +141,5 @@ def test_rules_without_prerequisites(project, docker, edited):
 
 
 def test_a_prebuilt_path_must_exist(project):
-    project.image(own(project, "app", MAKE).replace('/app" }', '/app", prebuilt = ["gone.a"] }'))
+    project.image(custom_component(project, "app", MAKE).replace('/app" }', '/app", prebuilt = ["gone.a"] }'))
     assert "src/app/gone.a does not exist" in project.refused("render", "app")

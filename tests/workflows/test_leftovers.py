@@ -11,7 +11,7 @@ import pytest
 
 from hpcbuild.util.errors import BuildError, PrerequisiteError
 from hpcbuild.util.temporary import temporary_directory
-from tests.support.samples import MAKE, own
+from tests.support.samples import MAKE, custom_component
 
 
 def temporary_tags(fake):
@@ -33,7 +33,7 @@ def test_an_error_while_a_file_is_written_leaves_no_temporary_tag(project, fake,
 
 
 def test_prune_removes_the_images_of_failed_builds_and_of_shell(project, fake):
-    project.image(own(project, "app", MAKE))
+    project.image(custom_component(project, "app", MAKE))
     good = project.build().tag
     project.build("--set", 'checks=[{ run = "false" }]', code=1)
     project.run("shell", "app", "--at=app")
@@ -72,7 +72,7 @@ def test_the_next_run_removes_the_files_of_a_killed_one_and_no_others(project, m
     (output := project.root / "out").mkdir()
     monkeypatch.setenv("TMPDIR", str(temporary))
     monkeypatch.setattr("tempfile.tempdir", str(temporary))
-    project.image(own(project, "app", MAKE))
+    project.image(custom_component(project, "app", MAKE))
     with temporary_directory() as in_use:
         assert subprocess.run([sys.executable, "-c", KILLED]).returncode == -signal.SIGKILL
         assert (len([*temporary.iterdir()]), len([*output.iterdir()])) == (3, 1)
@@ -85,6 +85,6 @@ def test_a_full_disk_is_named(project, fake, monkeypatch, tmp_path):
         raise OSError(errno.ENOSPC, "No space left on device")
 
     monkeypatch.setattr("shutil.copyfile", fail)
-    project.image(own(project, "app", MAKE))
+    project.image(custom_component(project, "app", MAKE))
     said = project.build(code=3).err
     assert (f"cannot write to {tmp_path}/cache/" in said, "set HPCBUILD_CACHE to" in said) == (True, True)

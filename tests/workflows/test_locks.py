@@ -26,7 +26,7 @@ def test_a_lock_holds_every_kind_of_source_still(project, docker, registry, web,
     inner = git.commit("inner", {"inner.h": "1"})
     commit = git.commit("repo", installer("git 1"), submodule="inner")
     archive = tarball(installer("url 1"))
-    url = web.serve_privately("/a.tar.bz2", archive, f"Bearer {TOKEN}")
+    url = web.serve_with_auth("/a.tar.bz2", archive, f"Bearer {TOKEN}")
     monkeypatch.setenv("TOKEN", TOKEN)
     monkeypatch.setenv("HPCBUILD_CACHE", str(tmp_path / "first"))
     flags = [*docker.network, "--secret", "id=HTTP_AUTH_TOKEN_127.0.0.1,env=TOKEN"]
@@ -88,7 +88,7 @@ conda = {{ source = {{ conda = "tzdata" }} }}"""
     assert listed["six"]["purl"] == "pkg:pypi/six@1.16.0"
     assert listed["libc6"]["version"] == lock["os-packages"]["versions"]["libc6"]
 
-    web.serve_privately("/a.tar.bz2", tarball(installer("url 2")), f"Bearer {TOKEN}")
+    web.serve_with_auth("/a.tar.bz2", tarball(installer("url 2")), f"Bearer {TOKEN}")
     assert project.run("lock", "app", "--update", "git", *flags, "--json").json["changed"] == ["git"]
     assert read(project)["sources"]["git"]["commit"] == moved
     assert read(project)["bases"] == lock["bases"]

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.samples import CUDA_CMAKE, own
+from tests.support.samples import CUDA_CMAKE, custom_component
 
 
 @pytest.mark.parametrize("stage", ["runtime", "devel"])
@@ -13,7 +13,7 @@ def test_an_image_on_it_builds_audits_and_tests_clean(project, docker, nvidia_ba
         f"""sm = [70, 80]
 components.nccl.source = "base"
 components.probe = {{ mpi = false, nccl = false }}
-{own(project, "solver", CUDA_CMAKE, "cmake", device_code="true", checks=checks)}"""
+{custom_component(project, "solver", CUDA_CMAKE, "cmake", device_code="true", checks=checks)}"""
     )
     tag = project.build(*nvidia_base.flags(), "--stage", stage).tag
     assert project.run("audit", tag, "--strict", "--json").json["findings"] == []

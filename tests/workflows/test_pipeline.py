@@ -5,7 +5,7 @@ import re
 import pytest
 
 from hpcbuild import api
-from tests.support.samples import CUDA_MAKE, MAKE, own
+from tests.support.samples import CUDA_MAKE, MAKE, custom_component
 
 
 def image_of(outcome):
@@ -27,7 +27,7 @@ def test_a_failed_check_leaves_the_old_tag_and_a_temporary_name(project, fake):
 
 def test_a_bad_source_is_found_before_any_compile(project, fake, web):
     gone = f'[components.gone]\nbuild = "make"\nsource = {{ url = "{web.serve("/a.tgz", 403)}" }}\n'
-    project.image(gone + own(project, "hello", MAKE))
+    project.image(gone + custom_component(project, "hello", MAKE))
     assert "gone: cannot fetch" in project.build(code=4).err
     assert fake.requests == []
 
@@ -40,7 +40,7 @@ def test_a_deleted_base_is_found_before_any_download(project, fake, web):
 
 def test_an_unchanged_image_is_remembered_while_the_engine_has_it(project, fake):
     checks = '[{ run = "echo hello 1", expect = "hello 1" }, { run = "true", gpu = true }]'
-    project.image(own(project, "hello", MAKE, checks=checks))
+    project.image(custom_component(project, "hello", MAKE, checks=checks))
 
     def build(*flags):
         outcome = project.build("--json", *flags)
@@ -62,7 +62,7 @@ def test_an_unchanged_image_is_remembered_while_the_engine_has_it(project, fake)
 
 
 def test_an_upgraded_hpcbuild_does_not_reuse_the_image_of_the_old_one(project, fake, monkeypatch):
-    project.image(own(project, "hello", MAKE))
+    project.image(custom_component(project, "hello", MAKE))
     project.build()
     monkeypatch.setattr("hpcbuild.workflows.builder.history.hpcbuild_digest", lambda: "another release")
     project.build()
@@ -84,7 +84,7 @@ def test_a_skipped_check_runs_once_there_is_a_gpu(project, fake):
 
 def test_a_dry_run_says_what_will_rebuild_and_why(project, fake):
     project.recipe("net", "[b.run('echo', str(b.options['verbs']))]", options="{'verbs': Option(True, '')}")
-    tables = own(project, "mpi", MAKE, needs='["net"]') + own(project, "other", MAKE)
+    tables = custom_component(project, "mpi", MAKE, needs='["net"]') + custom_component(project, "other", MAKE)
     project.image(f"components.net = {{}}\n{tables}")
 
     def forecast(*flags):
@@ -103,8 +103,8 @@ def test_a_dry_run_says_what_will_rebuild_and_why(project, fake):
 
 
 def test_a_matrix_goes_on_past_a_failure(project, fake, monkeypatch, tmp_path):
-    project.image(own(project, "hello", MAKE), "good")
-    project.image(own(project, "broken", MAKE), "bad")
+    project.image(custom_component(project, "hello", MAKE), "good")
+    project.image(custom_component(project, "broken", MAKE), "bad")
     fake.broken.add("broken")
     monkeypatch.setenv("GITHUB_ACTIONS", "true")
     monkeypatch.setenv("GITHUB_STEP_SUMMARY", str(tmp_path / "summary"))
@@ -122,9 +122,9 @@ def test_an_image_is_pushed_only_after_its_checks_and_is_then_reused(project, fa
         return image_of(project.run("build", "app", "--push", "--json", *flags, code=code))
 
     project.write("hpcbuild.toml", 'registry = "registry.example.com/team"')
-    project.image(own(project, "hello", MAKE, checks='[{ run = "false" }]'))
+    project.image(custom_component(project, "hello", MAKE, checks='[{ run = "false" }]'))
     assert (push(code=1)["digest"], fake.registry.digests) == (None, {})
-    project.image(own(project, "hello", MAKE))
+    project.image(custom_component(project, "hello", MAKE))
     first = push()
     assert (first["status"], first["digest"]) == (
         "pushed",
@@ -162,7 +162,7 @@ def test_the_network_is_a_setting_that_the_flag_overrides(project, fake, command
 
 def test_the_shell_and_the_api_take_the_network_setting_too(project, fake):
     project.write("hpcbuild.toml", 'network = "Host"')
-    project.image(own(project, "hello", MAKE))
+    project.image(custom_component(project, "hello", MAKE))
     project.run("shell", "app", "--at", "hello")
     api.build(api.plan(api.load("app")))
     assert [fake.shell_network, *(request.network for request in fake.requests)] == ["host"] * 3
@@ -173,7 +173,7 @@ def test_the_shell_and_the_api_take_the_network_setting_too(project, fake):
 @pytest.mark.parametrize("command", [["lock"], ["lock", "--check"], ["fetch", "--bundle=app.bundle"]])
 def test_lock_and_fetch_need_no_sm_list(project, fake, command):
     project.recipe("picky", "[b.run('echo', b.sm.gencode)]", device_code="True", takes_sm="lambda c, sm: sm == '86'")
-    solver = own(project, "solver", CUDA_MAKE, device_code="true")
+    solver = custom_component(project, "solver", CUDA_MAKE, device_code="true")
     project.image(f'base = {{ image = "debian:12", cuda = "12.9" }}\ncomponents.picky = {{}}\n{solver}')
     project.run("lock", "app", "--sm=86")
     locked = (project.root / "images/app.lock").read_text()

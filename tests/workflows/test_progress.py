@@ -14,12 +14,12 @@ import pytest
 from hpcbuild.engines.events import StepState
 from hpcbuild.render.rendering import render
 from hpcbuild.workflows.builder.progress import Progress
-from tests.support.samples import MAKE, own
+from tests.support.samples import MAKE, custom_component
 
 
 @pytest.mark.parametrize(("is_last", "state"), [(False, "waiting"), (True, "cached")])
 def test_a_cached_step_ends_though_its_start_came_alone_and_loading_it_is_no_work(project, is_last, state):
-    project.image(own(project, "ucx", MAKE))
+    project.image(custom_component(project, "ucx", MAKE))
     started = StepState(
         id="1", stage="ucx", command="RUN make", is_last=is_last, finished=False, cached=True, seconds=0
     )
@@ -33,7 +33,7 @@ def test_a_cached_step_ends_though_its_start_came_alone_and_loading_it_is_no_wor
 @pytest.mark.full
 def test_a_terminal_sees_each_stage_live(project, docker):
     slow = {"Makefile": f"all:\n\tsleep 2 # {secrets.token_hex(8)}\ninstall:\n"}
-    project.image(own(project, "slow", slow))
+    project.image(custom_component(project, "slow", slow))
     ours, theirs = pty.openpty()
     argv = [sys.executable, "-m", "hpcbuild", "build", "app", "--tag", docker.new_tag(), *docker.flags]
     seen = b""

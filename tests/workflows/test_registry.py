@@ -10,7 +10,7 @@ import pytest
 
 from tests.support.daemons import buildkit_socket
 from tests.support.registry import DOCKERS_FORMAT, compiled, hello
-from tests.support.samples import CUDA_MAKE, HELLO_C, MAKE, own
+from tests.support.samples import CUDA_MAKE, HELLO_C, MAKE, custom_component
 
 pytestmark = pytest.mark.full("registry")
 
@@ -56,9 +56,9 @@ def test_an_image_is_pushed_once_proven_and_not_built_again(project, docker, reg
 
 
 def test_a_matrix_goes_on_past_a_failure_and_builds_shared_stages_once(project, docker, monkeypatch, tmp_path):
-    host_only = own(project, "hello", {**MAKE, "salt": secrets.token_hex(8)})
-    project.image(host_only + own(project, "solver", CUDA_MAKE, device_code="true"), "good")
-    project.image(f"components.cuda = {{}}\n{own(project, 'broken', {'Makefile': 'all:;false'})}", "bad")
+    host_only = custom_component(project, "hello", {**MAKE, "salt": secrets.token_hex(8)})
+    project.image(host_only + custom_component(project, "solver", CUDA_MAKE, device_code="true"), "good")
+    project.image(f"components.cuda = {{}}\n{custom_component(project, 'broken', {'Makefile': 'all:;false'})}", "bad")
     monkeypatch.setenv("GITHUB_ACTIONS", "true")
     monkeypatch.setenv("GITHUB_STEP_SUMMARY", str(tmp_path / "summary"))
     flags = ["--sm", "70", "--sm", "80,90", "--tag", "hpcbuild-test/{name}:{sm}", "--junit", "checks.xml"]
@@ -98,7 +98,7 @@ def test_two_engines_share_a_matrix(project, docker, registry, second, driver):
 
 
 def test_bake_builds_the_same_plan(project, docker):
-    solver = own(project, "solver", CUDA_MAKE, device_code="true")
+    solver = custom_component(project, "solver", CUDA_MAKE, device_code="true")
     project.image(f'env.A = "${{B}} %{{c}}"\n{solver}', "baked")
     project.run(
         "render", "baked", "--format", "bake", "--sm", "70", "--sm", "80", "--context", "out", *docker.base_flags
@@ -107,7 +107,7 @@ def test_bake_builds_the_same_plan(project, docker):
     assert "baked:cuda12.9-sm70" in printed
     assert "baked:cuda12.9-sm80" in printed
 
-    project.image(f'env.A = "${{B}} %{{c}}"\n{own(project, "hello", MAKE)}', "baked")
+    project.image(f'env.A = "${{B}} %{{c}}"\n{custom_component(project, "hello", MAKE)}', "baked")
     project.run("render", "baked", "--format", "bake", "--context", "small", *docker.base_flags)
     docker.images.append("baked:latest")
     if docker.network:

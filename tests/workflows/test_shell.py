@@ -4,12 +4,12 @@ import shlex
 
 import pytest
 
-from tests.support.samples import MAKE, own
+from tests.support.samples import MAKE, custom_component
 
 
 @pytest.fixture
 def broken(project, fake):
-    project.image(own(project, "broken", MAKE))
+    project.image(custom_component(project, "broken", MAKE))
     fake.broken.add("broken")
 
 

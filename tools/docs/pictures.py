@@ -20,7 +20,7 @@ _CELL_WIDTH, _CELL_HEIGHT, _MARGIN = 8.4, 18, 14  # in pixels
 _COLOURS = {"green": "#7ec97e", "red": "#f07878", "brown": "#e2c069", "blue": "#7aaef0", "cyan": "#6cc9d1"}
 
 
-def screen_after(argv: list[str], expected_status: int) -> pyte.Screen:
+def run_in_terminal(argv: list[str], expected_status: int) -> pyte.Screen:
     """Run a command in a pseudo-terminal and return the final screen. Exit if its status is not the expected one."""
     screen = pyte.Screen(_COLUMNS, _ROWS)
     stream = pyte.ByteStream(screen)
@@ -62,6 +62,6 @@ def to_svg(screen: pyte.Screen) -> str:
 if __name__ == "__main__":
     PICTURES_DIR.mkdir(exist_ok=True)
     build = ["hpcbuild", "build", "hugectr-cache", "--sm", "70,80", *build_flags()]
-    (PICTURES_DIR / "build.svg").write_text(to_svg(screen_after(build, 0)))
+    (PICTURES_DIR / "build.svg").write_text(to_svg(run_in_terminal(build, 0)))
     audit = ["hpcbuild", "audit", "hugectr-cache:cuda12.9-sm70-80", "--sm", "P100,V100,H100"]
-    (PICTURES_DIR / "audit.svg").write_text(to_svg(screen_after(audit, 1)))
+    (PICTURES_DIR / "audit.svg").write_text(to_svg(run_in_terminal(audit, 1)))

@@ -10,7 +10,7 @@ from pathlib import Path
 import rattler
 
 from hpcbuild.model.distros import DISTROS
-from hpcbuild.sources.apt import apt_with_state_in, private_apt
+from hpcbuild.sources.apt import apt_command, rootless_apt
 from hpcbuild.sources.host import apt_mirrors
 from hpcbuild.util import process
 from hpcbuild.util.errors import PrerequisiteError
@@ -68,9 +68,9 @@ def debian_programs(name: str, *packages: str, release: str | None = None) -> Pa
     with tempfile.TemporaryDirectory(dir=TOOLS) as directory:
         work = Path(directory)
         if release and platform.freedesktop_os_release()["ID"] == "debian" and apt_mirrors(DISTROS[release]):
-            apt = private_apt(work, "deb", DISTROS[release])
+            apt = rootless_apt(work, "deb", DISTROS[release])
         else:
-            apt = apt_with_state_in(work)
+            apt = apt_command(work)
             process.run_unchecked([*apt, "-oAcquire::Retries=0", "update"])  # an unrelated source may be unreachable
         process.run([*apt, "download", *packages], cwd=work)
         for package in work.glob("*.deb"):

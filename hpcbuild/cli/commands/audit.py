@@ -60,5 +60,5 @@ def _print_report(report: Report) -> None:
     print_findings(report, stderr=False)
     print(*map(wrap, report.notes), sep="\n")
     print_status(
-        "passed" if report.ok else "failed", f"{table.printable(report.subject)}: {report.tally}", stderr=False
+        "passed" if report.ok else "failed", f"{table.printable(report.subject)}: {report.summary}", stderr=False
     )

@@ -17,9 +17,9 @@ from hpcbuild.util.units import format_duration
 from hpcbuild.workflows.build import dry_run, load_images, run_build
 from hpcbuild.workflows.builder.history import CacheStatus
 from hpcbuild.workflows.builder.image_build import ImageBuild
-from hpcbuild.workflows.builder.options import BuilderOptions, BuildOptions, InputOptions, OutputOptions
 from hpcbuild.workflows.builder.results import BuildResult, combined_error
 from hpcbuild.workflows.builder.tags import label, variant
+from hpcbuild.workflows.options import BuilderOptions, BuildOptions, InputOptions, OutputOptions
 
 _HEADER = ("IMAGE", "VARIANT", "RESULT", "TIME", "DETAIL")
 _MAX_CHANGED_FILES = 10

@@ -7,7 +7,7 @@ import typer
 from hpcbuild.cli import options as o
 from hpcbuild.cli.output import print_json, print_status, print_table
 from hpcbuild.sources.cache import Cache
-from hpcbuild.sources.prune import usage
+from hpcbuild.sources.prune import disk_usage
 from hpcbuild.util.units import format_size
 from hpcbuild.workflows.prune import run_prune
 
@@ -33,7 +33,7 @@ def main(
     """
     cache = Cache.locate()
     images, freed = run_prune(cache, days) if action == Action.prune else ([], 0)
-    parts = usage(cache)
+    parts = disk_usage(cache)
     if as_json:
         print_json(folder=str(cache.root), parts=[*map(asdict, parts)], removed_bytes=freed, removed_images=images)
         return

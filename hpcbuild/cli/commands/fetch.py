@@ -8,8 +8,8 @@ from hpcbuild.cli.arguments import find_project, select
 from hpcbuild.cli.output import print_json, print_status
 from hpcbuild.cli.reporter import ConsoleReporter
 from hpcbuild.util.units import format_size
-from hpcbuild.workflows.builder.options import InputOptions
 from hpcbuild.workflows.fetch import run_fetch
+from hpcbuild.workflows.options import InputOptions
 
 
 def main(
@@ -37,7 +37,7 @@ def main(
     Example: hpcbuild fetch mpi-cuda --bundle mpi-cuda.bundle
     """
     project, reporter = find_project(), ConsoleReporter()
-    plan = select(image, sm, on, overrides, base, platform).plan(project, reporter, locked=locked, needs_sm=False)
+    plan = select(image, sm, on, overrides, base, platform).plan(project, reporter, locked=locked, require_sm=False)
     options = InputOptions(engine=engine, network=network, secrets=secrets or (), ssh=ssh or ())
     result = run_fetch(project, plan, options, reporter, bundle=bundle, locked=locked)
     if as_json:

@@ -8,8 +8,8 @@ from hpcbuild.cli.output import print_json, print_status
 from hpcbuild.cli.reporter import ConsoleReporter
 from hpcbuild.util.errors import VerificationError
 from hpcbuild.util.files import display_path
-from hpcbuild.workflows.builder.options import InputOptions
 from hpcbuild.workflows.lock import LockStatus, check_lock, run_lock
+from hpcbuild.workflows.options import InputOptions
 
 
 def main(
@@ -38,7 +38,7 @@ def main(
     """
     project, reporter, selection = find_project(), ConsoleReporter(), select(image, sm, on, overrides, base, platform)
     image_file = selection.image_file(project)
-    plan = selection.unlocked_plan(project, image_file, needs_sm=False)
+    plan = selection.unlocked_plan(project, image_file, require_sm=False)
     if check:
         _print_check(check_lock(project, image_file, plan, update or (), reporter), as_json=as_json)
         return

@@ -5,7 +5,7 @@ import typer
 from hpcbuild.cli import options as o
 from hpcbuild.cli.arguments import find_project, select
 from hpcbuild.cli.reporter import ConsoleReporter
-from hpcbuild.workflows.builder.options import BuilderOptions, BuildOptions, InputOptions
+from hpcbuild.workflows.options import BuilderOptions, BuildOptions, InputOptions
 from hpcbuild.workflows.shell import run_shell
 
 

@@ -3,16 +3,16 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
-from hpcbuild.cuda.toolkits import TOOLKIT
+from hpcbuild.cuda.toolkits import TOOLKIT_COMPONENT
 from hpcbuild.model.build import WORK_DIR
 from hpcbuild.model.recipe import Recipe
 from hpcbuild.model.sources import Local
-from hpcbuild.model.stages import TOOLCHAIN, Env, Mount, Run, Stage, Step, Workdir
+from hpcbuild.model.stages import TOOLCHAIN_STAGE, Env, Mount, Run, Stage, Step, Workdir
 from hpcbuild.plan.model import Component, Plan
 from hpcbuild.render.graph.environment import combine, env_from_table
 from hpcbuild.render.graph.hpccm_blocks import recipe_steps
 from hpcbuild.render.graph.layout import Layout
-from hpcbuild.render.graph.packages import install, toolchain
+from hpcbuild.render.graph.packages import install, toolchain_packages
 from hpcbuild.render.graph.runtime import RUNTIME_SCRIPT
 from hpcbuild.render.graph.scripts import script
 from hpcbuild.sources.kinds import handler_for
@@ -26,16 +26,16 @@ def setup_stage(component: str) -> str:
 def toolchain_stage(plan: Plan) -> Stage:
     base = plan.base
     steps: list[Step] = [
-        *install(base.distro, toolchain(base.distro)),
+        *install(base.distro, toolchain_packages(base.distro)),
         *map(script, ("step.sh", "launch.pl", "compiler-cache.pl", "unpack.sh")),
         replace(script("runtime.sh"), path=RUNTIME_SCRIPT),
     ]
     if base.cuda:
         # The SM list was validated against the declared CUDA version, so check that the base image really has it.
-        version = f'"$({plan.components[TOOLKIT].prefix}/bin/nvcc --version)"'
+        version = f'"$({plan.components[TOOLKIT_COMPONENT].prefix}/bin/nvcc --version)"'
         version_matches = f"case {version} in *'release {base.cuda},'*) true ;; *) false ;; esac"
         steps.append(_assertion_step(version_matches, f"the base has no nvcc {base.cuda}. Correct base.cuda"))
-    return Stage(TOOLCHAIN, "Compilers, which every component starts from.", steps, image=base.image)
+    return Stage(TOOLCHAIN_STAGE, "Compilers, which every component starts from.", steps, image=base.image)
 
 
 def add_component(layout: Layout, component: Component) -> None:
@@ -70,7 +70,7 @@ def add_component(layout: Layout, component: Component) -> None:
 
     sm_suffix = f", for SM {plan.sm}" if component.device_code else ""
     layout.stages += [
-        Stage(setup_stage(name), f"What {name} is built with.", setup, parent=TOOLCHAIN),
+        Stage(setup_stage(name), f"What {name} is built with.", setup, parent=TOOLCHAIN_STAGE),
         Stage(
             name,
             f"{component}{sm_suffix}: {component.recipe.summary}",

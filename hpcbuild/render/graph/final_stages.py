@@ -3,17 +3,17 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from hpcbuild.cuda.toolkits import TOOLKIT
+from hpcbuild.cuda.toolkits import TOOLKIT_COMPONENT
 from hpcbuild.model.build import PYTHON_DIR
-from hpcbuild.model.manifest import BUILD_PACKAGES, EMBEDDED_LOCK, STUBS
+from hpcbuild.model.manifest import BUILD_PACKAGES, EMBEDDED_LOCK, STUBS_DIR
 from hpcbuild.model.sources import Local
-from hpcbuild.model.stages import TOOLCHAIN, Copy, Env, ImageConfig, Run, Stage, Step, Write
+from hpcbuild.model.stages import TOOLCHAIN_STAGE, Copy, Env, ImageConfig, Run, Stage, Step, Write
 from hpcbuild.plan.model import Component, Plan
 from hpcbuild.render.graph import manifest
 from hpcbuild.render.graph.environment import BUILD_PATHS, combine, env_from_table
 from hpcbuild.render.graph.layout import Layout
 from hpcbuild.render.graph.metadata import RUN_CHECKS, base_listing_stage, metadata_steps
-from hpcbuild.render.graph.packages import LIST_PACKAGES, install, packages_of, toolchain
+from hpcbuild.render.graph.packages import LIST_PACKAGES, install, stage_packages, toolchain_packages
 from hpcbuild.render.graph.runtime import (
     FILES_STAGE,
     install_cuda_libraries,
@@ -31,7 +31,10 @@ def final_stages(layout: Layout, final: str) -> list[Stage]:
     """Return the stages up to `final`. To avoid duplicates, only `final` gets the image's files, checks and labels."""
     plan, all_components = layout.plan, list(layout.plan.components.values())
     setup = Stage(
-        _SETUP_STAGE, "The OS packages and environment of every component.", _setup_steps(layout), parent=TOOLCHAIN
+        _SETUP_STAGE,
+        "The OS packages and environment of every component.",
+        _setup_steps(layout),
+        parent=TOOLCHAIN_STAGE,
     )
     devel_steps = [*layout.copies(_stable_first(all_components)), *layout.file_conflict_check()]
     devel = Stage("devel", "Every component, with compilers and headers.", devel_steps, parent=_SETUP_STAGE)
@@ -45,9 +48,9 @@ def final_stages(layout: Layout, final: str) -> list[Stage]:
     else:
         trim_stages, copies = trim_in_one_stage(layout, runtime_components, stubs)
     steps: list[Step] = [
-        *install(plan.base.distro, packages_of(plan, "runtime")),
+        *install(plan.base.distro, stage_packages(plan, "runtime")),
         *install_cuda_libraries(plan),
-        *([Copy(FILES_STAGE, STUBS, STUBS)] if stubs else []),
+        *([Copy(FILES_STAGE, STUBS_DIR, STUBS_DIR)] if stubs else []),
         *([Copy(FILES_STAGE, BUILD_PACKAGES, BUILD_PACKAGES)] if layout.built_components else []),
         *copies,
         _environment(layout, plan.runtime_components, without=BUILD_PATHS),
@@ -65,7 +68,7 @@ def _stable_first(components: Sequence[Component]) -> list[Component]:
 def _setup_steps(layout: Layout) -> list[Step]:
     distro = layout.plan.base.distro
     return [
-        *install(distro, {*packages_of(layout.plan, "devel")} - {*toolchain(distro)}),
+        *install(distro, {*stage_packages(layout.plan, "devel")} - {*toolchain_packages(distro)}),
         Run([f"mkdir -p {BUILD_PACKAGES}", f"{LIST_PACKAGES} >{BUILD_PACKAGES}/packages"]),
         _environment(layout, list(layout.plan.components.values())),
     ]
@@ -79,14 +82,14 @@ def _driver_stub_steps(plan: Plan, final: str) -> list[Step]:
     """Copy the driver stubs to a directory that the dynamic loader does not search, if a check requires them."""
     if not any(check.driver_stub for check in manifest.stage_checks(plan, final)):
         return []
-    if TOOLKIT not in plan.components:
+    if TOOLKIT_COMPONENT not in plan.components:
         raise ConfigError(
             "a check requires the driver stub, but the image has no CUDA toolkit",
             "Remove `driver-stub` from the check, or add the cuda component.",
         )
-    stubs = f"{plan.components[TOOLKIT].prefix}/lib64/stubs"
-    copies = [f"cp {stubs}/{name} {STUBS}/{name}.1" for name in ("libcuda.so", "libnvidia-ml.so")]
-    return [Run([f"mkdir -p {STUBS}", *copies])]
+    stubs = f"{plan.components[TOOLKIT_COMPONENT].prefix}/lib64/stubs"
+    copies = [f"cp {stubs}/{name} {STUBS_DIR}/{name}.1" for name in ("libcuda.so", "libnvidia-ml.so")]
+    return [Run([f"mkdir -p {STUBS_DIR}", *copies])]
 
 
 def _add_site_directories(directories: Sequence[str]) -> Run:

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from hpcbuild.model.manifest import BASE_LISTING, MANIFEST
+from hpcbuild.model.manifest import BASE_LISTING, MANIFEST_PATH
 from hpcbuild.model.stages import Copy, Run, Stage, Step, Write
 from hpcbuild.render.graph.scripts import script
 
@@ -31,5 +31,5 @@ def metadata_steps(manifest: str) -> list[Step]:
     return [
         Copy(_LISTING_STAGE, BASE_LISTING, BASE_LISTING, merge=True),
         replace(script("here.sh"), path=_CHECK_RUNNER, executable=True),
-        Write(MANIFEST, manifest),
+        Write(MANIFEST_PATH, manifest),
     ]

@@ -20,11 +20,11 @@ LIST_PACKAGES = (
 _COMMON_TOOLS = ("bzip2", "file", "findutils", "gcc", "gzip", "make", "patch", "perl", "tar", "unzip")
 # Rocky Linux has many -devel packages in a repository that is disabled by default.
 _EXTRA_REPOSITORY_FLAGS = {"rocky8": "--enablerepo=powertools", "rocky9": "--enablerepo=crb"}
-REPOSITORIES = {"devel": "base.packages", "runtime": "runtime.packages"}
+REPOSITORY_STAGES = {"devel": "base.packages", "runtime": "runtime.packages"}
 _MOUNT_POINT = f"{WORK_DIR}/in"
 
 
-def toolchain(distro: Distro) -> list[str]:
+def toolchain_packages(distro: Distro) -> list[str]:
     """Return the packages of the toolchain stage.
 
     Existing bundles contain only these, so a build must still work without any package that is added here.
@@ -35,12 +35,12 @@ def toolchain(distro: Distro) -> list[str]:
     return [*_COMMON_TOOLS, *distro.pick(apt=apt, dnf=("diffutils", "gcc-c++", "pkgconf-pkg-config", "which", "xz"))]
 
 
-def packages_of(plan: Plan, stage: str) -> list[str]:
+def stage_packages(plan: Plan, stage: str) -> list[str]:
     """Return every OS package that the devel or runtime stage adds to its base image."""
     distro, image_packages = plan.base.distro, plan.table.packages
     if stage == "devel":
         component_packages = [name for c in plan.components.values() for name in (*c.packages.build, *c.packages.run)]
-        return sorted({*toolchain(distro), *component_packages, *image_packages.build, *image_packages.run})
+        return sorted({*toolchain_packages(distro), *component_packages, *image_packages.build, *image_packages.run})
     names = {*image_packages.run, *(name for c in plan.runtime_components for name in c.packages.run)}
     if any(c.runtime and c.is_built for c in plan.components.values()):
         # The compiler links these libraries implicitly whenever a build uses OpenMP or C++.
@@ -75,11 +75,11 @@ def repository_stages(plan: Plan) -> list[Stage]:
     distro, stages = plan.base.distro, []
     create_repository = Shell(f"sh {WORK_DIR}/repository.sh {distro.pick(apt='apt', dnf='dnf')}")
     for final, base in (("devel", plan.base.image), ("runtime", plan.base.runtime)):
-        names = packages_of(plan, final)
+        names = stage_packages(plan, final)
         flags = [_EXTRA_REPOSITORY_FLAGS[distro.name]] if names and distro.name in _EXTRA_REPOSITORY_FLAGS else []
         steps: list[Step] = [script("repository.sh"), Run([command(create_repository, *flags, *names)], network=True)]
         source = OsPackages(tuple(names))
-        stages.append(Stage(REPOSITORIES[final], f"The OS packages of {final}.", steps, image=base, source=source))
+        stages.append(Stage(REPOSITORY_STAGES[final], f"The OS packages of {final}.", steps, image=base, source=source))
     return stages
 
 
@@ -89,7 +89,7 @@ def with_offline_installs(stage: Stage, distro: Distro) -> Stage:
         apt=f" -oDir::Etc::SourceList={_MOUNT_POINT}/sources.list -oDir::Etc::SourceParts=- -oAPT::Sandbox::User=root",
         dnf=f" --repofrompath=bundle,{_MOUNT_POINT} --repo=bundle --setopt=bundle.module_hotfixes=1 --nogpgcheck",
     )
-    mount = Mount(REPOSITORIES.get(stage.name, REPOSITORIES["devel"]), SOURCE_DIR, _MOUNT_POINT)
+    mount = Mount(REPOSITORY_STAGES.get(stage.name, REPOSITORY_STAGES["devel"]), SOURCE_DIR, _MOUNT_POINT)
     steps = [
         Run(_install_commands(distro, step.os_packages, flags), [mount])
         if isinstance(step, Run) and step.os_packages

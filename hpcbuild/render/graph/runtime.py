@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import PurePosixPath
 
-from hpcbuild.cuda.toolkits import TOOLKIT
+from hpcbuild.cuda.toolkits import TOOLKIT_COMPONENT
 from hpcbuild.model.build import WORK_DIR
 from hpcbuild.model.stages import Copy, Mount, Run, Stage, Step
 from hpcbuild.plan.model import Component, Plan
@@ -67,7 +67,7 @@ def _collect_libraries(layout: Layout, components: Sequence[Component]) -> list[
     Of the CUDA toolkit and similar components, only these libraries are copied into the runtime stage.
     """
     all_components = layout.plan.components
-    if TOOLKIT not in all_components:
+    if TOOLKIT_COMPONENT not in all_components:
         return []
     providers = [c for c in all_components.values() if not c.runtime and "LD_LIBRARY_PATH" in c.paths]
     directories = dict.fromkeys(directory for c in providers for directory in c.paths["LD_LIBRARY_PATH"])
@@ -79,7 +79,7 @@ def _collect_libraries(layout: Layout, components: Sequence[Component]) -> list[
 
 def install_cuda_libraries(plan: Plan) -> list[Run]:
     """Return the step that installs the collected libraries that the runtime base image does not have."""
-    if TOOLKIT not in plan.components:
+    if TOOLKIT_COMPONENT not in plan.components:
         return []
     mount = Mount(FILES_STAGE, _RUNTIME_DIR, _RUNTIME_DIR)
-    return [Run([f"sh {RUNTIME_SCRIPT} supply {plan.components[TOOLKIT].prefix}/lib64"], [mount])]
+    return [Run([f"sh {RUNTIME_SCRIPT} supply {plan.components[TOOLKIT_COMPONENT].prefix}/lib64"], [mount])]

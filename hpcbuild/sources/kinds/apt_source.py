@@ -7,7 +7,7 @@ from hpcbuild.config.image_file import SourceTable
 from hpcbuild.model.distros import Distro, find_distro
 from hpcbuild.model.sources import AptSource, Pin
 from hpcbuild.model.stages import SOURCE_DIR, Run, Stage, Step
-from hpcbuild.sources.apt import private_apt
+from hpcbuild.sources.apt import rootless_apt
 from hpcbuild.sources.contexts import FetchContext, RenderContext, official_image
 from hpcbuild.sources.handler import PackagesHandler, Resolution, StableRepr, unpack_commands, verify_commands
 from hpcbuild.sources.host import apt_mirrors
@@ -109,7 +109,7 @@ class Handler(PackagesHandler[AptSource]):
 def fetch_source_package(source: AptSource, distro: Distro, target: Path) -> None:
     """Download a source package with the host's apt."""
     with temporary_directory() as directory:
-        process.run([*private_apt(directory, "deb-src", distro), *_apt_arguments(source)], cwd=target)
+        process.run([*rootless_apt(directory, "deb-src", distro), *_apt_arguments(source)], cwd=target)
     tarball = next(target.glob(tarball_glob(source)), None)
     if not any(target.glob(_version_glob(source))) or (source.sha256 and not tarball):
         available = re.sub(r"\.(dsc|debian|orig|tar).*", "", max(target.iterdir()).name).replace("_", " ")

@@ -12,7 +12,7 @@ from hpcbuild.config.image_file import SourceTable
 from hpcbuild.model.build import WORK_DIR
 from hpcbuild.model.distros import DISTROS
 from hpcbuild.model.sources import Conda, Pin, Source
-from hpcbuild.model.stages import PINS, SOURCE_DIR, Stage, Step, Write
+from hpcbuild.model.stages import PINS_FILE, SOURCE_DIR, Stage, Step, Write
 from hpcbuild.sources.contexts import FetchContext, RenderContext
 from hpcbuild.sources.filetypes import package_stem
 from hpcbuild.sources.handler import PackagesHandler, Resolution, read_pins_file, unpack_commands
@@ -80,7 +80,7 @@ class Handler(PackagesHandler[Conda]):
             argv: process.Argv = [sys.executable, INSTALL_SCRIPT, directory, *arguments]
             result = process.run_unchecked(argv, env=env, timeout=3600)
             if result.returncode:
-                process.require_space(result.stderr, context.cache.root)
+                process.raise_if_disk_full(result.stderr, context.cache.root)
                 hint = "Check the package specs, or set a `conda-forge` mirror in hpcbuild.toml."
                 raise BuildError(result.stderr.strip()[-2000:], hint)
 
@@ -106,7 +106,7 @@ class Handler(PackagesHandler[Conda]):
         return [run_with_index(command(python, _SCRIPT_IN_STAGE, SOURCE_DIR, *arguments))]
 
     def unpack_commands(self, mounted: str, directory: str) -> list[str]:
-        return [*unpack_commands(mounted, directory), f"rm -f {directory}/{PINS}"]
+        return [*unpack_commands(mounted, directory), f"rm -f {directory}/{PINS_FILE}"]
 
 
 def as_group_member(source: Source | None) -> Conda | None:

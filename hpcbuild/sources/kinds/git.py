@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 
 from hpcbuild.config.image_file import SourceTable
 from hpcbuild.model.sources import Git
-from hpcbuild.model.stages import PINS, SOURCE_DIR, Run, Stage, Step
+from hpcbuild.model.stages import PINS_FILE, SOURCE_DIR, Run, Stage, Step
 from hpcbuild.sources.contexts import FetchContext, RenderContext
 from hpcbuild.sources.handler import Resolution, SourceHandler, read_pins_file, unpack_commands
 from hpcbuild.sources.mirrors import try_in_order, with_mirrors
@@ -90,4 +90,4 @@ class Handler(SourceHandler[Git]):
         return [Run(commands, network=True)]
 
     def unpack_commands(self, mounted: str, directory: str) -> list[str]:
-        return [*unpack_commands(mounted, directory), f"rm -f {directory}/{PINS}"]
+        return [*unpack_commands(mounted, directory), f"rm -f {directory}/{PINS_FILE}"]

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from hpcbuild.model.build import WORK_DIR
 from hpcbuild.model.sources import Pin, Wheels
-from hpcbuild.model.stages import PINS, SOURCE_DIR, Stage, Step, Write
+from hpcbuild.model.stages import PINS_FILE, SOURCE_DIR, Stage, Step, Write
 from hpcbuild.sources.contexts import FetchContext, RenderContext
 from hpcbuild.sources.filetypes import package_stem
 from hpcbuild.sources.handler import PackagesHandler, Resolution, StableRepr, read_pins_file
@@ -50,7 +50,7 @@ class Handler(PackagesHandler[Wheels]):
         return pip_client_stage(context)
 
     def fetch_steps(self, context: RenderContext) -> list[Step]:
-        pins_file, downloads = f"{SOURCE_DIR}/{PINS}", f"{WORK_DIR}/files"
+        pins_file, downloads = f"{SOURCE_DIR}/{PINS_FILE}", f"{WORK_DIR}/files"
         pins = "".join(f"{pin.name}=={pin.version} --hash=sha256:{pin.sha256}\n" for pin in self.source.pins)
         # pip is downloaded with the requirements, so that the pip which installs them is pinned too.
         unpinned_arguments = ("pip", *self.source.requirements)

@@ -10,7 +10,7 @@ from hpcbuild.model.stages import lock_name
 from hpcbuild.plan import pins
 from hpcbuild.plan.model import Plan
 from hpcbuild.plan.resolution import resolved_lock
-from hpcbuild.render.graph.packages import REPOSITORIES, packages_of
+from hpcbuild.render.graph.packages import REPOSITORY_STAGES, stage_packages
 from hpcbuild.render.rendering import render
 from hpcbuild.sources.kinds import handler_for
 from hpcbuild.sources.kinds.os_packages import packages_in_lock_key
@@ -75,7 +75,7 @@ def _mismatches(plan: Plan, bundle: Bundle) -> Iterator[str]:
             yield f"it is missing the source {name} ({source})"
         elif handler.pinned_files and handler.with_pin(entry.resolution) != source:
             yield f"the source {name} does not match the lock file"
-    for final_stage, stage in REPOSITORIES.items():
+    for final_stage, stage in REPOSITORY_STAGES.items():
         bundled = packages_in_lock_key(index.sources[stage].asks) if stage in index.sources else []
-        if missing := sorted({*packages_of(plan, final_stage)} - {*bundled}):
+        if missing := sorted({*stage_packages(plan, final_stage)} - {*bundled}):
             yield f"it is missing the OS packages {', '.join(missing)} for the {final_stage} stage"

@@ -7,7 +7,7 @@ from hpcbuild.checks.runners import CheckRunner
 from hpcbuild.lock.lockfile import Lock
 from hpcbuild.model.manifest import BUILD_PACKAGES
 from hpcbuild.model.stages import SOURCE_DIR
-from hpcbuild.render.graph.packages import LIST_PACKAGES, REPOSITORIES, parse_package_versions
+from hpcbuild.render.graph.packages import LIST_PACKAGES, REPOSITORY_STAGES, parse_package_versions
 from hpcbuild.util.errors import BuildError
 
 UPDATE_HINT = "To accept the new versions, run `hpcbuild lock --update os-packages`."
@@ -19,7 +19,7 @@ def drift_message(drift: Sequence[str]) -> str:
 
 def fetched_package_versions(trees: Mapping[str, Path]) -> dict[str, str]:
     """Return the versions in the fetched package repositories, and in their base images."""
-    directories = [trees[stage] / SOURCE_DIR[1:] for stage in REPOSITORIES.values() if stage in trees]
+    directories = [trees[stage] / SOURCE_DIR[1:] for stage in REPOSITORY_STAGES.values() if stage in trees]
     return parse_package_versions("".join((directory / "versions").read_text() for directory in directories))
 
 

@@ -12,8 +12,8 @@ from hpcbuild.util.errors import ConfigError
 from hpcbuild.util.files import require_writable
 from hpcbuild.workflows.builder.image_build import ImageBuild
 from hpcbuild.workflows.builder.inputs import BuildInputs
-from hpcbuild.workflows.builder.options import OutputOptions
 from hpcbuild.workflows.builder.tags import HASH, HASH_LENGTH, default_file, resolve_tags
+from hpcbuild.workflows.options import OutputOptions
 
 
 @dataclass(frozen=True)

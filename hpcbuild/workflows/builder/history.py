@@ -11,7 +11,7 @@ from hpcbuild.model.stages import Stage, component_of
 from hpcbuild.plan.model import Component
 from hpcbuild.render.dockerfile import stage_text
 from hpcbuild.sources.cache import Cache
-from hpcbuild.sources.trees import Contents, contents_of, differences
+from hpcbuild.sources.trees import Contents, changed_files, contents_of
 from hpcbuild.workflows.builder.image_build import ImageBuild
 
 
@@ -69,7 +69,7 @@ class BuildHistory:
             digest = str(last.get(stage, "")) if isinstance(last, dict) else ""
             directory = self.cache.root / "trees" / digest / "source"
             if digest.isalnum() and digest != self.trees[stage].name and directory.is_dir():
-                changed.setdefault(component_of(stage), {}).update(differences(contents_of(directory), contents))
+                changed.setdefault(component_of(stage), {}).update(changed_files(contents_of(directory), contents))
         return changed
 
     @property

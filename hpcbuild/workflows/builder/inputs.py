@@ -25,7 +25,7 @@ from hpcbuild.util.errors import BuildError
 from hpcbuild.util.temporary import temporary_directory
 from hpcbuild.workflows.builder.image_build import ImageBuild
 from hpcbuild.workflows.builder.logs import follow_build
-from hpcbuild.workflows.builder.reporter import Reporter
+from hpcbuild.workflows.reporter import Reporter
 
 
 @dataclass(frozen=True)
@@ -110,7 +110,7 @@ class BuildInputs:
                 target=rendering.order[-1],
                 platform=build.platform,
                 network=self.network,
-                secrets=self.credentials.for_clients(),
+                secrets=self.credentials.client_secrets(),
                 export_to=directory,
             )
             events = self.engine.build(request)

@@ -21,13 +21,13 @@ from hpcbuild.workflows.builder.image_build import ImageBuild
 from hpcbuild.workflows.builder.image_files import write_image_file
 from hpcbuild.workflows.builder.inputs import BuildInputs
 from hpcbuild.workflows.builder.logs import follow_build
-from hpcbuild.workflows.builder.options import BuilderOptions
 from hpcbuild.workflows.builder.plan_hash import plan_hash, unpinned_stages
 from hpcbuild.workflows.builder.progress import Progress
 from hpcbuild.workflows.builder.push import push_image, reuse_pushed_image
 from hpcbuild.workflows.builder.results import BuildResult
 from hpcbuild.workflows.builder.tags import cache_references, stage_tag, unverified_tag
 from hpcbuild.workflows.builder.verification import verify
+from hpcbuild.workflows.options import BuilderOptions
 
 
 @dataclass(frozen=True)

@@ -14,8 +14,8 @@ from hpcbuild.util.errors import ConfigError, suggest
 from hpcbuild.workflows.builder.bundles import apply_bundle
 from hpcbuild.workflows.builder.image_build import ImageBuild
 from hpcbuild.workflows.builder.inputs import BuildInputs
-from hpcbuild.workflows.builder.options import InputOptions
-from hpcbuild.workflows.builder.reporter import Reporter
+from hpcbuild.workflows.options import InputOptions
+from hpcbuild.workflows.reporter import Reporter
 
 if TYPE_CHECKING:
     from hpcbuild.hpccm_compat.recipe import HpccmRecipe

@@ -7,7 +7,7 @@ from operator import itemgetter
 from typing import Literal
 
 from hpcbuild.engines.events import EngineTask, StepState
-from hpcbuild.model.stages import TOOLCHAIN, component_of
+from hpcbuild.model.stages import TOOLCHAIN_STAGE, component_of
 from hpcbuild.render.graph.components import setup_stage
 from hpcbuild.render.rendering import Rendering
 
@@ -84,7 +84,7 @@ class Progress:
         mains = {*rendering.order} - empty
         self.stages: dict[str, StageProgress] = {}
         for component in dict.fromkeys(map(component_of, rendering.order)):
-            main = next((name for name in (component, setup_stage(component)) if name in mains), TOOLCHAIN)
+            main = next((name for name in (component, setup_stage(component)) if name in mains), TOOLCHAIN_STAGE)
             self.stages[component] = StageProgress(component, main)
         # Only the last stage runs steps of its own before it copies from other stages.
         last = self.stages[component_of(rendering.order[-1])]

@@ -65,9 +65,9 @@ def _lock_bases(
 ) -> tuple[dict[str, str], list[str]]:
     digests = {}
     unpinned = [f"{UNPINNED_BASE}: it is made from the package mirror"] if plan.base.bootstrapped else []
-    for name in plan.base.pullable:
+    for name in plan.base.pullable_images:
         key = plan.base.key(name)
-        known_digest = plan.base.named_digests.get(name) or old.get(key)
+        known_digest = plan.base.explicit_digests.get(name) or old.get(key)
         if not known_digest and inputs.engine.is_local_only(name):
             unpinned.append(f"{UNPINNED_BASE} {key}: it was built or loaded locally, and not pulled or pushed")
             continue

@@ -63,7 +63,7 @@ class BuildResult:
             return "the registry has a verified image with the same plan hash; pass --rebuild to build it again"
         if not (verification := self.verification):
             return "not audited or checked"
-        parts = [f"audit: {verification.audit.tally}", f"checks: {summarize(verification.checks)}"]
+        parts = [f"audit: {verification.audit.summary}", f"checks: {summarize(verification.checks)}"]
         parts += [f"{len(verification.drift)} OS packages differ from the lock file"] if verification.drift else []
         return "; ".join([*parts, "cached results"] if verification.cached else parts)
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from hpcbuild.config.project import Project
-from hpcbuild.model.references import TAGGED, repository_of
+from hpcbuild.model.references import TAGGED_REFERENCE, repository_of
 from hpcbuild.util import process
 from hpcbuild.util.errors import ConfigError, PrerequisiteError, suggest
 from hpcbuild.workflows.builder.image_build import ImageBuild
@@ -59,7 +59,7 @@ def _fill(template: str, build: ImageBuild, project: Project) -> str:
         return _git_commit(project.root) if match[1] == "commit" else str(values[match[1]])
 
     tag = re.sub(r"\{(\w*)\}", value, template)
-    if not re.fullmatch(TAGGED, tag.replace(HASH, "0" * HASH_LENGTH), re.ASCII):
+    if not re.fullmatch(TAGGED_REFERENCE, tag.replace(HASH, "0" * HASH_LENGTH), re.ASCII):
         raise ConfigError(f"'{tag}' is not an image reference", "Use the form NAME:TAG, with NAME in lower case.")
     return tag
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from hpcbuild.engines.table import ENGINES
-from hpcbuild.model.references import TAGGED
+from hpcbuild.model.references import TAGGED_REFERENCE
 from hpcbuild.model.stages import FINAL_STAGES
 from hpcbuild.util.errors import ConfigError, suggest
 from hpcbuild.util.files import require_writable
@@ -51,7 +51,7 @@ class BuilderOptions:
     def __post_init__(self) -> None:
         if self.jobs is not None and self.jobs < 1:
             raise ConfigError(f"invalid number of jobs: {self.jobs}", "Use 1 or more.")
-        if self.registry_cache and not re.fullmatch(TAGGED, self.registry_cache, re.ASCII):
+        if self.registry_cache and not re.fullmatch(TAGGED_REFERENCE, self.registry_cache, re.ASCII):
             raise ConfigError(
                 f"--cache '{self.registry_cache}' is not a valid repository",
                 "Use the form HOST/NAME, for example registry.example.com/team/cache.",
