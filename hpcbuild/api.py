@@ -119,7 +119,7 @@ def render(plan: Plan, *, format: _Format = "docker", stage: _Stage = "runtime")
     return rendering.render(plan._plan, format, stage).text
 
 
-def build(  # like the command's declaration, it has one keyword for each flag
+def build(  # noqa: PLR0913  # like the declaration of the command, it has one keyword for each flag
     plan: Plan,
     *,
     tags: Sequence[str] = (),

@@ -57,7 +57,8 @@ class Registry:
             )
         if (found := self.digest(tag)) != digest:
             raise BuildError(
-                f"{tag} points at {found} instead of {digest}", "Check whether another job has pushed the same tag."
+                f"digest mismatch for {tag}: expected {digest}, got {found}",
+                "Check whether another job has pushed the same tag.",
             )
 
 
