@@ -20,13 +20,13 @@ def test_it_plans_and_renders_as_the_command_line_does(project, capfd):
 
 def test_errors_are_raised_with_their_remedy(project, monkeypatch):
     project.image("lables = {}")
-    with pytest.raises(api.BadInput, match="labels"):
+    with pytest.raises(api.ConfigError, match="labels"):
         api.load("app", project=project.root)
     plan = api.plan(api.load("mpi-cuda"))
-    with pytest.raises(api.BadInput, match="singularity"):
+    with pytest.raises(api.ConfigError, match="singularity"):
         api.render(plan, format="sif")
     monkeypatch.setenv("PATH", "")
-    with pytest.raises(api.MachineLacks, match="Install Docker") as raised:
+    with pytest.raises(api.PrerequisiteError, match="Install Docker") as raised:
         api.build(plan)
     assert raised.value.exit_code == 3
 
@@ -40,7 +40,7 @@ def test_it_builds_and_audits(project, fake, caplog):
 
     tag = fake.new_tag()
     caplog.set_level(logging.INFO)
-    with pytest.raises(api.ProofFailed):
+    with pytest.raises(api.VerificationError):
         build("goodbye")
     assert ("the output lacks 'goodbye'" in caplog.text, fake.has(tag)) == (True, False)
     built = build("hello 1")
@@ -66,7 +66,7 @@ def test_network_none_is_rejected_for_apptainer_as_on_the_command_line(project, 
     project.program("apptainer", "echo 1.4.0")
     project.image("")
     project.write("hpcbuild.toml", 'network = "none"' * setting)
-    with pytest.raises(api.BadInput, match="host's network") as raised:
+    with pytest.raises(api.ConfigError, match="host's network") as raised:
         api.build(api.plan(api.load("app")), engine="apptainer", network=None if setting else "none")
     assert raised.value.message in project.refused("build", "app", "--engine=apptainer", "--network=none")
 

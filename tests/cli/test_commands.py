@@ -66,7 +66,7 @@ def test_doctor_finds_a_real_engine(project, docker):
     ("argv", "message"),
     [
         (["--tag", "Upper:1"], "is not an image reference"),
-        (["mpi-cuda", "hugectr-2.3", "--tag", "a:1"], "several images one name"),
+        (["mpi-cuda", "hugectr-2.3", "--tag", "a:1"], "several images would get the same tag, a:1"),
         (["--target", "ucz"], "Did you mean 'ucx'?"),
         (["--set", "ucx"], "not KEY=VALUE"),
     ],
@@ -117,7 +117,7 @@ def test_an_ascii_locale_is_no_crash():
         ("{nmae}:1", "Did you mean 'name'?"),
         ("{registry}/{name}", "Set `registry` in hpcbuild.toml"),
         ("a:{name", "is not an image reference"),
-        ("a:{commit}", "is in no git commit"),
+        ("a:{commit}", "is not in a git repository with a commit"),
     ],
 )
 def test_a_tag_template_is_judged_before_the_build(project, tag, message):

@@ -142,7 +142,7 @@ def test_a_recipe_of_hpccms_own_blocks(project, docker):
     project.recipe(
         "hello",
         "[packages(ospackages=['bc']), environment(variables={'GREETING': 'hi'}), generic_build("
-        "package=b.folder_of('x') + '/hello.tar.bz2', build=['bc --version', 'make install PREFIX=' + b.prefix])]",
+        "package=b.directory_of('x') + '/hello.tar.bz2', build=['bc --version', 'make install PREFIX=' + b.prefix])]",
         "from pathlib import Path\nfrom hpccm.building_blocks import *\nfrom hpccm.primitives import *",
         extra_sources=f"{{'x': Local(Path({str(project.root)!r}))}}",
     )

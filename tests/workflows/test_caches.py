@@ -182,7 +182,7 @@ def test_a_killed_compiler_is_explained_by_the_jobs_that_ran(project, docker):
             project, "tool", {"Makefile": "all:\n\tgcc -wrapper sh,die -c a.c\n", "a.c": "", "die": "kill -9 $$"}
         )
     )
-    assert "want of memory. Try --jobs 3." in project.build("--jobs=6", code=4).err
+    assert "ran out of memory. Try --jobs 3." in project.build("--jobs=6", code=4).err
 
 
 @pytest.mark.full

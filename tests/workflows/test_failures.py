@@ -19,8 +19,8 @@ def test_a_failed_step_shows_its_error_its_log_and_a_shell_that_opens(project, d
     assert not docker.has(outcome.tag)
     assert "hello failed with exit status 2" in outcome.err
     assert re.search(r"hello.c:1:\d+: error: .missing. undeclared", outcome.err)
-    assert "undeclared" in Path(re.search(r"The whole log is in (\S+)", outcome.err)[1]).read_text()
-    shell = shlex.split(re.search(r"To open that stage: (.*)", outcome.err)[1])
+    assert "undeclared" in Path(re.search(r"The full log is in (\S+)", outcome.err)[1]).read_text()
+    shell = shlex.split(re.search(r"To open a shell in that stage, run: (.*)", outcome.err)[1])
     mend = "sed -i s/missing/0/ hello.c && sh /hpcbuild/steps >/dev/null && ls /usr/local/hello/bin"
     docker.adopt("hpcbuild-stage/app:hello.setup")
     assert subprocess.run(shell, input=mend, capture_output=True, text=True).stdout == "hello\n"
@@ -71,7 +71,7 @@ def test_a_failed_check_leaves_the_old_tag_and_a_temporary_name(project, docker)
     assert docker("inspect", "--format={{.Id}}", tag) == good
     assert outcome.json["images"][0]["tags"] == []
     assert "the output lacks 'hello 1'" in outcome.err
-    kept = re.search(r"It stays as (\S+),", outcome.err)[1]
+    kept = re.search(r"The failed image was kept as (\S+) for debugging", outcome.err)[1]
     assert project.run("test", kept, "--json", code=1).json["checks"][0]["status"] == "failed"
 
 
@@ -92,4 +92,4 @@ def test_exit_137_is_explained():
     step = StepState(
         id="", stage="cudf", command="", is_last=True, finished=True, cached=False, seconds=1, error="exit code: 137"
     )
-    assert "want of memory. Try --jobs 32" in explain(step, "", "", Path("log"), 64).hint
+    assert "ran out of memory. Try --jobs 32" in explain(step, "", "", Path("log"), 64).hint

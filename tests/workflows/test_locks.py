@@ -93,7 +93,8 @@ conda = {{ source = {{ conda = "tzdata" }} }}"""
     assert read(project)["sources"]["git"]["commit"] == moved
     assert read(project)["bases"] == lock["bases"]
     monkeypatch.setenv("HPCBUILD_CACHE", str(tmp_path / "third"))
-    assert f"not {sha256(archive)}" in project.run("build", "app", *flags, code=4).err
+    stderr = project.run("build", "app", *flags, code=4).err
+    assert re.search(rf"checksum mismatch for \S+: expected sha256 {sha256(archive)}, got ", stderr), stderr
 
 
 def test_drift_is_reported_and_what_is_not_pinned_is_listed(project, docker):
@@ -106,10 +107,10 @@ def test_drift_is_reported_and_what_is_not_pinned_is_listed(project, docker):
 
     text, version = (project.root / "images/app.lock").read_text(), read(project)["os-packages"]["versions"]["bc"]
     project.write("images/app.lock", text.replace(f'bc = "{version}"', 'bc = "0.1"'))
-    assert f"drifted from the lock: bc 0.1 -> {version}" in project.build().err
+    assert f"OS package versions differ from the lock file: bc 0.1 -> {version}" in project.build().err
     refused = project.build("--locked", code=1)
     assert not docker.has(refused.tag)
     assert "lock --update os-packages" in refused.err
-    assert "cannot be built offline" in project.refused("build", "app", "--offline")
+    assert "cannot build online offline" in project.refused("build", "app", "--offline")
     project.run("lock", "app", "--update", "os-packages", *docker.flags)
     assert (project.root / "images/app.lock").read_text() == text

@@ -21,7 +21,7 @@ def test_a_failed_check_leaves_the_old_tag_and_a_temporary_name(project, fake):
     outcome = project.build("--tag", tag, "--json", code=1)
     assert (fake.has(outcome.tag), fake.image_id(tag), image_of(outcome)["tags"]) == (False, good, [])
     assert "the output lacks 'hello 1'" in outcome.err
-    kept = re.search(r"It stays as (\S+),", outcome.err)[1]
+    kept = re.search(r"The failed image was kept as (\S+) for debugging", outcome.err)[1]
     assert project.run("test", kept, "--json", code=1).json["checks"][0]["status"] == "failed"
 
 
@@ -95,11 +95,11 @@ def test_a_dry_run_says_what_will_rebuild_and_why(project, fake):
     project.build()
     assert forecast() == forecast("--jobs=1") == []
     change = ("--set", "components.net.verbs=false")
-    assert forecast(*change) == ["net: option verbs changed", "mpi: follows net", "runtime: follows mpi, net"]
+    assert forecast(*change) == ["net: option verbs changed", "mpi: depends on net", "runtime: depends on mpi, net"]
     project.build(*change)
     assert forecast() == []
     project.write("src/other/hello.c", "changed")
-    assert forecast(*change) == ["other: source changed", "runtime: follows other"]
+    assert forecast(*change) == ["other: source changed", "runtime: depends on other"]
 
 
 def test_a_matrix_goes_on_past_a_failure(project, fake, monkeypatch, tmp_path):
@@ -111,7 +111,7 @@ def test_a_matrix_goes_on_past_a_failure(project, fake, monkeypatch, tmp_path):
     outcome = project.run("build", "bad", "good", "--junit", "checks.xml", "--json", code=4)
     assert [image["status"] for image in outcome.json["images"]] == ["failed", "tagged"]
     assert (fake.has("bad:latest"), fake.has("good:latest")) == (False, True)
-    assert "To open that stage: hpcbuild shell bad --at broken" in outcome.err
+    assert "To open a shell in that stage, run: hpcbuild shell bad --at broken" in outcome.err
     assert "the output of hello" in outcome.err.partition("::group::done    hello in ")[2].partition("::endgroup::")[0]
     assert "| `good` | `latest` | `tagged` |" in (tmp_path / "summary").read_text()
     assert (project.root / "checks.xml").read_text().count("<testsuite ") == 1
@@ -144,7 +144,7 @@ def test_drift_from_the_lock_warns_and_under_locked_gets_no_tag(project, fake):
     project.run("lock", "app")
     assert image_of(project.build("--locked", "--json"))["drift"] == []
     fake.packages["libc6"] = "2.37"
-    assert "drifted from the lock: libc6 2.36 -> 2.37" in project.build("--no-cache").err
+    assert "OS package versions differ from the lock file: libc6 2.36 -> 2.37" in project.build("--no-cache").err
     refused = project.build("--locked", code=1)
     assert (fake.has(refused.tag), "lock --update os-packages" in refused.err) == (False, True)
     project.run("lock", "app", "--update", "os-packages")

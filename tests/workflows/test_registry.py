@@ -121,4 +121,4 @@ def test_a_starter_project_builds_at_once(project, docker, monkeypatch):
     monkeypatch.chdir(project.root / "my project")
     checks = project.build("--json").json["images"][0]["checks"]
     assert [check["status"] for check in checks] == ["passed", "skipped"]
-    assert "hpcbuild.toml is already there" in project.refused("init")
+    assert "hpcbuild.toml already exists" in project.refused("init")

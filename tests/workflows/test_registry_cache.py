@@ -21,6 +21,7 @@ from tests.support.workspace import SHIPPED_IMAGES
 OWN, SHARED = "registry.invalid/cache:app-sm70", "registry.invalid/cache:app"
 EXPORT = {"digest": "sha256:1", "name": "exporting cache to registry", "started": "2026-01-01"}
 REFUSAL = json.dumps({"vertexes": [EXPORT | {"error": "400"}]})
+EXPORT_WARNING = "warning: cannot export the cache to the registry"
 
 
 def steps_without_layers(repository, tag):
@@ -110,7 +111,7 @@ def test_an_empty_engine_builds_from_the_registry_cache(project, docker, registr
             for name, value in (env | {"HPCBUILD_CACHE": tempfile.mkdtemp(dir=tmp_path)}).items():
                 patch.setenv(name, value)
             outcome = project.run(*argv, *flags)
-        assert "did not take the cache" not in outcome.err
+        assert EXPORT_WARNING not in outcome.err
         return outcome.json["images"][0]
 
     assert compiled(build_on(second, "--push")) >= {"hello", "pip"}
@@ -133,4 +134,4 @@ def test_a_refused_cache_is_a_warning(project, docker, registry, second, web, mo
     project.image(f'base = "{registry.base}"')
     no_registry = web.url.removeprefix("http://")
     outcome = project.run("build", "app", "--cache", f"{no_registry}/cache", *docker.network)
-    assert (outcome.out, outcome.err.count("warning: the registry did not take the cache")) == ("app:latest\n", 1)
+    assert (outcome.out, outcome.err.count(EXPORT_WARNING)) == ("app:latest\n", 1)
