@@ -9,7 +9,7 @@ from hpcbuild import api
 from tests.support.samples import MAKE, custom_component
 
 
-def test_it_plans_and_renders_as_the_command_line_does(project, capfd):
+def test_plan_and_render_match_the_command_line(project, capfd):
     plan = api.plan(api.load("mpi-cuda", overrides=["components.ucx.threads=false"]), "V100,dgx-a100")
     assert (plan.name, plan.cuda, plan.sm, plan.components["ucx"]) == ("mpi-cuda", "12.9", ("70", "80"), "1.13.1")
     text = api.render(plan, format="singularity", stage="devel")
@@ -18,7 +18,7 @@ def test_it_plans_and_renders_as_the_command_line_does(project, capfd):
     assert text == project.run("render", "mpi-cuda", *flags).out
 
 
-def test_errors_are_raised_with_their_remedy(project, monkeypatch):
+def test_errors_include_their_hint(project, monkeypatch):
     project.image("lables = {}")
     with pytest.raises(api.ConfigError, match="labels"):
         api.load("app", project=project.root)
@@ -31,7 +31,7 @@ def test_errors_are_raised_with_their_remedy(project, monkeypatch):
     assert raised.value.exit_code == 3
 
 
-def test_it_builds_and_audits(project, fake, caplog):
+def test_build_and_audit_match_the_command_line(project, fake, caplog):
     def build(expected):
         project.image(
             custom_component(project, "hello", MAKE, checks=f'[{{ run = "echo hello 1", expect = "{expected}" }}]')
@@ -57,7 +57,7 @@ def test_it_builds_and_audits(project, fake, caplog):
         ("StepFailed", "BuildError"),
     ],
 )
-def test_the_error_names_of_the_first_release_are_aliases(alias, name):
+def test_error_names_of_the_first_release_are_aliases(alias, name):
     assert getattr(api, alias) is getattr(api, name)
 
 
@@ -74,14 +74,14 @@ def test_network_none_is_rejected_for_apptainer_as_on_the_command_line(project, 
 @pytest.mark.parametrize(
     "arguments", [{"engine": "dokcer"}, {"network": "hots"}, {"stage": "run"}, {"jobs": 0}, {"cache": "Not A Name"}]
 )
-def test_an_invalid_argument_is_rejected_before_the_build(project, fake, arguments):
+def test_invalid_argument_is_rejected_before_the_build(project, fake, arguments):
     project.image("")
     with pytest.raises(api.ConfigError, match=str(*arguments.values())):
         api.build(api.plan(api.load("app")), **arguments)
     assert fake.requests == []
 
 
-def test_it_locks_and_bundles_a_private_source_and_builds_from_the_bundle(project, fake, web, monkeypatch):
+def test_private_source_is_locked_bundled_and_built_from_the_bundle(project, fake, web, monkeypatch):
     url = web.serve_with_auth("/private.txt", b"private", "Bearer a-secret-token")
     project.image(f'[components.private]\nbuild = "make"\nsource = {{ url = "{url}" }}')
     monkeypatch.setenv("TOKEN", "a-secret-token")
@@ -102,7 +102,7 @@ def test_it_locks_and_bundles_a_private_source_and_builds_from_the_bundle(projec
     assert (fake.requests[-1].network, len(web.requests)) == ("none", downloads)
 
 
-def test_it_uses_the_registry_cache_pushes_and_promotes(project, fake):
+def test_registry_cache_push_and_promote_work(project, fake):
     project.image(custom_component(project, "hello", MAKE))
     plan, tag = api.plan(api.load("app")), "registry.example.com/app:candidate"
 
@@ -118,7 +118,7 @@ def test_it_uses_the_registry_cache_pushes_and_promotes(project, fake):
 
 
 @pytest.mark.full("install")
-def test_it_builds_in_a_real_engine(project, docker):
+def test_build_works_with_a_real_engine(project, docker):
     project.image(custom_component(project, "hello", MAKE, checks='[{ run = "hello", expect = "hello 1" }]'))
     plan = api.plan(api.load("app", overrides=["base=bootstrap"] if docker.base_flags else []))
     [tag] = api.build(plan, tags=[docker.new_tag()], network="host" if docker.network else None)["tags"]

@@ -1,3 +1,5 @@
+"""Behaviour of the command line itself: help, completion, input validation and output streams."""
+
 import os
 import re
 import subprocess
@@ -9,7 +11,7 @@ from hpcbuild.cli.app import COMMANDS
 from tools.docs.pictures import run_in_terminal
 
 
-def test_list_says_how_far_each_image_is_proven(project):
+def test_list_shows_the_verification_status_of_each_image(project):
     project.image('extends = "mpi-cuda"')
     status = {row["name"]: row["status"] for row in project.run("list", "--json").json["images"]}
     assert (status["mpi-cuda"], status["app"]) == ("built", None)
@@ -26,30 +28,30 @@ def test_show_marks_device_code(project):
 @pytest.mark.parametrize(
     ("command", "code"), [("list", 0), ("show mpi-cuda", 0), ("fit mpi-cuda --on dgx1 --gpu-memory 40GiB", 1)]
 )
-def test_a_narrow_terminal_breaks_no_word(project, command, code):
+def test_words_are_not_split_in_a_narrow_terminal(project, command, code):
     screen = run_in_terminal([sys.executable, "-m", "hpcbuild", *command.split()], code)
     assert set(project.run(*command.split(), code=code).out.split()) <= set(" ".join(screen.display).split())
 
 
-def test_init_says_what_to_type_next(project):
+def test_init_prints_the_next_command(project):
     assert project.run("init", "my project").err == "next: cd 'my project' && hpcbuild build\n"
     assert project.run("init").err == "next: hpcbuild build\n"
 
 
-def test_render_needs_no_other_program(project, monkeypatch):
+def test_render_requires_no_external_program(project, monkeypatch):
     monkeypatch.setenv("PATH", "")
     project.run("render", "mpi-cuda", "-o", "Dockerfile")
     assert (project.root / "Dockerfile").read_text() == project.run("render", "mpi-cuda").out
 
 
-def test_bad_input_leaves_the_output_file_alone(project):
+def test_invalid_input_leaves_the_output_file_unchanged(project):
     kept = project.write("Dockerfile", "mine")
     project.refused("render", "mpi-cuda", "--sm", "7O", "-o", "Dockerfile")
     assert "is not empty" in project.refused("render", "mpi-cuda", "--context", ".")
     assert (kept.read_text(), list(project.root.iterdir())) == ("mine", [kept])
 
 
-def test_with_no_engine_build_and_doctor_exit_3(project, monkeypatch):
+def test_build_and_doctor_exit_with_code_3_without_an_engine(project, monkeypatch):
     monkeypatch.setenv("PATH", "")
     assert "Install Docker" in project.run("build", code=3).err
     findings = {finding["name"]: finding for finding in project.run("doctor", "--json", code=3).json["findings"]}
@@ -71,24 +73,24 @@ def test_doctor_finds_a_real_engine(project, docker):
         (["--set", "ucx"], "not KEY=VALUE"),
     ],
 )
-def test_flags_are_judged_before_the_engine_is_needed(project, monkeypatch, argv, message):
+def test_flags_are_validated_before_connecting_to_an_engine(project, monkeypatch, argv, message):
     monkeypatch.setenv("PATH", "")
     assert message in project.refused("build", *argv)
 
 
-def test_help_cuts_no_summary_short(project):
+def test_help_does_not_truncate_command_summaries(project):
     lines = project.run("--help").out.partition("Commands:\n")[2].splitlines()
     assert [line.split()[0] for line in lines] == [*COMMANDS]
     assert [line for line in lines if not re.search(r"\w\.$", line)] == []
 
 
 @pytest.mark.parametrize("command", COMMANDS)
-def test_every_commands_help_has_an_example(project, command):
+def test_help_of_every_command_has_an_example(project, command):
     assert f"Example: hpcbuild {command}" in project.run(command, "--help").out
 
 
 @pytest.mark.parametrize(
-    ("line", "offered"),
+    ("line", "completions"),
     [
         ("build ap", ["app"]),
         ("render hugectr-2", ["hugectr-2.3", "hugectr-25.03"]),
@@ -96,17 +98,17 @@ def test_every_commands_help_has_an_example(project, command):
         ("la", ["launch"]),
     ],
 )
-def test_the_shell_completes_images_and_machines(project, line, offered):
+def test_shell_completes_commands_images_and_machines(project, line, completions):
     project.image("")
-    asked = {
+    env = {
         "_HPCBUILD_COMPLETE": "complete_bash",
         "COMP_WORDS": f"hpcbuild {line}",
         "COMP_CWORD": str(len(line.split())),
     }
-    assert subprocess.check_output([sys.executable, "-m", "hpcbuild"], env=asked, text=True).split() == offered
+    assert subprocess.check_output([sys.executable, "-m", "hpcbuild"], env=env, text=True).split() == completions
 
 
-def test_an_ascii_locale_is_no_crash():
+def test_ascii_locale_does_not_cause_a_crash():
     env = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
     assert b"? ucx" in subprocess.check_output([sys.executable, "-m", "hpcbuild", "show", "mpi-cuda"], env=env)
 
@@ -120,7 +122,7 @@ def test_an_ascii_locale_is_no_crash():
         ("a:{commit}", "is not in a git repository with a commit"),
     ],
 )
-def test_a_tag_template_is_judged_before_the_build(project, tag, message):
+def test_tag_template_is_validated_before_the_build(project, tag, message):
     assert message in project.refused("build", "--tag", tag)
 
 
@@ -128,22 +130,26 @@ def test_a_tag_template_is_judged_before_the_build(project, tag, message):
     ("argv", "stream"),
     [(["list"], "stdout"), (["render", "mpi-cuda"], "stdout"), (["--help"], "stdout"), (["show", "gone"], "stderr")],
 )
-def test_a_closed_pipe_is_not_a_failed_audit(argv, stream):
+def test_closed_pipe_exits_silently_with_code_141(argv, stream):
     reader, writer = os.pipe()
     os.close(reader)
     streams = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, stream: writer}
-    done = subprocess.run([sys.executable, "-m", "hpcbuild", *argv], **streams)
+    result = subprocess.run([sys.executable, "-m", "hpcbuild", *argv], **streams)
     os.close(writer)
-    assert (done.returncode, done.stdout or done.stderr or b"") == (141, b"")
+    assert (result.returncode, result.stdout or result.stderr or b"") == (141, b"")
 
 
 @pytest.mark.parametrize(
-    ("redirection", "code", "said"),
+    ("redirection", "code", "reason"),
     [(">&-", 3, "it is closed"), (">/dev/full", 3, "No space left on device"), ("-o Dockerfile >&- 2>&-", 0, "")],
 )
-def test_a_closed_or_full_standard_output(project, redirection, code, said):
+def test_closed_or_full_standard_output_is_an_error_only_if_it_is_used(project, redirection, code, reason):
     project.image("")
     argv = ["sh", "-c", f'"$0" -m hpcbuild render app {redirection}', sys.executable]
-    done = subprocess.run(argv, capture_output=True, text=True)
-    expected = said and f"error: cannot write to standard output: {said}"
-    assert (done.returncode, done.stderr.partition("\n")[0], "Traceback" in done.stderr) == (code, expected, False)
+    result = subprocess.run(argv, capture_output=True, text=True)
+    expected = reason and f"error: cannot write to standard output: {reason}"
+    assert (result.returncode, result.stderr.partition("\n")[0], "Traceback" in result.stderr) == (
+        code,
+        expected,
+        False,
+    )

@@ -1,4 +1,4 @@
-"""Small real images."""
+"""Builds of small images with a real engine."""
 
 import json
 import re
@@ -24,12 +24,12 @@ HELLO = '[{ run = "hello", expect = "hello 1" }]'
 SOLVER = '[{ run = "solver", expect = "solver 1" }]'
 
 
-def compiled(outcome):
+def rebuilt_stages(outcome):
     return {stage["name"] for stage in outcome.json["images"][0]["stages"] if not stage["cached"]}
 
 
-def fresh(files):
-    """Sources that no earlier run has left in the engine's cache."""
+def salted(files):
+    """Add a random file, so that the engine's cache has no layer for these sources."""
     return {**files, "salt": secrets.token_hex(8)}
 
 
@@ -57,35 +57,35 @@ def test_device_code_is_built_for_the_sm_list_checked_and_tagged(project, docker
     docker.sh(f"{tag}-devel", "echo '#include <thrust/sort.h>' >a.cu && nvcc -E a.cu >/dev/null")
 
 
-def test_a_change_rebuilds_only_what_depends_on_it(project, docker):
-    solver = custom_component(project, "solver", fresh(CUDA_MAKE), device_code="true", checks=SOLVER)
-    project.image(f"sm = [70]\n{solver}{custom_component(project, 'hello', fresh(MAKE))}")
-    assert compiled(project.build("--json", "--jobs", "1")) >= {"solver", "hello"}
+def test_change_rebuilds_only_the_stages_that_depend_on_it(project, docker):
+    solver = custom_component(project, "solver", salted(CUDA_MAKE), device_code="true", checks=SOLVER)
+    project.image(f"sm = [70]\n{solver}{custom_component(project, 'hello', salted(MAKE))}")
+    assert rebuilt_stages(project.build("--json", "--jobs", "1")) >= {"solver", "hello"}
     project.write("src/hello/.git/HEAD", "new")
-    assert compiled(project.build("--json", "--jobs", "2")) == set()
-    assert compiled(project.build("--json", "--sm", "80")) & {"cuda", "solver", "hello"} == {"solver"}
+    assert rebuilt_stages(project.build("--json", "--jobs", "2")) == set()
+    assert rebuilt_stages(project.build("--json", "--sm", "80")) & {"cuda", "solver", "hello"} == {"solver"}
     project.write("src/hello/hello.c", HELLO_C + "// changed")
-    assert compiled(project.build("--json")) & {"cuda", "solver", "hello"} == {"hello"}
+    assert rebuilt_stages(project.build("--json")) & {"cuda", "solver", "hello"} == {"hello"}
 
 
 @pytest.mark.full
-def test_a_private_cuda_base_and_a_package_only_for_building(project, docker):
+def test_private_cuda_base_image_is_verified_and_build_packages_stay_out_of_the_runtime(project, docker):
     project.image('components = { cuda = "12.9" }', "toolkit")
     base = project.build("--stage", "devel", image="toolkit").tag
-    plain = project.plan("toolkit", *(["base=bootstrap"] if docker.base_flags else [])).base.image
+    runtime_base = project.plan("toolkit", *(["base=bootstrap"] if docker.base_flags else [])).base.image
     solver = custom_component(
         project, "solver", CUDA_MAKE, device_code="true", packages='{ build = ["bc"] }', checks=SOLVER
     )
     project.image(f"sm = [80]\n{solver}")
-    private = ["--base", base, "--set", "base.distro=debian12", "--set", f"base.runtime={plain}"]
-    tag = project.build(*private, "--set", "base.cuda=12.9").tag
+    private_base = ["--base", base, "--set", "base.distro=debian12", "--set", f"base.runtime={runtime_base}"]
+    tag = project.build(*private_base, "--set", "base.cuda=12.9").tag
     assert docker.sh(tag, "command -v bc nvcc; ls /usr/local/cuda/lib64 | cut -d . -f 1 | uniq") == "libcudart\n"
-    assert "the base has no nvcc 12.4" in project.build(*private, "--set", "base.cuda=12.4", code=4).err
+    assert "the base has no nvcc 12.4" in project.build(*private_base, "--set", "base.cuda=12.4", code=4).err
 
 
-def test_users_text_stays_text(project, docker):
-    record = '#!/bin/sh\nprintf "%s\\n" "$@" "$FROM_ENV" >seen\n'
-    source = {"Makefile": "all:\ninstall:\n\tcp seen /usr/local/tool/\n", "configure": record}
+def test_special_characters_in_user_strings_are_preserved(project, docker):
+    configure = '#!/bin/sh\nprintf "%s\\n" "$@" "$FROM_ENV" >seen\n'
+    source = {"Makefile": "all:\ninstall:\n\tcp seen /usr/local/tool/\n", "configure": configure}
     tool = custom_component(
         project, "tool", source, "autotools", args=toml([AWKWARD, "1\n2"]), env=f"{{ FROM_ENV = {toml(AWKWARD)} }}"
     )
@@ -111,7 +111,7 @@ cmd = [{toml(AWKWARD)}]
 
 
 @pytest.mark.full
-def test_autotools_with_a_patch_in_a_subdir(project, docker):
+def test_autotools_source_is_patched_and_built_in_a_subdirectory(project, docker):
     source = {
         "sub dir/hello.c": HELLO_C.replace("hello 1", "hello 0"),
         "sub dir/configure.ac": "AC_INIT([hello],[1])\nAM_INIT_AUTOMAKE([foreign])\nAC_PROG_CC\n"
@@ -127,7 +127,7 @@ def test_autotools_with_a_patch_in_a_subdir(project, docker):
 
 
 @pytest.mark.full
-def test_pip_components_and_requirements(project, docker):
+def test_pip_component_can_import_the_pip_requirements(project, docker):
     source = {
         "greet.py": "import six\ndef main(): print('greet', six.__version__)\n",
         "pyproject.toml": '[project]\nname = "greet"\nversion = "1"\nscripts = { greet = "greet:main" }\n',
@@ -137,7 +137,7 @@ def test_pip_components_and_requirements(project, docker):
 
 
 @pytest.mark.full
-def test_a_recipe_of_hpccms_own_blocks(project, docker):
+def test_recipe_can_use_hpccm_building_blocks(project, docker):
     project.write("hello.tar.bz2", tarball(MAKE, "hello"))
     project.recipe(
         "hello",
@@ -159,12 +159,12 @@ def test_components_share_a_prefix_but_not_a_file(project, docker):
         + custom_component(project, "second", second, prefix='"/opt/all"', needs='["first"]', args='["NAME=other"]')
     )
     assert docker.sh(project.build().tag, "hello; other") == "hello 1\nhello 1\n"
-    clash = project.build("--set", 'components.second.args=["NAME=hello"]', code=4)
-    assert "first and second both write /opt/all/bin/hello" in clash.err
+    outcome = project.build("--set", 'components.second.args=["NAME=hello"]', code=4)
+    assert "first and second both write /opt/all/bin/hello" in outcome.err
 
 
 @pytest.mark.full
-def test_a_context_builds_without_hpcbuild_from_every_kind_of_source(project, docker, web, git):
+def test_rendered_context_builds_without_hpcbuild_for_every_kind_of_source(project, docker, web, git):
     archive = tarball(installer("url"))
     commit = git.commit("repo", installer("git"), tag="v1")
     project.recipe("debian", "[b.run('cp', 'debian/changelog', b.prefix)]", sources="{'apt': AptSource('hostname')}")
@@ -177,18 +177,18 @@ pypi = {{ build = "pip", source = {{ pypi = "six==1.17.0" }} }}
 conda = {{ source = {{ conda = "tzdata" }} }}
 {custom_component(project, "path", installer("path"))}"""
     )
-    look = (
+    script = (
         "cd /usr/local; cat url/origin git/origin path/origin; cut -c 1-8 debian/changelog | head -n 1; "
         "python3 -c 'import six; print(six.__version__)'; ls conda/share/zoneinfo/UTC"
     )
     expected = "url\ngit\npath\nhostname\n1.17.0\nconda/share/zoneinfo/UTC\n"
-    assert docker.sh(project.build().tag, look) == expected
+    assert docker.sh(project.build().tag, script) == expected
     project.run("render", "app", "--context", "out", *docker.base_flags)
-    assert docker.sh(docker.plain_build(project.root / "out", "--network=host"), look) == expected
+    assert docker.sh(docker.plain_build(project.root / "out", "--network=host"), script) == expected
 
 
 @pytest.mark.full
-def test_a_host_without_apt_uses_the_bases(project, docker, monkeypatch, tmp_path):
+def test_apt_source_is_fetched_in_the_base_image_if_the_host_has_no_apt(project, docker, monkeypatch, tmp_path):
     project.recipe("debian", "[b.run('cp', 'debian/control', b.prefix)]", sources="{'apt': AptSource('hostname')}")
     project.image("components = { debian = {} }")
     monkeypatch.setenv("HPCBUILD_CACHE", str(tmp_path / "empty"))
@@ -206,7 +206,7 @@ def test_target_stops_at_one_stage(project, docker):
 
 
 @pytest.mark.full
-def test_ninja_builds_as_the_docs_describe(project, docker):
+def test_ninja_settings_from_the_docs_work(project, docker):
     keys = dict(re.findall(r"`(args|packages) = ([^`]+)`", PAGES["speed"].read_text()))
     script = (
         "cmake_minimum_required(VERSION 3.20)\nproject(a C)\nadd_executable(hello hello.c)\ninstall(TARGETS hello)\n"

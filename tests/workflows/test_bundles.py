@@ -1,4 +1,4 @@
-"""Builds with no network at all, on an engine and a cache that start empty."""
+"""Bundles and offline builds, including builds with no network, an empty engine and an empty cache."""
 
 import json
 import os
@@ -20,18 +20,18 @@ from tests.support.workspace import CHECKOUT
 FIRST_RELEASE = "37098d0"
 
 
-def build_in_an_air_gap(project, directory, *argv):
-    """The one image's JSON."""
+def build_air_gapped(project, directory, *argv):
+    """Build one image with no network, an empty daemon and an empty cache, and return its JSON result."""
     with empty_daemon(directory / "daemon", under=NO_NETWORK) as env:
         command = [*NO_NETWORK, sys.executable, "-m", "hpcbuild", "build", "--offline", "--json", *argv]
         env = os.environ | env | {"HPCBUILD_CACHE": str(directory / "empty")}
-        done = subprocess.run(command, cwd=project.root, env=env, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    return json.loads(done.stdout)["images"][0]
+        result = subprocess.run(command, cwd=project.root, env=env, capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+    return json.loads(result.stdout)["images"][0]
 
 
 @pytest.mark.full("bundles")
-def test_a_small_image_builds_from_a_bundle_for_another_sm_list(project, docker, web, git, tmp_path):
+def test_bundle_builds_for_another_sm_list_and_rejects_other_inputs(project, docker, web, git, tmp_path):
     git.commit("repo", installer("git"))
     project.image(
         f"""sm = [70]
@@ -44,20 +44,20 @@ git = {{ build = "make", source = {{ git = "{git.url("repo")}", ref = "main" }} 
 {custom_component(project, "solver", CUDA_MAKE, device_code="true")}"""
     )
     project.run("fetch", "app", "--bundle", "app.bundle", *docker.flags)
-    image = build_in_an_air_gap(project, tmp_path, "app", "--bundle", "app.bundle", "--sm", "80,90", *docker.base_flags)
+    image = build_air_gapped(project, tmp_path, "app", "--bundle", "app.bundle", "--sm", "80,90", *docker.base_flags)
     assert [file["cubins"] for file in image["audit"]["files"]] == [["80", "90"]]
     assert [check["status"] for check in image["checks"]] == ["passed"]
 
-    def refusal(*flags):
+    def error_with(*flags):
         return project.refused("build", "app", "--bundle", "app.bundle", *docker.base_flags, *flags)
 
-    assert "it is missing the OS packages less" in refusal("--set", 'packages=["less"]')
-    assert "it is missing the source pip.wheels" in refusal("--set", 'pip=["idna"]')
-    assert "not debian:bookworm" in refusal("--base", "debian:bookworm")
+    assert "it is missing the OS packages less" in error_with("--set", 'packages=["less"]')
+    assert "it is missing the source pip.wheels" in error_with("--set", 'pip=["idna"]')
+    assert "not debian:bookworm" in error_with("--base", "debian:bookworm")
 
 
 @pytest.mark.full("bundles")
-def test_offline_takes_what_fetch_has_left_in_the_cache(project, docker, web):
+def test_offline_build_uses_the_sources_that_fetch_cached(project, docker, web):
     url = web.serve("/a.tar.bz2", tarball(installer(web.url)))
     project.image(f'components.a = {{ build = "make", source = {{ url = "{url}" }} }}')
     assert "Run `hpcbuild fetch`" in project.build("--offline", code=4).err
@@ -68,7 +68,7 @@ def test_offline_takes_what_fetch_has_left_in_the_cache(project, docker, web):
 
 
 def chain_of_links(top):
-    """Resolving `out` passes PATH_MAX, where realpath gives up and the kernel goes on."""
+    """Return links in which `out` resolves to a path longer than PATH_MAX: realpath fails, but the kernel does not."""
     entries, path, long_name = {}, top, "d" * 250
     for _ in range(17):
         entries |= {f"{path}/{long_name}": None, f"{path}/s": Link(long_name)}
@@ -77,29 +77,29 @@ def chain_of_links(top):
     return entries | {f"{path}/up": Link("../" * 17), f"{top}/out": Link(f"{up}{'/..' * 5}")}
 
 
-@pytest.mark.parametrize("way", ["dots", "symbolic link", "hard link", "chain of links"])
-def test_a_bundle_writes_nothing_outside_its_folder(tmp_path, way):
-    (mine := tmp_path / "mine").write_text("mine")
+@pytest.mark.parametrize("escape", ["dots", "symbolic link", "hard link", "chain of links"])
+def test_bundle_cannot_write_outside_its_directory(tmp_path, escape):
+    (outside := tmp_path / "outside").write_text("original")
     entries = {
-        "dots": {f"trees/a/{'../' * 30}{mine}": b"theirs"},
-        "symbolic link": {"trees/a/out": Link(str(tmp_path)), "trees/a/out/mine": b"theirs"},
-        "hard link": {"trees/a/out": Link(str(mine), tarfile.LNKTYPE), "trees/a/./out": b"theirs"},
-        "chain of links": {**chain_of_links("trees/a"), "trees/a/out/mine": b"theirs"},
+        "dots": {f"trees/a/{'../' * 30}{outside}": b"overwritten"},
+        "symbolic link": {"trees/a/out": Link(str(tmp_path)), "trees/a/out/outside": b"overwritten"},
+        "hard link": {"trees/a/out": Link(str(outside), tarfile.LNKTYPE), "trees/a/./out": b"overwritten"},
+        "chain of links": {**chain_of_links("trees/a"), "trees/a/out/outside": b"overwritten"},
     }
-    (tmp_path / "bundle").write_bytes(tar(entries[way]))
+    (tmp_path / "bundle").write_bytes(tar(entries[escape]))
     with pytest.raises(ConfigError, match="is corrupt"):
         Bundle(tmp_path / "bundle", None, None).tree("a", Cache(tmp_path / "cache"))
-    assert mine.read_text() == "mine"
+    assert outside.read_text() == "original"
 
 
-def test_a_damaged_bundle_is_refused(project, fake, web, monkeypatch, tmp_path):
+def test_corrupt_bundle_is_rejected(project, fake, web, monkeypatch, tmp_path):
     project.image(f'components.a = {{ build = "make", source = {{ url = "{web.serve("/a.txt", b"the release")}" }} }}')
     project.run("fetch", "app", "--bundle", "good")
     monkeypatch.setenv("HPCBUILD_CACHE", str(tmp_path / "empty"))
     with tarfile.open(project.root / "good") as tar:
-        place = next(member for member in tar if member.name.endswith("/a.txt")).offset_data
+        offset = next(member for member in tar if member.name.endswith("/a.txt")).offset_data
     with (project.root / "good").open("r+b") as file:
-        file.seek(place)
+        file.seek(offset)
         file.write(b"THE")
     assert "is corrupt: source a does not match its checksum" in project.build("--bundle", "good", code=2).err
     os.truncate(project.root / "good", 600)
@@ -108,7 +108,7 @@ def test_a_damaged_bundle_is_refused(project, fake, web, monkeypatch, tmp_path):
 
 @pytest.mark.full("bundles")
 @pytest.mark.parametrize("engine", ["rootless podman", "apptainer"])
-def test_other_engines_make_and_take_bundles(fleet, engine):
+def test_podman_and_apptainer_create_and_use_bundles(fleet, engine):
     seat = fleet.seat(engine)
     seat.image(f'packages = ["bc"]\n{custom_component(seat, "hello", MAKE)}', compilers=True)
     seat.run("fetch", "app", "--bundle", "app.bundle", "--engine", seat.engine, "--network=host")
@@ -116,7 +116,7 @@ def test_other_engines_make_and_take_bundles(fleet, engine):
 
 
 def assert_mpi_bundle_builds_offline(project, docker, directory):
-    image = build_in_an_air_gap(project, directory, "--bundle", "mpi.bundle", "--sm", "75", *docker.base_flags)
+    image = build_air_gapped(project, directory, "--bundle", "mpi.bundle", "--sm", "75", *docker.base_flags)
     assert {"name": "mpi4py: two ranks over UCX", "status": "passed"}.items() <= next(
         check for check in image["checks"] if check["name"].startswith("mpi4py")
     ).items()
@@ -129,11 +129,11 @@ def test_mpi_cuda_builds_from_a_bundle(project, docker, tmp_path):
 
 
 @pytest.mark.full("first-release")
-def test_mpi_cuda_builds_from_a_bundle_that_the_first_release_made(project, docker, tmp_path):
+def test_mpi_cuda_builds_from_a_bundle_created_by_the_first_release(project, docker, tmp_path):
     release = tmp_path / "release"
     subprocess.run(["git", "clone", "--quiet", "--no-checkout", CHECKOUT, release], check=True)
     subprocess.run(["git", "checkout", "--quiet", FIRST_RELEASE], cwd=release, check=True)
     fetch = ["fetch", "mpi-cuda", "--sm", "75", "--bundle", project.root / "mpi.bundle", *docker.flags]
-    # With -m, the package in the current folder comes before the installed one.
+    # With -m, the package in the current directory takes precedence over the installed one.
     subprocess.run([sys.executable, "-m", "hpcbuild", *fetch], cwd=release, check=True)
     assert_mpi_bundle_builds_offline(project, docker, tmp_path)

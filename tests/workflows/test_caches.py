@@ -1,4 +1,4 @@
-"""What is kept between builds: compiled objects, job slots, proofs and history. None may give a stale result."""
+"""State shared between builds: the compiler cache, job slots, verification results and the build history."""
 
 import secrets
 
@@ -6,22 +6,22 @@ import pytest
 
 from tests.support.samples import MAKE, custom_component, toml
 
-# With the counts of ccache, so that a test can tell a hit from a compile.
+# This also installs ccache's statistics log, so that a test can tell a cache hit from a miss.
 CMAKE = """cmake_minimum_required(VERSION 3.20)
-project(tell C CUDA)
-add_executable(tell host.c device.cu)
-target_include_directories(tell PRIVATE first second)
-install(TARGETS tell)
+project(reporter C CUDA)
+add_executable(reporter host.c device.cu)
+target_include_directories(reporter PRIVATE first second)
+install(TARGETS reporter)
 install(FILES /hpcbuild/results DESTINATION .)
 """
-TELL = {
+REPORTER = {
     "CMakeLists.txt": CMAKE,
     "first/README": "",
     "second/word.h": '#define WORD "one"\n',
     "second/host_side.h": "#define SIDE 1\n",
     "host.c": '#include <stdio.h>\n#include "word.h"\n#include <base.h>\nint side(void);\n'
     'int main(void) { printf("%s %d %d %d", WORD, FLAG, BASE, side()); }\n',
-    # nvcc -E shows only the device's side of a file.
+    # nvcc -E prints only the device code, so it does not show this header.
     "device.cu": '__global__ void kernel() {}\n#ifndef __CUDA_ARCH__\n#include "host_side.h"\n'
     'extern "C" int side() { return SIDE; }\n#endif\n',
 }
@@ -33,32 +33,34 @@ def library(number):
 
 
 @pytest.mark.full
-def test_the_compiler_cache_spares_what_is_unchanged_and_nothing_else(project, docker):
+def test_compiler_cache_hits_only_for_unchanged_files(project, docker):
     env = '{ CCACHE_STATSLOG = "/hpcbuild/results" }'
     salt = f"// {secrets.token_hex(8)}\n"  # so that no earlier run has filled the cache
-    fresh = {**TELL, "host.c": TELL["host.c"] + salt, "device.cu": TELL["device.cu"] + salt}
-    tell = custom_component(project, "tell", fresh, "cmake", device_code="true", needs='["dependency"]', env=env)
-    project.image(f"sm = [70]\n{custom_component(project, 'dependency', library(1))}{tell}")
+    salted = {**REPORTER, "host.c": REPORTER["host.c"] + salt, "device.cu": REPORTER["device.cu"] + salt}
+    reporter = custom_component(
+        project, "reporter", salted, "cmake", device_code="true", needs='["dependency"]', env=env
+    )
+    project.image(f"sm = [70]\n{custom_component(project, 'dependency', library(1))}{reporter}")
 
     def build(flag=1, sm="70"):
-        args = f'components.tell.args=["-DCMAKE_C_FLAGS=-DFLAG={flag}"]'
-        built = project.build(f"--sm={sm}", "--set", args, "--json")
-        results = docker.sh(built.tag, "cat /usr/local/tell/results").split("# ")[1:]
-        missed = {entry.split()[0].rpartition("/")[2] for entry in results if "direct_cache_hit" not in entry}
-        assert [file["cubins"] for file in built.json["images"][0]["audit"]["files"]] == [sm.split(",")]
-        return docker.sh(built.tag, "tell"), missed
+        args = f'components.reporter.args=["-DCMAKE_C_FLAGS=-DFLAG={flag}"]'
+        outcome = project.build(f"--sm={sm}", "--set", args, "--json")
+        results = docker.sh(outcome.tag, "cat /usr/local/reporter/results").split("# ")[1:]
+        misses = {entry.split()[0].rpartition("/")[2] for entry in results if "direct_cache_hit" not in entry}
+        assert [file["cubins"] for file in outcome.json["images"][0]["audit"]["files"]] == [sm.split(",")]
+        return docker.sh(outcome.tag, "reporter"), misses
 
     assert build() == ("one 1 1 1", {"host.c", "device.cu"})
-    project.write("src/tell/second/word.h", '#define WORD "two"\n')
+    project.write("src/reporter/second/word.h", '#define WORD "two"\n')
     assert build() == ("two 1 1 1", {"host.c"})
-    project.write("src/tell/second/host_side.h", "#define SIDE 2\n")
+    project.write("src/reporter/second/host_side.h", "#define SIDE 2\n")
     assert build(flag=2) == ("two 2 1 2", {"host.c", "device.cu"})
     custom_component(project, "dependency", library(2))
     assert build(flag=2) == ("two 2 2 2", {"host.c"})
     assert build(flag=2, sm="70,80") == ("two 2 2 2", {"device.cu"})
-    project.write("src/tell/first/word.h", '#define WORD "hidden"\n')
+    project.write("src/reporter/first/word.h", '#define WORD "hidden"\n')
     assert build(flag=2, sm="70,80") == ("hidden 2 2 2", {"host.c"})
-    project.write("src/tell/first/host_side.h", "#define SIDE 3\n")
+    project.write("src/reporter/first/host_side.h", "#define SIDE 3\n")
     assert build(flag=2, sm="70,80") == ("hidden 2 2 3", {"device.cu"})
 
 
@@ -89,7 +91,7 @@ int main(void) { printf("%s %s ", FOUND, HIDDEN); }
 
 @pytest.mark.full
 @pytest.mark.parametrize(("language", "suffix"), [("C", "c"), ("CUDA", "cu")])
-def test_all_that_a_compiler_reads_or_tests_for_is_in_the_key(project, docker, language, suffix):
+def test_compiler_cache_key_covers_every_file_that_is_read_or_probed(project, docker, language, suffix):
     cmake = f"""cmake_minimum_required(VERSION 3.20)
 project(app {language})
 include_directories(inc)
@@ -112,7 +114,7 @@ install(TARGETS reader prober)
 
 
 @pytest.mark.full
-def test_libtool_libraries_work(project, docker):
+def test_libtool_builds_shared_and_static_libraries(project, docker):
     source = {
         "configure.ac": "AC_INIT([a],[1])\nAM_INIT_AUTOMAKE([foreign subdir-objects])\nLT_INIT\nAC_PROG_CC\n"
         'AC_PROG_CXX\nlt_prog_compiler_pic="$lt_prog_compiler_pic -DSTART=40"\n'  # as UCX does
@@ -126,31 +128,36 @@ def test_libtool_libraries_work(project, docker):
     }
     shared = custom_component(project, "shared", source, "autotools", args='["--disable-static"]')
     project.image(shared + custom_component(project, "both", source, "autotools"))
-    look = "cd /usr/local; shared/bin/main; both/bin/main; ls */lib/liba.a"
-    assert docker.sh(project.build("--stage=devel").tag, look) == "4242both/lib/liba.a\n"
+    script = "cd /usr/local; shared/bin/main; both/bin/main; ls */lib/liba.a"
+    assert docker.sh(project.build("--stage=devel").tag, script) == "4242both/lib/liba.a\n"
 
 
-# A compiler's helper, which counts the others that are running, in the folder that all stages see.
+# A compiler wrapper that counts its running instances, in a directory that all stages share.
 COUNTER = """#!/bin/sh
-running=/hpcbuild/shared/$RUN; mkdir -p $running; mine=$(mktemp -p $running)
-sleep 1; ls $running | wc -l >>$PREFIX/at-once; sleep 0.5; rm $mine
+running=/hpcbuild/shared/$RUN; mkdir -p $running; marker=$(mktemp -p $running)
+sleep 1; ls $running | wc -l >>$PREFIX/at-once; sleep 0.5; rm $marker
 exec "$@"
 """
-BUSY = ".PHONY: all install\nall: 1.s 2.s 3.s 4.s\n%.s:\n\tgcc -wrapper sh,count -S -x c /dev/null -o $@\ninstall:\n"
+PARALLEL_MAKEFILE = (
+    ".PHONY: all install\nall: 1.s 2.s 3.s 4.s\n%.s:\n\tgcc -wrapper sh,count -S -x c /dev/null -o $@\ninstall:\n"
+)
 
 
-def test_the_job_count_holds_across_stages(project, docker):
+def test_job_limit_applies_across_stages(project, docker):
     run = f'["RUN={secrets.token_hex(8)}"]'
     project.image(
-        "".join(custom_component(project, name, {"Makefile": BUSY, "count": COUNTER}, args=run) for name in "abc")
+        "".join(
+            custom_component(project, name, {"Makefile": PARALLEL_MAKEFILE, "count": COUNTER}, args=run)
+            for name in "abc"
+        )
     )
     counts = docker.sh(project.build("--jobs=3", "--stage=devel").tag, "cat /usr/local/?/at-once").split()
     assert len(counts) == 12
-    assert max(map(int, counts)) == 3  # nine if each stage had its own three, and one if they took turns
+    assert max(map(int, counts)) == 3  # 9 if the limit were per stage, and 1 if the jobs ran serially
 
 
 @pytest.mark.parametrize(
-    ("cores", "mib", "quota", "limit", "job", "expected"),
+    ("cores", "mib", "quota", "limit", "job_mib", "expected"),
     [
         (64, 32768, "max 100000", "max", 4096, "8"),
         (64, 32768, "max 100000", "max", 512, "64"),
@@ -159,24 +166,26 @@ def test_the_job_count_holds_across_stages(project, docker):
         (8, 1024, "50000 100000", "max", 4096, "1"),
     ],
 )
-def test_the_default_job_count(project, docker, toolkit, cores, mib, quota, limit, job, expected):
-    """The real script, shown a stand-in machine whose limits are on a parent of its cgroup."""
-    fake = f"""mkdir -p /m/sys/fs/cgroup/job/step /m/proc/self && cd /m
+def test_default_job_count_follows_cores_memory_and_cgroup_limits(
+    project, docker, toolkit, cores, mib, quota, limit, job_mib, expected
+):
+    """Run the real script against stand-in /proc and /sys files, with the limits set on a parent cgroup."""
+    script = f"""mkdir -p /m/sys/fs/cgroup/job/step /m/proc/self && cd /m
 echo 0::/job/step >proc/self/cgroup; echo 'MemTotal: {mib * 1024} kB' >proc/meminfo
 echo {quota} >sys/fs/cgroup/job/cpu.max; echo {limit} >sys/fs/cgroup/job/memory.max
 echo 'echo {cores}' >/usr/local/bin/nproc; chmod +x /usr/local/bin/nproc
 sed 's|/sys/fs|/m&|; s|/proc/|/m&|' /hpcbuild/step.sh >step.sh
-HPCBUILD_JOB_MIB={job}; . ./step.sh; echo $JOBS"""
-    assert docker.sh(toolkit, fake) == f"{expected}\n"
+HPCBUILD_JOB_MIB={job_mib}; . ./step.sh; echo $JOBS"""
+    assert docker.sh(toolkit, script) == f"{expected}\n"
 
 
 @pytest.mark.parametrize("limit", ["--memory=600m", "--cpus=1"])
-def test_a_real_cgroup_limit_is_seen(docker, toolkit, limit):
+def test_real_cgroup_limit_reduces_the_job_count(docker, toolkit, limit):
     assert docker.sh(toolkit, ". /hpcbuild/step.sh; echo $JOBS", limit) == "1\n"
 
 
 @pytest.mark.full
-def test_a_killed_compiler_is_explained_by_the_jobs_that_ran(project, docker):
+def test_killed_compiler_suggests_half_the_job_count(project, docker):
     project.image(
         custom_component(
             project, "tool", {"Makefile": "all:\n\tgcc -wrapper sh,die -c a.c\n", "a.c": "", "die": "kill -9 $$"}
@@ -186,7 +195,7 @@ def test_a_killed_compiler_is_explained_by_the_jobs_that_ran(project, docker):
 
 
 @pytest.mark.full
-def test_an_unchanged_image_is_remembered_while_the_engine_has_it(project, docker, monkeypatch):
+def test_unchanged_image_is_reused_while_the_engine_has_it(project, docker, monkeypatch):
     checks = '[{ run = "hello", expect = "hello 1" }, { run = "true", gpu = true }]'
     project.image(custom_component(project, "hello", {**MAKE, "salt": secrets.token_hex(8)}, checks=checks))
 

@@ -55,9 +55,9 @@ class Scenario:
         self.released.wait(300)
 
     def slow_fetch(self):
-        body = tarball({"Makefile": "all:\ninstall:\n", "filling": secrets.token_hex(1200 << 10)})
+        body = tarball({"Makefile": "all:\ninstall:\n", "padding": secrets.token_hex(1200 << 10)})
 
-        def answer(request):
+        def respond(request):
             start = int(request.headers.get("Range", "=0-").partition("=")[2].rstrip("-"))
             self.resumed_at = start
             request.send_response(206 if start else 200)
@@ -69,7 +69,7 @@ class Scenario:
             self.block()
             request.wfile.write(body[-1:])
 
-        self.write(source=f'{{ url = "{self.web.serve("/a.tar.bz2", answer)}", sha256 = "{sha256(body)}" }}')
+        self.write(source=f'{{ url = "{self.web.serve("/a.tar.bz2", respond)}", sha256 = "{sha256(body)}" }}')
 
     def slow_build(self):
         self.web.serve("/wait", lambda request: self.block())
@@ -136,10 +136,10 @@ def test_signal_keeps_earlier_results_and_the_build_resumes(scenario, phase):
     for number in SIGNALS:
         scenario.interrupt(number)
         assert scenario.state() == good
-    ran = scenario.finish()
+    rebuilt = scenario.finish()
     assert scenario.state()[0] != good[0]
-    assert scenario.resumed_at if phase == "fetch" else "first" not in ran
-    assert ("slow" in ran) == (phase != "check")
+    assert scenario.resumed_at if phase == "fetch" else "first" not in rebuilt
+    assert ("slow" in rebuilt) == (phase != "check")
 
 
 def test_signal_during_a_push_keeps_the_remote_tag(scenario, registry):
@@ -228,7 +228,7 @@ def test_files_on_a_full_disk_stay_intact(scenario, monkeypatch, tmp_path):
         for name in ("Dockerfile", "app.bundle"):
             (disk / name).write_text("good")
         with suppress(OSError):
-            (disk / "filling").write_bytes(bytes(1 << 20))
+            (disk / "padding").write_bytes(bytes(1 << 20))
         good = {path: path.read_bytes() for path in disk.iterdir()}
         for command in commands:
             assert "No space left" in scenario.project.run(*command, code=3).err

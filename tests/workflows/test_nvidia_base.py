@@ -1,4 +1,4 @@
-"""On a look-alike of NVIDIA's devel and runtime pair."""
+"""Builds on stand-ins for NVIDIA's devel and runtime base images."""
 
 import pytest
 
@@ -7,7 +7,7 @@ from tests.support.samples import CUDA_CMAKE, custom_component
 
 @pytest.mark.parametrize("stage", ["runtime", "devel"])
 @pytest.mark.full
-def test_an_image_on_it_builds_audits_and_tests_clean(project, docker, nvidia_base, stage):
+def test_image_on_an_nvidia_base_passes_its_audit_and_checks(project, docker, nvidia_base, stage):
     checks = '[{ run = "solver", expect = "solver 1", reject = "WARNING" }]'
     project.image(
         f"""sm = [70, 80]

@@ -1,4 +1,4 @@
-"""The way from an image file to a tag, against the fake engine."""
+"""The build pipeline from an image file to a tag, tested with the fake engine."""
 
 import re
 
@@ -13,7 +13,7 @@ def image_of(outcome):
     return image
 
 
-def test_a_failed_check_leaves_the_old_tag_and_a_temporary_name(project, fake):
+def test_failed_check_keeps_the_old_tag_and_the_failed_image(project, fake):
     project.image('checks = [{ run = "echo hello 1", expect = "hello 1" }]')
     tag = project.build().tag
     good = fake.image_id(tag)
@@ -25,20 +25,20 @@ def test_a_failed_check_leaves_the_old_tag_and_a_temporary_name(project, fake):
     assert project.run("test", kept, "--json", code=1).json["checks"][0]["status"] == "failed"
 
 
-def test_a_bad_source_is_found_before_any_compile(project, fake, web):
+def test_unavailable_source_is_reported_before_the_build_starts(project, fake, web):
     gone = f'[components.gone]\nbuild = "make"\nsource = {{ url = "{web.serve("/a.tgz", 403)}" }}\n'
     project.image(gone + custom_component(project, "hello", MAKE))
     assert "gone: cannot fetch" in project.build(code=4).err
     assert fake.requests == []
 
 
-def test_a_deleted_base_is_found_before_any_download(project, fake, web):
+def test_missing_base_image_is_reported_before_any_download(project, fake, web):
     project.image(f'[components.a]\nbuild = "make"\nsource = {{ url = "{web.url}/a.tgz" }}')
     message = project.build("--base", "gone/debian:12", code=4).err
     assert ("cannot pull the base image" in message, "--base IMAGE" in message, web.requests) == (True, True, [])
 
 
-def test_an_unchanged_image_is_remembered_while_the_engine_has_it(project, fake):
+def test_unchanged_image_is_reused_while_the_engine_has_it(project, fake):
     checks = '[{ run = "echo hello 1", expect = "hello 1" }, { run = "true", gpu = true }]'
     project.image(custom_component(project, "hello", MAKE, checks=checks))
 
@@ -61,7 +61,7 @@ def test_an_unchanged_image_is_remembered_while_the_engine_has_it(project, fake)
     assert not build("--set", "env.A=1")["remembered"]
 
 
-def test_an_upgraded_hpcbuild_does_not_reuse_the_image_of_the_old_one(project, fake, monkeypatch):
+def test_image_is_not_reused_after_hpcbuild_is_upgraded(project, fake, monkeypatch):
     project.image(custom_component(project, "hello", MAKE))
     project.build()
     monkeypatch.setattr("hpcbuild.workflows.builder.history.hpcbuild_digest", lambda: "another release")
@@ -69,12 +69,12 @@ def test_an_upgraded_hpcbuild_does_not_reuse_the_image_of_the_old_one(project, f
     assert len(fake.requests) == 2
 
 
-def test_a_failed_check_is_not_remembered(project, fake):
+def test_failed_check_is_not_cached(project, fake):
     project.image('checks = [{ run = "false" }]')
     assert [image_of(project.build("--json", code=1))["remembered"] for _ in range(2)] == [False, False]
 
 
-def test_a_skipped_check_runs_once_there_is_a_gpu(project, fake):
+def test_skipped_check_runs_once_there_is_a_gpu(project, fake):
     project.image('checks = [{ run = "false", gpu = true }]')
     assert [image_of(project.build("--json"))["remembered"] for _ in range(2)] == [False, True]
     assert "there is no GPU" in project.build("--require-gpu", code=3).err
@@ -82,27 +82,31 @@ def test_a_skipped_check_runs_once_there_is_a_gpu(project, fake):
     assert image_of(project.build("--json", code=1))["checks"][0]["status"] == "failed"
 
 
-def test_a_dry_run_says_what_will_rebuild_and_why(project, fake):
+def test_dry_run_lists_the_stages_to_rebuild_with_reasons(project, fake):
     project.recipe("net", "[b.run('echo', str(b.options['verbs']))]", options="{'verbs': Option(True, '')}")
     tables = custom_component(project, "mpi", MAKE, needs='["net"]') + custom_component(project, "other", MAKE)
     project.image(f"components.net = {{}}\n{tables}")
 
-    def forecast(*flags):
-        said = project.run("build", "app", "--dry-run", *flags).out
-        return [line.removeprefix("rebuild ") for line in said.splitlines() if line.startswith("rebuild")]
+    def rebuilt_stages(*flags):
+        stdout = project.run("build", "app", "--dry-run", *flags).out
+        return [line.removeprefix("rebuild ") for line in stdout.splitlines() if line.startswith("rebuild")]
 
-    assert "net: not built before" in forecast()
+    assert "net: not built before" in rebuilt_stages()
     project.build()
-    assert forecast() == forecast("--jobs=1") == []
+    assert rebuilt_stages() == rebuilt_stages("--jobs=1") == []
     change = ("--set", "components.net.verbs=false")
-    assert forecast(*change) == ["net: option verbs changed", "mpi: depends on net", "runtime: depends on mpi, net"]
+    assert rebuilt_stages(*change) == [
+        "net: option verbs changed",
+        "mpi: depends on net",
+        "runtime: depends on mpi, net",
+    ]
     project.build(*change)
-    assert forecast() == []
+    assert rebuilt_stages() == []
     project.write("src/other/hello.c", "changed")
-    assert forecast(*change) == ["other: source changed", "runtime: depends on other"]
+    assert rebuilt_stages(*change) == ["other: source changed", "runtime: depends on other"]
 
 
-def test_a_matrix_goes_on_past_a_failure(project, fake, monkeypatch, tmp_path):
+def test_matrix_continues_after_a_failure(project, fake, monkeypatch, tmp_path):
     project.image(custom_component(project, "hello", MAKE), "good")
     project.image(custom_component(project, "broken", MAKE), "bad")
     fake.broken.add("broken")
@@ -117,7 +121,7 @@ def test_a_matrix_goes_on_past_a_failure(project, fake, monkeypatch, tmp_path):
     assert (project.root / "checks.xml").read_text().count("<testsuite ") == 1
 
 
-def test_an_image_is_pushed_only_after_its_checks_and_is_then_reused(project, fake):
+def test_image_is_pushed_only_after_its_checks_and_is_then_reused(project, fake):
     def push(*flags, code=0):
         return image_of(project.run("build", "app", "--push", "--json", *flags, code=code))
 
@@ -139,28 +143,28 @@ def test_an_image_is_pushed_only_after_its_checks_and_is_then_reused(project, fa
     assert push()["plan_hash"] != first["plan_hash"]
 
 
-def test_drift_from_the_lock_warns_and_under_locked_gets_no_tag(project, fake):
+def test_package_drift_is_a_warning_and_fails_a_locked_build(project, fake):
     project.image("")
     project.run("lock", "app")
     assert image_of(project.build("--locked", "--json"))["drift"] == []
     fake.packages["libc6"] = "2.37"
     assert "OS package versions differ from the lock file: libc6 2.36 -> 2.37" in project.build("--no-cache").err
-    refused = project.build("--locked", code=1)
-    assert (fake.has(refused.tag), "lock --update os-packages" in refused.err) == (False, True)
+    rejected = project.build("--locked", code=1)
+    assert (fake.has(rejected.tag), "lock --update os-packages" in rejected.err) == (False, True)
     project.run("lock", "app", "--update", "os-packages")
     project.build("--locked")
 
 
 @pytest.mark.parametrize("command", ["build", "lock", "fetch"])
 @pytest.mark.parametrize(("flags", "network"), [([], "host"), (["--network=default"], "default")])
-def test_the_network_is_a_setting_that_the_flag_overrides(project, fake, command, flags, network):
+def test_network_flag_overrides_the_setting(project, fake, command, flags, network):
     project.write("hpcbuild.toml", 'network = "host"')
     project.image("")
     project.run(command, "app", *flags)
     assert {request.network for request in fake.requests} == {network}
 
 
-def test_the_shell_and_the_api_take_the_network_setting_too(project, fake):
+def test_shell_and_api_use_the_network_setting(project, fake):
     project.write("hpcbuild.toml", 'network = "Host"')
     project.image(custom_component(project, "hello", MAKE))
     project.run("shell", "app", "--at", "hello")
@@ -171,7 +175,7 @@ def test_the_shell_and_the_api_take_the_network_setting_too(project, fake):
 
 
 @pytest.mark.parametrize("command", [["lock"], ["lock", "--check"], ["fetch", "--bundle=app.bundle"]])
-def test_lock_and_fetch_need_no_sm_list(project, fake, command):
+def test_lock_and_fetch_do_not_require_an_sm_list(project, fake, command):
     project.recipe("picky", "[b.run('echo', b.sm.gencode)]", device_code="True", takes_sm="lambda c, sm: sm == '86'")
     solver = custom_component(project, "solver", CUDA_MAKE, device_code="true")
     project.image(f'base = {{ image = "debian:12", cuda = "12.9" }}\ncomponents.picky = {{}}\n{solver}')
@@ -182,9 +186,9 @@ def test_lock_and_fetch_need_no_sm_list(project, fake, command):
     assert "there is no SM list" in project.refused("build", "app")
 
 
-def test_lock_asks_no_registry_about_a_base_that_exists_only_locally(project, fake):
+def test_lock_does_not_query_the_registry_for_a_local_base_image(project, fake):
     project.image("")
-    fake.registry.digests["debian:12"] = digest = "sha256:" + "a" * 64  # another image of the same name
+    fake.registry.digests["debian:12"] = digest = "sha256:" + "a" * 64  # a different image with the same name
     assert "built or loaded locally" in project.run("lock", "app", "--json").json["unpinned"][0]
     assert fake.registry.lookups == []
     fake.pull("debian:12", None)
@@ -193,21 +197,21 @@ def test_lock_asks_no_registry_about_a_base_that_exists_only_locally(project, fa
     assert digest in (project.root / "images/app.lock").read_text()
 
 
-def test_a_lock_that_is_cut_at_any_line_is_stale_and_is_repaired(project, fake):
+def test_lock_file_truncated_at_any_line_is_stale_and_is_repaired(project, fake):
     fake.packages = {"bash": "5", "libc6": "2.36", "zlib1g": "1", "zstd": "1"}
     project.image("")
     project.run("lock", "app")
-    whole = (lock := project.root / "images/app.lock").read_text()
-    lines = whole.splitlines(keepends=True)
+    complete = (lock := project.root / "images/app.lock").read_text()
+    lines = complete.splitlines(keepends=True)
     for count in range(lines.index('platform = "linux/amd64"\n') + 1, len(lines)):
         lock.write_text("".join(lines[:count]))
         assert re.search("it is truncated|not valid TOML", project.run("lock", "app", "--check", code=(1, 2)).err)
-    lock.write_text(whole.partition("zlib1g")[0])
+    lock.write_text(complete.partition("zlib1g")[0])
     project.build("--locked", code=1)
     project.run("lock", "app")
-    assert lock.read_text() == whole
-    as_the_first_release_wrote_it = "".join(lines[1:-2])
-    lock.write_text(as_the_first_release_wrote_it)
+    assert lock.read_text() == complete
+    first_release_format = "".join(lines[1:-2])
+    lock.write_text(first_release_format)
     project.run("lock", "app", "--check")
-    lock.write_text(as_the_first_release_wrote_it.partition("zlib1g")[0])
+    lock.write_text(first_release_format.partition("zlib1g")[0])
     project.run("lock", "app", "--check", code=1)

@@ -1,4 +1,4 @@
-"""Pushing, reusing and matrices, against a real registry and real daemons."""
+"""Pushes, reuse of pushed images and matrix builds, tested with a real registry and real daemons."""
 
 import os
 import secrets
@@ -15,7 +15,7 @@ from tests.support.samples import CUDA_MAKE, HELLO_C, MAKE, custom_component
 pytestmark = pytest.mark.full("registry")
 
 
-def test_an_image_is_pushed_once_proven_and_not_built_again(project, docker, registry, team, git, tmp_path):
+def test_verified_image_is_pushed_and_reused_until_its_plan_changes(project, docker, registry, team, git, tmp_path):
     def push(*flags, code=0):
         outcome = project.run("build", "app", "--push", "--json", *docker.network, *flags, code=code)
         docker.adopt(outcome.err)
@@ -55,7 +55,7 @@ def test_an_image_is_pushed_once_proven_and_not_built_again(project, docker, reg
     assert len(hashes) == 6
 
 
-def test_a_matrix_goes_on_past_a_failure_and_builds_shared_stages_once(project, docker, monkeypatch, tmp_path):
+def test_matrix_continues_after_a_failure_and_builds_shared_stages_once(project, docker, monkeypatch, tmp_path):
     host_only = custom_component(project, "hello", {**MAKE, "salt": secrets.token_hex(8)})
     project.image(host_only + custom_component(project, "solver", CUDA_MAKE, device_code="true"), "good")
     project.image(f"components.cuda = {{}}\n{custom_component(project, 'broken', {'Makefile': 'all:;false'})}", "bad")
@@ -76,7 +76,7 @@ def test_a_matrix_goes_on_past_a_failure_and_builds_shared_stages_once(project, 
 
 
 @pytest.mark.parametrize("driver", ["docker", "remote"])
-def test_two_engines_share_a_matrix(project, docker, registry, second, driver):
+def test_matrix_is_distributed_between_two_builders(project, docker, registry, second, driver):
     name = f"hpcbuild-test-{secrets.token_hex(4)}"
     for image in ("one", "two"):
         hello(project, registry, image, args=f'["A={image}"]')
@@ -93,8 +93,8 @@ def test_two_engines_share_a_matrix(project, docker, registry, second, driver):
             docker("context" if driver == "docker" else "buildx", "rm", name)
     assert {image["builder"] for image in images} == {None, name}
     assert [docker.sh(f"{name}/{image}", "hello") for image in ("one", "two")] == ["hello 1\n"] * 2
-    there = subprocess.check_output(["docker", "buildx", "du", "--verbose"], env=os.environ | second, text=True)
-    assert f"A={next(image['name'] for image in images if image['builder'])}" in there
+    remote_cache = subprocess.check_output(["docker", "buildx", "du", "--verbose"], env=os.environ | second, text=True)
+    assert f"A={next(image['name'] for image in images if image['builder'])}" in remote_cache
 
 
 def test_bake_builds_the_same_plan(project, docker):
@@ -116,7 +116,7 @@ def test_bake_builds_the_same_plan(project, docker):
     assert docker.sh("baked:latest", "hello; printenv A") == "hello 1\n${B} %{c}\n"
 
 
-def test_a_starter_project_builds_at_once(project, docker, monkeypatch):
+def test_starter_project_builds_without_changes(project, docker, monkeypatch):
     project.run("init", "my project")
     monkeypatch.chdir(project.root / "my project")
     checks = project.build("--json").json["images"][0]["checks"]

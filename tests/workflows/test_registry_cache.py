@@ -1,4 +1,4 @@
-"""The registry cache: what Docker is asked for, and what a real registry and real daemons make of it."""
+"""The registry cache: the flags that Docker receives, and their effect with a real registry and real daemons."""
 
 import hashlib
 import json
@@ -18,29 +18,29 @@ from tests.support.daemons import CONTAINERD_STORE, empty_daemon
 from tests.support.registry import DOCKERS_FORMAT, compiled, hello
 from tests.support.workspace import SHIPPED_IMAGES
 
-OWN, SHARED = "registry.invalid/cache:app-sm70", "registry.invalid/cache:app"
-EXPORT = {"digest": "sha256:1", "name": "exporting cache to registry", "started": "2026-01-01"}
-REFUSAL = json.dumps({"vertexes": [EXPORT | {"error": "400"}]})
+VARIANT_CACHE, SHARED_CACHE = "registry.invalid/cache:app-sm70", "registry.invalid/cache:app"
+EXPORT_VERTEX = {"digest": "sha256:1", "name": "exporting cache to registry", "started": "2026-01-01"}
+FAILED_EXPORT = json.dumps({"vertexes": [EXPORT_VERTEX | {"error": "400"}]})
 EXPORT_WARNING = "warning: cannot export the cache to the registry"
 
 
 def steps_without_layers(repository, tag):
-    """The records of a cache that BuildKit would match, and then have to run again."""
+    """Return the cache records that have no layers. BuildKit would match these steps, and still run them again."""
     host, _, name = repository.partition("/")
-    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    direct.addheaders = [("Accept", "application/vnd.oci.image.manifest.v1+json")]
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    opener.addheaders = [("Accept", "application/vnd.oci.image.manifest.v1+json")]
 
     def get(path):
-        with direct.open(f"http://{host}/v2/{name}/{path}") as answer:
-            return json.load(answer)
+        with opener.open(f"http://{host}/v2/{name}/{path}") as response:
+            return json.load(response)
 
     records = get(f"blobs/{get(f'manifests/{tag}')['config']['digest']}")["records"]
     return [record for record in records if record.get("inputs") and not record.get("layers")]
 
 
-@pytest.fixture(params=["own builder", "other builder"])
+@pytest.fixture(params=["default builder", "remote builder"])
 def build(request, project, tmp_path):
-    """Builds with a stand-in docker, and returns the events and the commands that build or tag."""
+    """A function that builds with a stand-in `docker`, and returns the events and the build and tag commands."""
 
     def run(on_build="true", on_tag="true"):
         script = f"""
@@ -52,8 +52,12 @@ def build(request, project, tmp_path):
             esac
         """
         project.program("docker", script)
-        builder = Docker({}) if request.param == "own builder" else BuildxBuilder("other", Docker({}), tmp_path, ())
-        events = [*builder.build(BuildRequest(text="", target="runtime", platform="linux/amd64", caches=[OWN, SHARED]))]
+        builder = Docker({}) if request.param == "default builder" else BuildxBuilder("other", Docker({}), tmp_path, ())
+        events = [
+            *builder.build(
+                BuildRequest(text="", target="runtime", platform="linux/amd64", caches=[VARIANT_CACHE, SHARED_CACHE])
+            )
+        ]
         return events, [line.split() for line in (tmp_path / "calls").read_text().splitlines()]
 
     return run
@@ -61,48 +65,50 @@ def build(request, project, tmp_path):
 
 def test_both_caches_are_imported_and_only_one_is_exported(build):
     _, (command, *_) = build()
-    flags = [word.split(",")[:2] for word in command if word.startswith("--cache-")]
+    flags = [argument.split(",")[:2] for argument in command if argument.startswith("--cache-")]
     assert flags == [
-        ["--cache-from=type=registry", f"ref={OWN}"],
-        ["--cache-from=type=registry", f"ref={SHARED}"],
-        ["--cache-to=type=registry", f"ref={OWN}"],
+        ["--cache-from=type=registry", f"ref={VARIANT_CACHE}"],
+        ["--cache-from=type=registry", f"ref={SHARED_CACHE}"],
+        ["--cache-to=type=registry", f"ref={VARIANT_CACHE}"],
     ]
 
 
-def test_the_shared_cache_is_a_tag_of_the_exported_one(build):
+def test_shared_cache_is_a_tag_of_the_exported_one(build):
     events, commands = build()
     assert events == [BuildEnded(True, "")]
     assert commands[-1][-2:] == [
-        f"--tag={SHARED}",
+        f"--tag={SHARED_CACHE}",
         f"registry.invalid/cache@sha256:{hashlib.sha256(b'manifest').hexdigest()}",
     ]
 
 
-@pytest.mark.parametrize("on_build", ["exit 1", f"echo '{REFUSAL}'"], ids=["failed build", "refused export"])
-def test_the_shared_cache_stays_when_nothing_was_exported(build, on_build):
+@pytest.mark.parametrize("on_build", ["exit 1", f"echo '{FAILED_EXPORT}'"], ids=["failed build", "failed export"])
+def test_shared_cache_is_unchanged_if_nothing_was_exported(build, on_build):
     assert len(build(on_build)[1]) == 1
 
 
-def test_a_refused_tag_does_not_fail_the_build(build):
-    (unsaved, ended), _ = build(on_tag="echo denied >&2; exit 1")
-    assert isinstance(unsaved, CacheExportFailed)
-    assert "denied" in unsaved.cause
+def test_failure_to_tag_the_cache_does_not_fail_the_build(build):
+    (export_failure, ended), _ = build(on_tag="echo denied >&2; exit 1")
+    assert isinstance(export_failure, CacheExportFailed)
+    assert "denied" in export_failure.cause
     assert ended.ok
 
 
 @pytest.mark.parametrize("stage", ["runtime", "devel"])
 @pytest.mark.parametrize("image", SHIPPED_IMAGES)
-def test_no_folder_is_linked_twice_on_the_way_to_the_image(project, image, stage):
+def test_no_directory_is_copied_twice_with_copy_link(project, image, stage):
     """Two `COPY --link` of equal files have one cache key. If one is an ancestor of the other, the keys form a cycle,
     and BuildKit breaks it by exporting the steps before it without their layers."""
     stages = render(project.plan(image, 'pip=["six"]'), stage=stage).required_stages
-    linked = [step.target for each in stages for step in each.steps if isinstance(step, Copy) and not step.merge]
+    linked = [
+        step.target for required in stages for step in required.steps if isinstance(step, Copy) and not step.merge
+    ]
     assert "/usr/local/pip" in linked
     assert len(linked) == len(set(linked))
 
 
 @pytest.mark.full("registry")
-def test_an_empty_engine_builds_from_the_registry_cache(project, docker, registry, team, second, monkeypatch, tmp_path):
+def test_empty_engine_builds_from_the_registry_cache(project, docker, registry, team, second, monkeypatch, tmp_path):
     hello(project, registry)
     argv = ["build", "app", "--cache", f"{team}/cache", "--set", 'pip=["six"]', "--json", *docker.network]
 
@@ -128,7 +134,7 @@ def test_an_empty_engine_builds_from_the_registry_cache(project, docker, registr
 
 
 @pytest.mark.full("registry")
-def test_a_refused_cache_is_a_warning(project, docker, registry, second, web, monkeypatch):
+def test_failed_cache_export_is_a_warning(project, docker, registry, second, web, monkeypatch):
     for name, value in second.items():
         monkeypatch.setenv(name, value)
     project.image(f'base = "{registry.base}"')

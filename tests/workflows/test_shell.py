@@ -1,4 +1,4 @@
-"""`hpcbuild shell`, and the command that a failed build suggests, against the fake engine."""
+"""`hpcbuild shell`, and the command that a failed build suggests, tested with the fake engine."""
 
 import shlex
 
@@ -18,7 +18,7 @@ def suggested_command(project, *flags):
     return shlex.split(error[error.index("hpcbuild shell") :])[1:]
 
 
-def test_the_suggested_command_repeats_the_credentials_and_the_job_count(project, fake, broken, monkeypatch):
+def test_suggested_command_repeats_the_credentials_and_the_job_count(project, fake, broken, monkeypatch):
     monkeypatch.setenv("TOKEN", "a-secret-token")
     key = project.write("my key", "")
     flags = ["--secret", "id=GIT_AUTH_TOKEN,env=TOKEN", "--ssh", f"default={key}", "--jobs", "3"]
@@ -29,7 +29,7 @@ def test_the_suggested_command_repeats_the_credentials_and_the_job_count(project
 
 
 @pytest.mark.parametrize("flags", [["--offline"], ["--bundle", "app.bundle"]])
-def test_the_suggested_command_stays_offline_after_an_offline_build(project, fake, broken, flags):
+def test_suggested_command_stays_offline_after_an_offline_build(project, fake, broken, flags):
     project.write("hpcbuild.toml", 'network = "host"')
     project.run("fetch", "app", "--bundle", "app.bundle")
     command = suggested_command(project, *flags)

@@ -1,7 +1,7 @@
-"""After any edits, a build with every cache gives the same program as a build with none.
+"""After any edits, a build that uses every cache produces the same program as a build that uses none.
 
 The reference is built from a fresh copy of just the sources, with an empty source cache, no compiler cache, and no
-layer of an earlier build. Each example is one component, so that one build serves them all.
+layer of an earlier build. Each example is one component, so that a single build covers all examples.
 """
 
 import random
@@ -42,12 +42,12 @@ OPTIONAL = ("value.ipp", "first/value.ipp", "feature.flag", "second/feature.flag
 
 
 class Example:
-    """A small project in git. `files` is the model: all that a user would call its sources."""
+    """A small project in git. `files` has the expected contents of each of its source files."""
 
     def __init__(self, directory, seed):
-        self.directory, self.chance, self.log = directory, random.Random(seed), []
+        self.directory, self.rng, self.log = directory, random.Random(seed), []
         self.files, self.tracked, self.ignored, self.is_executable = {}, set(), {}, False
-        self.outputs = None  # of the last build, as an archive
+        self.outputs = None  # the archive of the last build's outputs
         directory.mkdir(parents=True)
         self.git("init")
         for name in ("Makefile", "embed.h", "parts/reader.c", "tool", "main.c", "template", "blob.txt"):
@@ -58,7 +58,7 @@ class Example:
         subprocess.run(["git", *argv], cwd=self.directory, check=True, capture_output=True)
 
     def write(self, name):
-        number = str(self.chance.randrange(100, 1000))  # so that no edit changes a file's size
+        number = str(self.rng.randrange(100, 1000))  # so that no edit changes a file's size
         fixed = {
             "Makefile": MAKEFILE,
             "embed.h": EMBED,
@@ -74,12 +74,12 @@ class Example:
         (self.directory / name).parent.mkdir(exist_ok=True)
         (self.directory / name).write_text(self.files[name])
 
-    def edit_contents(self):
-        self.write(name := self.chance.choice(["main.c", "template", "blob.txt", "blob.txt", "second/value.ipp"]))
+    def edit_a_file(self):
+        self.write(name := self.rng.choice(["main.c", "template", "blob.txt", "blob.txt", "second/value.ipp"]))
         return name
 
     def add_or_remove_a_file(self):
-        if (name := self.chance.choice(OPTIONAL)) in self.files:
+        if (name := self.rng.choice(OPTIONAL)) in self.files:
             (self.directory / name).unlink()
             del self.files[name]
         else:
@@ -87,7 +87,7 @@ class Example:
         return name
 
     def rename_a_file(self):
-        old, new = self.chance.sample(self.chance.choice([OPTIONAL[:2], OPTIONAL[4:]]), 2)
+        old, new = self.rng.sample(self.rng.choice([OPTIONAL[:2], OPTIONAL[4:]]), 2)
         if old not in self.files:
             self.write(old)
         (self.directory / new).parent.mkdir(exist_ok=True)
@@ -100,27 +100,29 @@ class Example:
         (self.directory / "tool").chmod(0o755 if self.is_executable else 0o644)
 
     def change_an_ignore_rule(self):
-        places = [".gitignore", ".git/info/exclude", ".dockerignore"]
-        name, place = self.chance.choice(OPTIONAL), self.chance.choice(places)
-        self.ignored[name] = None if self.ignored.get(name) else place
-        for file in places:
+        ignore_files = [".gitignore", ".git/info/exclude", ".dockerignore"]
+        name, ignore_file = self.rng.choice(OPTIONAL), self.rng.choice(ignore_files)
+        self.ignored[name] = None if self.ignored.get(name) else ignore_file
+        for file in ignore_files:
             (self.directory / file).parent.mkdir(exist_ok=True)
-            (self.directory / file).write_text("".join(f"/{each}\n" for each, by in self.ignored.items() if by == file))
+            (self.directory / file).write_text(
+                "".join(f"/{path}\n" for path, listed_in in self.ignored.items() if listed_in == file)
+            )
         return name, self.ignored[name]
 
     def track_a_file(self):
-        self.tracked.add(name := self.chance.choice(sorted(self.files)))
+        self.tracked.add(name := self.rng.choice(sorted(self.files)))
         self.git("add", "--force", name)
         return name
 
-    def leave_build_outputs(self):
+    def unpack_build_outputs(self):
         if self.outputs:
             subprocess.run(["tar", "-xf", self.outputs], cwd=self.directory, check=True)
 
     def edit(self):
-        edits = [self.edit_contents, self.add_or_remove_a_file, self.rename_a_file, self.change_a_mode]
-        edits += [self.change_an_ignore_rule, self.track_a_file, self.leave_build_outputs]
-        for edit in self.chance.choices(edits, [3, 3, 1, 1, 2, 1, 2], k=self.chance.randint(1, 4)):
+        edits = [self.edit_a_file, self.add_or_remove_a_file, self.rename_a_file, self.change_a_mode]
+        edits += [self.change_an_ignore_rule, self.track_a_file, self.unpack_build_outputs]
+        for edit in self.rng.choices(edits, [3, 3, 1, 1, 2, 1, 2], k=self.rng.randint(1, 4)):
             self.log.append((edit.__name__, edit()))
 
     def export(self, directory):
@@ -133,7 +135,7 @@ class Example:
 
 
 def build(project, docker, directory, names, env):
-    """What each example's program prints, and its checksum."""
+    """Build the examples. Return the image, and the output and checksum of each example's program."""
     table = '[components.{0}]\nsource = {{ path = "../{1}/{0}" }}\nbuild = "make"\nenv = {2}\n'
     project.image("".join(table.format(name, directory, env) for name in names))
     image = project.build().tag
@@ -149,13 +151,13 @@ def build(project, docker, directory, names, env):
     ],
     ids=str,
 )
-def test_a_warm_build_equals_a_cold_one(project, docker, monkeypatch, tmp_path, seeds, rounds):
+def test_warm_build_equals_a_cold_build(project, docker, monkeypatch, tmp_path, seeds, rounds):
     examples = {f"seed{seed}": Example(project.root / f"warm/seed{seed}", seed) for seed in seeds}
     image, _ = build(project, docker, "warm", examples, "{}")
     for number in range(rounds):
         (outputs := tmp_path / f"outputs{number}").mkdir()
-        copying = "".join(f"cp /usr/local/{name}/outputs.tar {name}\n" for name in examples)
-        docker.run_and_collect(image, copying, outputs)
+        script = "".join(f"cp /usr/local/{name}/outputs.tar {name}\n" for name in examples)
+        docker.run_and_collect(image, script, outputs)
         shutil.rmtree(project.root / "cold", ignore_errors=True)
         for name, example in examples.items():
             example.outputs = outputs / name

@@ -1,4 +1,4 @@
-"""What a build says in a pipe while it waits, and what --verbose adds."""
+"""The heartbeat that a waiting build prints when its output is not a terminal, and the log of --verbose."""
 
 import fcntl
 import os
@@ -16,43 +16,43 @@ from tests.support.servers import serve_git_over_http, tarball
 
 
 @pytest.fixture
-def until_said(monkeypatch):
-    """Shortens every interval. Gives a function that waits until the heartbeat has said some words."""
-    said = []
+def wait_for_heartbeat(monkeypatch):
+    """Shorten every interval, and return a function that waits until the heartbeat prints a phrase."""
+    printed = []
     monkeypatch.setattr(heartbeat, "LONGEST_SILENCE", 0.05)
     monkeypatch.setattr(heartbeat, "_TICK", 0.01)
     monkeypatch.setattr(progress, "_SECONDS_UNTIL_RUNNING", 0.02)
-    monkeypatch.setattr(heartbeat, "print_status", lambda *line: (output.print_status(*line), said.append(line[1])))
+    monkeypatch.setattr(heartbeat, "print_status", lambda *line: (output.print_status(*line), printed.append(line[1])))
 
-    def wait(words):
+    def wait(phrase):
         deadline = time.monotonic() + 30
-        while not any(words in text for text in said):
-            assert time.monotonic() < deadline, said
+        while not any(phrase in text for text in printed):
+            assert time.monotonic() < deadline, printed
             time.sleep(0.01)
 
     return wait
 
 
-def test_no_silence_is_as_long_as_30_seconds():
+def test_heartbeat_interval_is_under_30_seconds():
     assert heartbeat.LONGEST_SILENCE + heartbeat._TICK < 30
 
 
-def test_it_names_each_thing_that_it_waits_for(project, fake, web, until_said):
+def test_heartbeat_names_the_download_step_export_or_check_in_progress(project, fake, web, wait_for_heartbeat):
     def slow_download(request):
-        until_said("still fetching a (")
+        wait_for_heartbeat("still fetching a (")
         request.send_response(200)
         request.end_headers()
         request.wfile.write(tarball(MAKE))
 
     def slow_step():
-        until_said("still building a (")
+        wait_for_heartbeat("still building a (")
         yield from ()
 
     def slow_export(request, build=fake.build):
         *events, end = build(request)
         yield from events
         yield EngineTask("1", "exporting to image", finished=False)
-        until_said("still waiting for the engine: exporting to image")
+        wait_for_heartbeat("still waiting for the engine: exporting to image")
         yield end
 
     source = f'{{ url = "{web.serve("/a.tar.bz2", slow_download)}" }}'
@@ -64,41 +64,41 @@ def test_it_names_each_thing_that_it_waits_for(project, fake, web, until_said):
     assert "still running the check 'slow'" in project.build("--set", slow_check).err
 
 
-def test_it_says_that_another_process_holds_the_cache(project, fake, until_said, tmp_path):
+def test_heartbeat_reports_waiting_for_the_cache_lock(project, fake, wait_for_heartbeat, tmp_path):
     project.image("")
     (tmp_path / "cache/trees").mkdir(parents=True)
-    pruning = os.open(tmp_path / "cache/trees", os.O_RDONLY)
-    fcntl.flock(pruning, fcntl.LOCK_EX)
+    prune_lock = os.open(tmp_path / "cache/trees", os.O_RDONLY)
+    fcntl.flock(prune_lock, fcntl.LOCK_EX)
 
     def release():
         try:
-            until_said("lock on the cache")
+            wait_for_heartbeat("lock on the cache")
         finally:
-            os.close(pruning)
+            os.close(prune_lock)
 
     threading.Thread(target=release).start()
     assert "still waiting for a lock on the cache" in project.build().err
 
 
-def test_any_other_program_is_named_too(project, until_said):
+def test_heartbeat_names_a_running_external_program(project, wait_for_heartbeat):
     project.program("docker", "sleep 1; exit 1")
     assert "still waiting for `docker context`" in project.run("build", "--engine=docker", code=3).err
 
 
 @pytest.mark.parametrize(
-    ("stage", "events", "words"),
+    ("stage", "events", "phrase"),
     [
         ("a.setup", [], "still setting up a"),
         ("a", [StepOutput("a", "hpcbuild: waiting for job slots\n")], "still waiting for job slots for a"),
     ],
 )
-def test_a_stage_that_is_only_queued_is_not_called_running(
-    project, fake, until_said, monkeypatch, stage, events, words
+def test_stage_in_setup_or_queued_is_not_reported_as_running(
+    project, fake, wait_for_heartbeat, monkeypatch, stage, events, phrase
 ):
     def wait():
         yield from events
         monkeypatch.setattr(progress, "_SECONDS_UNTIL_RUNNING", 0.02)
-        until_said(words)
+        wait_for_heartbeat(phrase)
         time.sleep(0.1)
         monkeypatch.setattr(progress, "_SECONDS_UNTIL_RUNNING", 60)
 
@@ -116,17 +116,17 @@ def test_verbose_logs_every_command_and_no_secret(project, fake, web, git, monke
     git.commit("repo", installer("git"))
     url = serve_git_over_http(web, git, "repo", "Bearer s3cret-t0ken")
     project.image(f'components.a = {{ build = "make", source = {{ git = "{url}", ref = "main" }} }}')
-    said = project.run(*argv, "app", "--secret=id=GIT_AUTH_HEADER,env=HEADER").err
-    logged = re.findall(r"^\+ (.*)", said, re.M)
+    stderr = project.run(*argv, "app", "--secret=id=GIT_AUTH_HEADER,env=HEADER").err
+    logged = re.findall(r"^\+ (.*)", stderr, re.M)
     assert len(logged) == len(started) > 5
     assert f"git -c core.autocrlf=false ls-remote -- {url} main 'main^{{}}'" in logged
-    assert "s3cret" not in said
+    assert "s3cret" not in stderr
     assert not re.search(r"^\+ ", project.run("fetch", "app", "--secret=id=GIT_AUTH_HEADER,env=HEADER").err, re.M)
 
 
-def test_a_secret_on_a_command_line_is_redacted(project, fake, monkeypatch):
+def test_secret_on_a_command_line_is_redacted(project, fake, monkeypatch):
     monkeypatch.setenv("TOKEN", "an0ther-t0ken")
     project.image('checks = [{ run = "true an0ther-t0ken https://me:p@ss@example.com/a?signature=123", name = "a" }]')
-    said = project.build("--verbose", "--secret=id=GIT_AUTH_TOKEN,env=TOKEN").err
-    assert "true *** https://example.com/a?***" in said
-    assert not re.search("t0ken|ss@|signature", said)
+    stderr = project.build("--verbose", "--secret=id=GIT_AUTH_TOKEN,env=TOKEN").err
+    assert "true *** https://example.com/a?***" in stderr
+    assert not re.search("t0ken|ss@|signature", stderr)

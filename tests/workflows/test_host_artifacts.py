@@ -1,4 +1,4 @@
-"""A path source that was built on the host and then edited. The image must hold the edit."""
+"""Path sources that were built on the host and then edited. The image must contain the edits."""
 
 import os
 
@@ -11,14 +11,14 @@ MAIN = """#include <stdio.h>
 const char *part(void), *vendor(void);
 int main(void) { printf("old %s %s %s", WORD, part(), vendor()); }
 """
-SHARED = {
+COMMON_FILES = {
     "main.c": MAIN,
     "word.h.in": '#define WORD "old"\n',
     "lib/part.c": 'const char *part(void) { return "old"; }\n',
     "vendor.c": 'const char *vendor(void) { return "shipped"; }\n',
 }
-# The object stays and its source goes, as with a library that a project ships in binary form.
-SHIP = "cc -c vendor.c && rm vendor.c"
+# Keep the object file and delete its source, like a library that a project ships in binary form.
+PREBUILD_VENDOR = "cc -c vendor.c && rm vendor.c"
 MAKEFILE = """\
 app: obj/main.o lib/libpart.a vendor.o
 \tcc $^ -o $@
@@ -59,26 +59,26 @@ PIP = {
 
 
 @pytest.fixture
-def edited(project, docker):
-    """Builds a source as a user would, in a container that stands in for the host, and then edits every file."""
+def build_and_edit(project, docker):
+    """A function that builds a source in a container that stands in for the host, and then edits every file."""
 
     def prepare(files, build, command):
         tools = '{ build = ["automake", "python3-dev", "python3-setuptools"], run = [] }'
         project.image(f"packages = {tools}\ncomponents.cmake = {{}}", "host")
         host = project.build("--stage=devel", image="host").tag
-        project.image(custom_component(project, "app", SHARED | files, build))
+        project.image(custom_component(project, "app", COMMON_FILES | files, build))
         directory = project.root / "src/app"
         flags = (f"--volume={directory}:/home/src", f"--user={os.getuid()}")
-        docker.sh(host, f"cd /home/src && {SHIP} && {command}", *flags)
-        for name in SHARED.keys() - {"vendor.c"} | files.keys():
+        docker.sh(host, f"cd /home/src && {PREBUILD_VENDOR} && {command}", *flags)
+        for name in COMMON_FILES.keys() - {"vendor.c"} | files.keys():
             (directory / name).write_text((directory / name).read_text().replace("old", "new"))
         return directory
 
     return prepare
 
 
-def test_make(project, docker, edited):
-    edited(MAKE, "make", "make")
+def test_make_rebuilds_stale_host_artifacts(project, docker, build_and_edit):
+    build_and_edit(MAKE, "make", "make")
     assert docker.sh(project.build().tag, "app") == "new new new shipped"
 
 
@@ -95,27 +95,27 @@ def test_make(project, docker, edited):
             "chmod +x configure && ./configure && make",
         ),
     ],
-    ids=["autotools", "cmake in the source", "cmake in a subfolder", "a configure script written by hand"],
+    ids=["autotools", "cmake in the source directory", "cmake in a subdirectory", "custom configure script"],
 )
-def test_another_build_system(project, docker, edited, files, build, command):
-    edited(files, build, command)
+def test_autotools_and_cmake_rebuild_stale_host_artifacts(project, docker, build_and_edit, files, build, command):
+    build_and_edit(files, build, command)
     assert docker.sh(project.build().tag, "app") == "new new new shipped"
 
 
 @pytest.mark.full
 @pytest.mark.parametrize("setuptools", ["setuptools", "setuptools==60.10.0"])
-def test_pip(project, docker, edited, setuptools):
-    directory = edited(PIP, "pip", "echo >app/gone.py && python3 setup.py build build_ext --inplace")
+def test_pip_rebuilds_stale_host_artifacts(project, docker, build_and_edit, setuptools):
+    directory = build_and_edit(PIP, "pip", "echo >app/gone.py && python3 setup.py build build_ext --inplace")
     (directory / "app/gone.py").unlink()
     image = project.build("--set", f'components.app.build-requires=["{setuptools}", "wheel"]').tag
     assert docker.sh(image, "python3 -c 'import app'; find /usr/local/app -name 'gone*'") == "new new new shipped"
 
 
 @pytest.mark.full
-def test_a_prebuilt_configure_script_is_used_as_it_is(project, docker, edited):
+def test_prebuilt_configure_script_is_not_regenerated(project, docker, build_and_edit):
     files = {**AUTOTOOLS, "Makefile.am": AUTOTOOLS["Makefile.am"].replace("vendor.o", "ship/vendor.o")}
     command = "mkdir ship && mv vendor.o ship && autoreconf -i && ./configure && make"
-    directory = edited(files, "autotools", command)
+    directory = build_and_edit(files, "autotools", command)
     (directory / "configure.ac").write_text("m4_include([not/in/the/image.m4])\n")
     assert 'prebuilt = ["configure"]' in project.build(code=4).err
     image = project.build("--set", "components.app.source.prebuilt=configure").tag
@@ -123,8 +123,8 @@ def test_a_prebuilt_configure_script_is_used_as_it_is(project, docker, edited):
 
 
 @pytest.mark.full
-def test_a_file_whose_tool_is_missing_fails_unless_it_is_prebuilt(project, docker, edited):
-    directory = edited(MAKE, "make", "make")
+def test_missing_generator_fails_the_build_unless_its_output_is_prebuilt(project, docker, build_and_edit):
+    directory = build_and_edit(MAKE, "make", "make")
     (directory / "Makefile").write_text(MAKEFILE.replace("cp $< $@", "no-such-generator $< $@"))
     assert 'add prebuilt = ["word.h"] to the source' in project.build(code=4).err
     image = project.build("--set", "components.app.source.prebuilt=word.h").tag
@@ -132,14 +132,16 @@ def test_a_file_whose_tool_is_missing_fails_unless_it_is_prebuilt(project, docke
 
 
 @pytest.mark.full
-def test_rules_without_prerequisites(project, docker, edited):
-    """A program is built again, and a header that is only copied if it is missing stays as the user has edited it."""
+def test_rules_without_prerequisites_rebuild_programs_and_keep_text_files(project, docker, build_and_edit):
+    """The header's rule copies it only if it is missing, so the user's edits to it must be kept."""
     makefile = "all: word.h app\napp:\n\tcc main.c lib/part.c vendor.o -o app\nword.h:\n\tcp word.h.in word.h\n"
-    directory = edited({"Makefile": f"{makefile}install:\n\tinstall -D app $(PREFIX)/bin/app\n"}, "make", "make")
+    directory = build_and_edit(
+        {"Makefile": f"{makefile}install:\n\tinstall -D app $(PREFIX)/bin/app\n"}, "make", "make"
+    )
     (directory / "word.h").write_text('#define WORD "mine"\n')
     assert docker.sh(project.build().tag, "app") == "new mine new shipped"
 
 
-def test_a_prebuilt_path_must_exist(project):
+def test_prebuilt_path_must_exist(project):
     project.image(custom_component(project, "app", MAKE).replace('/app" }', '/app", prebuilt = ["gone.a"] }'))
     assert "src/app/gone.a does not exist" in project.refused("render", "app")

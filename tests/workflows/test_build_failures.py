@@ -1,4 +1,4 @@
-"""Real builds that go wrong. None may leave a tag."""
+"""Builds that fail in a real engine. A failed build never tags its image."""
 
 import os
 import re
@@ -13,7 +13,7 @@ from hpcbuild.workflows.builder.failure import explain
 from tests.support.samples import MAKE, custom_component
 
 
-def test_a_failed_step_shows_its_error_its_log_and_a_shell_that_opens(project, docker):
+def test_failed_step_reports_its_error_its_log_and_a_working_shell_command(project, docker):
     project.image(custom_component(project, "hello", {**MAKE, "hello.c": "int main(void) { return missing; }\n"}))
     outcome = project.build(code=4)
     assert not docker.has(outcome.tag)
@@ -21,22 +21,22 @@ def test_a_failed_step_shows_its_error_its_log_and_a_shell_that_opens(project, d
     assert re.search(r"hello.c:1:\d+: error: .missing. undeclared", outcome.err)
     assert "undeclared" in Path(re.search(r"The full log is in (\S+)", outcome.err)[1]).read_text()
     shell = shlex.split(re.search(r"To open a shell in that stage, run: (.*)", outcome.err)[1])
-    mend = "sed -i s/missing/0/ hello.c && sh /hpcbuild/steps >/dev/null && ls /usr/local/hello/bin"
+    fix = "sed -i s/missing/0/ hello.c && sh /hpcbuild/steps >/dev/null && ls /usr/local/hello/bin"
     docker.adopt("hpcbuild-stage/app:hello.setup")
-    assert subprocess.run(shell, input=mend, capture_output=True, text=True).stdout == "hello\n"
+    assert subprocess.run(shell, input=fix, capture_output=True, text=True).stdout == "hello\n"
 
 
 @pytest.mark.full
-def test_a_failed_configure_shows_its_own_log(project, docker):
+def test_failed_configure_shows_config_log(project, docker):
     script = "AC_INIT([a],[1])\nAC_PROG_CC\nAC_CHECK_LIB([absent],[f],[],[AC_MSG_ERROR([no library])])\nAC_OUTPUT\n"
     project.image(custom_component(project, "tool", {"configure.ac": script}, "autotools"))
     message = project.build(code=4).err
     assert "configure: error: no library" in message
-    assert "cannot find -labsent" in message  # only config.log has this
+    assert "cannot find -labsent" in message  # this appears only in config.log
 
 
 @pytest.mark.full
-def test_a_failed_cmake_shows_its_own_log(project, docker):
+def test_failed_cmake_shows_its_configure_log(project, docker):
     script = (
         "cmake_minimum_required(VERSION 3.20)\nproject(a C)\ninclude(CheckLibraryExists)\n"
         'check_library_exists(absent f "" FOUND)\nmessage(FATAL_ERROR "no library")\n'
@@ -47,21 +47,21 @@ def test_a_failed_cmake_shows_its_own_log(project, docker):
     assert "cannot find -labsent" in message
 
 
-def test_compile_steps_have_no_network_unless_they_ask_for_one(project, docker):
+def test_build_steps_have_no_network_unless_the_component_enables_it(project, docker):
     files = {"Makefile": "all:\ninstall:\n\ttail -n +3 /proc/net/dev | cut -d : -f 1 >$(PREFIX)/interfaces\n"}
     project.image(
         custom_component(project, "offline", files) + custom_component(project, "online", files, network="true")
     )
     tag = project.build().tag
-    offline, networked_components = (
+    offline, online = (
         set(docker.sh(tag, f"cat /usr/local/{name}/interfaces").split()) for name in ("offline", "online")
     )
     assert "lo" in offline
-    assert offline == set(docker.sh(tag, "tail -n +3 /proc/net/dev | cut -d : -f 1").split()) < networked_components
+    assert offline == set(docker.sh(tag, "tail -n +3 /proc/net/dev | cut -d : -f 1").split()) < online
 
 
 @pytest.mark.full
-def test_a_failed_check_leaves_the_old_tag_and_a_temporary_name(project, docker):
+def test_failed_check_keeps_the_old_tag_and_the_failed_image(project, docker):
     project.image(custom_component(project, "hello", MAKE, checks='[{ run = "hello", expect = "hello 1" }]'))
     tag = project.build().tag
     good = docker("inspect", "--format={{.Id}}", tag)
@@ -76,19 +76,19 @@ def test_a_failed_check_leaves_the_old_tag_and_a_temporary_name(project, docker)
 
 
 @pytest.mark.full
-def test_a_check_runs_in_the_final_image(project, docker):
+def test_checks_run_in_the_final_image(project, docker):
     project.image('checks = [{ run = "gcc --version" }]')
     assert "exit status 127" in project.build(code=1).err
     project.build("--stage", "devel")
 
 
-def test_a_platform_that_the_engine_cannot_build(project, docker):
+def test_unsupported_platform_suggests_the_native_one(project, docker):
     project.program("docker", f'[ "$1 $2" = "buildx inspect" ] && exit; PATH={os.environ["PATH"]} exec docker "$@"')
     project.image("")
     assert "Pass --platform linux/amd64" in project.build("--platform", "linux/arm64", code=3).err
 
 
-def test_exit_137_is_explained():
+def test_exit_status_137_is_reported_as_out_of_memory():
     step = StepState(
         id="", stage="cudf", command="", is_last=True, finished=True, cached=False, seconds=1, error="exit code: 137"
     )

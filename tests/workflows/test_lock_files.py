@@ -1,4 +1,4 @@
-"""Locks, made from real sources and followed by real builds."""
+"""Lock files that are created from real sources and applied to real builds."""
 
 import re
 import tomllib
@@ -11,18 +11,18 @@ from tests.support.samples import installer
 from tests.support.servers import sha256, tarball
 
 pytestmark = pytest.mark.full("bundles")
-LOOK = (
+PRINT_VERSIONS = (
     "cd /usr/local; cat url/origin git/origin; cut -c 1-8 debian/changelog | head -n 1; "
     "python3 -c 'import six, dateutil; print(six.__version__)'; ls conda/share/zoneinfo/UTC"
 )
 TOKEN = "s3cret-t0ken"
 
 
-def read(project):
+def read_lock(project):
     return tomllib.loads((project.root / "images/app.lock").read_text())
 
 
-def test_a_lock_holds_every_kind_of_source_still(project, docker, registry, web, git, monkeypatch, tmp_path):
+def test_lock_file_pins_every_kind_of_source(project, docker, registry, web, git, monkeypatch, tmp_path):
     inner = git.commit("inner", {"inner.h": "1"})
     commit = git.commit("repo", installer("git 1"), submodule="inner")
     archive = tarball(installer("url 1"))
@@ -45,7 +45,7 @@ conda = {{ source = {{ conda = "tzdata" }} }}"""
     )
     assert "it does not exist" in project.run("lock", "app", "--check", code=1).err
     project.run("lock", "app", *flags)
-    text, lock = (project.root / "images/app.lock").read_text(), read(project)
+    text, lock = (project.root / "images/app.lock").read_text(), read_lock(project)
     sources = lock["sources"]
     assert lock["bases"] == {"debian:12": registry.digest(base)}
     assert (sources["git"]["commit"], sources["git"]["submodules"]) == (commit, {"inner": inner})
@@ -58,8 +58,8 @@ conda = {{ source = {{ conda = "tzdata" }} }}"""
     assert project.run("lock", "app", *flags, "--json").json["changed"] == []
     assert (project.root / "images/app.lock").read_text() == text
 
-    # The branch and the base move, and the lock gets an older six than the index would give.
-    moved = git.commit("repo", installer("git 2"))
+    # Update the branch and the base image, and pin an older six than the index would select.
+    new_commit = git.commit("repo", installer("git 2"))
     docker("tag", docker.derive(registry.compilers, "RUN touch /moved", tmp_path / "project/recipes"), base)
     docker("push", base)
     docker("image", "rm", base)
@@ -72,45 +72,45 @@ conda = {{ source = {{ conda = "tzdata" }} }}"""
     tag = docker.new_tag()
     built = project.run("build", "app", "--locked", "--tag", tag, *flags)
     expected = "url 1\ngit 1\nhostname\n1.16.0\nconda/share/zoneinfo/UTC\n"
-    assert docker.sh(tag, f"{LOOK}; test ! -e /moved") == expected
+    assert docker.sh(tag, f"{PRINT_VERSIONS}; test ! -e /moved") == expected
     docker("save", tag, "-o", tmp_path / "image.tar")
     logs = [path.read_bytes() for path in (tmp_path / "second/logs").rglob("*.*")]
     assert not any(
         TOKEN.encode() in data for data in [built.err.encode(), (tmp_path / "image.tar").read_bytes(), *logs]
     )
 
-    bill = project.run("sbom", tag)
-    assert JsonStrictValidator(SchemaVersion.V1_6).validate_str(bill.out) is None
-    listed = {component["name"]: component for component in bill.json["components"]}
-    assert listed["url"]["hashes"] == [{"alg": "SHA-256", "content": sha256(archive)}]
-    assert (listed["url"]["version"], listed["url"]["licenses"]) == ("1.0", [{"license": {"id": "MIT"}}])
-    assert listed["git"]["hashes"][0]["content"] == commit
-    assert listed["six"]["purl"] == "pkg:pypi/six@1.16.0"
-    assert listed["libc6"]["version"] == lock["os-packages"]["versions"]["libc6"]
+    sbom = project.run("sbom", tag)
+    assert JsonStrictValidator(SchemaVersion.V1_6).validate_str(sbom.out) is None
+    components = {component["name"]: component for component in sbom.json["components"]}
+    assert components["url"]["hashes"] == [{"alg": "SHA-256", "content": sha256(archive)}]
+    assert (components["url"]["version"], components["url"]["licenses"]) == ("1.0", [{"license": {"id": "MIT"}}])
+    assert components["git"]["hashes"][0]["content"] == commit
+    assert components["six"]["purl"] == "pkg:pypi/six@1.16.0"
+    assert components["libc6"]["version"] == lock["os-packages"]["versions"]["libc6"]
 
     web.serve_with_auth("/a.tar.bz2", tarball(installer("url 2")), f"Bearer {TOKEN}")
     assert project.run("lock", "app", "--update", "git", *flags, "--json").json["changed"] == ["git"]
-    assert read(project)["sources"]["git"]["commit"] == moved
-    assert read(project)["bases"] == lock["bases"]
+    assert read_lock(project)["sources"]["git"]["commit"] == new_commit
+    assert read_lock(project)["bases"] == lock["bases"]
     monkeypatch.setenv("HPCBUILD_CACHE", str(tmp_path / "third"))
     stderr = project.run("build", "app", *flags, code=4).err
     assert re.search(rf"checksum mismatch for \S+: expected sha256 {sha256(archive)}, got ", stderr), stderr
 
 
-def test_drift_is_reported_and_what_is_not_pinned_is_listed(project, docker):
+def test_package_drift_and_unpinned_inputs_are_reported(project, docker):
     project.recipe("online", "[b.run('true')]", network="True")
     project.image('packages = { build = ["bc"] }\ncomponents.online = {}')
-    made = project.run("lock", "app", *docker.flags)
-    assert "not pinned: online: its build steps have a network" in made.err
-    assert "online: its build steps have a network" in read(project)["unpinned"]
+    outcome = project.run("lock", "app", *docker.flags)
+    assert "not pinned: online: its build steps have a network" in outcome.err
+    assert "online: its build steps have a network" in read_lock(project)["unpinned"]
     assert project.build("--locked", "--json").json["images"][0]["drift"] == []
 
-    text, version = (project.root / "images/app.lock").read_text(), read(project)["os-packages"]["versions"]["bc"]
+    text, version = (project.root / "images/app.lock").read_text(), read_lock(project)["os-packages"]["versions"]["bc"]
     project.write("images/app.lock", text.replace(f'bc = "{version}"', 'bc = "0.1"'))
     assert f"OS package versions differ from the lock file: bc 0.1 -> {version}" in project.build().err
-    refused = project.build("--locked", code=1)
-    assert not docker.has(refused.tag)
-    assert "lock --update os-packages" in refused.err
+    rejected = project.build("--locked", code=1)
+    assert not docker.has(rejected.tag)
+    assert "lock --update os-packages" in rejected.err
     assert "cannot build online offline" in project.refused("build", "app", "--offline")
     project.run("lock", "app", "--update", "os-packages", *docker.flags)
     assert (project.root / "images/app.lock").read_text() == text
