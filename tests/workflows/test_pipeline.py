@@ -1,6 +1,7 @@
 """The build pipeline from an image file to a tag, tested with the fake engine."""
 
 import re
+from dataclasses import replace
 
 import pytest
 
@@ -104,6 +105,36 @@ def test_dry_run_lists_the_stages_to_rebuild_with_reasons(project, fake):
     assert rebuilt_stages() == []
     project.write("src/other/hello.c", "changed")
     assert rebuilt_stages(*change) == ["other: source changed", "runtime: depends on other"]
+
+
+def test_dry_run_lists_every_stage_as_rebuilt_without_a_layer_cache(project, fake):
+    def stages():
+        return image_of(project.run("build", "app", "--dry-run", "--json"))["stages"]
+
+    project.image(custom_component(project, "hello", MAKE))
+    project.build()
+    names = ["base", "hello", "devel", "runtime"]
+    assert [(stage["name"], stage["cached"]) for stage in stages()] == [(name, True) for name in names]
+    fake.capabilities = replace(fake.capabilities, layer_cache=False)
+    assert [(stage["name"], stage["cached"], stage["reasons"]) for stage in stages()] == [
+        (name, False, ["fake has no layer cache"]) for name in names
+    ]
+
+
+@pytest.mark.parametrize(
+    ("capability", "flag", "message"),
+    [
+        ("remote_builders", "--builder=other", "--builder requires Docker with buildx, but the engine is fake"),
+        ("registry_cache", "--cache=registry.example.com/cache", "fake does not support a registry cache"),
+        ("network_isolation", "--network=none", "fake always builds with the host's network"),
+        ("tags", "--tag=app:1", "fake can only write a SIF file"),
+    ],
+)
+def test_flag_is_rejected_before_the_build_if_the_engine_does_not_support_it(project, fake, capability, flag, message):
+    fake.capabilities = replace(fake.capabilities, **{capability: False})
+    project.image(custom_component(project, "hello", MAKE))
+    assert f"error: {message}" in project.refused("build", "app", flag)
+    assert fake.requests == []
 
 
 def test_matrix_continues_after_a_failure(project, fake, monkeypatch, tmp_path):
