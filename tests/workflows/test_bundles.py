@@ -128,12 +128,51 @@ def test_mpi_cuda_builds_from_a_bundle(project, docker, tmp_path):
     assert_mpi_bundle_builds_offline(project, docker, tmp_path)
 
 
-@pytest.mark.full("first-release")
-def test_mpi_cuda_builds_from_a_bundle_created_by_the_first_release(project, docker, tmp_path):
+@pytest.fixture
+def first_release(project, tmp_path):
+    """A function that runs a command of the first release in the project."""
     release = tmp_path / "release"
     subprocess.run(["git", "clone", "--quiet", "--no-checkout", CHECKOUT, release], check=True)
     subprocess.run(["git", "checkout", "--quiet", FIRST_RELEASE], cwd=release, check=True)
-    fetch = ["fetch", "mpi-cuda", "--sm", "75", "--bundle", project.root / "mpi.bundle", *docker.flags]
-    # With -m, the package in the current directory takes precedence over the installed one.
-    subprocess.run([sys.executable, "-m", "hpcbuild", *fetch], cwd=release, check=True)
+
+    def run(*argv):
+        env = os.environ | {"PYTHONPATH": str(release)}
+        return subprocess.check_output([sys.executable, *argv], cwd=project.root, env=env, text=True)
+
+    assert run("-c", "import hpcbuild; print(hpcbuild.__file__)").startswith(str(release))
+    return lambda *argv: run("-m", "hpcbuild", *argv)
+
+
+@pytest.mark.full("first-release")
+def test_mpi_cuda_builds_from_a_bundle_created_by_the_first_release(project, docker, first_release, tmp_path):
+    first_release("fetch", "mpi-cuda", "--sm", "75", "--bundle", "mpi.bundle", *docker.flags)
     assert_mpi_bundle_builds_offline(project, docker, tmp_path)
+
+
+@pytest.mark.full("first-release")
+def test_lock_file_cache_and_bundle_of_the_first_release_build_offline(
+    project, docker, first_release, web, git, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("HPCBUILD_CACHE", str(tmp_path / "warm"))
+    git.commit("repo", installer("git"))
+    project.recipe("debian", "[b.run('cp', 'debian/changelog', b.prefix)]", sources="{'apt': AptSource('hostname')}")
+    check = "cd /usr/local && ls debian/changelog conda/share && python3 -c 'import idna, six' && cat */origin"
+    project.image(
+        f"""pip = ["idna"]
+checks = [{{ run = "{check}", expect = "git\\npath\\nurl" }}]
+[components]
+debian = {{}}
+url = {{ build = "make", source = {{ url = "{web.serve("/a.tar.bz2", tarball(installer("url")))}" }} }}
+git = {{ build = "make", source = {{ git = "{git.url("repo")}", ref = "main" }} }}
+pypi = {{ build = "pip", source = {{ pypi = "six==1.17.0" }} }}
+conda = {{ source = {{ conda = "tzdata" }} }}
+{custom_component(project, "path", installer("path"))}"""
+    )
+    first_release("lock", "app", *docker.flags)
+    first_release("fetch", "app", "--locked", "--bundle", "app.bundle", *docker.flags)
+
+    project.run("lock", "app", "--check", *docker.base_flags)
+    build = [sys.executable, "-m", "hpcbuild", "build", "app", "--offline", "--locked", "--json", *docker.base_flags]
+    from_cache = json.loads(subprocess.check_output([*NO_NETWORK, *build, "--tag", docker.new_tag()]))["images"][0]
+    from_bundle = build_air_gapped(project, tmp_path, "app", "--locked", "--bundle", "app.bundle", *docker.base_flags)
+    assert [image["checks"][0]["status"] for image in (from_cache, from_bundle)] == ["passed", "passed"]

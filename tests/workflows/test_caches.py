@@ -157,19 +157,20 @@ def test_job_limit_applies_across_stages(project, docker):
 
 
 @pytest.mark.parametrize(
-    ("cores", "mib", "quota", "limit", "job_mib", "expected"),
+    ("cores", "mib", "cgroup", "job_mib", "expected"),
     [
-        (64, 32768, "max 100000", "max", 4096, "8"),
-        (64, 32768, "max 100000", "max", 512, "64"),
-        (64, 32768, "400000 100000", "max", 512, "4"),
-        (64, 512000, "max 100000", 6 << 30, 2048, "3"),
-        (8, 1024, "50000 100000", "max", 4096, "1"),
+        (64, 32768, ("max 100000", "max"), 4096, "8"),
+        (64, 32768, ("max 100000", "max"), 512, "64"),
+        (64, 32768, ("400000 100000", "max"), 512, "4"),
+        (64, 512000, ("max 100000", 6 << 30), 2048, "3"),
+        (8, 1024, ("50000 100000", "max"), 4096, "1"),
     ],
 )
 def test_default_job_count_follows_cores_memory_and_cgroup_limits(
-    project, docker, toolkit, cores, mib, quota, limit, job_mib, expected
+    project, docker, toolkit, cores, mib, cgroup, job_mib, expected
 ):
     """Run the real script against stand-in /proc and /sys files, with the limits set on a parent cgroup."""
+    quota, limit = cgroup
     script = f"""mkdir -p /m/sys/fs/cgroup/job/step /m/proc/self && cd /m
 echo 0::/job/step >proc/self/cgroup; echo 'MemTotal: {mib * 1024} kB' >proc/meminfo
 echo {quota} >sys/fs/cgroup/job/cpu.max; echo {limit} >sys/fs/cgroup/job/memory.max

@@ -64,7 +64,9 @@ class BuildResult:
         if not (verification := self.verification):
             return "not audited or checked"
         parts = [f"audit: {verification.audit.summary}", f"checks: {summarize(verification.checks)}"]
-        parts += [f"{len(verification.drift)} OS packages differ from the lock file"] if verification.drift else []
+        parts += (
+            [f"OS packages that differ from the lock file: {len(verification.drift)}"] if verification.drift else []
+        )
         return "; ".join([*parts, "cached results"] if verification.cached else parts)
 
     def as_json(self) -> dict[str, Any]:
