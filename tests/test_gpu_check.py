@@ -8,7 +8,7 @@ from tests.support.site import SUPPORT
 from tests.support.workspace import CHECKOUT
 
 
-@pytest.mark.full("smoke")
+@pytest.mark.full("checks")
 def test_gpu_check_reports_passed_failed_and_skipped_checks(project, docker, toolkit):
     mounts = [f"--volume={CHECKOUT / name}:/checkout/{name}:ro" for name in ("Makefile", "tools", "recipes")]
     script = """run() { make -sC /checkout gpu-check 2>&1; }

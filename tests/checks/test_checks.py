@@ -13,7 +13,7 @@ def embed_checks(project, monkeypatch):
         manifest = {"schema": 1, "name": "app", "stage": "runtime", "cuda": None, "sm": [], "components": []}
         named = [{"name": "it", **check} for check in checks]
         file = project.write("image.json", json.dumps({**manifest, "checks": named, **keys}))
-        monkeypatch.setattr("hpcbuild.checks.suite.MANIFEST", str(file))
+        monkeypatch.setattr("hpcbuild.checks.suite.MANIFEST_PATH", str(file))
 
     project.program("nvidia-smi", "exit 6")
     return write

@@ -10,7 +10,7 @@ import sys
 import pytest
 import yaml
 
-from hpcbuild.cli.ci_logs import folded
+from hpcbuild.cli.ci_logs import collapsed_section
 from tests.support.daemons import CONTAINERD_STORE, empty_daemon
 from tests.support.linters import lint
 from tests.support.promises import keys, require_as_promised
@@ -138,8 +138,8 @@ PASSING_REPORT = {"digests": [DIGEST], "require_gpu": True, "gpus": [{}], "check
 @pytest.mark.parametrize(
     ("change", "code", "message"),
     [
-        ({"digests": ["sha256:" + "b" * 64]}, 1, f"not {DIGEST}"),
-        ({"require_gpu": False}, 1, "not of a run with --require-gpu"),
+        ({"digests": ["sha256:" + "b" * 64]}, 1, f"expected {DIGEST}, but the report is for sha256:{'b' * 64}"),
+        ({"require_gpu": False}, 1, "is the report of a run without --require-gpu"),
         ({"checks": [{"name": "a", "status": "skipped"}]}, 1, "a (skipped)"),
         ({"checks": [{"name": "a", "status": "failed"}]}, 1, "a (failed)"),
         ({"checks": None}, 2, "is not a report"),
@@ -149,12 +149,12 @@ def test_promote_requires_a_passing_gpu_report_for_the_same_digest(project, monk
     monkeypatch.setenv("PATH", "")
     report = project.write("report.json", json.dumps(PASSING_REPORT | change))
     assert message in project.run("promote", f"registry.example.com/a@{DIGEST}", "1", "--report", report, code=code).err
-    assert "is not REF@DIGEST" in project.refused("promote", "registry.example.com/a:candidate", "1")
+    assert "is not of the form REF@DIGEST" in project.refused("promote", "registry.example.com/a:candidate", "1")
 
 
 def test_gitlab_log_is_a_collapsed_section(monkeypatch):
     monkeypatch.delenv("GITHUB_ACTIONS", raising=False)
     monkeypatch.setenv("GITLAB_CI", "true")
-    start, log, end, _ = folded("done ucx", "a line\n").split("\n")
+    start, log, end, _ = collapsed_section("done ucx", "a line\n").split("\n")
     mark = start.removeprefix("\033[0Ksection_start:").removesuffix("[collapsed=true]\r\033[0Kdone ucx")
     assert (log, end) == ("a line", f"\033[0Ksection_end:{mark}\r\033[0K")

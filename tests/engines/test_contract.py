@@ -54,7 +54,7 @@ def test_failed_step_fails_the_build_and_suggests_a_working_shell_command(seat):
     assert "broken failed with exit status 2" in failed.err
     assert "-j7" in failed.err
     assert not seat.has(failed.tag)
-    shell_command = failed.err.partition("To open that stage: ")[2].split()
+    shell_command = failed.err.partition("To open a shell in that stage, run: ")[2].split()
     assert "hello.c" in seat.command(*shell_command, input="ls\n").out
 
 
@@ -82,7 +82,7 @@ def test_push_uploads_a_docker_manifest_and_reuses_it(fleet, engine):
     assert fleet.registry.digest(tag) in report["digests"]
     fleet.site("pull", tag)
     assert fleet.site("inspect", "--format={{.Config.Labels.by}}", tag) == "push\n"
-    assert "--push needs a registry" in seat.run("build", "app", "--engine", seat.engine, "--push", code=2).err
+    assert "--push requires a registry" in seat.run("build", "app", "--engine", seat.engine, "--push", code=2).err
 
 
 @pytest.mark.full

@@ -60,8 +60,8 @@ def test_recipe_receives_userargs_and_every_sm_list_format(project):
         (f"{BASE}if", [], "recipe.py:2: SyntaxError"),
         ("import os; os._exit(0)", [], "the recipe exited unexpectedly"),
         ("pass", [], "does not define any stages"),
-        (BASE, ["--userarg", "a"], "not KEY=VALUE"),
-        (BASE, ["--base", "debian:12"], "for image files"),
+        (BASE, ["--userarg", "a"], "invalid --userarg 'a'\nUse the form KEY=VALUE"),
+        (BASE, ["--base", "debian:12"], "apply only to image files"),
         (
             "Stage0 += baseimage(image='nvidia/cuda:13.0.0-devel-ubuntu24.04')",
             ["--sm", "70"],

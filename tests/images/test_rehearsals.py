@@ -5,7 +5,7 @@ import pytest
 from hpcbuild.model import build
 from tests.support import rehearsal as r
 
-pytestmark = pytest.mark.full("rehearsals")
+pytestmark = pytest.mark.full("stub-builds")
 STAGES = pytest.mark.parametrize("stage", ["runtime", "devel"])
 
 

@@ -110,8 +110,8 @@ def test_docker_command_runs_and_preserves_special_characters(project, docker):
         (["a:1", "--mount", "a,b:/c", "--", "run"], "invalid --mount argument 'a,b:/c'"),
         (["a:1", "--env", "1=2", "--", "run"], "invalid --env argument '1=2'"),
         (["a:1", "--time", "8h", "--", "run"], "invalid time limit '8h'"),
-        (["a:1", "--submit", "--", "run"], "is for --format sagemaker"),
-        (["a:1", "--on", "dgx1", "--", "run"], "one target"),
+        (["a:1", "--submit", "--", "run"], "--submit requires --format sagemaker"),
+        (["a:1", "--on", "dgx1", "--", "run"], "Pass a single target to --on"),
     ],
 )
 def test_invalid_input_is_rejected(project, argv, message):

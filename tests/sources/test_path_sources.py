@@ -133,7 +133,7 @@ def test_an_invalid_dockerignore_pattern_is_rejected(project):
     assert "src/app/.dockerignore: Invalid ignore pattern '[a'" in project.refused("render", "app", "--context", "out")
 
 
-@pytest.mark.full("builder")
+@pytest.mark.full("workflows")
 def test_random_dockerignore_files_select_what_docker_selects(project, docker):
     rng = random.Random(0)
     write_files(project, *(f"{top}{name}" for top in ("", "a/", "a/b/", "b/", "A/a/") for name in ("x.c", "y.h", "ab")))
