@@ -13,7 +13,7 @@ from tests.support.registry import Registry
 from tests.support.servers import git_server, web_server
 from tests.support.site import SUPPORT, Site
 from tests.support.stand_ins.engine import FakeEngine
-from tests.support.stand_ins.nvidia_base.pair import Pair
+from tests.support.stand_ins.nvidia_base.images import BaseImages
 from tests.support.workspace import Workspace
 from tools.testbed import TOOLS
 from tools.testbed.programs import compose
@@ -91,12 +91,12 @@ def binaries(site, toolkit, tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def nvidia_base(site, toolkit):
-    return Pair.build(site, toolkit)
+    return BaseImages.build(site, toolkit)
 
 
 @pytest.fixture(scope="session")
 def registry_settings(site, tmp_path_factory):
-    return Registry.describe(site, tmp_path_factory.mktemp("registry"))
+    return Registry.configure(site, tmp_path_factory.mktemp("registry"))
 
 
 @pytest.fixture(scope="session")
@@ -117,7 +117,7 @@ def docker_setup():
 @pytest.fixture(scope="session")
 def registry(site, registry_settings, docker_services):
     docker_services.wait_until_responsive(lambda: registry_settings.get(""), timeout=30, pause=0.1)
-    registry_settings.fill(site)
+    registry_settings.push_base_images(site)
     return registry_settings
 
 

@@ -12,8 +12,8 @@ import yaml
 
 from hpcbuild.cli.ci_logs import collapsed_section
 from tests.support.daemons import CONTAINERD_STORE, empty_daemon
+from tests.support.interface import assert_matches_interface, key_paths
 from tests.support.linters import lint
-from tests.support.promises import keys, require_as_promised
 from tests.support.samples import AWKWARD
 from tests.support.stand_ins.gpu.machine import StandInMachine
 from tests.support.workspace import CHECKOUT
@@ -129,7 +129,9 @@ def test_promote_without_a_report_runs_the_checks_locally(project, docker, regis
     release = f"{registry.host}/released/here:stable"
     assert project.run("promote", candidate, release).out == f"{release}@{candidate.partition('@')[2]}\n"
     assert registry.digest(f"{registry.host}/here:stable") is None
-    require_as_promised("promote-json", keys("promote", project.run("promote", candidate, release, "--json").json))
+    assert_matches_interface(
+        "promote-json", key_paths("promote", project.run("promote", candidate, release, "--json").json)
+    )
 
 
 PASSING_REPORT = {"digests": [DIGEST], "require_gpu": True, "gpus": [{}], "checks": [{"name": "a", "status": "passed"}]}

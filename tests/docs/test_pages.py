@@ -1,4 +1,4 @@
-"""The docs say what the code does."""
+"""Checks that the commands, files and output in the docs match the code."""
 
 import dataclasses
 import json
@@ -22,14 +22,14 @@ from tests.support.pages import PAGES, blocks, commands, files
 from tools.docs import reference
 
 DIGEST = "sha256:" + "a" * 64
-# What stands in the docs for a value of the reader's.
+# Valid values for the placeholders in the docs.
 PLACEHOLDERS = {"REF@DIGEST": f"registry.example.com/solver@{DIGEST}", "sha256:...": DIGEST}
 REPORT = {"digests": [DIGEST], "require_gpu": True, "gpus": [{}], "checks": []}
 
 
 @pytest.fixture
-def reader(project):
-    """The project of one who has saved the docs' files."""
+def docs_project(project):
+    """A project that contains the example files from the docs."""
     for page in ("tutorial", "README", "clusters", "sagemaker"):
         for path, text in files(page).items():
             project.write(path, text)
@@ -39,7 +39,7 @@ def reader(project):
     return project
 
 
-def test_the_reference_is_current():
+def test_reference_is_up_to_date():
     assert reference.PAGE.read_text() == reference.page(), "run `make docs`"
 
 
@@ -49,34 +49,34 @@ def test_the_reference_is_current():
     + [shlex.split(command.help.partition("Example: hpcbuild")[2]) for command in reference.commands().values()],
     ids=" ".join,
 )
-def test_each_command_works_or_lacks_only_an_engine(reader, monkeypatch, argv):
-    """Every value is parsed and validated. test_tutorial.py and test_walk.py run the commands with an engine."""
+def test_each_command_succeeds_or_fails_only_for_a_missing_engine(docs_project, monkeypatch, argv):
+    """Parse and validate every value. test_tutorial.py and test_walkthrough.py run the commands with an engine."""
     monkeypatch.setenv("PATH", "")
     monkeypatch.setenv("HPCBUILD_INSTALL", "hpcbuild")
-    (reader.root / ".github/workflows").mkdir(parents=True)
+    (docs_project.root / ".github/workflows").mkdir(parents=True)
     for placeholder, value in PLACEHOLDERS.items():
-        argv = [word.replace(placeholder, value) for word in argv]
+        argv = [argument.replace(placeholder, value) for argument in argv]
     for name in ("SSH_AUTH_SOCK", "TOKEN"):
         monkeypatch.setenv(name, "a stand-in")
-    write_named_files(reader, argv)
-    if (outcome := reader.run(*argv, code=(0, 1) if argv[0] == "fit" else (0, 3))).code == 3:
+    write_input_files(docs_project, argv)
+    if (outcome := docs_project.run(*argv, code=(0, 1) if argv[0] == "fit" else (0, 3))).code == 3:
         assert re.search("docker|apptainer|unsquashfs|skopeo", outcome.err + outcome.out)
 
 
-def write_named_files(reader, argv):
-    """The smallest valid file for each that a command reads."""
-    reader.write("image.tar", docker_archive(tar({"etc/motd": b""})))
-    reader.write("report.json", json.dumps(REPORT))
-    reader.write("solver.sif", b"hsqs")  # as far as it is read without Apptainer and unsquashfs
-    for wheel in (word for word in argv if word.endswith(".whl")):
-        with zipfile.ZipFile(reader.write(wheel, ""), "w") as archive:
+def write_input_files(docs_project, argv):
+    """Write a minimal valid version of each file that the command reads."""
+    docs_project.write("image.tar", docker_archive(tar({"etc/motd": b""})))
+    docs_project.write("report.json", json.dumps(REPORT))
+    docs_project.write("solver.sif", b"hsqs")  # only the magic number is read without Apptainer and unsquashfs
+    for wheel in (argument for argument in argv if argument.endswith(".whl")):
+        with zipfile.ZipFile(docs_project.write(wheel, ""), "w") as archive:
             archive.writestr("solver.py", "")
     if argv[0] == "build" and "--bundle" in argv:
-        write_bundle_for(reader.plan(argv[1]), reader.root / argv[argv.index("--bundle") + 1])
+        write_empty_bundle(docs_project.plan(argv[1]), docs_project.root / argv[argv.index("--bundle") + 1])
 
 
-def write_bundle_for(plan, path):
-    """It lists all that the plan needs, and holds none of it."""
+def write_empty_bundle(plan, path):
+    """Write a bundle that lists every input of the plan, with empty contents."""
     stages = [stage for stage in ImageBuild.from_plan(plan, "docker", offline=True).rendering.stages if stage.source]
     sources = {lock_name(s.name): BundledSource(lock_key(s.source) or "", "empty", s.install_at) for s in stages}
     cache = Cache(path.parent)
@@ -87,20 +87,20 @@ def write_bundle_for(plan, path):
 
 
 @pytest.mark.parametrize("block", [block for page in PAGES for block in blocks(page, "console")])
-def test_output_is_as_shown(reader, block):
-    line, _, shown = block.partition("\n")
-    assert reader.run(*shlex.split(line)[2:], code=(0, 1)).out == shown
+def test_console_blocks_match_the_real_output(docs_project, block):
+    line, _, expected = block.partition("\n")
+    assert docs_project.run(*shlex.split(line)[2:], code=(0, 1)).out == expected
 
 
 @pytest.mark.parametrize(("page", "text"), [(page, text) for page in PAGES for text in blocks(page, "toml")])
-def test_each_file_is_taken(reader, page, text):
+def test_each_toml_example_is_valid(docs_project, page, text):
     if text.startswith("# hpcbuild.toml"):
-        reader.write("hpcbuild.toml", text)
+        docs_project.write("hpcbuild.toml", text)
         text = ""
-    for named in ("images/src/CMakeLists.txt", "src/parser.c", "src/third_party/lib/libblob.a"):
-        reader.write(named, "")
-    reader.image(text)
-    assert "FROM " in reader.run("render", "app", "--sm=70,80").out
+    for path in ("images/src/CMakeLists.txt", "src/parser.c", "src/third_party/lib/libblob.a"):
+        docs_project.write(path, "")
+    docs_project.image(text)
+    assert "FROM " in docs_project.run("render", "app", "--sm=70,80").out
 
 
 @pytest.mark.parametrize(("page", "name"), [("recipes", "solver"), ("from-hpccm", "fftw")])
@@ -110,7 +110,7 @@ def test_each_recipe_renders(project, page, name):
     assert f" AS {name}\n" in project.run("render", "app").out
 
 
-def test_the_python_example_runs(project, capfd):
+def test_python_example_runs(project, capfd):
     exec(blocks("python", "python")[0])
     assert capfd.readouterr().out.startswith("('70', '80') 4.1.4\n")
 
@@ -123,14 +123,15 @@ def test_the_python_example_runs(project, capfd):
         ("audit", AUDIT_RULES),
     ],
 )
-def test_tables_are_whole(page, names):
+def test_tables_list_every_name(page, names):
     assert [name for name in names if f"`{name}`" not in PAGES[page].read_text()] == []
 
 
 @pytest.mark.parametrize("page", PAGES.values(), ids=PAGES)
-def test_links_lead_somewhere(page):
+def test_links_and_anchors_exist(page):
     for path, anchor in re.findall(r"\]\(([^)#:]*)#?([^):]*)\)", page.read_text()):
         target = page.parent / path if path else page
         assert target.exists(), path
         headings = re.findall(r"^#+ (.*)", target.read_text(), re.M) if anchor else []
-        assert anchor in ("", *(re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings)), path
+        anchors = [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
+        assert anchor in ("", *anchors), path

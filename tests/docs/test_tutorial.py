@@ -1,4 +1,4 @@
-"""The tutorial, as a reader follows it. This is the main path from an image file to a tag."""
+"""Runs the tutorial step by step. This is the main path from an image file to a tagged image."""
 
 import json
 import secrets
@@ -8,28 +8,30 @@ from tests.support.pages import commands, files
 SOLVER = "/usr/local/solver/bin/solver"
 
 
-def test_it_ends_with_a_tested_image(project, docker, monkeypatch):
-    init, *later = commands("tutorial")
+def test_tutorial_produces_a_tested_image(project, docker, monkeypatch):
+    init, *remaining = commands("tutorial")
     project.run(*init)
     project.root /= init[1]
     monkeypatch.chdir(project.root)
     for path, text in files("tutorial").items():
         project.write(path, text)
-    team = f"hpcbuild-test-{secrets.token_hex(4)}"  # so that no tag of the user's own is taken
-    tag = f"{team}/app:cuda12.9-sm70-80"
+    namespace = f"hpcbuild-test-{secrets.token_hex(4)}"  # avoids overwriting the user's tags
+    tag = f"{namespace}/app:cuda12.9-sm70-80"
     docker.images.append(tag)
-    settings = (project.root / "hpcbuild.toml").read_text() + f'registry = "{team}"\n'
+    settings = (project.root / "hpcbuild.toml").read_text() + f'registry = "{namespace}"\n'
     project.write("hpcbuild.toml", settings + 'network = "host"\n' * bool(docker.network))
 
-    said = {}
-    for command, *words in later:
-        words = [tag if word.startswith("app:") else word for word in words]
-        said[command] = project.run(command, *words, *(docker.base_flags if command == "build" else ()), "--json").json
+    results = {}
+    for command, *arguments in remaining:
+        arguments = [tag if argument.startswith("app:") else argument for argument in arguments]
+        results[command] = project.run(
+            command, *arguments, *(docker.base_flags if command == "build" else ()), "--json"
+        ).json
 
-    [image] = said["build"]["images"]
+    [image] = results["build"]["images"]
     assert (image["tags"], image["audit"]["findings"]) == ([tag], [])
     assert json.loads(docker("inspect", "--format={{json .Config.Labels}}", tag))["hpcbuild.sm"] == "70,80"
-    for checks in (image["checks"], said["test"]["checks"]):
+    for checks in (image["checks"], results["test"]["checks"]):
         passed = {check["name"] for check in checks if check["status"] == "passed"}
         assert passed >= {
             "solver: two ranks",
@@ -37,6 +39,6 @@ def test_it_ends_with_a_tested_image(project, docker, monkeypatch):
             "ucx: CUDA modules",
             "mpi4py: two ranks over UCX",
         }
-    [solver] = [file for file in said["audit"]["files"] if file["path"] == SOLVER]
+    [solver] = [file for file in results["audit"]["files"] if file["path"] == SOLVER]
     assert (solver["cubins"], solver["runs"]) == (["70", "80"], {"90": "jit"})
     assert docker.sh(tag, "command -v gcc nvcc cmake mpicc; find /usr/local -name '*.h' -o -name '*.a'") == ""

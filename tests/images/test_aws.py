@@ -1,26 +1,26 @@
-"""mpi-cuda for SageMaker's EFA machines. libfabric is real, and the NCCL plug-in is a stand-in."""
+"""Builds mpi-cuda for SageMaker's EFA machines. libfabric is real, and the NCCL plug-in is a stand-in."""
 
 import pytest
 
-from tests.support import rehearsal
+from tests.support.stub_builds import replace_sources, stand_in
 
 pytestmark = pytest.mark.full("aws")
-BROKEN = "RUN rm /usr/local/aws-ofi-nccl/lib/libnccl-net.so /usr/local/libfabric/bin/fi_info /usr/lib/*/libmlx5.so.1"
+EFA_FILES = "/usr/local/aws-ofi-nccl/lib/libnccl-net.so /usr/local/libfabric/bin/fi_info /usr/lib/*/libmlx5.so.1"
 
 
-def test_it_builds_passes_and_spans_two_hosts(project, docker, monkeypatch, tmp_path):
-    rehearsal.rehearse(monkeypatch, tmp_path, {"aws-ofi-nccl.source": rehearsal.stand_in("aws-ofi-nccl")})
+def test_efa_image_passes_its_checks_and_runs_mpi_across_two_hosts(project, docker, monkeypatch, tmp_path):
+    replace_sources(monkeypatch, tmp_path, {"aws-ofi-nccl.source": stand_in("aws-ofi-nccl")})
     project.image('extends = "mpi-cuda"\ncomponents = { sagemaker = {}, libfabric = { source = "debian" } }')
     tag = project.build("--on", "ml.p3dn.24xlarge,ml.p4d.24xlarge").tag
     project.run("fit", tag, "--on", "2xml.p4d.24xlarge,2xdgx2")
 
-    def named(status, *argv, code):
+    def check_names(status, *argv, code):
         return {
             c["name"] for c in project.run("test", *argv, "--json", code=code).json["checks"] if c["status"] == status
         }
 
-    assert "sagemaker: MPI spans two hosts" in named("passed", tag, "--sagemaker", code=0)
-    assert named("failed", docker.derive(tag, BROKEN, project.root), code=1) >= {
+    assert "sagemaker: MPI spans two hosts" in check_names("passed", tag, "--sagemaker", code=0)
+    assert check_names("failed", docker.derive(tag, f"RUN rm {EFA_FILES}", project.root), code=1) >= {
         "aws-ofi-nccl: NCCL finds it",
         "libfabric: EFA provider",
         "libfabric: version",

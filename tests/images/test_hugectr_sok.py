@@ -1,4 +1,4 @@
-"""The whole stack, from its real sources."""
+"""Builds the hugectr-sok image from its real sources."""
 
 import pytest
 
@@ -6,20 +6,20 @@ from tests.support.workspace import CHECKOUT
 
 pytestmark = pytest.mark.full("hugectr-sok")
 SM = ("--sm", "70,80")
-CLUTTER = (
+FIND_BUILD_FILES = (
     "command -v cc gcc g++ nvcc ptxas cmake make; find /usr/local /root /var/cache/apt /hpcbuild -type f 2>/dev/null | "
     r"grep -E '\.(a|h|hpp|cuh|c|cpp|cu|deb|whl)$|/\.cache/|^/hpcbuild'; true"
 )
-CUDA_LIBRARIES = r"find /usr -type f -regex '.*/lib\(cu\|nv\|nccl\)[^/]*\.so[^/]*' -printf '%f\n' | cut -d . -f 1"
+LIST_CUDA_LIBS = r"find /usr -type f -regex '.*/lib\(cu\|nv\|nccl\)[^/]*\.so[^/]*' -printf '%f\n' | cut -d . -f 1"
 
 
-def passed(outcome):
+def passed_checks(outcome):
     return {check["name"] for check in outcome.json["images"][0]["checks"] if check["status"] == "passed"}
 
 
-def test_it_passes_its_audit_and_checks_and_is_slim(project, docker):
+def test_image_passes_its_audit_and_checks_and_has_no_build_files(project, docker):
     outcome = project.build(*SM, "--json", image="hugectr-sok")
-    assert passed(outcome) >= {
+    assert passed_checks(outcome) >= {
         "arrow: IPC round trip",
         "rmm: a program links it",
         "cudf: a program links it",
@@ -28,17 +28,19 @@ def test_it_passes_its_audit_and_checks_and_is_slim(project, docker):
         "sok: imports",
     }
     audit = outcome.json["images"][0]["audit"]
-    ours = {
+    sok_cubins = {
         f["path"].rpartition("/")[2]: f["cubins"] for f in audit["files"] if f["path"].startswith("/usr/local/sok/")
     }
-    assert ours == {f"lib{name}.so": ["70", "80"] for name in ("embedding", "hugectr_core23", "sparse_operation_kit")}
-    assert docker.sh(outcome.tag, CLUTTER) == ""
-    libraries = docker.sh(outcome.tag, CUDA_LIBRARIES).split()
+    assert sok_cubins == {
+        f"lib{name}.so": ["70", "80"] for name in ("embedding", "hugectr_core23", "sparse_operation_kit")
+    }
+    assert docker.sh(outcome.tag, FIND_BUILD_FILES) == ""
+    libraries = docker.sh(outcome.tag, LIST_CUDA_LIBS).split()
     assert len(libraries) == len(set(libraries))
     sizes = {c["name"]: c["bytes"] for c in project.run("show", outcome.tag, "--json").json["components"]}
     assert (sizes["cudf"] > 900e6, sizes["cmake"]) == (True, 0)
 
-    for damage, failing in [
+    for removed, failing in [
         (
             "arrow/lib/libarrow.so* rmm/lib/python/librmm/lib64 horovod/lib/python/horovod/tensorflow/*.so",
             {"arrow: IPC round trip", "rmm: a program links it", "cudf: a program links it", "horovod: two ranks"},
@@ -48,14 +50,14 @@ def test_it_passes_its_audit_and_checks_and_is_slim(project, docker):
             {"cudnn: libcudnn.so.8 loads", "tensorflow: computes", "sok: imports"},
         ),
     ]:
-        broken = docker.derive(outcome.tag, f"RUN cd /usr/local && rm -r {damage}", project.root)
+        broken = docker.derive(outcome.tag, f"RUN cd /usr/local && rm -r {removed}", project.root)
         checks = project.run("test", broken, "--json", code=1).json["checks"]
         assert {check["name"] for check in checks if check["status"] == "failed"} >= failing
 
 
-def test_the_worked_example_links_cudf_arrow_and_mpi(project, docker):
+def test_tally_example_links_cudf_arrow_and_mpi(project, docker):
     outcome = project.build(*SM, "--json", image=CHECKOUT / "examples/tally/tally.toml")
-    assert "tally: mpirun-pair tally" in passed(outcome)
+    assert "tally: mpirun-pair tally" in passed_checks(outcome)
     assert all(
         f"lib{name}.so" in docker.sh(outcome.tag, "ldd $(command -v tally)") for name in ("arrow", "cudf", "mpi")
     )
@@ -71,6 +73,6 @@ def test_the_worked_example_links_cudf_arrow_and_mpi(project, docker):
     ids=["Arrow from conda", "Python", "26.10"],
 )
 @pytest.mark.full("rapids")
-def test_the_other_ready_built_ways(project, docker, components, check):
+def test_alternative_prebuilt_packages_pass_their_checks(project, docker, components, check):
     project.image(f"sm = [70, 80]\n[components]\n{components}")
-    assert check in passed(project.build("--json"))
+    assert check in passed_checks(project.build("--json"))

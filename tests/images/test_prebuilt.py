@@ -1,4 +1,4 @@
-"""mpi-cuda-prebuilt and hugectr-cache, from their real packages and sources."""
+"""Builds mpi-cuda-prebuilt and hugectr-cache from their real packages and sources."""
 
 import pytest
 
@@ -29,24 +29,24 @@ def test_cuda_support_is_built_and_enabled(docker, prebuilt):
     assert '":cuda:ib:rdmacm:cma"' in docker.sh(prebuilt, "ucx_info -b | grep 'uct_MODULES'")
 
 
-def test_the_check_fails_with_condas_own_parameter_file(project, docker, prebuilt):
+def test_cuda_support_check_fails_with_the_conda_default_parameters(project, docker, prebuilt):
     step = "RUN echo 'opal_cuda_support = 0' >>/usr/local/openmpi/etc/openmpi-mca-params.conf"
     checks = project.run("test", docker.derive(prebuilt, step, project.root), "--json", code=1).json["checks"]
     assert [check["name"] for check in checks if check["status"] == "failed"] == ["openmpi: CUDA support"]
 
 
-def test_it_has_one_copy_of_each_library_and_hides_none_of_the_distros(docker, prebuilt):
-    found = docker.sh(prebuilt, f"for name in {LIBRARIES}; do find / -xdev -type f -name $name.so*; done").split()
-    assert [path.split("/")[3] for path in found] == ["hwloc", "ucx", "openmpi", "openmpi", "ucx"]
+def test_each_library_has_one_copy_and_shadows_no_distro_library(docker, prebuilt):
+    paths = docker.sh(prebuilt, f"for name in {LIBRARIES}; do find / -xdev -type f -name $name.so*; done").split()
+    assert [path.split("/")[3] for path in paths] == ["hwloc", "ucx", "openmpi", "openmpi", "ucx"]
     assert "/usr/local" not in docker.sh(prebuilt, "ldd /usr/bin/ssh /usr/bin/apt /usr/bin/python3")
 
 
-def test_its_checks_pass_as_anyone(docker, prebuilt):
-    said = docker.sh(prebuilt, "hpcbuild test --here", "--read-only", "--user=4321", "--shm-size=1g")
-    assert "10 passed, 0 failed" in said
+def test_checks_pass_for_any_user(docker, prebuilt):
+    output = docker.sh(prebuilt, "hpcbuild test --here", "--read-only", "--user=4321", "--shm-size=1g")
+    assert "10 passed, 0 failed" in output
 
 
-def test_the_wrappers_call_the_images_compilers(project, docker):
+def test_mpi_wrappers_call_the_compilers_of_the_image(project, docker):
     flags = ("--stage=devel", "--set=components.openmpi.fortran=true")
     devel = project.build(*SM, *flags, image="mpi-cuda-prebuilt").tag
     commands = docker.sh(devel, f"for wrapper in {' '.join(PROGRAMS)}; do $wrapper --showme:command; done")
@@ -55,8 +55,8 @@ def test_the_wrappers_call_the_images_compilers(project, docker):
         docker.sh(devel, f"cat >a.{suffix} <<'END'\n{text}\nEND\n{wrapper} a.{suffix} && mpirun-pair ./a.out")
 
 
-def test_without_a_lock_the_stack_is_solved_and_may_share_a_prefix(project, docker, prebuilt):
-    """The engine has just been sent the same packages for other prefixes, and must not reuse those files."""
+def test_conda_packages_resolve_without_a_lock_file_and_can_share_a_prefix(project, docker, prebuilt):
+    """The engine has just received the same packages for other prefixes, and must not reuse those files."""
     project.image(
         """[components]
 hwloc = { version = "2.13.0", source = "conda", prefix = "/opt/mpi" }
@@ -66,7 +66,7 @@ openmpi = { version = "5.0.11", source = "conda", prefix = "/opt/mpi" }"""
     assert "passed  openmpi: two ranks over UCX" in project.build().err
 
 
-def test_hugectr_cache_has_code_for_just_the_sm_list(project, docker):
+def test_hugectr_cache_has_code_only_for_the_sm_list(project, docker):
     outcome = project.build("--json", image="hugectr-cache")
     [image] = outcome.json["images"]
     cubins = {file["path"]: file["cubins"] for file in image["audit"]["files"]}
@@ -75,8 +75,8 @@ def test_hugectr_cache_has_code_for_just_the_sm_list(project, docker):
     assert docker.sh(outcome.tag, "! gpu-cache-check 2>&1").startswith("error: no NVIDIA driver here")
 
 
-def test_its_gpu_check_compares_keys_and_values_from_a_stand_in(project, docker):
-    """This tests the check, and not HugeCTR's kernels, which need a GPU."""
+def test_gpu_cache_check_detects_wrong_keys_and_values_from_a_stand_in(project, docker):
+    """Test only the check program, because HugeCTR's kernels require a GPU."""
     script = """gcc -w -shared -fPIC /gpu/runtime.c -o /runtime.so
 nvcc -w -std=c++17 -shared -Xcompiler -fPIC -cudart shared /gpu/gpu_cache.cu -o /cache.so -lgpu_cache
 for FAULT in none value key; do FAULT=$FAULT LD_PRELOAD='/runtime.so /cache.so' gpu-cache-check 2>&1; echo $?; done"""
@@ -88,7 +88,7 @@ for FAULT in none value key; do FAULT=$FAULT LD_PRELOAD='/runtime.so /cache.so' 
     ]
 
 
-def test_its_dockerfile_builds_without_hpcbuild(project, docker):
+def test_rendered_dockerfile_builds_without_hpcbuild(project, docker):
     project.run("render", "mpi-cuda-prebuilt", *SM, "--context", "out", *docker.base_flags)
     image = docker.plain_build(project.root / "out")
     assert "10 passed, 0 failed" in docker.sh(image, "hpcbuild test --here", "--shm-size=1g")

@@ -12,7 +12,7 @@ from moto import mock_aws
 from moto.sagemaker.models import SageMakerModelBackend
 
 from hpcbuild.launch import sagemaker, submission
-from tests.support.promises import keys, require_as_promised
+from tests.support.interface import assert_matches_interface, key_paths
 
 IMAGE = "123456789012.dkr.ecr.us-east-1.amazonaws.com/trainer:1"
 ACCOUNT_FLAGS = ["--role", "arn:aws:iam::123456789012:role/train", "--output-path", "s3://bucket/out"]
@@ -78,7 +78,7 @@ def test_all_request_errors_are_reported_together(project):
 
 def test_submit_creates_the_training_jobs(project, aws):
     result = project.run(*LAUNCH_THREE, "--submit", "--region", "us-east-1", "--json").json
-    require_as_promised("submit-json", keys("launch", result))
+    assert_matches_interface("submit-json", key_paths("launch", result))
     jobs = result["jobs"]
     described = [aws.describe_training_job(TrainingJobName=job["job"]) for job in jobs]
     assert [job["ResourceConfig"]["InstanceCount"] for job in described] == [2, 1, 1]

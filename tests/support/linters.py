@@ -1,4 +1,4 @@
-"""Runs a linter on some text."""
+"""Runs a linter on a string."""
 
 import subprocess
 from functools import cache
@@ -6,5 +6,5 @@ from functools import cache
 
 @cache  # images and pipelines share most of their scripts
 def lint(*argv, text):
-    done = subprocess.run([*argv, "-"], input=text, capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout + done.stderr
+    result = subprocess.run([*argv, "-"], input=text, capture_output=True, text=True)
+    assert result.returncode == 0, result.stdout + result.stderr

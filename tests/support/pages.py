@@ -1,4 +1,4 @@
-"""The blocks of the README and the docs."""
+"""Extracts the code blocks of the README and the docs."""
 
 import re
 import shlex
@@ -13,14 +13,14 @@ def blocks(page, *languages):
 
 
 def files(page):
-    """Those whose first line is a comment with their path."""
+    """Return the blocks that start with a file path in a comment, by that path."""
     texts = blocks(page, "toml", "python", "bash", "cmake", "cuda")
-    named = (re.match(r"(?:#|//) (\S+\.\w+)\n", text) for text in texts)
-    return {match[1]: match.string for match in named if match}
+    matches = (re.match(r"(?:#|//) (\S+\.\w+)\n", text) for text in texts)
+    return {match[1]: match.string for match in matches if match}
 
 
 def commands(page):
-    """Each call of hpcbuild, as its arguments."""
+    """Return the arguments of each hpcbuild command on the page."""
     lines = "".join(blocks(page, "sh")).replace("\\\n", "").splitlines()
     return [
         shlex.split(re.split(" && | >", line)[0], comments=True)[1:] for line in lines if line.startswith("hpcbuild ")

@@ -1,4 +1,4 @@
-"""A real registry on loopback, without TLS. pytest-docker starts it, from an image that is made here."""
+"""A real registry on loopback, without TLS. pytest-docker starts it, from an image that this module builds."""
 
 import json
 import secrets
@@ -12,8 +12,8 @@ from tests.support.servers import free_port
 from tools.testbed.programs import debian_programs
 
 DOCKERS_FORMAT = "application/vnd.docker.distribution.manifest.v2+json"
-HELLO = '[{ run = "hello", expect = "hello 1" }]'
-_TYPES = (
+HELLO_CHECKS = '[{ run = "hello", expect = "hello 1" }]'
+_MANIFEST_TYPES = (
     "docker.distribution.manifest.v2",
     "docker.distribution.manifest.list.v2",
     "oci.image.manifest.v1",
@@ -22,11 +22,15 @@ _TYPES = (
 
 
 def compiled(image):
+    """Return the names of the stages that did not come from the cache."""
     return {stage["name"] for stage in image["stages"] if not stage["cached"]}
 
 
 def hello(project, registry, name="app", **keys):
-    table = custom_component(project, "hello", {**MAKE, "salt": secrets.token_hex(8)}, **{"checks": HELLO} | keys)
+    """Write an image file with a small C component. A random file ensures that its stage is not cached."""
+    table = custom_component(
+        project, "hello", {**MAKE, "salt": secrets.token_hex(8)}, **{"checks": HELLO_CHECKS} | keys
+    )
     project.image(f'base = "{registry.base_with_compilers}"\n{table}', name)
 
 
@@ -37,7 +41,8 @@ class Registry:
     compilers: str
 
     @classmethod
-    def describe(cls, site, directory):
+    def configure(cls, site, directory):
+        """Build the registry's image and write its Compose file."""
         (directory / "plain.toml").write_text('base = "debian:12"')
         compilers = site.hpcbuild_image(directory / "plain.toml", "--stage", "devel")
         compilers = site.derive(compilers, "RUN rm -r /usr/local/share/hpcbuild /usr/local/bin/hpcbuild", directory)
@@ -61,22 +66,22 @@ class Registry:
 
     @property
     def base_with_compilers(self):
-        """For engines that have no cache, and would install them for each stage."""
+        """A base image for engines that have no cache, and would otherwise install compilers for each stage."""
         return f"{self.host}/compilers/debian:12"
 
-    def fill(self, site):
+    def push_base_images(self, site):
         for image, name in ((site.base, self.base), (self.compilers, self.base_with_compilers)):
             site("tag", image, name)
             site("push", name)
             site.images.append(name)
 
     def get(self, path):
-        """The answer's headers, or None."""
-        accepted = {"Accept": ", ".join(f"application/vnd.{kind}+json" for kind in _TYPES)}
-        direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        """Return the headers of the response, or None if the request fails."""
+        headers = {"Accept": ", ".join(f"application/vnd.{kind}+json" for kind in _MANIFEST_TYPES)}
+        opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
         try:
-            with direct.open(urllib.request.Request(f"http://{self.host}/v2/{path}", headers=accepted)) as answer:
-                return answer.headers
+            with opener.open(urllib.request.Request(f"http://{self.host}/v2/{path}", headers=headers)) as response:
+                return response.headers
         except OSError:
             return None
 

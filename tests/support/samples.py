@@ -1,8 +1,9 @@
-"""Small projects of a user's, for each build system."""
+"""Small sample projects for each build system."""
 
 import json
 import re
 
+# Characters that need quoting in a shell, a Dockerfile or a definition file.
 AWKWARD = "a b;$HOME `id` \"q\" 's' \\ && {{ x }} é日本 #c"
 
 HELLO_C = '#include <stdio.h>\nint main(void) { puts("hello 1"); }\n'
@@ -30,6 +31,7 @@ CUDA_CMAKE = {
 
 
 def installer(text):
+    """Return a project that installs a file named `origin`, which contains `text`."""
     return {"Makefile": f"all:\ninstall:\n\techo {text} >$(PREFIX)/origin\n"}
 
 
@@ -38,7 +40,7 @@ def toml(value):
 
 
 def custom_component(project, name, files, build="make", **keys):
-    """Write a source folder, and return the table of a component that builds it."""
+    """Write a source directory, and return the TOML table of a component that builds it."""
     for path, text in files.items():
         project.write(f"src/{name}/{path}", text.encode())
     lines = "".join(f"{key.replace('_', '-')} = {value}\n" for key, value in keys.items())
@@ -46,5 +48,5 @@ def custom_component(project, name, files, build="make", **keys):
 
 
 def cubins_in(docker, image, path):
-    """As cuobjdump in a devel image lists them."""
+    """Return the SMs of a file's cubins, as listed by cuobjdump in a devel image."""
     return set(re.findall(r"\.sm_(\w+)\.cubin", docker.sh(image, f"cuobjdump -lelf {path}")))

@@ -1,4 +1,4 @@
-"""A project folder, and the command line run inside it."""
+"""A project directory in which tests write files and run the command line."""
 
 import json
 import os
@@ -14,7 +14,7 @@ from hpcbuild.workflows.selection import Selection
 
 CHECKOUT = Path(__file__).resolve().parents[2]
 SHIPPED_IMAGES = sorted(path.stem for path in CHECKOUT.glob("images/*.toml"))
-PLAIN = 'base = "debian:12"\n'
+DEFAULT_BASE = 'base = "debian:12"\n'
 
 
 @dataclass
@@ -42,10 +42,10 @@ class Workspace:
         return file
 
     def image(self, text, name="app"):
-        """An image file, on plain Debian unless it says otherwise."""
+        """Write an image file. The base image is plain Debian unless the text specifies one."""
         text = textwrap.dedent(text).lstrip("\n")
         has_base = any(line.startswith(("base", "[base", "extends")) for line in text.splitlines())
-        return self.write(f"images/{name}.toml", text if has_base else PLAIN + text)
+        return self.write(f"images/{name}.toml", text if has_base else DEFAULT_BASE + text)
 
     def recipe(self, name, build="[]", preamble="", **fields):
         fields = {"summary": "'A test'", "version": "'1'", "sources": "{}", "build": f"lambda b: {build}"} | fields
@@ -54,7 +54,7 @@ class Workspace:
         return self.write(f"recipes/{name}.py", text.encode())
 
     def program(self, name, script):
-        """A stand-in program, first on PATH."""
+        """Write a stand-in program, and put it first on PATH."""
         directory = self.write(f"../bin/{name}", f"#!/bin/sh\n{textwrap.dedent(script)}\n", executable=True).parent
         self._monkeypatch.setenv("PATH", f"{directory}{os.pathsep}{os.environ['PATH']}")
 
@@ -74,13 +74,13 @@ class Workspace:
         return outcome
 
     def refused(self, *argv):
-        """The message for bad input, which must leave stdout empty."""
+        """Run a command that must reject its input and print nothing to stdout. Return the error message."""
         outcome = self.run(*argv, code=2)
         assert outcome.out == ""
         return outcome.err
 
     def build(self, *argv, image="app", code=0):
-        """Build in the real engine under a new tag, which the outcome carries."""
+        """Build an image under a new tag, which is available as `tag` on the outcome."""
         tag = self.site.new_tag()
         flags = self.site.network if "--base" in argv else self.site.flags
         outcome = self.run("build", image, "--tag", tag, *flags, *argv, code=code)

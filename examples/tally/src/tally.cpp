@@ -1,4 +1,4 @@
-// Each rank makes an Arrow column, and MPI adds up their sums. With --gpu, cuDF does the summing.
+// Each rank creates an Arrow column and sums it, and MPI adds up the sums. With --gpu, cuDF sums the column.
 #include <arrow/api.h>
 #include <mpi.h>
 

@@ -1,4 +1,4 @@
-# A look-alike of nvidia/cuda's runtime and devel images, after what their public Dockerfiles do.
+# Stand-ins for the nvidia/cuda runtime and devel images, modelled on their public Dockerfiles.
 # The toolkit is real. NCCL, cuDNN, cuBLAS and the compatibility driver are stand-ins with the real names.
 ARG TOOLKIT PLAIN
 FROM $TOOLKIT AS parts

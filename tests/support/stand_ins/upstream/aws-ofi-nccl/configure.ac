@@ -1,5 +1,5 @@
-# After aws/aws-ofi-nccl's configure.ac at d6bde377361e, and its src/Makefile.am at 02d5160a3af6.
-# Like its archives, it has no configure.
+# Based on aws/aws-ofi-nccl's configure.ac at d6bde377361e, and its src/Makefile.am at 02d5160a3af6.
+# Like the upstream archives, this tree has no configure script.
 AC_INIT([aws-ofi-nccl], [stand-in])
 AM_INIT_AUTOMAKE([foreign])
 AC_PROG_CC

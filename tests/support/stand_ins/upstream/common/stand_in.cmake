@@ -1,10 +1,11 @@
-# What the stand-in source trees share. Each is our own text, and accepts what the upstream file that it cites does.
+# Shared code of the stand-in source trees. Each tree was written for this project, and accepts the same options as
+# the upstream files that it cites.
 include(FetchContent)
 set(COMMON ${CMAKE_CURRENT_LIST_DIR})
 file(GLOB CUDA /usr/local/cuda)
 link_directories(${CUDA}/lib64)
 
-# CMake only warns of a -D flag that nothing reads. Here it is an error.
+# Fail on any other -D flag. CMake itself only warns about a variable that nothing reads.
 function(accept_only)
   get_cmake_property(names CACHE_VARIABLES)
   foreach(name IN LISTS names)
@@ -15,7 +16,7 @@ function(accept_only)
   endforeach()
 endfunction()
 
-# A download at configure time. With no network, it works only if the source is supplied under this very name.
+# Download a project at configure time. Without a network, this works only if its source is supplied under this name.
 function(downloads name)
   FetchContent_Declare(${name} GIT_REPOSITORY https://upstream.invalid/${name}.git)
   FetchContent_MakeAvailable(${name})
@@ -24,7 +25,7 @@ function(downloads name)
   endif()
 endfunction()
 
-# An object with a kernel, from nvcc with these flags.
+# Compile a kernel into an object file, with these nvcc flags.
 function(kernel_object variable)
   set(object ${CMAKE_BINARY_DIR}/kernel.o)
   add_custom_command(OUTPUT ${object} COMMAND nvcc -Xcompiler -fPIC ${ARGN} -c ${COMMON}/kernel.cu -o ${object})

@@ -1,4 +1,4 @@
-# After NVIDIA/gdrcopy's Makefile of the 2.x series, as Spack's gdrcopy/package.py at 499e264f5748 calls it.
+# Based on NVIDIA/gdrcopy's Makefile of the 2.x series, as Spack's gdrcopy/package.py at 499e264f5748 calls it.
 prefix ?= /usr/local
 all:
 	@echo "this would build the kernel module"; false

@@ -1,4 +1,4 @@
-/* Just what the real UCX 1.13 uses, in src/uct/cuda/gdr_copy. */
+/* Declares only what the real UCX 1.13 uses in src/uct/cuda/gdr_copy. */
 #pragma once
 #include <stddef.h>
 #include <stdint.h>

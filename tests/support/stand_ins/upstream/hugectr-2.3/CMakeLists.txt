@@ -1,4 +1,4 @@
-# After NVIDIA-Merlin/HugeCTR: CMakeLists.txt at 016db16e0dbe, HugeCTR/pybind/CMakeLists.txt at 389b470102ed, and
+# Based on NVIDIA-Merlin/HugeCTR: CMakeLists.txt at 016db16e0dbe, HugeCTR/pybind/CMakeLists.txt at 389b470102ed, and
 # cmake/Modules/FindHWLOC.cmake at 7f898fe743f6.
 cmake_minimum_required(VERSION 3.17)
 project(HugeCTR C CXX)
@@ -39,5 +39,5 @@ set_target_properties(hugectr PROPERTIES PREFIX "")
 target_include_directories(hugectr PRIVATE ${PYTHON_INCLUDE_DIRS})
 target_link_libraries(hugectr huge_ctr_shared)
 
-# A copy of the build tree, to a fixed place, without execute bits.
+# Like upstream, copy the build tree to a fixed path, without execute permissions.
 install(DIRECTORY ${CMAKE_BINARY_DIR}/bin ${CMAKE_BINARY_DIR}/lib DESTINATION /usr/local/hugectr)

@@ -1,4 +1,4 @@
-// After NVIDIA-Merlin/HugeCTR's main program of 2020, and README.md at 5073b7cd543a for data_generator's arguments.
+// Based on NVIDIA-Merlin/HugeCTR's main program of 2020, and README.md at 5073b7cd543a for data_generator's arguments.
 // It trains nothing, and like upstream it exits 0 after an error.
 #include <fstream>
 #include <iostream>

@@ -1,4 +1,4 @@
-# After NVIDIA-Merlin/HugeCTR at d4fecdb3f7c0: CMakeLists.txt and HugeCTR/src/CMakeLists.txt.
+# Based on NVIDIA-Merlin/HugeCTR at d4fecdb3f7c0: CMakeLists.txt and HugeCTR/src/CMakeLists.txt.
 cmake_minimum_required(VERSION 3.20)
 project(HugeCTR C CXX)
 include(stand_in.cmake)

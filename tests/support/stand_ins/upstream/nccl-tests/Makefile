@@ -1,4 +1,4 @@
-# After NVIDIA/nccl-tests: src/Makefile at 00f52811b818. There is no install target.
+# Based on NVIDIA/nccl-tests: src/Makefile at 00f52811b818. There is no install target.
 NVCC_GENCODE ?= -gencode=arch=compute_50,code=sm_50
 all:
 	test "$(MPI)" = 1 && test -f $(NCCL_HOME)/include/nccl.h

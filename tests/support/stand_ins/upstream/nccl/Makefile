@@ -1,5 +1,5 @@
-# After NVIDIA/nccl: makefiles/common.mk at 020f4072321b, and src/device/Makefile of 2.27, which builds some kernels
-# for Blackwell whatever NVCC_GENCODE says.
+# Based on NVIDIA/nccl: makefiles/common.mk at 020f4072321b, and src/device/Makefile of 2.27, which builds some kernels
+# for Blackwell regardless of NVCC_GENCODE.
 PREFIX ?= /usr/local
 NVCC_GENCODE ?= -gencode=arch=compute_50,code=sm_50
 NVCC = $(CUDA_HOME)/bin/nvcc -Xcompiler -fPIC -c

@@ -1,4 +1,4 @@
-// Just what the probe calls.
+// Declares only the functions that the probe calls.
 #ifndef BODY
 #define BODY ;
 #endif

@@ -1,4 +1,4 @@
-# After apache/arrow: docs/source/developers/cpp/building.rst at 070fbf2a4cf5 for the options and the CONDA default,
+# Based on apache/arrow: docs/source/developers/cpp/building.rst at 070fbf2a4cf5 for the options and the CONDA default,
 # and cpp/src/arrow/gpu/CMakeLists.txt at 0728148efef4 for the link to the driver.
 cmake_minimum_required(VERSION 3.14)
 project(arrow C)

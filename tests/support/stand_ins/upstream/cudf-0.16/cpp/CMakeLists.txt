@@ -1,4 +1,4 @@
-# After rapidsai/cudf: cpp/CMakeLists.txt of 0.16.0, cpp/cmake/Modules/ConfigureArrow.cmake at 001f21d773b5, and
+# Based on rapidsai/cudf: cpp/CMakeLists.txt of 0.16.0, cpp/cmake/Modules/ConfigureArrow.cmake at 001f21d773b5, and
 # thirdparty/CMakeLists.txt at 012419f2880c.
 cmake_minimum_required(VERSION 3.17)
 project(cudf CXX)
@@ -17,7 +17,7 @@ if(NOT EXISTS ${ARROW_INCLUDE_DIR}/arrow/api.h)
   message(FATAL_ERROR "ARROW_INCLUDE_DIR has no arrow/api.h")
 endif()
 
-# A cubin for each entry, and PTX for the last.
+# Generate a cubin for each architecture, and PTX for the last one.
 foreach(arch IN LISTS GPU_ARCHS)
   list(APPEND gencode -gencode=arch=compute_${arch},code=sm_${arch})
   set(ptx -gencode=arch=compute_${arch},code=compute_${arch})

@@ -1,4 +1,4 @@
-// After rapidsai/cudf cpp/src/dlpack/dlpack.cpp at 05d657196638: the names that it uses.
+// Based on rapidsai/cudf cpp/src/dlpack/dlpack.cpp at 05d657196638, and uses the same DLPack names.
 #include <dlpack/dlpack.h>
 
 #include <rmm/logger.hpp>

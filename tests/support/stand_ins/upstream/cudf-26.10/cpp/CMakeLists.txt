@@ -1,5 +1,5 @@
-# After rapidsai/cudf: cpp/CMakeLists.txt of 2026 (with CUDF_BUILD_STATIC_DEPS and librtcx), and in cpp/cmake/thirdparty
-# get_rtcx.cmake at 0764ae608585 and get_kvikio.cmake at 7f1c49b9784e, which both take a branch.
+# Based on rapidsai/cudf: cpp/CMakeLists.txt of 2026 (with CUDF_BUILD_STATIC_DEPS and librtcx), and two files in
+# cpp/cmake/thirdparty that each fetch a branch: get_rtcx.cmake at 0764ae608585 and get_kvikio.cmake at 7f1c49b9784e.
 cmake_minimum_required(VERSION 4.0)
 project(CUDF CXX CUDA)
 include(../rapids.cmake)

@@ -1,4 +1,4 @@
-// Just enough for the check program to compile. Only size_of works.
+// The minimum that the check program needs to compile. Only size_of works.
 #pragma once
 #include <cstdint>
 #include <vector>

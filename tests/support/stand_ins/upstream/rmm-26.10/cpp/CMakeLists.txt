@@ -1,4 +1,4 @@
-# After rapidsai/rmm cpp/CMakeLists.txt at 008a99b730c5, with the CMake minimum of the 26.10 wheel's own files.
+# Based on rapidsai/rmm cpp/CMakeLists.txt at 008a99b730c5, with the CMake minimum of the 26.10 wheel's own files.
 cmake_minimum_required(VERSION 4.0)
 project(RMM CXX)
 include(../rapids.cmake)

@@ -1,4 +1,4 @@
-// Just enough for the check program to compile. Only align_up works.
+// The minimum that the check program needs to compile. Only align_up works.
 #pragma once
 #define RMM_VERSION_MAJOR 26
 #define RMM_VERSION_MINOR 10

@@ -1,2 +1,2 @@
-// After gabime/spdlog v1.7.0, whose headers are in include/spdlog.
+// Based on gabime/spdlog v1.7.0, whose headers are in include/spdlog.
 namespace spdlog {}

@@ -1,4 +1,4 @@
-"""Builds the look-alike of NVIDIA's bases."""
+"""Builds the stand-ins for NVIDIA's devel and runtime base images."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -7,28 +7,28 @@ NVCC = "/usr/local/cuda/bin/nvcc"
 
 
 @dataclass
-class Pair:
+class BaseImages:
     devel: str
     runtime: str
     cuda: str = "12.9"
 
     @classmethod
     def build(cls, site, toolkit):
-        pair = cls(site.new_tag(), site.new_tag())
+        images = cls(site.new_tag(), site.new_tag())
         arguments = [f"--build-arg=TOOLKIT={toolkit}", f"--build-arg=PLAIN={site.base}", "--network=none"]
-        for stage, tag in (("devel", pair.devel), ("runtime", pair.runtime)):
+        for stage, tag in (("devel", images.devel), ("runtime", images.runtime)):
             site("buildx", "build", *arguments, "--target", stage, "--tag", tag, Path(__file__).parent)
-        return pair
+        return images
 
-    def posing_as(self, site, cuda):
-        """No older toolkit can be had, so nvcc only says that it is one."""
+    def with_cuda_version(self, site, cuda):
+        """Return images whose nvcc only reports this version, because no older toolkit is available."""
         steps = f"""RUN mv {NVCC} {NVCC}.real
 COPY --chmod=755 <<'END' {NVCC}
 #!/bin/sh
-[ "$1" != --version ] || exec echo "release {cuda}, posed"
+[ "$1" != --version ] || exec echo "release {cuda}, stand-in"
 exec {NVCC}.real "$@"
 END"""
-        return Pair(site.derive(self.devel, steps, Path(__file__).parent), self.runtime, cuda)
+        return BaseImages(site.derive(self.devel, steps, Path(__file__).parent), self.runtime, cuda)
 
     def flags(self):
         keys = {"runtime": self.runtime, "distro": "debian12", "cuda": self.cuda}

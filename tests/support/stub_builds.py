@@ -1,4 +1,7 @@
-"""Builds a shipped image with stand-ins for the sources that cannot be reached. Its Dockerfile is not changed."""
+"""Replaces the sources that cannot be reached with stand-ins, without changing the image's Dockerfile.
+
+Each replacement is a function that populates a directory. Its `cache_key` attribute identifies the contents.
+"""
 
 import shutil
 import tarfile
@@ -14,73 +17,75 @@ from hpcbuild.sources.pypi import fetch_release
 from tests.support.site import SUPPORT
 
 UPSTREAM = SUPPORT / "stand_ins/upstream"
-# Real sources of near versions.
-DEBIANS_HWLOC = ['--set=components.hwloc={ version = "2.9.0", source = "debian" }']
-DEBIANS_UCX = ['--set=components.ucx={ version = "1.13.1", source = "debian" }']
-DEBIANS_OPEN_MPI = ['--set=components.openmpi={ version = "4.1.4", source = "debian", hwloc = true }']
+# Real sources from Debian, with versions close to those in the images.
+DEBIAN_HWLOC = ['--set=components.hwloc={ version = "2.9.0", source = "debian" }']
+DEBIAN_UCX = ['--set=components.ucx={ version = "1.13.1", source = "debian" }']
+DEBIAN_OPEN_MPI = ['--set=components.openmpi={ version = "4.1.4", source = "debian", hwloc = true }']
 
 
 def stand_in(name):
-    def fill(directory):
+    """Use a source tree from stand_ins/upstream."""
+
+    def populate(directory):
         for part in ("common", name):
             shutil.copytree(UPSTREAM / part, directory, dirs_exist_ok=True)
 
-    fill.identity = [
+    populate.cache_key = [
         path.read_bytes()
         for part in ("common", name)
         for path in sorted((UPSTREAM / part).rglob("*"))
         if path.is_file()
     ]
-    return fill
+    return populate
 
 
-def debians(tarball):
-    """An upstream tarball on Debian's mirror."""
+def debian_tarball(tarball):
+    """Use an upstream tarball from Debian's mirror."""
 
-    def fill(directory):
+    def populate(directory):
         name, mirror = tarball.partition("_")[0], apt_mirrors(DISTROS["debian12"])[0][0]
         download([f"{mirror}/pool/main/{name[0]}/{name}/{tarball}"], None, directory.parent / tarball)
         shutil.unpack_archive(directory.parent / tarball, directory.parent / "unpacked")
         next((directory.parent / "unpacked").iterdir()).rename(directory)
 
-    fill.identity = tarball
-    return fill
+    populate.cache_key = tarball
+    return populate
 
 
 def cmake_from_wheel(version):
-    """The wheel has the same programs as the release."""
+    """Use CMake's wheel, which contains the same programs as the binary release."""
 
-    def fill(directory):
+    def populate(directory):
         fetch_release(Pypi("cmake", version, wheel=True), DISTROS["debian12"], "x86_64", directory.parent / "wheel")
         with zipfile.ZipFile(directory.parent / "wheel") as wheel:
             wheel.extractall(directory.parent / "unpacked")
         next((directory.parent / "unpacked").glob("**/cmake/data")).rename(directory)
 
-    fill.identity = ("cmake", version)
-    return fill
+    populate.cache_key = ("cmake", version)
+    return populate
 
 
-def rehearse(monkeypatch, tmp_path, trees):
-    """`trees` has, by the name of a source's stage, what fills a folder with that source."""
-    real = Fetcher._fetch
+def replace_sources(monkeypatch, tmp_path, replacements):
+    """Make builds use `replacements`, which maps the name of a source's stage to its replacement."""
+    real_fetch = Fetcher._fetch
 
     def fetch(fetcher, stage):
-        if stage.name not in trees:
-            return real(fetcher, stage)
+        if stage.name not in replacements:
+            return real_fetch(fetcher, stage)
 
-        def fill(target):
+        def populate(target):
             tree = tmp_path / stage.name / "tree"
             tree.parent.mkdir()
-            trees[stage.name](tree)
+            replacements[stage.name](tree)
             if isinstance(stage.source, Url):
-                # tar tells the compression from the content, and not from the name.
+                # tar detects the compression from the content, so the file extension does not matter.
                 with tarfile.open(target / handler_for(stage.source).file_name, "w") as archive:
                     archive.add(tree, "tree")
             else:
                 shutil.copytree(tree, target, dirs_exist_ok=True)
 
-        request = ("stand-in", stage.source, trees[stage.name].identity)
-        return fetcher.cache.get_or_add(request, fill, is_current=lambda tree: True)
+        key = ("stand-in", stage.source, replacements[stage.name].cache_key)
+        return fetcher.cache.get_or_add(key, populate, is_current=lambda tree: True)
 
     monkeypatch.setattr(Fetcher, "_fetch", fetch)
 
@@ -100,7 +105,7 @@ HUGECTR_2_3 = {
 HUGECTR_25_03 = {"hugectr.source": stand_in("hugectr-25.03"), "hugectr.source.pybind11": FETCHED}
 MPI_CUDA_LATEST = {
     **{f"{name}.source": stand_in(name) for name in ("gdrcopy", "nccl", "nccl-tests")},
-    "openmpi.source": debians("openmpi_5.0.7.orig.tar.xz"),
+    "openmpi.source": debian_tarball("openmpi_5.0.7.orig.tar.xz"),
 }
 CUDF_LATEST = {
     "rmm.source": stand_in("rmm-26.10"),
