@@ -68,7 +68,7 @@ def test_network_none_is_rejected_for_apptainer_as_on_the_command_line(project, 
     project.write("hpcbuild.toml", 'network = "none"' * setting)
     with pytest.raises(api.ConfigError, match="host's network") as raised:
         api.build(api.plan(api.load("app")), engine="apptainer", network=None if setting else "none")
-    assert raised.value.message in project.refused("build", "app", "--engine=apptainer", "--network=none")
+    assert raised.value.message in project.rejected("build", "app", "--engine=apptainer", "--network=none")
 
 
 @pytest.mark.parametrize(

@@ -60,7 +60,7 @@ def test_oci_archive_and_layout_directory_select_the_platform(project, binaries,
     for name, data in files.items():
         project.write(f"oci/{name}", data)
     assert [*gpu_files(project, "oci", "--platform", "linux/arm64")] == ["/arm"]
-    assert "contains 2 images" in project.refused("audit", "oci", "--platform", "linux/riscv64")
+    assert "contains 2 images" in project.rejected("audit", "oci", "--platform", "linux/riscv64")
 
 
 def test_archive_paths_and_symlinks_cannot_escape_the_root(project, binaries, tmp_path, monkeypatch):

@@ -113,4 +113,4 @@ def test_file_names_are_escaped_in_terminal_and_html_output(project, binaries):
 def test_invalid_input_is_rejected(project, binaries, argv, fragment):
     project.write("notes.txt", "text")
     shutil.copy(binaries / "gpu/static.a", ".")
-    assert fragment in project.refused("audit", *argv)
+    assert fragment in project.rejected("audit", *argv)

@@ -44,7 +44,7 @@ def test_gpu_checks_are_skipped_without_a_gpu(project, embed_checks):
 
 def test_image_from_a_later_release_asks_for_an_upgrade(project, embed_checks):
     embed_checks(schema=2)
-    assert "Upgrade hpcbuild" in project.refused("test", "--here")
+    assert "Upgrade hpcbuild" in project.rejected("test", "--here")
 
 
 def test_container_that_cannot_start_is_an_engine_error(project, docker, monkeypatch):

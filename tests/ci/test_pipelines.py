@@ -151,7 +151,7 @@ def test_promote_requires_a_passing_gpu_report_for_the_same_digest(project, monk
     monkeypatch.setenv("PATH", "")
     report = project.write("report.json", json.dumps(PASSING_REPORT | change))
     assert message in project.run("promote", f"registry.example.com/a@{DIGEST}", "1", "--report", report, code=code).err
-    assert "is not of the form REF@DIGEST" in project.refused("promote", "registry.example.com/a:candidate", "1")
+    assert "is not of the form REF@DIGEST" in project.rejected("promote", "registry.example.com/a:candidate", "1")
 
 
 def test_gitlab_log_is_a_collapsed_section(monkeypatch):

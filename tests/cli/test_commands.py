@@ -46,8 +46,8 @@ def test_render_requires_no_external_program(project, monkeypatch):
 
 def test_invalid_input_leaves_the_output_file_unchanged(project):
     kept = project.write("Dockerfile", "mine")
-    project.refused("render", "mpi-cuda", "--sm", "7O", "-o", "Dockerfile")
-    assert "is not empty" in project.refused("render", "mpi-cuda", "--context", ".")
+    project.rejected("render", "mpi-cuda", "--sm", "7O", "-o", "Dockerfile")
+    assert "is not empty" in project.rejected("render", "mpi-cuda", "--context", ".")
     assert (kept.read_text(), list(project.root.iterdir())) == ("mine", [kept])
 
 
@@ -75,7 +75,7 @@ def test_doctor_finds_a_real_engine(project, docker):
 )
 def test_flags_are_validated_before_connecting_to_an_engine(project, monkeypatch, argv, message):
     monkeypatch.setenv("PATH", "")
-    assert message in project.refused("build", *argv)
+    assert message in project.rejected("build", *argv)
 
 
 def test_help_does_not_truncate_command_summaries(project):
@@ -123,7 +123,7 @@ def test_ascii_locale_does_not_cause_a_crash():
     ],
 )
 def test_tag_template_is_validated_before_the_build(project, tag, message):
-    assert message in project.refused("build", "--tag", tag)
+    assert message in project.rejected("build", "--tag", tag)
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ import pytest
 from hpcbuild.cli import heartbeat, output, progress
 from hpcbuild.engines.events import EngineTask, StepOutput
 from hpcbuild.util import process
-from tests.support.samples import MAKE, custom_component, installer
+from tests.support.samples import MAKE, custom_component, origin_project
 from tests.support.servers import serve_git_over_http, tarball
 
 
@@ -113,7 +113,7 @@ def test_verbose_logs_every_command_and_no_secret(project, fake, web, git, monke
     started, start = [], process.start
     monkeypatch.setattr(process, "start", lambda argv, **keywords: (started.append(argv), start(argv, **keywords))[1])
     monkeypatch.setenv("HEADER", "Bearer s3cret-t0ken")
-    git.commit("repo", installer("git"))
+    git.commit("repo", origin_project("git"))
     url = serve_git_over_http(web, git, "repo", "Bearer s3cret-t0ken")
     project.image(f'components.a = {{ build = "make", source = {{ git = "{url}", ref = "main" }} }}')
     stderr = project.run(*argv, "app", "--secret=id=GIT_AUTH_HEADER,env=HEADER").err

@@ -26,4 +26,4 @@ def test_build_requires_is_accepted_only_where_the_table_allows_it(project, name
     if BUILD_SYSTEMS[name].accepts_build_requires:
         assert "flit-core" in project.run("render", "app").out
     else:
-        assert "build-requires" in project.refused("render", "app")
+        assert "build-requires" in project.rejected("render", "app")

@@ -82,7 +82,7 @@ def test_set_overrides_any_key(project):
 )
 def test_an_invalid_image_file_is_rejected_with_a_specific_message(project, text, message):
     project.image(text)
-    assert message in project.refused("render", "app")
+    assert message in project.rejected("render", "app")
 
 
 @pytest.mark.parametrize(("file", "header"), [("hpcbuild.toml", ""), ("pyproject.toml", "[tool.hpcbuild]\n")])
@@ -92,4 +92,4 @@ def test_the_settings_file_marks_the_project_root(project, monkeypatch, file, he
     monkeypatch.chdir(project.root / "images")
     assert project.run("show", "app", "--json").json["name"] == "app"
     project.write(file, f'{header}defualt = "app"')
-    assert "Did you mean 'default'?" in project.refused("list")
+    assert "Did you mean 'default'?" in project.rejected("list")

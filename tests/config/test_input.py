@@ -80,7 +80,7 @@ def test_the_project_directory_can_contain_spaces_and_accents(project, baseline,
 @pytest.mark.parametrize("text", ["sm = 70\nSM = 80", "[components]\nucx = {}\nUCX = {}"])
 def test_keys_that_differ_only_in_case_are_rejected(project, text):
     project.image(text)
-    assert "are the same key" in project.refused("render", "app")
+    assert "are the same key" in project.rejected("render", "app")
 
 
 @pytest.mark.parametrize(
@@ -95,7 +95,7 @@ def test_keys_that_differ_only_in_case_are_rejected(project, text):
 )
 def test_a_toml_syntax_error_names_its_likely_cause(project, text, cause):
     project.write("images/app.toml", text.encode())
-    assert cause in project.refused("render", "app")
+    assert cause in project.rejected("render", "app")
 
 
 def test_all_errors_are_reported_at_once_with_their_line_numbers(project):
@@ -123,7 +123,7 @@ def test_all_errors_are_reported_at_once_with_their_line_numbers(project):
         'reason = "theirs"': None,
     }
     project.image("\n".join(errors))
-    reported = project.refused("render", "app").removeprefix("error: ").splitlines()
+    reported = project.rejected("render", "app").removeprefix("error: ").splitlines()
     expected = {f"images/app.toml:{line}: ": fragment for line, fragment in enumerate(errors.values(), 1) if fragment}
     assert len(reported) == len(expected), reported
     for line, (location, fragment) in zip(reported, expected.items(), strict=True):

@@ -20,7 +20,7 @@ from tests.support.archives import findings
 )
 def test_invalid_input_is_rejected(project, argv, message):
     project.image("")
-    assert message in project.refused(*argv)
+    assert message in project.rejected(*argv)
 
 
 @pytest.fixture(scope="module")

@@ -71,7 +71,7 @@ def test_recipe_receives_userargs_and_every_sm_list_format(project):
 )
 def test_invalid_input_is_rejected(project, text, flags, message):
     project.write("recipe.py", text)
-    assert message in project.refused("render", "recipe.py", *flags)
+    assert message in project.rejected("render", "recipe.py", *flags)
 
 
 @pytest.mark.parametrize(
@@ -89,7 +89,7 @@ def test_invalid_input_is_rejected(project, text, flags, message):
 )
 def test_step_that_would_delete_host_files_is_rejected(project, command):
     project.write("recipe.py", f"{BASE}Stage0 += shell(commands=[{command!r}])")
-    assert "delete the host's files" in project.refused(*RENDER_SINGULARITY)
+    assert "delete the host's files" in project.rejected(*RENDER_SINGULARITY)
     assert project.run("render", "recipe.py").err == ""
 
 

@@ -175,7 +175,7 @@ def test_unset_variable_in_arithmetic_warns_and_matches_bash(tmp_path):
 )
 def test_unsupported_syntax_is_rejected_with_its_line_and_never_executed(project, line):
     project.write("config_DGX2.sh", f"B=1\n\n{line}".encode())
-    assert "config_DGX2.sh:3: " in project.refused("target", "config_DGX2.sh")
+    assert "config_DGX2.sh:3: " in project.rejected("target", "config_DGX2.sh")
     assert not (project.root / "ran").exists()
 
 

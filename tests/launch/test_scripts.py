@@ -115,4 +115,4 @@ def test_docker_command_runs_and_preserves_special_characters(project, docker):
     ],
 )
 def test_invalid_input_is_rejected(project, argv, message):
-    assert message in project.refused("launch", "--on", "dgx2", *argv)
+    assert message in project.rejected("launch", "--on", "dgx2", *argv)

@@ -66,13 +66,13 @@ def test_limits_match_the_botocore_service_model(model):
 
 def test_all_request_errors_are_reported_together(project):
     too_many = [f"--hyperparameter=h{number}=1" for number in range(100)]
-    stderr = project.refused(
+    stderr = project.rejected(
         *LAUNCH_ONE, *too_many, "--env=A=" + "x" * 513, "--role=me", "--channel=a b=s3://b", "--", "x" * 257
     )
     for message in ("HyperParameters has 102", "variable A has 513", "--role: 'me'", "channel a b", "argument 1 of"):
         assert message in stderr
-    assert "28 days" in project.refused(*LAUNCH_ONE, "--time", "29-0")
-    assert "dgx2 is not a SageMaker training instance type" in project.refused(*LAUNCH_ONE[:-1], "dgx2")
+    assert "28 days" in project.rejected(*LAUNCH_ONE, "--time", "29-0")
+    assert "dgx2 is not a SageMaker training instance type" in project.rejected(*LAUNCH_ONE[:-1], "dgx2")
     assert len(project.run(*LAUNCH_ONE, "--name", "é" + "n" * 99).json["TrainingJobName"]) <= 63
 
 

@@ -55,7 +55,7 @@ def test_machine_comes_from_flag_then_variable_then_file_name(project):
     assert machine_and_nodes("DGXSYSTEM=DGXH100_8x8") == ("dgx-h100", 1)
     assert machine_and_nodes("DGXSYSTEM=DGXH100_8x8", "--machine", "DGX-B200") == ("dgx-b200", 1)
     project.write("config_2xXE8545.sh", "LR=1")
-    assert "--machine" in project.refused("target", "config_2xXE8545.sh")
+    assert "--machine" in project.rejected("target", "config_2xXE8545.sh")
 
 
 @pytest.mark.parametrize(
@@ -66,7 +66,7 @@ def test_time_limits_are_parsed_as_in_slurm(text, minutes):
 
 
 def test_empty_config_is_rejected(project):
-    assert "does not set any variables" in project.refused("target", project.write("config_DGX2_multi.sh", "\n"))
+    assert "does not set any variables" in project.rejected("target", project.write("config_DGX2_multi.sh", "\n"))
 
 
 def test_on_sets_the_sm_list_and_adds_fabric_components(project):
@@ -91,7 +91,7 @@ def test_project_settings_add_machines_and_fabrics(project):
     assert "hwloc" in project.run("show", "app", "--on", "lab").out
     assert project.run("fit", "app", "--sm", "lab", "--on", "lab", "--gpu-memory", "80GiB").out.startswith("fits")
     project.write("hpcbuild.toml", '\n[machines]\nlab = { gpu = "A101", gpus = 4 }')
-    assert "hpcbuild.toml:2: machines.lab" in project.refused("target", "lab")
+    assert "hpcbuild.toml:2: machines.lab" in project.rejected("target", "lab")
 
 
 def fit_results(project, *argv, code):
@@ -148,4 +148,4 @@ def test_built_image_is_checked_against_its_embedded_manifest(project, docker):
     ],
 )
 def test_invalid_input_is_rejected(project, argv, message):
-    assert message in project.refused(*argv)
+    assert message in project.rejected(*argv)

@@ -55,7 +55,7 @@ def test_a_source_build_can_have_prebuilt_dependencies(project):
     ],
 )
 def test_settings_that_conflict_with_a_prebuilt_package_are_rejected(project, override, message):
-    assert message in project.refused("render", "mpi-cuda-prebuilt", f"--set=components.{override}")
+    assert message in project.rejected("render", "mpi-cuda-prebuilt", f"--set=components.{override}")
 
 
 @pytest.mark.parametrize("machine", ["dgx2", "ml.p4d.24xlarge"])

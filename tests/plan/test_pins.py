@@ -81,12 +81,12 @@ def test_an_inherited_lock_file_is_applied_but_does_not_satisfy_locked(locked_pr
 )
 def test_an_invalid_lock_file_is_rejected_and_not_overwritten(locked_project, text, hint):
     path = locked_project.write("images/app.lock", text)
-    assert hint in locked_project.refused("lock", "app")
+    assert hint in locked_project.rejected("lock", "app")
     assert path.read_text() == text
 
 
 def test_updating_an_unknown_pin_is_rejected(locked_project):
-    assert "Did you mean 'two'?" in locked_project.refused("lock", "app", "--update", "twoo")
+    assert "Did you mean 'two'?" in locked_project.rejected("lock", "app", "--update", "twoo")
 
 
 @pytest.mark.parametrize("image", ["mpi-cuda", "mpi-cuda-prebuilt", "hugectr-cache", "hugectr-sok"])

@@ -50,7 +50,7 @@ def test_distro_and_cuda_version_are_inferred_from_the_base_image_name(project, 
 )
 def test_a_base_image_with_an_unknown_distro_is_rejected(project, base):
     project.image(f'base = "{base}"')
-    message = project.refused("render", "app")
+    message = project.rejected("render", "app")
     assert "cannot infer a supported distribution" in message
     assert all(name in message for name in DISTROS)
 
@@ -90,7 +90,7 @@ def test_a_project_recipe_overrides_a_shipped_recipe(project):
 def test_a_type_error_in_a_recipe_names_the_field(project, fields, message):
     project.recipe("custom", **fields)
     project.image("components.custom = {}")
-    assert message in project.refused("render", "app")
+    assert message in project.rejected("render", "app")
 
 
 def test_a_recipe_can_return_a_single_step_instead_of_a_list(project):
@@ -102,7 +102,7 @@ def test_a_recipe_can_return_a_single_step_instead_of_a_list(project):
 def test_a_broken_recipe_affects_only_the_images_that_use_it(project):
     project.write("recipes/bad.py", "x = 1\nraise RuntimeError('oops')\n")
     project.image("components = { bad = {} }")
-    assert "recipes/bad.py:2: RuntimeError: oops" in project.refused("render", "app")
+    assert "recipes/bad.py:2: RuntimeError: oops" in project.rejected("render", "app")
     project.run("render", "mpi-cuda")
     listed = {row["name"]: row["version"] for row in project.run("list", "--json").json["components"]}
     assert (listed["bad"], listed["dlpack"]) == ("broken", "0.8")
@@ -111,4 +111,4 @@ def test_a_broken_recipe_affects_only_the_images_that_use_it(project):
 def test_only_a_recipe_with_device_code_can_read_the_sm_list(project):
     project.recipe("host-only", "[b.run('echo', b.sm.cmake)]", needs="{'cuda': ''}")
     project.image("sm = [80]\ncomponents = { host-only = {} }")
-    assert "Set device_code=True" in project.refused("render", "app")
+    assert "Set device_code=True" in project.rejected("render", "app")

@@ -4,25 +4,25 @@ import pytest
 
 
 def test_cuda_13_rejects_sm_70_and_suggests_older_toolkits(project):
-    message = project.refused("build", "--sm", "70,80", "--set", "components.cuda=13.0")
+    message = project.rejected("build", "--sm", "70,80", "--set", "components.cuda=13.0")
     assert "CUDA 13.0 no longer supports SM 70" in message
     assert "Use CUDA 11.0 to 12.9 to build for 70,80" in message
 
 
 def test_the_sm_list_is_validated_against_the_toolkit_even_without_device_code(project):
     project.image('components = { cuda = "13.0" }')
-    assert "no longer supports SM 70" in project.refused("render", "app", "--sm", "70")
+    assert "no longer supports SM 70" in project.rejected("render", "app", "--sm", "70")
 
 
 def test_hugectr_2_3_rejects_sm_90(project):
-    message = project.refused("render", "hugectr-2.3", "--sm", "90")
+    message = project.rejected("render", "hugectr-2.3", "--sm", "90")
     assert "hugectr 2.3 does not support SM 90" in message
     assert "60,61,70,75,80" in message
 
 
 def test_hugectr_25_03_rejects_sm_60_instead_of_silently_ignoring_it(project):
     project.image('base = "nvidia/cuda:12.8.1-cudnn-devel-ubuntu24.04"\ncomponents = { hugectr = "25.03" }')
-    message = project.refused("render", "app", "--sm", "60,80")
+    message = project.rejected("render", "app", "--sm", "60,80")
     assert "hugectr 25.03 does not support SM 60" in message
     assert "70,75,80,90,100" in message
 
@@ -38,7 +38,7 @@ def test_hugectr_25_03_rejects_sm_60_instead_of_silently_ignoring_it(project):
     ],
 )
 def test_an_invalid_sm_list_is_rejected_with_the_cause(project, text, cause):
-    assert cause in project.refused("render", "mpi-cuda", "--sm", text)
+    assert cause in project.rejected("render", "mpi-cuda", "--sm", text)
 
 
 def test_native_requires_a_gpu(project):
@@ -63,25 +63,25 @@ def test_native_is_resolved_on_the_host(project):
     ],
 )
 def test_dependency_conflicts_are_rejected(project, override, message):
-    assert message in project.refused("render", "hugectr-2.3", "--set", override)
+    assert message in project.rejected("render", "hugectr-2.3", "--set", override)
 
 
 def test_a_gcc_that_is_too_new_for_the_toolkit_is_rejected(project):
-    message = project.refused("render", "mpi-cuda", "--base", "debian:13", "--set", "components.cuda=12.4")
+    message = project.rejected("render", "mpi-cuda", "--base", "debian:13", "--set", "components.cuda=12.4")
     assert "CUDA 12.4 supports GCC 13 or earlier" in message
     assert "Use CUDA 12.8" in message
 
 
 def test_device_code_requires_an_sm_list(project):
     project.image("components = { probe = { mpi = false, nccl = false } }")
-    assert "probe compiles device code, but there is no SM list" in project.refused("render", "app")
+    assert "probe compiles device code, but there is no SM list" in project.rejected("render", "app")
 
 
 def test_a_circular_dependency_is_reported_with_its_cycle(project):
     project.recipe("hen", needs="{'egg': ''}")
     project.recipe("egg", needs="{'hen': ''}")
     project.image("components = { hen = {} }")
-    assert "circular dependency between components: egg -> hen -> egg" in project.refused("render", "app")
+    assert "circular dependency between components: egg -> hen -> egg" in project.rejected("render", "app")
 
 
 @pytest.mark.parametrize(
@@ -97,7 +97,7 @@ def test_a_circular_dependency_is_reported_with_its_cycle(project):
     ],
 )
 def test_hugectr_sok_rejects_incompatible_sms_and_versions(project, flags, message):
-    assert message in project.refused("render", "hugectr-sok", *flags)
+    assert message in project.rejected("render", "hugectr-sok", *flags)
 
 
 def test_the_default_nccl_version_depends_on_the_toolkit(project):

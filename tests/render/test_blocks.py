@@ -63,7 +63,7 @@ def test_blocks_use_the_job_count_and_work_directory_of_hpcbuild(project):
 def test_unsupported_steps_and_unverified_downloads_are_rejected(project, build, message):
     project.recipe("tool", build, IMPORTS)
     project.image("components = { tool = {} }")
-    assert message in project.refused("render", "app")
+    assert message in project.rejected("render", "app")
 
 
 ARCHIVE = "b.directory_of('x') + '/x.tar.gz'"

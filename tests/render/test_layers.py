@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from tests.support.samples import custom_component, installer
+from tests.support.samples import custom_component, origin_project
 
 
 def max_layer_depth(dockerfile):
@@ -31,7 +31,7 @@ def many_components(project, count, prefix=None):
 def many_patches(project, count):
     for n in range(count):
         project.write(f"patches/{n}", f"--- a/count\n+++ b/count\n@@ -1 +1 @@\n-{n}\n+{n + 1}\n")
-    files = {**installer("$$(cat count)"), "count": "0\n"}
+    files = {**origin_project("$$(cat count)"), "count": "0\n"}
     return custom_component(project, "patched", files, patches=[f"../patches/{n}" for n in range(count)])
 
 
@@ -62,7 +62,7 @@ def test_extension_of_the_largest_shipped_image_keeps_one_layer_per_component(pr
 
 @pytest.mark.parametrize("stage", ["runtime", "devel"])
 def test_combined_steps_produce_the_same_files_as_separate_steps(project, docker, monkeypatch, stage):
-    stub = custom_component(project, "stub", installer("stub"), checks='[{ run = "true", driver-stub = true }]')
+    stub = custom_component(project, "stub", origin_project("stub"), checks='[{ run = "true", driver-stub = true }]')
     parts = (many_components(project, 2, "/opt/all"), many_patches(project, 2), many_steps(project, 2), stub)
     project.image("".join(['sm = [80]\ncomponents.cuda = "12.9"\n', *parts, many_files(project, 2)]))
     listing = (
@@ -80,7 +80,7 @@ def test_combined_steps_produce_the_same_files_as_separate_steps(project, docker
 def test_too_many_steps_that_cannot_be_combined_are_rejected_before_the_build(project):
     project.recipe("a", sources="{'own': Inline({f'{n}.txt': '' for n in range(130)})}")
     project.image("components.a = {}")
-    assert "a needs 130 layers" in project.refused("render", "app")
+    assert "a needs 130 layers" in project.rejected("render", "app")
 
 
 @pytest.mark.full("layers")

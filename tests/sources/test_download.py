@@ -246,7 +246,7 @@ def test_private_git_over_ssh_uses_the_key(project, git, tmp_path, monkeypatch):
 )
 def test_invalid_credentials_are_rejected_and_never_printed(project, flags, expected):
     project.write("bad", TOKEN)
-    message = project.refused("build", *flags)
+    message = project.rejected("build", *flags)
     assert expected in message
     assert TOKEN not in message
 

@@ -130,7 +130,7 @@ def test_git_never_overrides_dockerignore(project):
 
 def test_an_invalid_dockerignore_pattern_is_rejected(project):
     project.image(custom_component(project, "app", {".dockerignore": "[a\n"}))
-    assert "src/app/.dockerignore: Invalid ignore pattern '[a'" in project.refused("render", "app", "--context", "out")
+    assert "src/app/.dockerignore: Invalid ignore pattern '[a'" in project.rejected("render", "app", "--context", "out")
 
 
 @pytest.mark.full("workflows")

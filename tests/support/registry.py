@@ -11,7 +11,7 @@ from tests.support.samples import MAKE, custom_component
 from tests.support.servers import free_port
 from tools.testbed.programs import debian_programs
 
-DOCKERS_FORMAT = "application/vnd.docker.distribution.manifest.v2+json"
+DOCKER_MANIFEST_TYPE = "application/vnd.docker.distribution.manifest.v2+json"
 HELLO_CHECKS = '[{ run = "hello", expect = "hello 1" }]'
 _MANIFEST_TYPES = (
     "docker.distribution.manifest.v2",
@@ -21,12 +21,12 @@ _MANIFEST_TYPES = (
 )
 
 
-def compiled(image):
+def uncached_stages(image):
     """Return the names of the stages that did not come from the cache."""
     return {stage["name"] for stage in image["stages"] if not stage["cached"]}
 
 
-def hello(project, registry, name="app", **keys):
+def write_hello_image(project, registry, name="app", **keys):
     """Write an image file with a small C component. A random file ensures that its stage is not cached."""
     table = custom_component(
         project, "hello", {**MAKE, "salt": secrets.token_hex(8)}, **{"checks": HELLO_CHECKS} | keys

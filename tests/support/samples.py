@@ -30,7 +30,7 @@ CUDA_CMAKE = {
 }
 
 
-def installer(text):
+def origin_project(text):
     """Return a project that installs a file named `origin`, which contains `text`."""
     return {"Makefile": f"all:\ninstall:\n\techo {text} >$(PREFIX)/origin\n"}
 

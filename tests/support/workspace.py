@@ -73,7 +73,7 @@ class Workspace:
         assert status in (code if isinstance(code, tuple) else [code]), f"exit {status}\n{outcome.err}\n{outcome.out}"
         return outcome
 
-    def refused(self, *argv):
+    def rejected(self, *argv):
         """Run a command that must reject its input and print nothing to stdout. Return the error message."""
         outcome = self.run(*argv, code=2)
         assert outcome.out == ""

@@ -15,7 +15,7 @@ from tests.support.samples import (
     MAKE,
     cubins_in,
     custom_component,
-    installer,
+    origin_project,
     toml,
 )
 from tests.support.servers import sha256, tarball
@@ -165,8 +165,8 @@ def test_components_share_a_prefix_but_not_a_file(project, docker):
 
 @pytest.mark.full
 def test_rendered_context_builds_without_hpcbuild_for_every_kind_of_source(project, docker, web, git):
-    archive = tarball(installer("url"))
-    commit = git.commit("repo", installer("git"), tag="v1")
+    archive = tarball(origin_project("url"))
+    commit = git.commit("repo", origin_project("git"), tag="v1")
     project.recipe("debian", "[b.run('cp', 'debian/changelog', b.prefix)]", sources="{'apt': AptSource('hostname')}")
     project.image(
         f"""[components]
@@ -175,7 +175,7 @@ url = {{ build = "make", source = {{ url = "{web.serve("/a.tar.bz2", archive)}",
 git = {{ build = "make", source = {{ git = "{git.url("repo")}", ref = "v1", commit = "{commit}" }} }}
 pypi = {{ build = "pip", source = {{ pypi = "six==1.17.0" }} }}
 conda = {{ source = {{ conda = "tzdata" }} }}
-{custom_component(project, "path", installer("path"))}"""
+{custom_component(project, "path", origin_project("path"))}"""
     )
     script = (
         "cd /usr/local; cat url/origin git/origin path/origin; cut -c 1-8 debian/changelog | head -n 1; "

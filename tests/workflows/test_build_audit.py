@@ -69,7 +69,7 @@ def test_waiver_is_embedded_in_the_image(project, docker, binaries):
 )
 def test_waiver_requires_a_known_rule_and_a_reason(project, waiver, message):
     project.image(f"waivers = [{{ {waiver} }}]")
-    assert message in project.refused("render", "app")
+    assert message in project.rejected("render", "app")
 
 
 @pytest.mark.full

@@ -13,7 +13,7 @@ from hpcbuild.sources.cache import Cache
 from hpcbuild.util.errors import ConfigError
 from tests.support.archives import Link, tar
 from tests.support.daemons import NO_NETWORK, empty_daemon
-from tests.support.samples import CUDA_MAKE, MAKE, custom_component, installer
+from tests.support.samples import CUDA_MAKE, MAKE, custom_component, origin_project
 from tests.support.servers import tarball
 from tests.support.workspace import CHECKOUT
 
@@ -32,14 +32,14 @@ def build_air_gapped(project, directory, *argv):
 
 @pytest.mark.full("bundles")
 def test_bundle_builds_for_another_sm_list_and_rejects_other_inputs(project, docker, web, git, tmp_path):
-    git.commit("repo", installer("git"))
+    git.commit("repo", origin_project("git"))
     project.image(
         f"""sm = [70]
 pip = ["six"]
 packages = ["bc"]
 checks = [{{ run = "solver && bc -v && python3 -c 'import six' && cat /usr/local/*/origin", expect = "git\\nurl" }}]
 [components]
-url = {{ build = "make", source = {{ url = "{web.serve("/a.tar.bz2", tarball(installer("url")))}" }} }}
+url = {{ build = "make", source = {{ url = "{web.serve("/a.tar.bz2", tarball(origin_project("url")))}" }} }}
 git = {{ build = "make", source = {{ git = "{git.url("repo")}", ref = "main" }} }}
 {custom_component(project, "solver", CUDA_MAKE, device_code="true")}"""
     )
@@ -49,7 +49,7 @@ git = {{ build = "make", source = {{ git = "{git.url("repo")}", ref = "main" }} 
     assert [check["status"] for check in image["checks"]] == ["passed"]
 
     def error_with(*flags):
-        return project.refused("build", "app", "--bundle", "app.bundle", *docker.base_flags, *flags)
+        return project.rejected("build", "app", "--bundle", "app.bundle", *docker.base_flags, *flags)
 
     assert "it is missing the OS packages less" in error_with("--set", 'packages=["less"]')
     assert "it is missing the source pip.wheels" in error_with("--set", 'pip=["idna"]')
@@ -58,7 +58,7 @@ git = {{ build = "make", source = {{ git = "{git.url("repo")}", ref = "main" }} 
 
 @pytest.mark.full("bundles")
 def test_offline_build_uses_the_sources_that_fetch_cached(project, docker, web):
-    url = web.serve("/a.tar.bz2", tarball(installer(web.url)))
+    url = web.serve("/a.tar.bz2", tarball(origin_project(web.url)))
     project.image(f'components.a = {{ build = "make", source = {{ url = "{url}" }} }}')
     assert "Run `hpcbuild fetch`" in project.build("--offline", code=4).err
     assert web.requests == []
@@ -154,7 +154,7 @@ def test_lock_file_cache_and_bundle_of_the_first_release_build_offline(
     project, docker, first_release, web, git, tmp_path, monkeypatch
 ):
     monkeypatch.setenv("HPCBUILD_CACHE", str(tmp_path / "warm"))
-    git.commit("repo", installer("git"))
+    git.commit("repo", origin_project("git"))
     project.recipe("debian", "[b.run('cp', 'debian/changelog', b.prefix)]", sources="{'apt': AptSource('hostname')}")
     check = "cd /usr/local && ls debian/changelog conda/share && python3 -c 'import idna, six' && cat */origin"
     project.image(
@@ -162,11 +162,11 @@ def test_lock_file_cache_and_bundle_of_the_first_release_build_offline(
 checks = [{{ run = "{check}", expect = "git\\npath\\nurl" }}]
 [components]
 debian = {{}}
-url = {{ build = "make", source = {{ url = "{web.serve("/a.tar.bz2", tarball(installer("url")))}" }} }}
+url = {{ build = "make", source = {{ url = "{web.serve("/a.tar.bz2", tarball(origin_project("url")))}" }} }}
 git = {{ build = "make", source = {{ git = "{git.url("repo")}", ref = "main" }} }}
 pypi = {{ build = "pip", source = {{ pypi = "six==1.17.0" }} }}
 conda = {{ source = {{ conda = "tzdata" }} }}
-{custom_component(project, "path", installer("path"))}"""
+{custom_component(project, "path", origin_project("path"))}"""
     )
     first_release("lock", "app", *docker.flags)
     first_release("fetch", "app", "--locked", "--bundle", "app.bundle", *docker.flags)

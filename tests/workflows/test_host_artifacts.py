@@ -144,4 +144,4 @@ def test_rules_without_prerequisites_rebuild_programs_and_keep_text_files(projec
 
 def test_prebuilt_path_must_exist(project):
     project.image(custom_component(project, "app", MAKE).replace('/app" }', '/app", prebuilt = ["gone.a"] }'))
-    assert "src/app/gone.a does not exist" in project.refused("render", "app")
+    assert "src/app/gone.a does not exist" in project.rejected("render", "app")

@@ -7,7 +7,7 @@ import pytest
 from cyclonedx.schema import SchemaVersion
 from cyclonedx.validation.json import JsonStrictValidator
 
-from tests.support.samples import installer
+from tests.support.samples import origin_project
 from tests.support.servers import sha256, tarball
 
 pytestmark = pytest.mark.full("bundles")
@@ -24,8 +24,8 @@ def read_lock(project):
 
 def test_lock_file_pins_every_kind_of_source(project, docker, registry, web, git, monkeypatch, tmp_path):
     inner = git.commit("inner", {"inner.h": "1"})
-    commit = git.commit("repo", installer("git 1"), submodule="inner")
-    archive = tarball(installer("url 1"))
+    commit = git.commit("repo", origin_project("git 1"), submodule="inner")
+    archive = tarball(origin_project("url 1"))
     url = web.serve_with_auth("/a.tar.bz2", archive, f"Bearer {TOKEN}")
     monkeypatch.setenv("TOKEN", TOKEN)
     monkeypatch.setenv("HPCBUILD_CACHE", str(tmp_path / "first"))
@@ -59,7 +59,7 @@ conda = {{ source = {{ conda = "tzdata" }} }}"""
     assert (project.root / "images/app.lock").read_text() == text
 
     # Update the branch and the base image, and pin an older six than the index would select.
-    new_commit = git.commit("repo", installer("git 2"))
+    new_commit = git.commit("repo", origin_project("git 2"))
     docker("tag", docker.derive(registry.compilers, "RUN touch /moved", tmp_path / "project/recipes"), base)
     docker("push", base)
     docker("image", "rm", base)
@@ -88,7 +88,7 @@ conda = {{ source = {{ conda = "tzdata" }} }}"""
     assert components["six"]["purl"] == "pkg:pypi/six@1.16.0"
     assert components["libc6"]["version"] == lock["os-packages"]["versions"]["libc6"]
 
-    web.serve_with_auth("/a.tar.bz2", tarball(installer("url 2")), f"Bearer {TOKEN}")
+    web.serve_with_auth("/a.tar.bz2", tarball(origin_project("url 2")), f"Bearer {TOKEN}")
     assert project.run("lock", "app", "--update", "git", *flags, "--json").json["changed"] == ["git"]
     assert read_lock(project)["sources"]["git"]["commit"] == new_commit
     assert read_lock(project)["bases"] == lock["bases"]
@@ -111,6 +111,6 @@ def test_package_drift_and_unpinned_inputs_are_reported(project, docker):
     rejected = project.build("--locked", code=1)
     assert not docker.has(rejected.tag)
     assert "lock --update os-packages" in rejected.err
-    assert "cannot build online offline" in project.refused("build", "app", "--offline")
+    assert "cannot build online offline" in project.rejected("build", "app", "--offline")
     project.run("lock", "app", "--update", "os-packages", *docker.flags)
     assert (project.root / "images/app.lock").read_text() == text

@@ -133,7 +133,7 @@ def test_dry_run_lists_every_stage_as_rebuilt_without_a_layer_cache(project, fak
 def test_flag_is_rejected_before_the_build_if_the_engine_does_not_support_it(project, fake, capability, flag, message):
     fake.capabilities = replace(fake.capabilities, **{capability: False})
     project.image(custom_component(project, "hello", MAKE))
-    assert f"error: {message}" in project.refused("build", "app", flag)
+    assert f"error: {message}" in project.rejected("build", "app", flag)
     assert fake.requests == []
 
 
@@ -202,7 +202,7 @@ def test_shell_and_api_use_the_network_setting(project, fake):
     api.build(api.plan(api.load("app")))
     assert [fake.shell_network, *(request.network for request in fake.requests)] == ["host"] * 3
     project.write("hpcbuild.toml", 'network = "hots"')
-    assert "hpcbuild.toml:1: network: unknown network 'hots'. Did you mean 'host'?" in project.refused("build", "app")
+    assert "hpcbuild.toml:1: network: unknown network 'hots'. Did you mean 'host'?" in project.rejected("build", "app")
 
 
 @pytest.mark.parametrize("command", [["lock"], ["lock", "--check"], ["fetch", "--bundle=app.bundle"]])
@@ -214,7 +214,7 @@ def test_lock_and_fetch_do_not_require_an_sm_list(project, fake, command):
     locked = (project.root / "images/app.lock").read_text()
     project.run(command[0], "app", *command[1:])
     assert (project.root / "images/app.lock").read_text() == locked
-    assert "there is no SM list" in project.refused("build", "app")
+    assert "there is no SM list" in project.rejected("build", "app")
 
 
 def test_lock_does_not_query_the_registry_for_a_local_base_image(project, fake):

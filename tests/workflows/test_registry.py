@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.daemons import buildkit_socket
-from tests.support.registry import DOCKERS_FORMAT, compiled, hello
+from tests.support.registry import DOCKER_MANIFEST_TYPE, uncached_stages, write_hello_image
 from tests.support.samples import CUDA_MAKE, HELLO_C, MAKE, custom_component
 
 pytestmark = pytest.mark.full("registry")
@@ -21,14 +21,14 @@ def test_verified_image_is_pushed_and_reused_until_its_plan_changes(project, doc
         docker.adopt(outcome.err)
         return outcome.json["images"][0]
 
-    hello(project, registry, checks='[{ run = "false" }]')
+    write_hello_image(project, registry, checks='[{ run = "false" }]')
     assert push(code=1)["digest"] is None
     assert registry.get(f"{team.partition('/')[2]}/app/tags/list") is None
 
-    hello(project, registry)
+    write_hello_image(project, registry)
     first = push()
     assert (first["status"], first["digest"]) == ("pushed", registry.digest(f"{team}/app:latest"))
-    assert registry.manifest(f"{team}/app:latest")["Content-Type"] == DOCKERS_FORMAT
+    assert registry.manifest(f"{team}/app:latest")["Content-Type"] == DOCKER_MANIFEST_TYPE
     label = docker("inspect", '--format={{index .Config.Labels "hpcbuild.plan"}}', first["id"]).strip()
     assert label == first["plan_hash"]
 
@@ -66,7 +66,7 @@ def test_matrix_continues_after_a_failure_and_builds_shared_stages_once(project,
     outcome = project.run("build", "bad", "good", *flags, "--json", *docker.flags, code=4)
     images = outcome.json["images"]
     assert [image["status"] for image in images] == ["failed", "failed", "tagged", "tagged"]
-    assert ["hello" in compiled(image) for image in images[2:]] == [True, False]
+    assert ["hello" in uncached_stages(image) for image in images[2:]] == [True, False]
     assert docker.has("hpcbuild-test/good:80-90")
     table = [line.split()[:3] for line in outcome.err.partition("IMAGE ")[2].splitlines()[1:5]]
     assert table[1:3] == [["bad", "cuda12.9-sm80-90", "failed"], ["good", "cuda12.9-sm70", "tagged"]]
@@ -79,7 +79,7 @@ def test_matrix_continues_after_a_failure_and_builds_shared_stages_once(project,
 def test_matrix_is_distributed_between_two_builders(project, docker, registry, second, driver):
     name = f"hpcbuild-test-{secrets.token_hex(4)}"
     for image in ("one", "two"):
-        hello(project, registry, image, args=f'["A={image}"]')
+        write_hello_image(project, registry, image, args=f'["A={image}"]')
     docker.images += [f"{name}/one", f"{name}/two"]
     with tempfile.TemporaryDirectory() as directory, buildkit_socket(Path(directory, "socket"), second) as socket:
         if driver == "docker":
@@ -121,4 +121,4 @@ def test_starter_project_builds_without_changes(project, docker, monkeypatch):
     monkeypatch.chdir(project.root / "my project")
     checks = project.build("--json").json["images"][0]["checks"]
     assert [check["status"] for check in checks] == ["passed", "skipped"]
-    assert "hpcbuild.toml already exists" in project.refused("init")
+    assert "hpcbuild.toml already exists" in project.rejected("init")

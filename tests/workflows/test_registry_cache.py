@@ -15,7 +15,7 @@ from hpcbuild.engines.events import BuildEnded, BuildRequest, CacheExportFailed
 from hpcbuild.model.stages import Copy
 from hpcbuild.render.rendering import render
 from tests.support.daemons import CONTAINERD_STORE, empty_daemon
-from tests.support.registry import DOCKERS_FORMAT, compiled, hello
+from tests.support.registry import DOCKER_MANIFEST_TYPE, uncached_stages, write_hello_image
 from tests.support.workspace import SHIPPED_IMAGES
 
 VARIANT_CACHE, SHARED_CACHE = "registry.invalid/cache:app-sm70", "registry.invalid/cache:app"
@@ -109,7 +109,7 @@ def test_no_directory_is_copied_twice_with_copy_link(project, image, stage):
 
 @pytest.mark.full("registry")
 def test_empty_engine_builds_from_the_registry_cache(project, docker, registry, team, second, monkeypatch, tmp_path):
-    hello(project, registry)
+    write_hello_image(project, registry)
     argv = ["build", "app", "--cache", f"{team}/cache", "--set", 'pip=["six"]', "--json", *docker.network]
 
     def build_on(env, *flags):
@@ -120,8 +120,8 @@ def test_empty_engine_builds_from_the_registry_cache(project, docker, registry, 
         assert EXPORT_WARNING not in outcome.err
         return outcome.json["images"][0]
 
-    assert compiled(build_on(second, "--push")) >= {"hello", "pip"}
-    assert registry.manifest(f"{team}/app:latest")["Content-Type"] == DOCKERS_FORMAT
+    assert uncached_stages(build_on(second, "--push")) >= {"hello", "pip"}
+    assert registry.manifest(f"{team}/app:latest")["Content-Type"] == DOCKER_MANIFEST_TYPE
     assert registry.digest(f"{team}/cache:app") == registry.digest(f"{team}/cache:app-latest")
     assert steps_without_layers(f"{team}/cache", "app") == []
     with empty_daemon(tmp_path / "third", CONTAINERD_STORE) as third:
@@ -129,8 +129,8 @@ def test_empty_engine_builds_from_the_registry_cache(project, docker, registry, 
         subprocess.run(["docker", "buildx", "prune", "--all", "--force"], env=os.environ | third, check=True)
         new_variant = build_on(third, "--stage=devel")
     assert [check["status"] for check in image["checks"]] == ["passed"]
-    assert compiled(image) == set()
-    assert compiled(new_variant) <= {"devel"}
+    assert uncached_stages(image) == set()
+    assert uncached_stages(new_variant) <= {"devel"}
 
 
 @pytest.mark.full("registry")

@@ -36,4 +36,4 @@ def test_the_source_is_locked_and_then_fetched_from_the_cache(project, fake, web
 
 def test_the_keys_are_validated_and_in_the_schema(project, crate_url):
     assert {"crate", "registry"} <= project.run("schema").json["$defs"]["SourceTable"]["properties"].keys()
-    assert "'ref' cannot be used with 'crate'" in project.refused("render", "app", "--set=components.a.source.ref=v1")
+    assert "'ref' cannot be used with 'crate'" in project.rejected("render", "app", "--set=components.a.source.ref=v1")
