@@ -21,8 +21,8 @@ _NODE_PREFLIGHT = r"""
   node=$SLURMD_NODENAME
   # Some checks start their own MPI ranks, which must not try to join this job.
   unset $(env | sed -nE "s/^((SLURM|PMIX|PMI)_[A-Za-z0-9_]*)=.*/\1/p")
-  said=$(hpcbuild test --here{flags} 2>&1) && exit
-  printf "%s\n" "$said" "error: the preflight failed on $node" | sed "s/^/$node: /" >&2
+  output=$(hpcbuild test --here{flags} 2>&1) && exit
+  printf "%s\n" "$output" "error: the preflight failed on $node" | sed "s/^/$node: /" >&2
   exit 1
 """
 
