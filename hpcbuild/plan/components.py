@@ -53,7 +53,10 @@ class ComponentResolver:
             )
             with self.image.at("components", name, "version"):
                 if recipe.versions and not spec.matches(recipe.versions):
-                    raise ConfigError(f"the recipe supports {name} {recipe.versions}, not {spec.version}")
+                    raise ConfigError(
+                        f"the recipe supports {name} {recipe.versions}, not {spec.version}",
+                        "Set `version` to a version in that range.",
+                    )
             source: Source | None = None
             if recipe_sources := _evaluate_sources(recipe.sources, spec):
                 with self.image.at("components", name, "source"):
@@ -174,7 +177,9 @@ def _create_component(
 ) -> Component:
     for patch in table.patches:
         if not patch.is_file():
-            raise ConfigError(f"the patch {patch} does not exist", "Paths are relative to the image file.")
+            raise ConfigError(
+                f"the patch {patch} does not exist", "Correct the path, which is relative to the image file."
+            )
     handler = handler_for(source)
     if handler.is_prebuilt and (table.patches or table.args or table.subdir):
         raise ConfigError(

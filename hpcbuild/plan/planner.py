@@ -70,7 +70,7 @@ def create_plan(project: Project, image: Image, sm: SmList | None = None, *, req
     for destination, path in image.table.files.items():
         with errors.collect(), image.at("files", destination):
             if not path.exists():
-                raise ConfigError(f"{path} does not exist", "Paths are relative to the image file.")
+                raise ConfigError(f"{path} does not exist", "Correct the path, which is relative to the image file.")
     with errors.collect():
         base = resolve_base(image)
         fabrics = sorted({machine.fabric for machine in machines if machine.fabric})

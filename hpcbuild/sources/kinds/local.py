@@ -17,10 +17,11 @@ class Handler(SourceHandler[Local]):
     @classmethod
     def from_table(cls, table: SourceTable, version: str) -> Local:
         if not table.path.exists():
-            raise ConfigError(f"{table.path} does not exist", "Paths are relative to the image file.")
+            raise ConfigError(f"{table.path} does not exist", "Correct the path, which is relative to the image file.")
         if missing := [name for name in table.prebuilt if not (table.path / name).exists()]:
             raise ConfigError(
-                f"{table.path / missing[0]} does not exist", "`prebuilt` paths are relative to the source."
+                f"{table.path / missing[0]} does not exist",
+                "Correct the path in `prebuilt`, which is relative to the source.",
             )
         return Local(table.path, prebuilt=tuple(table.prebuilt))
 
