@@ -46,7 +46,7 @@ def read_squashfs_image(path: Path, read_directory: Callable[[Path], Tree]) -> A
         flags = ["-no-progress", "-no-xattrs", "-no-exit-code", "-dest", f"{directory}/root"]
         result = process.run_unchecked([*unsquashfs, *flags, path.absolute()])
         if result.returncode:
-            cause = " ".join(result.stderr.strip().splitlines()[-1:])
+            cause = process.last_line(result.stderr)
             if "No space left" in result.stderr:
                 raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
             return Artifact(name, Tree(), corruption={name: f"cannot extract the squashfs file system ({cause})"})

@@ -19,6 +19,7 @@ from hpcbuild.util.files import display_path, read_text
 _PACKAGE_DIR = Path(__file__).resolve().parents[1]
 # A wheel has recipes/ and images/ inside the package; a source checkout has them next to it.
 SHIPPED = _PACKAGE_DIR / "shipped" if (_PACKAGE_DIR / "shipped").is_dir() else _PACKAGE_DIR.parent
+NETWORKS = ("default", "host", "none")
 
 
 class MachineTable(Table):
@@ -39,7 +40,7 @@ class Settings(Table):
     default: Annotated[list[v.Line], v.OneOrMany] = []
     registry: v.Registry | None = None
     tag: v.Line | None = None
-    network: Annotated[str, v.OneOf("network", ("default", "host", "none"))] | None = None
+    network: Annotated[str, v.OneOf("network", NETWORKS)] | None = None
     mirrors: dict[str, Annotated[list[v.HttpUrl], v.OneOrMany]] = {}
     machines: dict[v.MachineName, MachineTable] = {}
     fabrics: dict[v.Name, list[v.Name]] = {}

@@ -10,7 +10,6 @@ from backports import tarfile  # Python has extraction filters only from 3.11.4
 
 from hpcbuild.engines.docker import BUILD_FLAGS, Docker
 from hpcbuild.engines.events import BuildEnded, BuildRequest, Event
-from hpcbuild.engines.oci import last_line
 from hpcbuild.util import process
 from hpcbuild.util.errors import PrerequisiteError
 from hpcbuild.util.temporary import temporary_directory
@@ -33,7 +32,7 @@ class BuildxBuilder:
         result = process.run_unchecked(["docker", "buildx", "inspect", "--bootstrap", "--", name], timeout=600)
         error = re.search(r"(?m)^Error: +(.*)", result.stdout)
         if result.returncode or error:
-            cause = error[1] if error else last_line(result.stderr)
+            cause = error[1] if error else process.last_line(result.stderr)
             raise PrerequisiteError(
                 f"cannot connect to the builder {name}: {cause}", "Run `docker buildx ls` to list the builders."
             )

@@ -5,7 +5,6 @@ import io
 import json
 import logging
 import os
-import re
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -23,7 +22,7 @@ from hpcbuild.engines.docker_endpoint import DaemonTimeout, DaemonUnreachable, E
 from hpcbuild.util import process
 from hpcbuild.util.activity import activity, current_activities
 from hpcbuild.util.errors import BuildError, HpcbuildError, PrerequisiteError
-from hpcbuild.util.redaction import redact
+from hpcbuild.util.redaction import redact, redact_for_log
 
 CHUNK_SIZE = 1 << 20
 _ERRORS = (
@@ -212,9 +211,9 @@ def _log_request(request: requests.PreparedRequest) -> None:
 
 
 def _redacted(value: Any) -> Any:
-    """Redact each string before JSON escapes it, and omit empty fields. The query of a URL may be a signature."""
+    """Redact each string before JSON escapes it, and omit empty fields."""
     if isinstance(value, dict):
         return {key: _redacted(item) for key, item in value.items() if item}
     if isinstance(value, list):
         return [_redacted(item) for item in value]
-    return re.sub(r"(https?://\S+?\?)\S+", r"\1***", redact(value)) if isinstance(value, str) else value
+    return redact_for_log(value) if isinstance(value, str) else value

@@ -13,7 +13,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import IO, Any, Self, cast
 
-from hpcbuild.engines.oci import last_line
 from hpcbuild.util import process
 from hpcbuild.util.errors import PrerequisiteError
 
@@ -52,7 +51,7 @@ class Endpoint:
             [context] = json.loads(result.stdout)
             name, host = context["Name"], context["Endpoints"]["docker"]["Host"]
         except (ValueError, LookupError, TypeError):
-            cause = last_line(result.stderr) or "`docker context inspect` reported no endpoint"
+            cause = process.last_line(result.stderr) or "`docker context inspect` reported no endpoint"
             raise DaemonUnreachable(cause) from None
         path = host.removeprefix("unix://")
         # A wrapper script may run the client on another machine, where the same path is a different socket.
@@ -164,7 +163,7 @@ class Tunnel:
             errors = cast(IO[str], client.stderr).fileno()
             os.set_blocking(errors, False)  # a client that runs under sudo cannot be killed, and keeps the pipe open
             with suppress(BlockingIOError):
-                return last_line(os.read(errors, 1 << 16).decode(errors="replace"))
+                return process.last_line(os.read(errors, 1 << 16).decode(errors="replace"))
         return ""
 
 

@@ -31,10 +31,6 @@ def container_name() -> str:
     return f"hpcbuild-{secrets.token_hex(6)}"
 
 
-def last_line(output: str) -> str:
-    return output.strip().rpartition("\n")[2]
-
-
 class OciEngine(Engine):
     def __init__(self, info: Mapping[str, Any]) -> None:
         self.info = info
@@ -64,7 +60,7 @@ class OciEngine(Engine):
     def _push(self, reference: str, *flags: str) -> str:
         result = process.run_unchecked([self.name, "push", *flags, "--", reference])
         if result.returncode:
-            cause = last_line(result.stderr) or "no error message"
+            cause = process.last_line(result.stderr) or "no error message"
             hint = f"The image is tagged locally. Check the registry name, and log in with `{self.name} login`."
             raise BuildError(f"cannot push {reference}: {cause}", hint)
         return result.stdout

@@ -34,7 +34,7 @@ class Podman(OciEngine):
             raise PrerequisiteError("podman was not found on PATH", _INSTALL_HINT)
         result = process.run_unchecked(["podman", "info", "--format=json"], timeout=60)
         if result.returncode:
-            cause = " ".join(result.stderr.strip().splitlines()[-1:])
+            cause = process.last_line(result.stderr)
             raise PrerequisiteError(
                 f"Podman is not working: {cause}", "Run `podman info` and fix the error that it reports."
             )

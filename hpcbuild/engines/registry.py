@@ -5,7 +5,6 @@ import re
 import shutil
 from dataclasses import dataclass
 
-from hpcbuild.engines.oci import last_line
 from hpcbuild.util import process
 from hpcbuild.util.errors import BuildError, PrerequisiteError
 
@@ -63,4 +62,4 @@ class Registry:
 
 
 def _cause(output: str) -> str:
-    return last_line(output) or "no error message"
+    return process.last_line(output) or "no error message"

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import IO, Any, cast
 
 from hpcbuild.util.errors import BuildError, HpcbuildError, PrerequisiteError
-from hpcbuild.util.redaction import redact
+from hpcbuild.util.redaction import redact, redact_for_log
 
 Argv = Sequence[str | Path]
 Env = Mapping[str, str | None]  # changes to this process's environment; None removes a variable
@@ -63,9 +63,9 @@ def _environment(changes: Env | None) -> dict[str, str]:
 
 
 def _log_command(argv: Argv, cwd: Path | None = None) -> None:
-    """Log a command without its environment, which may contain credentials, or URL queries, which may be signed."""
+    """Log a command without its environment, which may contain credentials."""
     if log.isEnabledFor(logging.DEBUG):
-        arguments = [re.sub(r"(https?://\S+?\?)\S+", r"\1***", redact(str(argument))) for argument in argv]
+        arguments = [redact_for_log(str(argument)) for argument in argv]
         log.debug("%s%s", f"cd {shlex.quote(str(cwd))} && " if cwd else "", shlex.join(arguments))
 
 
@@ -157,6 +157,10 @@ def _command_error(argv: Argv, output: str) -> HpcbuildError:
     last_lines = "\n".join(output.strip().splitlines()[-12:])
     message = redact(f"`{shlex.join(map(str, argv))}` failed:\n{last_lines}")
     return PrerequisiteError(message, "Free up disk space.") if is_disk_full(output) else BuildError(message)
+
+
+def last_line(output: str) -> str:
+    return output.strip().rpartition("\n")[2]
 
 
 def is_disk_full(output: str) -> bool:

@@ -16,3 +16,8 @@ def redact(text: str, secrets: Iterable[str] = _registered_secrets) -> str:
     for secret in sorted(secrets, key=len, reverse=True):
         text = text.replace(secret, "***") if len(secret) > 3 else text
     return re.sub(r"(https?://)[^/\s]+@", r"\1", text)
+
+
+def redact_for_log(text: str) -> str:
+    """Redact a value for --verbose, including the query of a URL, which may be a signature."""
+    return re.sub(r"(https?://\S+?\?)\S+", r"\1***", redact(text))

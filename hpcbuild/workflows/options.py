@@ -5,13 +5,12 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from hpcbuild.config.project import NETWORKS
 from hpcbuild.engines.table import ENGINES
 from hpcbuild.model.references import TAGGED_REFERENCE
 from hpcbuild.model.stages import FINAL_STAGES
 from hpcbuild.util.errors import ConfigError, suggest
 from hpcbuild.util.files import require_writable
-
-NETWORKS = ("default", "host", "none")
 
 
 def require_choice(name: str, value: str | None, choices: Collection[str]) -> None:
