@@ -10,8 +10,8 @@ import hpccm
 from hpccm.primitives import comment, raw, shell
 
 from hpcbuild.model.build import WORK_DIR
+from hpcbuild.model.hpccm_scope import hpccm_scope
 from hpcbuild.model.stages import Copy, CopyFromContext, Download, Env, ImageConfig, Run, Stage, Step, Workdir, Write
-from hpcbuild.render.graph.hpccm_blocks import hpccm_scope
 
 _IGNORED_HADOLINT_RULES = {
     "DL3002": "packages are installed as root, and `user` in the image file sets the user to run as",

@@ -15,8 +15,8 @@ from typing import assert_never
 
 from hpccm.primitives import comment
 
+from hpcbuild.model.hpccm_scope import hpccm_scope
 from hpcbuild.model.stages import Copy, CopyFromContext, Download, Env, ImageConfig, Run, Stage, Step, Workdir, Write
-from hpcbuild.render.graph.hpccm_blocks import hpccm_scope
 from hpcbuild.util.errors import ConfigError
 from hpcbuild.util.quoting import command, quote
 

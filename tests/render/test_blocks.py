@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hpcbuild.render.graph.hpccm_blocks import hpccm_scope
+from hpcbuild.model.hpccm_scope import hpccm_scope
 from hpcbuild.render.rendering import render
 from hpcbuild.util.quoting import command
 
