@@ -45,7 +45,7 @@ def summarize(results: Sequence[CheckResult]) -> str:
 def require_gpu(runner: CheckRunner) -> None:
     if not runner.gpus:
         hint = _TOOLKIT_HINT if _cannot_attach(runner) else "Run this on a machine with a GPU."
-        raise PrerequisiteError(f"--require-gpu was given, and {no_gpu_reason(runner)}", hint)
+        raise PrerequisiteError(f"--require-gpu was specified, but {no_gpu_reason(runner)}", hint)
 
 
 def run_checks(runner: CheckRunner, report: Callable[[CheckResult], None]) -> list[CheckResult]:
@@ -114,13 +114,13 @@ def _run_check(check: ManifestCheck, runner: CheckRunner, manifest: Manifest) ->
     seconds = round(time.monotonic() - started, 2)
     output = result.stdout
     if result.returncode == TIMED_OUT:
-        errors = [f"no result in {check.timeout} seconds"]
+        errors = [f"timed out after {check.timeout} seconds"]
     elif result.returncode:
         errors, output = [f"exit status {result.returncode}"], output + result.stderr
     else:
-        errors = [f"the output lacks {text!r}" for text in check.expect if text not in output]
-        errors += [f"the output has {text!r}" for text in check.reject if text in output]
+        errors = [f"the output does not contain {text!r}" for text in check.expect if text not in output]
+        errors += [f"the output contains {text!r}" for text in check.reject if text in output]
     if not errors:
-        return CheckResult(check.name, "passed", "with the driver's stub" if uses_stub else "", seconds)
+        return CheckResult(check.name, "passed", "with the driver stub" if uses_stub else "", seconds)
     last_lines = [line[:300] for line in output.strip().splitlines()[-15:]]
     return CheckResult(check.name, "failed", "\n".join(["; ".join(errors), f"$ {check.run}", *last_lines]), seconds)

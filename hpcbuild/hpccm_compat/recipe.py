@@ -18,7 +18,7 @@ from hpcbuild.model.recipe import Check
 from hpcbuild.model.stages import ImageConfig, Step
 from hpcbuild.render import dockerfile, singularity
 from hpcbuild.render.graph.manifest import manifest_text
-from hpcbuild.render.graph.metadata import base_listing_stage, metadata_steps
+from hpcbuild.render.graph.metadata import COPY_BASE_LISTING, base_listing_stage, metadata_steps
 from hpcbuild.render.rendering import Rendering
 from hpcbuild.util import process
 from hpcbuild.util.errors import ConfigError
@@ -74,7 +74,7 @@ class HpccmRecipe:
             texts.insert(-1, writer.stage_text(listing))  # earlier stages keep their indexes
             names.insert(-1, listing.name)
             facts = {"name": image_name(self.path), "stage": "runtime", "cuda": cuda}
-            steps += metadata_steps(manifest_text(facts, self.sm, has_ptx=True, checks=checks))
+            steps += [COPY_BASE_LISTING, *metadata_steps(manifest_text(facts, self.sm, has_ptx=True, checks=checks))]
         steps += [ImageConfig({SM_LABEL: str(self.sm)})] if self.sm else []
         if steps:
             texts[-1] += "\n\n" + writer.steps_text(steps).strip("\n")

@@ -17,10 +17,9 @@ WHEELS = "wheels"
 LOCAL_SOURCE_TOOL = Shell(f"sh {WORK_DIR}/local-source.sh")
 _LINK_PATH_VARIABLES = ("CMAKE_PREFIX_PATH", "LD_LIBRARY_PATH")
 
-JOBS = Shell('"$JOBS"')
-# configure may record the compiler's path, so it must find the real compiler and not the wrapper.
-_CONFIGURE = Shell("PATH=$PLAIN_PATH ./configure")
-_LIBTOOL = "LIBTOOL=via-libtool $(top_builddir)/libtool"
+# `hpcbuild build` makes nproc print the job count of its job pool.
+JOBS = Shell('"$(nproc)"')
+_GENERATE_CONFIGURE = "if [ ! -x configure ]; then if [ -x autogen.sh ]; then ./autogen.sh; else autoreconf -fi; fi; fi"
 
 
 @dataclass(frozen=True)
@@ -77,39 +76,55 @@ class Build(Spec):
         """Run one command."""
         return self.shell(command(*argv))
 
-    def autotools(self, *flags: str, env: Mapping[str, str] | None = None) -> object:
-        """Run configure, make and make install. Generate the configure script first if it is missing."""
-        return self.shell(
-            *_exports(env),
-            *self._local_source_commands("autoreconf"),
-            "if [ ! -x configure ]; then if [ -x autogen.sh ]; then ./autogen.sh; else autoreconf -fi; fi; fi",
-            command(_CONFIGURE, f"--prefix={self.prefix}", f"--libdir={self.prefix}/lib", *flags, *self.args),
-            f"touch {WORK_DIR}/configured",
-            *self._local_source_commands("clean"),
-            self._compile_command("make", "-j", JOBS, _LIBTOOL),
-            command("make", "-j", JOBS, _LIBTOOL, "install"),
-            # Libtool archives would make dependents link against all of this library's dependencies.
-            command("find", self.prefix, "-name", "*.la", "-newer", f"{WORK_DIR}/configured", "-delete"),
+    def autotools(
+        self,
+        *flags: str,
+        env: Mapping[str, str] | None = None,
+        preconfigure: Sequence[str] = (),
+        postinstall: Sequence[str] = (),
+        **features: bool | str,
+    ) -> object:
+        """Run configure, make and make install with HPCCM's generic_autotools. A missing configure script is generated.
+
+        As in HPCCM, `enable_mt=True` and `with_cuda=PATH` stand for --enable-mt and --with-cuda=PATH.
+        """
+        from hpcbuild.model.generic_blocks import Autotools
+
+        options = (f"--libdir={self.prefix}/lib", *_feature_flags(features), *flags, *self.args)
+        prepare = [*self._local_source_commands("autoreconf"), _GENERATE_CONFIGURE]
+        return Autotools(
+            prefix=self.prefix,
+            parallel=JOBS,
+            preconfigure=[*_exports(env), *preconfigure, *prepare],
+            configure_opts=[*map(quote, options)],
+            postconfigure=self._local_source_commands("clean"),
+            postinstall=[*postinstall],
         )
 
-    def cmake(self, *flags: str, source: str = ".", env: Mapping[str, str] | None = None) -> object:
-        """Configure, build and install with CMake. A -D flag overrides the defaults and any earlier flag."""
-        defaults = (
-            "-DCMAKE_BUILD_TYPE=Release",
-            f"-DCMAKE_INSTALL_PREFIX={self.prefix}",
-            "-DCMAKE_INSTALL_LIBDIR=lib",
-        )
-        all_flags = (*defaults, *flags, *self.args)
+    def cmake(
+        self,
+        *flags: str,
+        source: str = ".",
+        env: Mapping[str, str] | None = None,
+        preconfigure: Sequence[str] = (),
+        postinstall: Sequence[str] = (),
+    ) -> object:
+        """Configure, build and install with HPCCM's generic_cmake. A -D flag overrides any earlier or default one."""
+        from hpcbuild.model.generic_blocks import CMake
+
+        all_flags = ("-DCMAKE_BUILD_TYPE=Release", "-DCMAKE_INSTALL_LIBDIR=lib", *flags, *self.args)
         last_index = {
             flag.partition("=")[0]: n for n, flag in enumerate(all_flags) if flag.startswith("-D") and "=" in flag
         }
         effective_flags = [flag for n, flag in enumerate(all_flags) if last_index.get(flag.partition("=")[0], n) == n]
-        return self.shell(
-            *_exports(env),
-            *self._local_source_commands("cmake", source, BUILD_DIR),
-            command("cmake", f"-S{source}", f"-B{BUILD_DIR}", *effective_flags),
-            command("cmake", "--build", BUILD_DIR, "--parallel", JOBS),
-            command("cmake", "--install", BUILD_DIR),
+        return CMake(
+            prefix=None if "-DCMAKE_INSTALL_PREFIX" in last_index else self.prefix,
+            parallel=JOBS,
+            source=quote(source),
+            build_directory=BUILD_DIR,
+            preconfigure=[*_exports(env), *preconfigure, *self._local_source_commands("cmake", source, BUILD_DIR)],
+            cmake_opts=[*map(quote, effective_flags)],
+            postinstall=[*postinstall],
         )
 
     def make(self, *variables: str, target: str | None = None, install: str = "install") -> object:
@@ -117,7 +132,7 @@ class Build(Spec):
         settings = (f"PREFIX={self.prefix}", *variables, *self.args)
         jobs = Shell(f"-j{JOBS}")
         return self.shell(
-            self._compile_command("make", *([target] if target else []), jobs, *settings),
+            command("make", *([target] if target else []), jobs, *settings),
             command("make", install, *settings),
         )
 
@@ -130,7 +145,7 @@ class Build(Spec):
         wheels = self.directory_of(WHEELS)
         target = f"{self.prefix}/{PYTHON_DIR}"
         pip = Shell(f"python3 {wheels}/.tools/pip")
-        flags = ("--no-cache-dir", "--no-index", f"--find-links={wheels}")
+        flags = ("--no-index", f"--find-links={wheels}")
         lines = self._local_source_commands("setuptools", f"{WORK_DIR}/setuptools.cfg")
         if self._is_local:
             lines += _exports({"DIST_EXTRA_CONFIG": f"{WORK_DIR}/setuptools.cfg", "CYTHON_FORCE_REGEN": "1"})
@@ -141,7 +156,7 @@ class Build(Spec):
         return self.shell(
             *lines,
             *_exports(env),
-            self._compile_command(pip, "install", *flags, f"--target={target}", *arguments, *self.args),
+            command(pip, "install", *flags, f"--target={target}", *arguments, *self.args),
             f"if [ -d {target}/bin ]; then cp -a {target}/bin {self.prefix}/ && rm -r {target}/bin; fi",
         )
 
@@ -168,13 +183,19 @@ class Build(Spec):
     def _local_source_commands(self, *arguments: str) -> list[str]:
         return [command(LOCAL_SOURCE_TOOL, *arguments)] if self._is_local else []
 
-    def _compile_command(self, *argv: str) -> str:
-        """Return a command that compiles, for a build system other than CMake.
 
-        Only CMake can make each nvcc call wait for a slot in the job pool, so other builds of device code reserve all
-        the slots.
-        """
-        return ("all-jobs " if self._sm is not None else "") + command(*argv)
+def _feature_flags(features: Mapping[str, bool | str]) -> list[str]:
+    for name in features:
+        if not name.startswith(("enable_", "disable_", "with_", "without_")):
+            hint = (
+                "Use env, preconfigure, postinstall, or a name that starts with enable_, disable_, with_ or without_."
+            )
+            raise ConfigError(f"b.autotools() has no argument '{name}'", hint)
+    return [
+        f"--{name.replace('_', '-')}" + (f"={value}" if isinstance(value, str) else "")
+        for name, value in features.items()
+        if value
+    ]
 
 
 def _prepend_to_variable(name: str, entries: Sequence[str]) -> str:

@@ -3,11 +3,13 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import count
+from pathlib import Path
 
+from hpcbuild.model.build import WORK_DIR
 from hpcbuild.model.sources import Source
 
 FINAL_STAGES = ("runtime", "devel")
-# The directory in which a fetch stage stores its source.
+# The working directory of a fetch stage, in which it stores its source.
 SOURCE_DIR = "/source"
 # A file in SOURCE_DIR, in sha256sum format. It records the commits or checksums that the fetched files do not reveal.
 PINS_FILE = ".hpcbuild-pins"
@@ -32,6 +34,7 @@ class Run:
     network: bool = False
     cache_mount: bool = False  # mount the compiler cache and job slots, if the engine supports cache mounts
     os_packages: Sequence[str] = ()  # set only on a step that does nothing but install these packages
+    skips_bind_mounts: bool = False  # the step must not see the stage's bind mounts
 
 
 @dataclass(frozen=True)
@@ -42,6 +45,7 @@ class Copy:
     source: str
     target: str
     merge: bool = False
+    link: bool = False
 
 
 @dataclass(frozen=True)
@@ -51,6 +55,21 @@ class Write:
     path: str
     text: str
     executable: bool = False
+    in_context: bool = False  # copy the file from the build context instead of embedding it
+
+    @classmethod
+    def script(cls, file: Path) -> "Write":
+        """Return the step that writes one of hpcbuild's helper scripts to the work directory."""
+        text = file.read_text(encoding="utf-8")
+        return cls(f"{WORK_DIR}/{file.name}", text, executable=text.startswith("#!"))
+
+    @property
+    def is_script(self) -> bool:
+        return self.path.rpartition("/")[0] == WORK_DIR
+
+    @property
+    def context_path(self) -> str:
+        return f"scripts/{self.path.rpartition('/')[2]}"
 
     @property
     def terminator(self) -> str:
@@ -67,11 +86,9 @@ class CopyFromContext:
 
 
 @dataclass(frozen=True)
-class Download:
-    """Downloads a URL to a file, like ADD."""
+class Include:
+    """Sources a shell file, whose variables stay set for the later steps. Only definition files can do this."""
 
-    url: str
-    sha256: str | None
     path: str
 
 
@@ -101,7 +118,7 @@ class ImageConfig:
     help: Sequence[str] = ()
 
 
-Step = Run | Copy | Write | CopyFromContext | Download | Env | Workdir | ImageConfig
+Step = Run | Copy | Write | CopyFromContext | Include | Env | Workdir | ImageConfig
 
 
 @dataclass(frozen=True)
@@ -146,6 +163,11 @@ def component_of(stage: str) -> str:
 def lock_name(stage: str) -> str:
     """Return the name of a fetch stage's source in a lock file, such as `mpi4py.wheels` for `mpi4py.source.wheels`."""
     return stage.replace(".source", "", 1)
+
+
+def source_mount(stage: str) -> Mount:
+    """Return the mount of a fetch stage. Each source of a component has its own, because steps may be combined."""
+    return Mount(stage, SOURCE_DIR, f"{WORK_DIR}/in{stage.removeprefix(component_of(stage)).removeprefix('.source')}")
 
 
 TOOLCHAIN_STAGE = "base.toolchain"

@@ -11,35 +11,40 @@ from hpccm.primitives import comment, raw, shell
 
 from hpcbuild.model.build import WORK_DIR
 from hpcbuild.model.hpccm_scope import hpccm_scope
-from hpcbuild.model.stages import Copy, CopyFromContext, Download, Env, ImageConfig, Run, Stage, Step, Workdir, Write
+from hpcbuild.model.stages import Copy, CopyFromContext, Env, ImageConfig, Include, Run, Stage, Step, Workdir, Write
 
-_IGNORED_HADOLINT_RULES = {
+_RUNS_AS_ROOT = re.compile(r"scratch|(debian|ubuntu|rockylinux)[:@].*")
+IGNORED_HADOLINT_RULES = {
     "DL3002": "packages are installed as root, and `user` in the image file sets the user to run as",
-    "DL3003": "a step's cd ends with that step",
-    "DL3008": "distro mirrors keep only the newest version of a package, so a pin would rot",
-    "DL3041": "likewise for dnf",
-    "DL3009": "a stage that fetches source packages needs apt's lists, and is in no image",
-    "DL3013": "pip is taken at the newest version that the base's Python can run",
-    "DL3059": "steps stay apart where each should fail by itself",
-    "SC2016": "a $ in an image file's text is quoted so that it stays text",
+    "DL3003": "a cd affects only its own step",
+    "DL3008": "mirrors keep only the newest version of a package, so a pinned version would stop building",
+    "DL3041": "the same applies to dnf",
+    "DL3009": "the stage that fetches source packages needs apt's lists, and is not part of the image",
+    "DL3013": "pip is installed at the newest version that the base image's Python supports",
+    "DL3059": "separate steps are cached separately",
+    "DL4006": "Debian's sh has no pipefail, and the result of each pipeline depends on its last command",
+    "SC2016": "a $ in the values of an image file is quoted so that it is not expanded",
 }
 
 
 def dockerfile(stages: Sequence[Stage], header: str) -> str:
-    ignored = [f"{rule}: {reason}." for rule, reason in _IGNORED_HADOLINT_RULES.items()]
-    preamble = [header, "", *ignored, f"hadolint global ignore={','.join(_IGNORED_HADOLINT_RULES)}"]
     with hpccm_scope():
-        head = str(comment("\n".join(preamble), reformat=False)).replace("# \n", "#\n")
+        head = str(comment(f"{header}\nhadolint global ignore={','.join(IGNORED_HADOLINT_RULES)}", reformat=False))
     return "\n\n".join([head, *map(stage_text, stages)]) + "\n"
 
 
 def stage_text(stage: Stage) -> str:
-    steps = [replace(s, mounts=[*stage.bind_mounts, *s.mounts]) if isinstance(s, Run) else s for s in stage.steps]
+    steps = [
+        replace(step, mounts=[*stage.bind_mounts, *step.mounts])
+        if isinstance(step, Run) and not step.skips_bind_mounts
+        else step
+        for step in stage.steps
+    ]
     with hpccm_scope():
         text = hpccm.Stage(separator="\n")
         text += comment(stage.comment, reformat=False)
         text += raw(docker=f"FROM {stage.parent or stage.image} AS {stage.name}")
-        if not stage.parent and stage.image != "scratch":
+        if not stage.parent and not _RUNS_AS_ROOT.fullmatch(stage.image):
             text += raw(docker="USER 0")
         return f"{text}\n{steps_text(steps)}".rstrip()
 
@@ -66,17 +71,15 @@ def _instructions(step: Step) -> Iterator[str]:
         case Run():
             yield str(_run_instruction(step))
         case Copy():
-            yield f"COPY {'' if step.merge else '--link '}--from={step.stage} {step.source} {step.target}"
+            yield f"COPY {'--link ' if step.link else ''}--from={step.stage} {step.source} {step.target}"
         case CopyFromContext():
             yield f"COPY {step.source} {step.target}"
+        case Write(in_context=True):
+            yield f"COPY {'--chmod=755 ' if step.executable else ''}{step.context_path} {step.path}"
         case Write():
             terminator, mode = step.terminator, "--chmod=755 " if step.executable else ""
             # hadolint fails to parse the rest of the file unless an empty line follows the here-document.
             yield f"COPY {mode}<<'{terminator}' {step.path}\n{step.text.removesuffix(chr(10))}\n{terminator}\n"
-        case Download():
-            checksum = f"--checksum=sha256:{step.sha256} \\\n    " if step.sha256 else ""
-            url = re.sub(r"""[$"'\\<]""", lambda match: f"\\{match[0]}", step.url)
-            yield f"ADD {checksum}{url} \\\n    {step.path}"
         case Env():
             # `${X:+:$X}` appends the base image's value, and avoids an empty entry if the variable is unset.
             paths = {n: _quoted(":".join(entries), f"${{{n}:+:${n}}}") for n, entries in step.paths.items()}
@@ -94,6 +97,8 @@ def _instructions(step: Step) -> Iterator[str]:
             for instruction, argv in (("ENTRYPOINT", step.entrypoint), ("CMD", step.cmd)):
                 if argv is not None:
                     yield f"{instruction} {json.dumps(list(argv), ensure_ascii=False)}"
+        case Include():
+            raise AssertionError("a Dockerfile stage inherits its parent's steps")
         case _:
             assert_never(step)
 

@@ -1,33 +1,47 @@
 """Renders a plan as a Dockerfile or a Singularity definition file."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from hpcbuild.lock.lockfile import Lock
-from hpcbuild.model.stages import SOURCE_DIR, Copy, Env, ImageConfig, Run, Stage, Workdir, component_of, required_stages
+from hpcbuild.model.stages import (
+    SOURCE_DIR,
+    Copy,
+    Env,
+    ImageConfig,
+    Run,
+    Stage,
+    Workdir,
+    Write,
+    component_of,
+    required_stages,
+)
 from hpcbuild.plan.model import Plan
 from hpcbuild.render.dockerfile import dockerfile
 from hpcbuild.render.graph.components import add_component, toolchain_stage
 from hpcbuild.render.graph.final_stages import final_stages
-from hpcbuild.render.graph.flatten import flatten
 from hpcbuild.render.graph.layout import Layout
-from hpcbuild.render.graph.packages import repository_stages, with_offline_installs
-from hpcbuild.render.graph.squash import squash_to_layer_limit
 from hpcbuild.render.singularity import definition, shell_script
+from hpcbuild.render.transforms import inheritance, job_pool, layer_cache, sources, tidy
+from hpcbuild.render.transforms.flatten import flatten
+from hpcbuild.render.transforms.offline import install_packages_offline
+from hpcbuild.render.transforms.squash import squash_to_layer_limit
 from hpcbuild.sources.kinds import handler_for
 
 FILE_NAMES = {"docker": "Dockerfile", "singularity": "Singularity.def"}
+_MAX_MERGED_FETCH_STAGES = 16  # each adds layers to the stage that they are merged into
 
 
 @dataclass(frozen=True)
 class Rendering:
-    """A rendered Dockerfile or definition file, and the stages that it was written from."""
+    """A rendered Dockerfile or definition file, and the stage graph that it was written from."""
 
     format: str
     text: str
     order: Sequence[str]  # the names of the stages that the engine builds, ending with the target
     stages: Sequence[Stage] = ()
+    context_files: Mapping[str, str] = field(default_factory=dict)  # helper scripts, by their path in the build context
 
     @property
     def file_name(self) -> str:
@@ -72,7 +86,7 @@ class Rendering:
     def component_script(self, component: str) -> tuple[str, str]:
         """Return the directory in which a component is built, and its build steps as a shell script."""
         stages = [stage for stage in self.stages if component_of(stage.name) == component and not stage.source]
-        directory = next(step.path for stage in stages for step in stage.steps if isinstance(step, Workdir))
+        directory = [step.path for stage in stages for step in stage.steps if isinstance(step, Workdir)][-1]
         return directory, shell_script(next(stage.steps for stage in stages if stage.name == component))
 
     def for_fetch(self, source: Stage, salt: str = "") -> "Rendering":
@@ -82,66 +96,99 @@ class Rendering:
         """
         clients = required_stages(source.name, self.stages)[:-1]
         fetch = replace(source, source=None, steps=[Env({"HPCBUILD_FETCH": salt} if salt else {}), *source.steps])
-        export = Stage("source.export", "Its files alone.", [Copy(source.name, SOURCE_DIR, "/", merge=True)])
-        return _render_stages(
-            self.format, [*clients, fetch, *([export] if self.format == "docker" else [])], source.comment, ()
-        )
+        export = Stage("source.export", "Only the fetched files", [Copy(source.name, SOURCE_DIR, "/", merge=True)])
+        stages = [*clients, fetch, export] if self.format == "docker" else flatten([*clients, fetch], ())
+        return _write(self.format, stages, source.comment, stages)
 
 
-def render(
+def render(plan: Plan, format: str = "docker", stage: str = "runtime") -> Rendering:
+    """Render a standalone file, which people can read and an engine can build without hpcbuild."""
+    layout = Layout(plan, format, is_standalone=True)
+    graph = _with_pinned_images(_stage_graph(layout, stage), plan)
+    local_stages = {each.name for each in graph if handler_for(each.source).local_files}
+
+    stages = (
+        sources.copy_local_sources(graph) if format == "docker" else sources.mount_context_sources(graph, local_stages)
+    )
+    stages = sources.write_inline_sources(stages)
+    stages = sources.merge_fetch_stages(stages, _MAX_MERGED_FETCH_STAGES if format == "docker" else len(stages))
+    stages = job_pool.limit_jobs_by_memory(stages, plan)
+    stages = tidy.join_unpack_steps(stages, plan)
+    stages = inheritance.set_search_paths_once(stages, layout)
+    stages = inheritance.inherit_build_environments(stages, layout)
+    stages = tidy.isolate_only_components(stages, plan)
+    stages = tidy.select_scripts(stages, plan)
+    stages = tidy.order_by_first_use(stages, plan)
+    stages = squash_to_layer_limit(stages) if format == "docker" else flatten(stages, local_stages)
+    return _write(format, stages, _header(plan), graph)
+
+
+def render_as_built(
     plan: Plan,
     format: str = "docker",
     stage: str = "runtime",
     stop_at: str | None = None,
     *,
-    fetched: bool = False,
     offline: bool = False,
     resolved: Lock | None = None,
 ) -> Rendering:
-    """Render a plan in the given format.
+    """Render the file that `hpcbuild build` passes to the engine, together with sources that it has already fetched.
 
     `stop_at` names a stage of a component, which becomes the target instead of the final stage.
-    `fetched` means that the caller provides every source, and `offline` that it also provides the OS packages.
+    `offline` means that the OS packages have been fetched too.
     `resolved` is the lock file for the fetched sources, which is embedded in the image.
     """
+    layout = Layout(plan, format, is_standalone=False)
+    stages = job_pool.use_job_pool(_stage_graph(layout, stage), plan)
+    if resolved:
+        stages = sources.embed_lock(stages, resolved)
+    if format == "docker":
+        stages = layer_cache.mount_dependencies(stages)
+        stages = layer_cache.trim_in_separate_stages(stages, layout)
+        stages = layer_cache.link_copies(stages)
+    if offline:
+        stages = install_packages_offline(stages, plan)
+    fetched = {each.name for each in stages if each.source and not handler_for(each.source).is_inline}
+    stages = _with_pinned_images(sources.mount_context_sources(stages, fetched), plan)
+    if stop_at:
+        owner = next(other for other in stages if other.name == component_of(stop_at))
+        stages.append(
+            Stage(f"{owner.name}.whole", f"{stop_at}, with its dependencies", owner.bind_mounts_as_copies, stop_at)
+        )
+    if format == "docker":
+        stages = squash_to_layer_limit(stages)
+        return _write(format, sources.omit_fetch_steps(stages, fetched), _header(plan), stages)
+    return _write(format, flatten(sources.write_inline_sources(stages), fetched), _header(plan), stages)
+
+
+def _stage_graph(layout: Layout, final: str) -> list[Stage]:
+    for component in layout.built_components:
+        add_component(layout, component)
+    finals = final_stages(layout, final)
+    return [toolchain_stage(layout.plan), *layout.clients.values(), *layout.stages, *finals]
+
+
+def _with_pinned_images(stages: Sequence[Stage], plan: Plan) -> list[Stage]:
+    return [replace(stage, image=plan.base.pinned_reference(stage.image)) for stage in stages]
+
+
+def _header(plan: Plan) -> str:
     details = [
         plan.base.distro.name,
         plan.table.platform,
         plan.cuda and f"CUDA {plan.cuda}",
         plan.sm and f"SM {plan.sm}",
     ]
-    header = f"{plan.name}: {', '.join(str(detail) for detail in details if detail)}.\n"
-    header += "Written by hpcbuild. Change the image file and render it again."
-    layout = Layout(plan, format, resolved=resolved)
-    for component in layout.built_components:
-        add_component(layout, component)
-    finals = final_stages(layout, stage)
-    stages = [toolchain_stage(plan), *layout.sources.clients.values(), *layout.stages, *finals]
-    if offline:
-        stages = [*repository_stages(plan), *(with_offline_installs(each, plan.base.distro) for each in stages)]
-    stages = [replace(each, image=plan.base.pinned_reference(each.image)) for each in stages]
-    if stop_at:
-        owner = next(other for other in stages if other.name == component_of(stop_at))
-        stages.append(
-            Stage(f"{owner.name}.whole", f"{stop_at}, with all it needs.", owner.bind_mounts_as_copies, stop_at)
-        )
-    if format == "docker":
-        stages = squash_to_layer_limit(stages)
-    handlers = {each.name: handler_for(each.source) for each in stages if each.source}
-    context_stages = [
-        name for name, handler in handlers.items() if handler.local_files or (fetched and not handler.is_inline)
-    ]
-    rendering = _render_stages(format, stages, header, context_stages)
-    if fetched and format == "docker":
-        # BuildKit resolves the base image of a client stage even if build contexts replace all of its fetch stages.
-        emptied = [replace(each, parent=None, steps=[]) if each.name in context_stages else each for each in stages]
-        return replace(rendering, text=dockerfile(required_stages(stages[-1].name, emptied), header))
-    return rendering
+    return (
+        f"{plan.name}: {', '.join(str(detail) for detail in details if detail)}\n"
+        "Generated by hpcbuild. To change this file, edit the image file and render it again."
+    )
 
 
-def _render_stages(format: str, stages: Sequence[Stage], header: str, context_stages: Sequence[str]) -> Rendering:
-    last = stages[-1].name
-    if format == "docker":
-        return Rendering(format, dockerfile(stages, header), [s.name for s in required_stages(last, stages)], stages)
-    flat = required_stages(last, flatten(stages, context_stages))
-    return Rendering(format, definition(flat, header), [stage.name for stage in flat], stages)
+def _write(format: str, stages: Sequence[Stage], header: str, graph: Sequence[Stage]) -> Rendering:
+    text = dockerfile(stages, header) if format == "docker" else definition(stages, header)
+    writes = [step for stage in stages for step in stage.steps if isinstance(step, Write)]
+    context_files = {write.context_path: write.text for write in writes if write.in_context}
+    return Rendering(
+        format, text, [stage.name for stage in required_stages(stages[-1].name, stages)], graph, context_files
+    )

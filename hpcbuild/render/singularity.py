@@ -16,7 +16,7 @@ from typing import assert_never
 from hpccm.primitives import comment
 
 from hpcbuild.model.hpccm_scope import hpccm_scope
-from hpcbuild.model.stages import Copy, CopyFromContext, Download, Env, ImageConfig, Run, Stage, Step, Workdir, Write
+from hpcbuild.model.stages import Copy, CopyFromContext, Env, ImageConfig, Include, Run, Stage, Step, Workdir, Write
 from hpcbuild.util.errors import ConfigError
 from hpcbuild.util.quoting import command, quote
 
@@ -30,7 +30,7 @@ _DEFINITION_SYNTAX = re.compile(r"(?im)^\s*%|^bootstrap:|\{\{")
 _PLACE_FUNCTION = 'place() { mkdir -p "$2"; cp -alf "$1/." "$2"; rm -rf "$1"; }'
 _LINK_SECRETS = f'[ -z "${{{SECRETS_VARIABLE}-}}" ] || ln -s "${SECRETS_VARIABLE}" /run/secrets'
 _PREAMBLE = [
-    "# shellcheck disable=SC1090,SC1091,SC2016,SC2030,SC2031 # files that the image has; text; each step's own exports",
+    "# shellcheck disable=SC1090,SC1091,SC2016,SC2030,SC2031 # files in the image; literal text; subshells",
     "{ set -e +x; } 2>/dev/null",
     "umask 022",
     'for file in /.singularity.d/env/10-docker*.sh; do if [ -f "$file" ]; then . "$file"; fi; done',
@@ -107,6 +107,8 @@ class _Sections:
                 self._add_run(step)
             case Copy():
                 self.post.append(f"place {self._copy_to_staging(step.stage, step.source)} {step.target}")
+            case Write(in_context=True):
+                self.post.append(f"install -D {self._copy_to_staging('', step.context_path)} {step.path}")
             case Write():
                 self.post += _write_commands(step)
             case Env():
@@ -118,8 +120,10 @@ class _Sections:
                 self.config = step
                 self.post += [command("mkdir", "-p", step.workdir)] if step.workdir else []
                 self.post += _padded_label_commands(step.labels)
-            case Download() | CopyFromContext():
-                raise AssertionError("this format downloads with curl, and mounts local files from archives")
+            case Include():
+                self.post.append(f". {step.path}")
+            case CopyFromContext():
+                raise AssertionError("this format mounts local files from archives")
             case _:
                 assert_never(step)
 
@@ -141,7 +145,7 @@ class _Sections:
     def by_name(self, is_last: bool) -> dict[str, list[str]]:
         sections = {f"files from {name}" if name else "files": lines for name, lines in self.files.items()}
         start = [*_PREAMBLE, *[_PLACE_FUNCTION] * bool(self.staged_count), *[_LINK_SECRETS] * self.has_secrets, "cd /"]
-        sections["post"] = [*start, *self.post, *[f"rmdir {_STAGING_DIR}"] * bool(self.staged_count)]
+        sections["post"] = [*start, *self.post, *[f"rm -rf {_STAGING_DIR}"] * bool(self.staged_count)]
         sections["environment"] = self.environment if is_last else []
         return sections | (_config_sections(self.config) if self.config else {})
 
@@ -158,12 +162,13 @@ def _run_or_exit(commands: Sequence[str]) -> list[str]:
 
 
 def _write_commands(step: Write) -> list[str]:
-    reader, text = "cat", step.text.removesuffix("\n") + "\n"
-    if _DEFINITION_SYNTAX.search(text):
-        reader, text = "base64 -d", base64.encodebytes(text.encode()).decode()
+    text = step.text.removesuffix("\n") + "\n"
+    if is_encoded := _DEFINITION_SYNTAX.search(text):
+        text = base64.encodebytes(text.encode()).decode()
     terminator = step.terminator
-    lines = [f"mkdir -p {step.path.rpartition('/')[0]}", f"{reader} >{step.path} <<'{terminator}'\n{text}{terminator}"]
-    return [*lines, f"chmod 755 {step.path}"] if step.executable else lines
+    install = f"install -D -m {755 if step.executable else 644} /dev/stdin {step.path}"
+    head = f"base64 -d <<'{terminator}' | {install}" if is_encoded else f"{install} <<'{terminator}'"
+    return [f"{head}\n{text}{terminator}"]
 
 
 def _export_commands(env: Env) -> list[str]:

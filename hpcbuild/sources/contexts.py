@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
+from hpcbuild.model.build import WORK_DIR
 from hpcbuild.model.distros import Distro
-from hpcbuild.model.stages import TOOLCHAIN_STAGE, Run, Stage, Step
+from hpcbuild.model.stages import TOOLCHAIN_STAGE, Copy, Run, Stage, Step
 
 if TYPE_CHECKING:  # rendering needs neither
     from hpcbuild.sources.cache import Cache
@@ -27,23 +28,37 @@ class System(NamedTuple):
 @dataclass(frozen=True)
 class RenderContext:
     stage_name: str
+    directory: str  # where the fetch steps store the source. It does not exist yet
     system: System
-    base_image: str
     install_at: str  # the component's prefix, if the source is installed there
-    can_download: bool  # whether the output format itself can fetch a URL and verify its checksum
     install_packages: Callable[[Distro, Iterable[str]], list[Run]]
+    clients: dict[str, Stage]  # the client stages of the image, by name
 
     def client_stage(
-        self, client: str, packages: Sequence[str], steps: Sequence[Step] = (), *, distro: Distro | None = None
+        self,
+        client: str,
+        packages: Sequence[str],
+        steps: Sequence[Step] = (),
+        *,
+        parent: Stage | None = None,
+        distro: Distro | None = None,
     ) -> Stage:
-        """Return a stage that installs a client: on top of the toolchain, or on the official image of `distro`."""
-        return Stage(
-            f"base.{client}",
-            f"The {client} client, for sources.",
-            [*self.install_packages(distro or self.system.distro, ["ca-certificates", *packages]), *steps],
-            parent=None if distro else TOOLCHAIN_STAGE,
-            image=official_image(distro) if distro else "scratch",
+        """Add a stage that installs a client.
+
+        It starts from `parent`, from the official image of `distro` if that is not the image's, or from the toolchain.
+        """
+        distro = distro or self.system.distro
+        is_foreign = distro != self.system.distro and not parent
+        scripts = [Copy(TOOLCHAIN_STAGE, WORK_DIR, WORK_DIR, merge=True)] if is_foreign else []
+        install = self.install_packages(distro, ["ca-certificates", *packages] if packages else [])
+        stage = Stage(
+            f"base.{client}" + (f"-{distro.name}" if is_foreign else ""),
+            f"Fetch sources with {client}",
+            [*install, *scripts, *steps],
+            parent=None if is_foreign else parent.name if parent else TOOLCHAIN_STAGE,
+            image=official_image(distro) if is_foreign else "scratch",
         )
+        return self.clients.setdefault(stage.name, stage)
 
 
 def official_image(distro: Distro) -> str:

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Generic, Protocol, TypeVar
 from hpcbuild.config.image_file import SourceTable
 from hpcbuild.model.build import WORK_DIR
 from hpcbuild.model.sources import Local, Pin, Source
-from hpcbuild.model.stages import PINS_FILE, SOURCE_DIR, Stage, Step
+from hpcbuild.model.stages import PINS_FILE, Stage, Step
 from hpcbuild.sources.contexts import FetchContext, RenderContext
 from hpcbuild.sources.filetypes import archive_format
 from hpcbuild.sources.trees import sha256_of
@@ -54,6 +54,7 @@ class SourceHandler(Generic[S]):
 
     is_prebuilt: ClassVar[bool] = False  # it needs no build system, and accepts no patches
     is_inline: ClassVar[bool] = False  # its files are part of the rendered file, so nothing is fetched
+    has_pins_file: ClassVar[bool] = False  # `fetch` adds PINS_FILE, which must not reach the build
     is_os_repository: ClassVar[bool] = False  # the lock file records its package versions, but does not pin them
     installs_at_prefix: ClassVar[bool] = False  # its files are fetched for the component's prefix, and unpacked there
 
@@ -151,12 +152,15 @@ class SourceHandler(Generic[S]):
         return None
 
     def fetch_steps(self, context: RenderContext) -> list[Step]:
-        """Return the steps that put the source's files in SOURCE_DIR."""
+        """Return the steps that put the source's files in `context.directory`."""
         raise ConfigError(f"{self.source!r} cannot be fetched", "Use one of the sources in hpcbuild.recipe.")
 
     def unpack_commands(self, mounted: str, directory: str) -> list[str]:
-        """Return the commands that turn the fetched files, mounted at `mounted`, into a source tree at `directory`."""
-        return unpack_commands(mounted, directory)
+        """Return the commands that turn the fetched files, mounted at `mounted`, into a source tree at `directory`.
+
+        If there are none, the files are copied.
+        """
+        return []
 
     @property
     def private_directory(self) -> str | None:
@@ -169,12 +173,8 @@ class FileHandler(SourceHandler[FileSource]):
 
     @property
     def file_name(self) -> str:
-        """The name of the download in SOURCE_DIR. Its extension decides whether it is unpacked."""
+        """The name of the downloaded file. Its extension decides whether it is unpacked."""
         raise NotImplementedError
-
-    @property
-    def path_in_stage(self) -> str:
-        return f"{SOURCE_DIR}/{self.file_name}"
 
     @property
     def is_pinned(self) -> bool:
@@ -208,7 +208,7 @@ class FileHandler(SourceHandler[FileSource]):
         return self.source
 
     def unpack_commands(self, mounted: str, directory: str) -> list[str]:
-        return unpack_commands(mounted, directory, self.file_name, archive_format(self.file_name))
+        return extract_commands(archive_format(self.file_name), f"{mounted}/{self.file_name}", directory)
 
 
 class PackagesHandler(SourceHandler[PackageSource]):
@@ -254,12 +254,15 @@ def read_pins_file(directory: Path) -> dict[str, str]:
     return {path: value for value, _, path in (line.partition("  ") for line in lines)}
 
 
-def verify_commands(sha256: str | None, path: str) -> list[str]:
-    return [f"sha256sum {path} >{SOURCE_DIR}.sum", f"grep ^{sha256} {SOURCE_DIR}.sum"] if sha256 else []
+def enter_command(directory: str) -> str:
+    return f"mkdir -p {directory} && cd {directory}"
 
 
-def unpack_commands(mounted: str, directory: str, archive: str = "", format: str | None = None) -> list[str]:
-    """Extract `archive`, which is already quoted for the shell. If there is no archive format, copy all files."""
-    if format:
-        return [f"sh {WORK_DIR}/unpack.sh {format} {mounted}/{archive} {directory}"]
-    return [f"mkdir -p {directory}", f"cp -a {mounted}/. {directory}"]
+def verify_commands(sha256: str | None, file: str) -> list[str]:
+    """Return the command that verifies a file, whose path is already quoted for the shell."""
+    return [f"{WORK_DIR}/verify {sha256} {file}"] if sha256 else []
+
+
+def extract_commands(format: str | None, archive: str, directory: str) -> list[str]:
+    """Return the command that extracts `archive`, which is already quoted for the shell, if it has a format."""
+    return [f"{WORK_DIR}/unpack {format} {archive} {directory}"] if format else []

@@ -1,12 +1,14 @@
 """The steps shared by fetch stages that use a package index, with the host's certificates and pip settings."""
 
 from hpcbuild.model.build import WORK_DIR
+from hpcbuild.model.distros import Distro
 from hpcbuild.model.stages import CLIENT_SECRETS, Env, Run, Stage
 from hpcbuild.sources.contexts import RenderContext
 from hpcbuild.util.quoting import Shell
 
-PIP = Shell(f"python3 {WORK_DIR}/tools/pip")
-PIP_SETTINGS = Env({"NETRC": "/run/secrets/netrc", "PIP_CONFIG_FILE": "/run/secrets/pip.conf", "PIP_NO_CACHE_DIR": "1"})
+PIP = Shell("python3 -m pip")
+TOOLS_DIR = f"{WORK_DIR}/tools"
+_SETTINGS = Env({"NETRC": "/run/secrets/netrc", "PIP_CONFIG_FILE": "/run/secrets/pip.conf", "PYTHONPATH": TOOLS_DIR})
 _USE_CA_BUNDLE = (
     "if [ -s /run/secrets/ca-bundle ]; then "
     "export PIP_CERT=/run/secrets/ca-bundle SSL_CERT_FILE=/run/secrets/ca-bundle; fi"
@@ -17,8 +19,9 @@ def run_with_index(*commands: str) -> Run:
     return Run([_USE_CA_BUNDLE, *commands], secrets=CLIENT_SECRETS, network=True)
 
 
-def pip_client_stage(context: RenderContext) -> Stage:
-    packages = ["python3-pip", context.system.distro.pick(apt="python3-dev", dnf="python3-devel")]
+def pip_client_stage(context: RenderContext, distro: Distro | None = None) -> Stage:
+    # pip runs setup.py to read the metadata of a source distribution, and builds the packages that have no wheel.
+    headers = [] if distro else [context.system.distro.pick(apt="python3-dev", dnf="python3-devel")]
     # The distro's pip may be too old to recognize current wheel tags.
-    upgrade = run_with_index(f"python3 -m pip install --target={WORK_DIR}/tools pip")
-    return context.client_stage("pip", packages, [PIP_SETTINGS, upgrade])
+    upgrade = run_with_index(f"{PIP} install --target={TOOLS_DIR} pip")
+    return context.client_stage("pip", ["python3-pip", *headers], [_SETTINGS, upgrade], distro=distro)

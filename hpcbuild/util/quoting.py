@@ -1,12 +1,19 @@
-"""Quotes arguments for the shell commands in Dockerfiles and Singularity definition files."""
+"""Quotes and formats the shell commands in Dockerfiles and Singularity definition files."""
 
+import re
 import shlex
+from collections.abc import Sequence
+from itertools import pairwise
 
 _LINE_WIDTH = 90
+_CONTINUATION = " \\\n    "
+# A word of a shell command, with its quotes. The alternatives are mutually exclusive, so it never backtracks.
+_WORD = re.compile(r"""(?:[^\s'"\\]|\\.|'[^']*'|"(?:[^"\\]|\\.)*")+""")
+_UNSAFE_TO_SPLIT = re.compile(r'`|<<|"[^"]*\$\([^)]*"')
 
 
 class Shell(str):
-    """An argument that the shell should interpret, such as `"$JOBS"`. It is never quoted."""
+    """An argument that the shell should interpret, such as `*.o`. It is never quoted."""
 
 
 def quote(text: str) -> str:
@@ -21,18 +28,38 @@ def quote(text: str) -> str:
     return argument
 
 
+def quote_glob(pattern: str) -> Shell:
+    """Quote a glob pattern, so that the shell expands its wildcards and nothing else."""
+    return Shell(re.sub(r"[^\w*?\[\]!/.+@%=:,-]", r"\\\g<0>", pattern))
+
+
 def command(*argv: str) -> str:
-    """Return a quoted command line. A long command is wrapped with one argument per line."""
-    arguments = [quote(argument) for argument in argv]
-    if len(line := " ".join(arguments)) <= _LINE_WIDTH:
+    """Return a quoted command line. A long command is wrapped with one flag or argument per line."""
+    return wrap([quote(argument) for argument in argv])
+
+
+def wrap(words: Sequence[str]) -> str:
+    """Join words that are already quoted into a command line, and wrap it if it is long."""
+    if len(line := " ".join(words)) <= _LINE_WIDTH:
         return line
-    first_line_count = next(
-        (n for n, argument in enumerate(arguments) if n and not _is_subcommand(arguments[n - 1], argument)),
-        len(arguments),
-    )
-    return " \\\n    ".join([" ".join(arguments[:first_line_count]), *arguments[first_line_count:]])
+    lines, in_head = [words[0]], True
+    for previous, word in pairwise(words):
+        in_head = in_head and _is_head(previous, word) and len(f"{lines[-1]} {word}") <= _LINE_WIDTH
+        if in_head or (re.fullmatch(r"-[A-Za-z]|--target", previous) and not word.lstrip("'").startswith("-")):
+            lines[-1] += f" {word}"
+        else:
+            lines.append(word)
+    return _CONTINUATION.join(lines)
 
 
-def _is_subcommand(previous: str, argument: str) -> bool:
-    """Return whether an argument is a subcommand, which stays on the first line, as in `python3 -m pip install`."""
-    return argument == "-m" or (argument.isalpha() and (previous == "-m" or not previous.startswith("-")))
+def _is_head(previous: str, word: str) -> bool:
+    """Return whether a word stays on the first line, as in `CC=gcc ./configure` and `python3 -m pip install`."""
+    return bool(re.match(r"[A-Z0-9_]+=", previous)) or word == "-m" or word.isalpha()
+
+
+def shell_words(line: str) -> list[str] | None:
+    """Split shell code into words that keep their quotes. Return None if it is too complex to split reliably."""
+    joined = line.replace("\\\n", "")
+    words = _WORD.findall(joined)
+    is_complete = not _WORD.sub("", joined).strip()
+    return words if is_complete and not _UNSAFE_TO_SPLIT.search(re.sub(r"'[^']*'", "", joined)) else None

@@ -34,7 +34,8 @@ def write_context(
             context.mkdir()
             if recipe_directory:
                 local.copy(Local(recipe_directory, whole=True), context, cache, warn)
-            for file, text in {rendering.file_name: rendering.text, **extra_files}.items():
+            for file, text in {rendering.file_name: rendering.text, **rendering.context_files, **extra_files}.items():
+                (context / file).parent.mkdir(exist_ok=True)
                 (context / file).write_text(text, encoding="utf-8")
             for stage in rendering.required_stages:
                 if files := handler_for(stage.source).local_files:

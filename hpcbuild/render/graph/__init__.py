@@ -1,1 +1,1 @@
-"""Turns a plan into the stage graph that both output formats are written from."""
+"""Turns a plan into a graph of stages, in which every stage lists all that it needs."""

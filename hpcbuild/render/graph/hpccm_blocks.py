@@ -1,8 +1,9 @@
 """Calls a recipe's `build` function, and converts the HPCCM blocks that it returns to steps."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import groupby
 from typing import Any
 
 from hpccm import primitives
@@ -15,8 +16,14 @@ from hpcbuild.model.hpccm_scope import hpccm_scope
 from hpcbuild.model.stages import Env, Run, Write
 from hpcbuild.plan.model import Component, Plan
 from hpcbuild.render.graph.environment import SEARCH_PATHS
+from hpcbuild.render.graph.recipe_checks import check_steps
 from hpcbuild.util.errors import ConfigError
-from hpcbuild.util.quoting import command, quote
+from hpcbuild.util.quoting import command, shell_words, wrap
+
+CONFIGURE_COMMAND = re.compile(r"""(?:\w+=(?:[^\s'"]|'[^']*'|"[^"]*")*[\s\\]+)*\S*/configure(?:\s|$)""")
+_BUILD_SYSTEM = re.compile(r"/configure |\bcmake -[BDS]|^make .* install && find ")
+# The shell variables that a recipe's commands can use, by a pattern that matches a use. `quote` relies on NL.
+_VARIABLES = {r"\$\{?JOBS\b|\(\(.*\bJOBS\b": "JOBS=$(nproc)", r'"\$NL"': "NL=$(printf '\\n.') && NL=${NL%.}"}
 
 
 @dataclass
@@ -27,7 +34,7 @@ class RecipeSteps:
     exported_env: list[Env] = field(default_factory=list)
 
 
-def recipe_steps(plan: Plan, component: Component, extra_directories: Mapping[str, str]) -> RecipeSteps:
+def recipe_steps(plan: Plan, component: Component, extra_directories: Mapping[str, str], format: str) -> RecipeSteps:
     """Call a component's recipe and return its steps. `extra_directories` has the directory of each extra source."""
     build = Build(
         **vars(component.spec),
@@ -45,11 +52,7 @@ def recipe_steps(plan: Plan, component: Component, extra_directories: Mapping[st
         with recipe_errors(component.recipe_file), hpccm_scope(plan.base.distro.name, plan.table.platform):
             for primitive, installs_packages in _primitives_in([component.recipe.build(build)]):
                 _add_primitive(primitive, result, component.network or installs_packages)
-        text = "\n".join(line for step in result.steps if isinstance(step, Run) for line in step.commands)
-        if any(quote(argument.partition("=")[0]).strip("'") not in text for argument in component.args):
-            raise ConfigError(
-                "its recipe does not accept `args`", "Remove `args` from the component in the image file."
-            )
+        check_steps([step for step in result.steps if isinstance(step, Run)], component, plan, format)
     except ConfigError as error:
         raise ConfigError(f"{component}: {error.message}", error.hint) from None
     return result
@@ -78,13 +81,13 @@ def _add_primitive(primitive: Any, result: RecipeSteps, network: bool) -> None:
                 "shell() has an argument that only one output format supports",
                 "Remove `_arguments`, `_app` and `_test` from the call to shell().",
             )
-        commands = [line.replace("$(nproc)", '"$JOBS"') for line in attributes["commands"] if line]
+        commands = [part for line in attributes["commands"] if line not in (None, "", "cd .") for part in _format(line)]
         if not network and any(re.search(r"(^|&& )(wget|curl|git clone) ", line) for line in commands):
             raise ConfigError(
                 "a build step downloads a file, but build steps have no network access",
                 "Add the download to the recipe's sources so that it is verified, or set network=True in the recipe.",
             )
-        result.steps += [Run(commands, network=network)] if commands else []
+        result.steps += [Run([*_variable_definitions(commands), *commands], network=network)] if commands else []
     elif isinstance(primitive, Files):
         result.steps += [Write(f"{primitive.directory}/{name}", text) for name, text in primitive.content.files.items()]
     elif isinstance(primitive, primitives.environment):
@@ -104,6 +107,18 @@ def _add_primitive(primitive: Any, result: RecipeSteps, network: bool) -> None:
             "Return only shell(), environment() and building blocks. Add files through the recipe's sources. "
             "Set the user, labels and entrypoint in the image file.",
         )
+
+
+def _format(line: str) -> list[str]:
+    """Split a line that runs a build system into its commands, and wrap them. HPCCM puts it all on one line."""
+    if "\n" in line or not _BUILD_SYSTEM.search(line) or not (words := shell_words(line)):
+        return [line]
+    return [wrap([*group]) for is_operator, group in groupby(words, "&&".__eq__) if not is_operator]
+
+
+def _variable_definitions(commands: Sequence[str]) -> list[str]:
+    text = "\n".join(commands)
+    return [definition for reference, definition in _VARIABLES.items() if re.search(reference, text)]
 
 
 def _expand_environment(variables: Mapping[str, object], earlier: list[Env]) -> Env:

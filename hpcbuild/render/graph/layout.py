@@ -1,28 +1,28 @@
 """The state that all stages of an image share: the location of each component's files, and its environment."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import PurePosixPath
 
-from hpcbuild.lock.lockfile import Lock
 from hpcbuild.model.build import WORK_DIR
 from hpcbuild.model.sources import Source
-from hpcbuild.model.stages import SOURCE_DIR, Copy, Env, Mount, Run, Stage, Step, component_of
+from hpcbuild.model.stages import SOURCE_DIR, Copy, Env, Mount, Run, Stage, Step, lock_name, source_mount
 from hpcbuild.plan.model import Component, Plan
 from hpcbuild.render.graph.environment import env_from_table
 from hpcbuild.render.graph.packages import install
-from hpcbuild.render.graph.scripts import script
-from hpcbuild.render.graph.sources import SourceStages
-from hpcbuild.util.quoting import Shell, command
+from hpcbuild.sources.contexts import RenderContext
+from hpcbuild.sources.kinds import handler_for
+from hpcbuild.util.quoting import command
 
 _SYSTEM_PREFIXES = ("/opt", "/usr", "/usr/local")
 
 
 class Layout:
-    def __init__(self, plan: Plan, format: str, *, resolved: Lock | None = None) -> None:
+    def __init__(self, plan: Plan, format: str, *, is_standalone: bool) -> None:
         self.plan = plan
-        self.resolved = resolved
-        self.has_layer_cache = format == "docker"
-        self.sources = SourceStages(plan, can_download=format == "docker")
+        self.format = format
+        self.is_standalone = is_standalone
+        self.clients: dict[str, Stage] = {}  # the stages that install the programs that fetch stages run
         self.built_components = [component for component in plan.components.values() if component.is_built]
         self.with_shared_prefix = _components_with_shared_prefix(self.built_components)
         self.exported_env: dict[str, list[Env]] = {}  # the variables that each recipe's blocks set
@@ -30,11 +30,21 @@ class Layout:
 
     def mount(self, stage: str, source: Source, install_at: str = "") -> Mount:
         """Add the fetch stage of a source, and return the mount through which a step reads it."""
-        self.stages.append(self.sources.stage(stage, source, install_at))
-        # Each of a component's sources has its own mount point, because their steps may be combined.
-        return Mount(
-            stage, SOURCE_DIR, f"{WORK_DIR}/in{stage.removeprefix(component_of(stage)).removeprefix('.source')}"
-        )
+        handler = handler_for(source)
+        install_at = install_at if handler.installs_at_prefix else ""
+        # A standalone file fetches several sources in one stage. A build replaces each fetch stage with a cached tree.
+        is_downloaded = not (handler.is_inline or handler.local_files)
+        directory = f"/sources/{lock_name(stage)}" if self.is_standalone and is_downloaded else SOURCE_DIR
+        context = RenderContext(stage, directory, self.plan.system, install_at, install, self.clients)
+        client = handler.client_stage(context)
+        steps, parent = handler.fetch_steps(context), client.name if client else None
+        self.stages.append(Stage(stage, handler.stage_comment, steps, parent, source=source, install_at=install_at))
+        return replace(source_mount(stage), source=directory)
+
+    @property
+    def runtime_components(self) -> list[Component]:
+        """The built components that the runtime stage contains."""
+        return stable_first(component for component in self.built_components if component.runtime)
 
     def output_directory(self, component: Component) -> str:
         """Return the directory that contains only this component's files."""
@@ -63,8 +73,7 @@ class Layout:
             for c in self.built_components
             if c.name in self.with_shared_prefix
         ]
-        compare = Run([command(Shell(f"sh {WORK_DIR}/share.sh compare"), *file_lists)])
-        return [script("share.sh"), compare] if len(file_lists) > 1 else []
+        return [Run([command(f"{WORK_DIR}/check-conflicts", *file_lists)])] if len(file_lists) > 1 else []
 
     def environments(self, components: Iterable[Component]) -> list[Env]:
         return [
@@ -78,6 +87,11 @@ class Layout:
         return install(
             self.plan.base.distro, [name for c in components for name in (*c.packages.build, *c.packages.run)]
         )
+
+
+def stable_first(components: Iterable[Component]) -> list[Component]:
+    """Put the components that change least often first, because an engine unpacks every layer after a changed one."""
+    return sorted(components, key=lambda c: (bool(handler_for(c.source).local_files), c.device_code))
 
 
 def _components_with_shared_prefix(components: list[Component]) -> set[str]:

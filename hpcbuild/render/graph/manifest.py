@@ -37,7 +37,7 @@ def help_text(plan: Plan) -> list[str]:
     return [
         f"The image {plan.name}" + (f": {plan.table.description}" if plan.table.description else "."),
         *([f"CUDA {plan.cuda}, for SM {plan.sm or 'none'}. Start it with --nv to use the GPUs."] if plan.cuda else []),
-        f"It holds: {', '.join(map(str, plan.components.values())) or 'no components'}.",
+        f"Components: {', '.join(map(str, plan.components.values())) or 'none'}.",
         "To run its checks: apptainer test FILE.sif",
     ]
 
@@ -77,7 +77,7 @@ def manifest_text(
         "schema": SCHEMA,
         **fields,
         "sm": [*map(str, sm)],
-        # Precomputed so that here.sh does not have to implement the SM compatibility rules.
+        # Precomputed so that the embedded check runner does not have to implement the SM compatibility rules.
         "native_on": sorted({gpu.number for gpu in KNOWN_SMS if fit(sm, (), gpu.number) == "native"}),
         "jit_from": sm.ptx.number if sm and has_ptx else None,
     }

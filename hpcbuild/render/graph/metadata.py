@@ -1,35 +1,59 @@
 """Creates the steps that embed an image's checks, and the metadata that its audit needs."""
 
-from dataclasses import replace
+import json
+import re
+import shlex
+from collections.abc import Iterator, Mapping
+from typing import Any
 
-from hpcbuild.model.manifest import BASE_LISTING, MANIFEST_PATH
+from hpcbuild.model.manifest import BASE_LISTING, MANIFEST_PATH, ManifestCheck
 from hpcbuild.model.stages import Copy, Run, Stage, Step, Write
 from hpcbuild.render.graph.scripts import script
 
 _LISTING_STAGE = "base.listing"
 _CHECK_RUNNER = "/usr/local/bin/hpcbuild"
 RUN_CHECKS = f"{_CHECK_RUNNER} test --here"
+_SHELL_FUNCTION = re.compile(r"(?ms)^(\w+)\(\) \{.*?^\}\n")
+
+# Lists the base image's files, so that the audit can recognize them. It records sizes and modification times instead
+# of layers, because a squashed image or a SIF file has no layers.
+LIST_BASE_FILES = Run(
+    [
+        f"mkdir -p {BASE_LISTING}",
+        f'echo "${{LD_LIBRARY_PATH-}}" >{BASE_LISTING}/library-path',
+        r"{ find / -xdev ! -type d \( -perm /111 -o -name '*.so*' -o -name '*.conf' \) "
+        f"\\\n -printf '%s %Ts %p\\n' >{BASE_LISTING}/files || true; }}",
+    ]
+)
+COPY_BASE_LISTING = Copy(_LISTING_STAGE, BASE_LISTING, BASE_LISTING, merge=True)
 
 
 def base_listing_stage(base: str) -> Stage:
-    """Return a stage that lists the base image's files, so that the audit can recognize them.
-
-    It records sizes and modification times instead of layers, because a squashed image or a SIF file has no layers.
-    """
-    find_tests = r"! -type d \( -perm /111 -o -name '*.so*' -o -name '*.conf' \)"
-    commands = [
-        f"mkdir -p {BASE_LISTING}",
-        f'echo "${{LD_LIBRARY_PATH-}}" >{BASE_LISTING}/library-path',
-        f"{{ find / -xdev {find_tests} \\\n -printf '%s %Ts %p\\n' >{BASE_LISTING}/files || true; }}",
-    ]
-    return Stage(
-        _LISTING_STAGE, "What the base holds, so that the audit can tell it apart.", [Run(commands)], image=base
-    )
+    """Return the stage that lists the base image's files for a final stage that does not start directly from it."""
+    return Stage(_LISTING_STAGE, "List the base image's files for the audit", [LIST_BASE_FILES], image=base)
 
 
 def metadata_steps(manifest: str) -> list[Step]:
-    return [
-        Copy(_LISTING_STAGE, BASE_LISTING, BASE_LISTING, merge=True),
-        replace(script("here.sh"), path=_CHECK_RUNNER, executable=True),
-        Write(MANIFEST_PATH, manifest),
-    ]
+    return [Write(_CHECK_RUNNER, _check_runner(json.loads(manifest)), executable=True), Write(MANIFEST_PATH, manifest)]
+
+
+def _check_runner(manifest: Mapping[str, Any]) -> str:
+    """Return a shell script that runs the manifest's checks, so that an image needs no JSON parser."""
+    calls = [*_calls(manifest)]
+    used = {call.partition(" ")[0] for call in calls} | ({"check", "report"} if calls else set())
+    functions = _SHELL_FUNCTION.sub(lambda match: match[0] if match[1] in used else "", script("here.sh").text)
+    return functions + "\n".join(
+        [*calls, 'echo "$passed passed, $failed failed, $skipped skipped"', '[ "$failed" = 0 ]']
+    )
+
+
+def _calls(manifest: Mapping[str, Any]) -> Iterator[str]:
+    if workdir := manifest.get("workdir"):
+        yield f"cd {shlex.quote(workdir)} || exit"
+    if manifest["native_on"]:
+        native = " ".join(map(str, manifest["native_on"]))
+        yield shlex.join(["compare_gpus", native, *filter(None, [str(manifest["jit_from"] or "")])])
+    for check in (ManifestCheck(**fields) for fields in manifest["checks"]):
+        function = "gpu_check" if check.gpu else "stub_check" if check.driver_stub else "check"
+        rules = [*(f"+{text}" for text in check.expect), *(f"-{text}" for text in check.reject)]
+        yield shlex.join([function, check.name, str(check.timeout), check.run, *rules])

@@ -1,31 +1,31 @@
-"""Installs OS packages from the distribution's mirror or, in an offline build, from a repository in a fetch stage."""
+"""Installs OS packages, and creates the repositories from which an offline build installs them."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
+
+from hpccm import building_blocks
 
 from hpcbuild.model.build import WORK_DIR
 from hpcbuild.model.distros import Distro
+from hpcbuild.model.hpccm_scope import hpccm_scope
 from hpcbuild.model.sources import OsPackages
-from hpcbuild.model.stages import SOURCE_DIR, Mount, Run, Stage, Step
+from hpcbuild.model.stages import Run, Stage, Step
 from hpcbuild.plan.model import Plan
 from hpcbuild.render.graph.scripts import script
-from hpcbuild.util.quoting import Shell, command
+from hpcbuild.util.quoting import Shell, command, quote
 
-# Prints the name and version of each installed package.
-LIST_PACKAGES = (
-    "if [ -f /var/lib/dpkg/status ]; then dpkg-query -W -f '${Package} ${Version}\\n'; "
-    "else rpm -qa --qf '%{NAME} %{EVR}\\n'; fi"
-)
+# These print the name and version of each installed package.
+_LIST_DEBS = "dpkg-query -W -f '${Package} ${Version}\\n'"
+_LIST_RPMS = "rpm -qa --qf '%{NAME} %{EVR}\\n'"
+LIST_PACKAGES = f"if [ -f /var/lib/dpkg/status ]; then {_LIST_DEBS}; else {_LIST_RPMS}; fi"
 
 _COMMON_TOOLS = ("bzip2", "file", "findutils", "gcc", "gzip", "make", "patch", "perl", "tar", "unzip")
 # Rocky Linux has many -devel packages in a repository that is disabled by default.
 _EXTRA_REPOSITORY_FLAGS = {"rocky8": "--enablerepo=powertools", "rocky9": "--enablerepo=crb"}
 REPOSITORY_STAGES = {"devel": "base.packages", "runtime": "runtime.packages"}
-_MOUNT_POINT = f"{WORK_DIR}/in"
 
 
 def toolchain_packages(distro: Distro) -> list[str]:
-    """Return the packages of the toolchain stage.
+    """Return the packages of the toolchain stage in `hpcbuild build`, which lock files and bundles record.
 
     Existing bundles contain only these, so a build must still work without any package that is added here.
     """
@@ -33,6 +33,11 @@ def toolchain_packages(distro: Distro) -> list[str]:
     # The ccache of older releases does not support namespaces, and Red Hat's distributions have no ccache.
     apt += ("ccache",) if distro.gcc >= 11 else ()
     return [*_COMMON_TOOLS, *distro.pick(apt=apt, dnf=("diffutils", "gcc-c++", "pkgconf-pkg-config", "which", "xz"))]
+
+
+def compiler_packages(distro: Distro) -> list[str]:
+    """Return the toolchain's packages without ccache, and without those that apt installs as their dependencies."""
+    return distro.pick(apt=["dpkg-dev", "file", "g++", "pkg-config", "unzip"], dnf=toolchain_packages(distro))
 
 
 def stage_packages(plan: Plan, stage: str) -> list[str]:
@@ -50,21 +55,19 @@ def stage_packages(plan: Plan, stage: str) -> list[str]:
 
 def install(distro: Distro, packages: Iterable[str]) -> list[Run]:
     names = sorted(set(packages))
-    if not names:
-        return []
-    flags = f" {_EXTRA_REPOSITORY_FLAGS[distro.name]}" if distro.name in _EXTRA_REPOSITORY_FLAGS else ""
-    return [Run(_install_commands(distro, names, flags), network=True, os_packages=names)]
+    flags = [_EXTRA_REPOSITORY_FLAGS[distro.name]] if distro.name in _EXTRA_REPOSITORY_FLAGS else []
+    return [Run(install_commands(distro, names, flags), network=True, os_packages=names)] if names else []
 
 
-def _install_commands(distro: Distro, names: Sequence[str], flags: str) -> list[str]:
-    arguments = " \\\n    ".join(map(command, names))
+def install_commands(distro: Distro, names: Sequence[str], flags: Sequence[str]) -> list[str]:
+    """Return the commands of HPCCM's `packages` block, with a more thorough removal of the package manager's cache."""
+    options = [*distro.pick(apt=[], dnf=["--setopt=install_weak_deps=False"]), *flags]
+    with hpccm_scope(distro.name):
+        [[step]] = building_blocks.packages(ospackages=[*map(quote, names)], extra_opts=options)
     if not distro.uses_apt:
-        return [f"dnf install -y --setopt=install_weak_deps=False{flags} \\\n    {arguments}", "dnf clean all"]
-    return [
-        f"apt-get update -qq{flags}",
-        f"DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends{flags} \\\n    {arguments}",
-        "rm -rf /var/lib/apt/lists/* /var/cache/apt/*.bin /var/cache/apt/archives/*.deb",
-    ]
+        return [step.commands[0].replace("yum", "dnf", 1), "dnf clean all"]  # not every image has the yum alias
+    update, install, clean = step.commands
+    return [" ".join([update, *flags]), install, f"{clean} /var/cache/apt/*.bin /var/cache/apt/archives/*.deb"]
 
 
 def repository_stages(plan: Plan) -> list[Stage]:
@@ -79,24 +82,12 @@ def repository_stages(plan: Plan) -> list[Stage]:
         flags = [_EXTRA_REPOSITORY_FLAGS[distro.name]] if names and distro.name in _EXTRA_REPOSITORY_FLAGS else []
         steps: list[Step] = [script("repository.sh"), Run([command(create_repository, *flags, *names)], network=True)]
         source = OsPackages(tuple(names))
-        stages.append(Stage(REPOSITORY_STAGES[final], f"The OS packages of {final}.", steps, image=base, source=source))
+        stages.append(Stage(REPOSITORY_STAGES[final], f"The OS packages of {final}", steps, image=base, source=source))
     return stages
 
 
-def with_offline_installs(stage: Stage, distro: Distro) -> Stage:
-    """Rewrite a stage to install its OS packages from the offline repository."""
-    flags = distro.pick(
-        apt=f" -oDir::Etc::SourceList={_MOUNT_POINT}/sources.list -oDir::Etc::SourceParts=- -oAPT::Sandbox::User=root",
-        dnf=f" --repofrompath=bundle,{_MOUNT_POINT} --repo=bundle --setopt=bundle.module_hotfixes=1 --nogpgcheck",
-    )
-    mount = Mount(REPOSITORY_STAGES.get(stage.name, REPOSITORY_STAGES["devel"]), SOURCE_DIR, _MOUNT_POINT)
-    steps = [
-        Run(_install_commands(distro, step.os_packages, flags), [mount])
-        if isinstance(step, Run) and step.os_packages
-        else step
-        for step in stage.steps
-    ]
-    return replace(stage, steps=steps)
+def list_packages(distro: Distro) -> str:
+    return distro.pick(apt=_LIST_DEBS, dnf=_LIST_RPMS)
 
 
 def parse_package_versions(listing: str) -> dict[str, str]:

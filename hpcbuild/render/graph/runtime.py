@@ -5,81 +5,97 @@ from pathlib import PurePosixPath
 
 from hpcbuild.cuda.toolkits import TOOLKIT_COMPONENT
 from hpcbuild.model.build import WORK_DIR
+from hpcbuild.model.manifest import STUBS_DIR
 from hpcbuild.model.stages import Copy, Mount, Run, Stage, Step
 from hpcbuild.plan.model import Component, Plan
 from hpcbuild.render.graph.layout import Layout
-from hpcbuild.util.quoting import Shell, command
+from hpcbuild.render.graph.manifest import stage_checks
+from hpcbuild.render.graph.scripts import script
+from hpcbuild.util.errors import ConfigError
+from hpcbuild.util.quoting import Shell, command, quote_glob
 
 FILES_STAGE = "runtime.files"
-_RUNTIME_DIR = f"{WORK_DIR}/runtime"
-RUNTIME_SCRIPT = f"{_RUNTIME_DIR}/runtime.sh"
-
-# The stages that trim the components, ending with FILES_STAGE, and the steps that copy them into the runtime stage.
-TrimResult = tuple[list[Stage], list[Copy]]
+_LIBRARIES_DIR = f"{WORK_DIR}/libraries"
+_BUILD_DIRECTORIES = "include lib*/cmake lib*/pkgconfig share/aclocal share/doc share/man"
+_BUILD_FILES = r"'.*\.(a|la|h|hh|hpp|cuh|inl|c|cc|cpp|cu|pxd|pyx)'"
 
 
-def trim_in_separate_stages(
-    layout: Layout, components: Sequence[Component], parent: str, extra_steps: Sequence[Step]
-) -> TrimResult:
-    """Trim each component in its own stage, so that the others stay cached when one changes.
-
-    Prefixes are mounted here, and copied only into the runtime stage. A second `COPY --link` of the same files would
-    have the same cache key as its own ancestor, and BuildKit would then export an incomplete registry cache.
-    """
-    stages = {
-        c.name: Stage(f"{c.name}.runtime", f"{c.name}, less all that only a build needs.", [Run(commands)], c.name)
-        for c in components
-        if (commands := _trim_commands(layout, c))
-    }
-    copies = {
-        c.name: layout.copies([c], stages[c.name].name if c.name in stages else None)[0]
-        for c in layout.built_components
-    }
-    bind_mounts = [Mount(c.stage, c.source, c.source if c.merge else c.target) for c in copies.values()]
-    merged = [copy for copy in copies.values() if copy.merge]
-    steps = [*merged, *layout.file_conflict_check(), *_collect_libraries(layout, components), *extra_steps]
-    files_stage = Stage(FILES_STAGE, "The libraries that they load.", steps, parent, bind_mounts=bind_mounts)
-    return [*stages.values(), files_stage], [copies[c.name] for c in components]
-
-
-def trim_in_one_stage(layout: Layout, components: Sequence[Component], extra_steps: Sequence[Step]) -> TrimResult:
-    """Trim all components in one stage. Singularity has no layer cache, and copies the base image for each stage."""
+def files_stage(layout: Layout) -> Stage:
+    """Return the stage from which the runtime stage copies its files."""
+    components = layout.runtime_components
     steps: list[Step] = [
         Copy(c.name, layout.output_directory(c), layout.output_directory(c))
         for c in components
         if c.name in layout.with_shared_prefix
     ]
-    steps += [Run(commands) for c in components if (commands := _trim_commands(layout, c))]
-    steps += [*_collect_libraries(layout, components), *extra_steps]
-    files_stage = Stage(FILES_STAGE, "The same, less all that only a build needs.", steps, "devel")
-    return [files_stage], layout.copies(components, FILES_STAGE)
+    steps += library_steps(layout, trims=True)
+    return Stage(FILES_STAGE, "Remove the files that only a build needs", steps, "devel")
 
 
-def _trim_commands(layout: Layout, component: Component) -> list[str]:
-    directory = layout.output_directory(component)
-    trim = command(Shell(f"sh {RUNTIME_SCRIPT} trim {directory}"), *component.devel_only)
-    return [trim] * component.trim + [f"sh {RUNTIME_SCRIPT} strip {directory}"] * component.strip
+def trim_commands(layout: Layout, components: Sequence[Component]) -> list[str]:
+    """Remove the components' headers, static libraries and debug information. Afterwards, "$@" lists the prefixes."""
+    commands = []
+    if trimmed := [layout.output_directory(c) for c in components if c.trim]:
+        commands += [
+            command(Shell("set --"), *trimmed),
+            f'for prefix; do cd "$prefix" && rm -rf {_BUILD_DIRECTORIES} || exit; done',
+            f'find "$@" ! -type d -regextype posix-extended -regex {_BUILD_FILES} -delete',
+        ]
+    for component in components:
+        if component.trim and (globs := " ".join(component.devel_only).split()):
+            remove = command(Shell("rm -rf"), *map(quote_glob, globs))
+            commands.append(f"cd {layout.output_directory(component)} && {remove}")
+    if stripped := [layout.output_directory(c) for c in components if c.strip]:
+        # Keep the symbols, which backtraces use. strip fails on the executables that are scripts.
+        strip = r"-type f \( -perm /111 -o -name '*.so*' \) -exec strip --strip-debug {} + 2>/dev/null"
+        commands.append(f"{{ {command('find', *stripped)} \\\n {strip} || true; }}")
+    return commands
 
 
-def _collect_libraries(layout: Layout, components: Sequence[Component]) -> list[Run]:
-    """Return the step that collects the libraries that the components link or load from build-only components.
+def library_steps(layout: Layout, *, trims: bool) -> list[Step]:
+    """Return the steps that collect the driver stubs, and the libraries that are used from build-only components.
 
-    Of the CUDA toolkit and similar components, only these libraries are copied into the runtime stage.
+    Of the CUDA toolkit and similar components, only these libraries are copied into the runtime stage. With `trims`,
+    the steps first trim all components.
     """
-    all_components = layout.plan.components
+    all_components, components = layout.plan.components, layout.runtime_components
+    trim, stubs = trim_commands(layout, components) if trims else [], driver_stub_commands(layout.plan, "runtime")
     if TOOLKIT_COMPONENT not in all_components:
-        return []
+        return [Run(trim)] if trim else []
     providers = [c for c in all_components.values() if not c.runtime and "LD_LIBRARY_PATH" in c.paths]
     directories = dict.fromkeys(directory for c in providers for directory in c.paths["LD_LIBRARY_PATH"])
     loaded = dict.fromkeys(glob for c in all_components.values() for glob in c.loads)
     globs = dict.fromkeys(str(PurePosixPath(directory, glob)) for glob in loaded for directory in directories)
-    outputs = map(layout.output_directory, components)
-    return [Run([command(Shell(f"sh {RUNTIME_SCRIPT} gather"), " ".join(directories), " ".join(globs), *outputs)])]
+    prefixes = [Shell('"$@"') if trims and c.trim else layout.output_directory(c) for c in components]
+    collect = script("collect-libraries")
+    arguments = (" ".join(directories), " ".join(globs), *dict.fromkeys(prefixes))
+    return [collect, Run([*trim, command(collect.path, *arguments), *stubs])]
+
+
+def driver_stub_commands(plan: Plan, final: str) -> list[str]:
+    """Copy the driver stubs to a directory that the dynamic loader does not search, if a check requires them."""
+    if not any(check.driver_stub for check in stage_checks(plan, final)):
+        return []
+    if TOOLKIT_COMPONENT not in plan.components:
+        raise ConfigError(
+            "a check requires the driver stub, but the image has no CUDA toolkit",
+            "Remove `driver-stub` from the check, or add the cuda component.",
+        )
+    stubs = f"{plan.components[TOOLKIT_COMPONENT].prefix}/lib64/stubs"
+    return [f"install -D {stubs}/{name} {STUBS_DIR}/{name}.1" for name in ("libcuda.so", "libnvidia-ml.so")]
 
 
 def install_cuda_libraries(plan: Plan) -> list[Run]:
     """Return the step that installs the collected libraries that the runtime base image does not have."""
     if TOOLKIT_COMPONENT not in plan.components:
         return []
-    mount = Mount(FILES_STAGE, _RUNTIME_DIR, _RUNTIME_DIR)
-    return [Run([f"sh {RUNTIME_SCRIPT} supply {plan.components[TOOLKIT_COMPONENT].prefix}/lib64"], [mount])]
+    target = f"{plan.components[TOOLKIT_COMPONENT].prefix}/lib64"
+    commands = [
+        f"mkdir -p {target}",
+        r"""soname() { sed 's|.*/||; s/\(\.so\.[0-9]*\).*/\1/'; }""",
+        f"present=$({{ ldconfig -p && ls {target}/; }} | soname)",
+        f"for file in {_LIBRARIES_DIR}/*; do \\\n"
+        f'readlink -f "$file" | soname | grep -qxF "$present" || [ ! -e "$file" ] || cp -P "$file" {target} || exit; '
+        "done",
+    ]
+    return [Run(commands, [Mount(FILES_STAGE, _LIBRARIES_DIR, _LIBRARIES_DIR)])]

@@ -1,14 +1,13 @@
-"""The helper scripts that rendered stages embed."""
+"""The helper scripts that rendered stages use."""
 
 from pathlib import Path
 
-from hpcbuild.model.build import WORK_DIR
 from hpcbuild.model.stages import Write
 
 SCRIPTS_DIR = Path(__file__).parents[1] / "scripts"
+# The scripts that rebuild whatever a local source directory contains from a build on the host.
+LOCAL_SOURCE_SCRIPTS = ("local-source.sh", "make.pl")
 
 
 def script(name: str) -> Write:
-    """Return the step that writes a script from render/scripts to the work directory."""
-    text = (SCRIPTS_DIR / name).read_text(encoding="utf-8")
-    return Write(f"{WORK_DIR}/{name}", text, executable=name.endswith(".pl"))
+    return Write.script(SCRIPTS_DIR / name)

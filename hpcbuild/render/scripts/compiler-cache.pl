@@ -9,14 +9,14 @@ my $is_nvcc = $command[0] =~ /nvcc$/;
 my $scratch = $ENV{HPCBUILD_SCRATCH} // "/hpcbuild/launch/scratch.$$";
 
 sub succeeds { system({ $_[0] } @_) == 0 }
-sub text_of { local $/; open my $file, '<', $_[0] or return; scalar <$file> }
+sub read_file { local $/; open my $file, '<', $_[0] or return; scalar <$file> }
 
 sub preprocess {
-  my @words = @command[grep { $command[$_] !~ /^-o(?!ptf|dir)/ && $command[$_ - 1] ne '-o' } 0 .. $#command];
-  return succeeds(@words, '-E', '-fpch-preprocess', '-o', "$scratch/preprocessed") if !$is_nvcc;
+  my @arguments = @command[grep { $command[$_] !~ /^-o(?!ptf|dir)/ && $command[$_ - 1] ne '-o' } 0 .. $#command];
+  return succeeds(@arguments, '-E', '-fpch-preprocess', '-o', "$scratch/preprocessed") if !$is_nvcc;
   # nvcc -E shows only one of its passes. It has one for the host and one for each SM, and --dryrun lists them.
   succeeds(@command, '--dryrun') or return;
-  my $listing = text_of("$scratch/stderr");
+  my $listing = read_file("$scratch/stderr");
   local $ENV{PATH} = ($listing =~ /^#\$ PATH=(.*)$/m)[0] || $ENV{PATH};
   my @passes = $listing =~ /^#\$ (.* -E .*) -o "[^"]*" *$/mg or return;
   succeeds('sh', '-ec', join "\n", map { "$_ -fpch-preprocess >>$scratch/preprocessed" } @passes);
@@ -24,7 +24,7 @@ sub preprocess {
 
 sub compile_with_cache {
   preprocess() or return;
-  return if index(text_of("$scratch/preprocessed"), '#pragma GCC pch_preprocess') >= 0;
+  return if index(read_file("$scratch/preprocessed"), '#pragma GCC pch_preprocess') >= 0;
   local @ENV{qw(HPCBUILD_SCRATCH CCACHE_EXTRAFILES CCACHE_PREFIX)} = ($scratch, "$scratch/preprocessed", $0);
   local $ENV{CCACHE_NAMESPACE} = join ' ', @ENV{qw(CCACHE_NAMESPACE NVCC_PREPEND_FLAGS NVCC_APPEND_FLAGS NVCC_CCBIN)};
   my @dependencies = grep({ /^-MM?D$/ } @command) ? () : ('-MD', '-MF', "$scratch/headers.d");
@@ -36,8 +36,8 @@ sub compile_with_cache {
 sub compile_on_miss {
   my @flags = ('-Xassembler', "--MD=$scratch/assembler.d");
   succeeds('/hpcbuild/launch/one-job', @command, $is_nvcc ? '-Xcompiler=' . join(',', @flags) : @flags) or return;
-  my (undef, @inputs) = split /(?<!\\)\s+|\s*\\\n\s*/, text_of("$scratch/assembler.d") // return;
-  # It also lists its own input, which is gone by now, and the source's name, which may include no folder.
+  my (undef, @inputs) = split /(?<!\\)\s+|\s*\\\n\s*/, read_file("$scratch/assembler.d") // return;
+  # It also lists its own input, which is gone by now, and the source's name, which may have no directory.
   my %is_source = map { join(' ', (stat)[0, 1]) => 1 } grep { /\.(c|cc|cpp|cxx|cu)$/ } @command;
   !grep { /[\\\$]/ || -e && !$is_source{ join ' ', (stat)[0, 1] } } @inputs;
 }
@@ -48,7 +48,7 @@ open my $stderr, '>&', \*STDERR;
 open STDERR, '>', "$scratch/stderr";
 my $is_compiled = compile_with_cache();
 open STDERR, '>&', $stderr;
-print STDERR text_of("$scratch/stderr") if $is_compiled;
+print STDERR read_file("$scratch/stderr") if $is_compiled;
 unlink glob "$scratch/*";
 rmdir $scratch;
 exit if $is_compiled;

@@ -1,25 +1,25 @@
 #!/usr/bin/perl
-# Stands before each compiler. In Perl, which every toolchain has, and which starts in a millisecond.
+# The compiler launcher. It is written in Perl, which every toolchain has and which starts in a millisecond.
 use strict;
 my ($slots, $weight) = split ' ', $ENV{HPCBUILD_SLOTS} || '1 1';
-my $held = $ENV{HPCBUILD_HELD};
+my $has_slots = $ENV{HPCBUILD_HELD};
 
-sub become { exec { $_[0] } @_; die "cannot run $_[0]: $!\n" }
+sub exec_command { exec { $_[0] } @_; die "cannot run $_[0]: $!\n" }
 sub run { system { $_[0] } @_; $? & 127 ? 128 + ($? & 127) : $? >> 8 }
-sub text_of { local (@ARGV, $/) = @_; scalar <> }
+sub read_file { local (@ARGV, $/) = @_; scalar <> }
 sub pause { select undef, undef, undef, $_[0] }
 
-# A slot is a locked file that all stages see, so one that is killed gives its slots back.
-my %mine;
+# A slot is a locked file that all stages see, so a job that is killed releases its slots.
+my %acquired;
 sub lock_file { local $^F = 9999; open my $file, '>>', $_[0] or die "$!\n"; $file }
 sub slot { lock_file("$ENV{HPCBUILD_POOL}/$_[0]") }
-sub take_free {
-  for my $number (grep { !$mine{$_} } 1 .. $slots) {
-    last if keys %mine >= $_[0];
+sub acquire_free {
+  for my $number (grep { !$acquired{$_} } 1 .. $slots) {
+    last if keys %acquired >= $_[0];
     my $file = slot($number);
-    $mine{$number} = $file if flock $file, 6;
+    $acquired{$number} = $file if flock $file, 6;
   }
-  keys %mine >= $_[0];
+  keys %acquired >= $_[0];
 }
 # A step is queued while its jobs wait and none of them has a slot. That goes to the step's own log, and not to
 # stderr, which configure scripts read and ccache stores.
@@ -34,51 +34,51 @@ sub wait_for_slots {
     alarm 1;
   };
   alarm 1;
-  my $turn = slot('turn');
-  1 while !flock($turn, 2) && $! == 4;  # EINTR
-  pause(0.004) until take_free($_[0]);
+  my $queue = slot('turn');
+  1 while !flock($queue, 2) && $! == 4;  # EINTR
+  pause(0.004) until acquire_free($_[0]);
   $waiting = 0;
   alarm 0;
-  close $turn;
+  close $queue;
   flock $active = lock_file('/hpcbuild/launch/.active'), 1;
   report('got') if rmdir '/hpcbuild/launch/.queued';
 }
 sub with_slots {
   my ($count, @command) = @_;
-  become(@command) if $held;
+  exec_command(@command) if $has_slots;
   wait_for_slots($count);
   if ($command[0] =~ /nvcc$/ && (my $sms = () = "@command" =~ /arch=compute_/g) > 1) {
-    pause(0.2);  # other files come first; slots that are still free then compile its SMs side by side
-    take_free($sms * $weight);
-    $ENV{NVCC_APPEND_FLAGS} .= ' --threads=' . int(keys(%mine) / $weight);
+    pause(0.2);  # other files come first; slots that are still free then compile its SMs in parallel
+    acquire_free($sms * $weight);
+    $ENV{NVCC_APPEND_FLAGS} .= ' --threads=' . int(keys(%acquired) / $weight);
   }
   $ENV{HPCBUILD_HELD} = 1;
-  become(@command);
+  exec_command(@command);
 }
 
 sub compile {
   my $line = " @_ ";
   $ENV{PATH} = join ':', grep { $_ ne '/hpcbuild/launch' } split /:/, $ENV{PATH};
-  become(@_) if $line =~ /conftest|cmTC_|CompilerId|tmpxft_/;  # small, and never the same twice
+  exec_command(@_) if $line =~ /conftest|cmTC_|CompilerId|tmpxft_/;  # small, and never the same twice
   my @sources = grep { /\.(c|cc|cpp|cxx|cu)$/ && -f } @_;
   # The cache needs the full list of headers, and the compiler's own programs. LTO would record its assembler flag.
   with_slots($weight, @_)
     if !$ENV{CCACHE_DIR} || @sources != 1 || $line !~ / -d?c / || $line =~ / -(MM? |Wp,-M|B|wrapper |flto)/;
-  become('/hpcbuild/compiler-cache.pl', @_);
+  exec_command('/hpcbuild/compiler-cache.pl', @_);
 }
 
 # To compile one object for a shared library, libtool only adds its pic_flag, and takes longer than the compiler.
 # A project may add to that flag: UCX loads no module without its own.
 sub libtool {
   my ($script, @words) = @_;
-  my $text = text_of($script);
+  my $text = read_file($script);
   my ($mode) = grep { $words[$_] eq '--mode=compile' } 0 .. $#words;
   my ($output) = grep { $words[$_ - 1] eq '-o' } 1 .. $#words;
   my ($folder, $name) = $output ? $words[$output] =~ m{^(.*/|)([\w.+-]+)\.lo$} : ();
   my %section = ('--tag=CC' => 'CONFIG', '--tag=CXX' => 'TAG CONFIG: CXX');
   my ($section) = map { $section{$_} || () } @words;
   my ($pic) = $section ? $text =~ /^# ### BEGIN LIBTOOL $section\n.*?^pic_flag="(.*?)"$/ms : ();
-  become($text =~ /_G_HAVE_PLUSEQ_OP/ ? 'sh' : 'bash', @_)  # only one that tests for += can do without bash
+  exec_command($text =~ /_G_HAVE_PLUSEQ_OP/ ? 'sh' : 'bash', @_)  # only one that tests for += can do without bash
     if !defined $mode || !$name || $words[$mode + 1] !~ /^(gcc|g\+\+|cc|c\+\+)$/ || $pic !~ /^[\w =-]+$/
     || $text !~ /^build_old_libs=no$/m || $text !~ /^pic_mode=(default|yes)$/m
     || grep { /^-(static|shared|prefer-|no-suppress|Xcompiler|Wc,|f?pie|fPIE|-tag=disable)/ } @words;

@@ -1,5 +1,5 @@
 # shellcheck shell=sh
-# Prepares a folder from the host, so that the outputs of a build on the host are built again.
+# Prepares a source directory from the host, so that the outputs of a build on the host are rebuilt.
 set -eu
 from_host=946684800
 case $1 in
@@ -10,7 +10,7 @@ case $1 in
     find "$3" -exec touch -h -d @$from_host {} +
     for name in make gmake; do ln -sf ../make.pl /hpcbuild/launch/$name; done
     ;;
-  prebuilt) # FOLDER PATH...: files that are used as they are
+  prebuilt) # DIRECTORY PATH...: files that are used as they are
     cd "$2"
     shift 2
     for path; do find "./$path" -exec touch -h -d @$((from_host + 1)) {} +; done
@@ -38,7 +38,7 @@ case $1 in
       ln -s "$(realpath "$2")" "$3"
     fi
     ;;
-  setuptools) # FILE: its settings, since it would package whatever its usual build folder holds
+  setuptools) # FILE: select another build directory, because setuptools packages whatever the default one contains
     printf '[build]\nbuild_base = .hpcbuild-build\nforce = 1\n' >"$2"
     cp "$2" "${HOME:-/root}/.pydistutils.cfg" # for releases that are too old for DIST_EXTRA_CONFIG
     ;;

@@ -1,5 +1,5 @@
 #!/usr/bin/perl
-# Runs make, after invalidating every file from the host that make has a rule for. Sub-makes come here too.
+# Runs make, after invalidating every file from the host that make has a rule for. Sub-makes also run this script.
 use strict;
 my $from_host = 946684800;  # the modification time that local-source.sh gave them
 my ($make) = grep { -x } map { "$_/make" } grep { $_ ne '/hpcbuild/launch' } split /:/, $ENV{PATH};
@@ -30,7 +30,7 @@ my @removed = grep { -l || -f && -B } @stale;
 unlink @removed;
 my @backdated = grep { -e && $has_prerequisites{$_} } @stale;
 utime $from_host - 1, $from_host - 1, @backdated;
-open my $log, '>>', $ENV{HPCBUILD_LOG};
+open my $log, '>>', $ENV{HPCBUILD_LOG} // '/dev/stderr';
 print $log 'hpcbuild: rebuilding ', s{^/hpcbuild/src/[^/]+/}{}r, "\n" for @removed, @backdated;
 close $log;
 exec { $make } 'make', @ARGV;

@@ -1,6 +1,6 @@
 # shellcheck shell=sh
-# Usage: repository.sh apt|dnf ARGUMENT... Makes /source a repository of these packages and all that the base lacks
-# for them. Its file `versions` has the base's packages, and then its own.
+# Usage: repository.sh apt|dnf ARGUMENT... Creates a repository in /source with these packages and those of their
+# dependencies that the base image does not have. Its file `versions` lists the base image's packages, and then its own.
 set -eu
 kind=$1
 shift

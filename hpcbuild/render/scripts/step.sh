@@ -1,9 +1,7 @@
 # shellcheck shell=sh disable=SC2034
-# Each build step starts by reading this file.
-NL='
-'
+# Connects a build step to the job pool and the compiler cache. Each step starts by sourcing this file.
 
-# Prints each limit on this step's cgroup and those above it, of cgroups v1 and v2.
+# Prints the CPU and memory limits of this step's cgroup and its ancestors, for cgroups v1 and v2.
 cgroup_limits() {
   while IFS=: read -r _ controller path; do
     while cd "/sys/fs/cgroup/$controller${path%/}" 2>/dev/null || true; do
@@ -15,8 +13,8 @@ cgroup_limits() {
   done </proc/self/cgroup
 }
 
-# The builder has a slot for each core that its memory can feed, and a large job takes several.
-# These numbers stay out of the text, so that machines of any size share one cache.
+# The builder has one slot for each core that it has enough memory for, and a large job uses several slots.
+# These numbers are not part of the Dockerfile, so that machines of any size can share one cache.
 count_slots() {
   cgroup_limits | awk -v slots="$(env -u OMP_NUM_THREADS -u OMP_THREAD_LIMIT nproc)" -v job="${HPCBUILD_JOB_MIB:-512}" '
     function least(a, b) { return a < b ? a : b < 1 ? 1 : b }
@@ -27,7 +25,8 @@ count_slots() {
   ' /proc/meminfo -
 }
 if [ -s /run/secrets/jobs ]; then HPCBUILD_SLOTS="$(cat /run/secrets/jobs) 1"; else HPCBUILD_SLOTS=$(count_slots); fi
-JOBS=$((${HPCBUILD_SLOTS% *} / ${HPCBUILD_SLOTS#* }))
+HPCBUILD_JOBS=$((${HPCBUILD_SLOTS% *} / ${HPCBUILD_SLOTS#* }))
+nproc() { if [ $# = 0 ]; then echo "$HPCBUILD_JOBS"; else command nproc "$@"; fi; }
 
 # ccache identifies a compiler by its driver alone, and not by the programs that the driver runs.
 toolchain_identity() {
@@ -44,13 +43,14 @@ fi
 export HPCBUILD_SLOTS HPCBUILD_POOL=/hpcbuild/shared/slots CMAKE_CUDA_COMPILER_LAUNCHER=/hpcbuild/launch/compile
 export HPCBUILD_LOG=/proc/$$/fd/2
 mkdir -p $HPCBUILD_POOL /hpcbuild/launch
+PLAIN_PATH=${PATH#/hpcbuild/launch:}
 for name in one-job all-jobs compile via-libtool; do ln -sf ../launch.pl /hpcbuild/launch/$name; done
 for name in cc c++ gcc g++ gfortran "$(uname -m)-linux-gnu-gcc" "$(uname -m)-linux-gnu-g++"; do
   if command -v "$name" >/dev/null; then ln -sf ../launch.pl "/hpcbuild/launch/$name"; fi
 done
-PLAIN_PATH=$PATH PATH=/hpcbuild/launch:$PATH
+PATH=/hpcbuild/launch:$PLAIN_PATH
 
-# A failed step's files are thrown away, so the logs of a failed configure are shown now.
+# The engine discards the files of a failed step, so print the logs of a failed configure run now.
 show_logs() {
   find /hpcbuild -name config.log -o -name CMakeError.log -o -name CMakeConfigureLog.yaml |
     while read -r log; do
@@ -63,4 +63,4 @@ show_logs() {
       fi
     done
 }
-trap '[ $? = 0 ] || { show_logs; echo "hpcbuild: jobs: $JOBS"; } >&2' EXIT
+trap '[ $? = 0 ] || { show_logs; echo "hpcbuild: jobs: $HPCBUILD_JOBS"; } >&2' EXIT

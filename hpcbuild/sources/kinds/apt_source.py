@@ -6,10 +6,17 @@ from pathlib import Path
 from hpcbuild.config.image_file import SourceTable
 from hpcbuild.model.distros import Distro, find_distro
 from hpcbuild.model.sources import AptSource, Pin
-from hpcbuild.model.stages import SOURCE_DIR, Run, Stage, Step
+from hpcbuild.model.stages import Run, Stage, Step
 from hpcbuild.sources.apt import rootless_apt
-from hpcbuild.sources.contexts import FetchContext, RenderContext, official_image
-from hpcbuild.sources.handler import PackagesHandler, Resolution, StableRepr, unpack_commands, verify_commands
+from hpcbuild.sources.contexts import FetchContext, RenderContext
+from hpcbuild.sources.handler import (
+    PackagesHandler,
+    Resolution,
+    StableRepr,
+    enter_command,
+    extract_commands,
+    verify_commands,
+)
 from hpcbuild.sources.host import apt_mirrors
 from hpcbuild.sources.transfer import checksum_mismatch
 from hpcbuild.sources.trees import sha256_of
@@ -79,31 +86,23 @@ class Handler(PackagesHandler[AptSource]):
         enable_sources = [
             "if [ -f /etc/apt/sources.list ]; then sed -i 'p; s/^deb /deb-src /; t; d' /etc/apt/sources.list; fi",
             "find /etc/apt -name '*.sources' -exec sed -i 's/^Types: deb$/Types: deb deb-src/' {} +",
-            "apt-get update -qq",
+            "apt-get update -y",
         ]
-        return Stage(
-            f"base.apt-{distro.name}",
-            f"The apt of {distro.name}, for source packages.",
-            [Run(enable_sources, network=True)],
-            image=context.base_image if distro == context.system.distro else official_image(distro),
-        )
+        return context.client_stage("apt", [], [Run(enable_sources, network=True)], distro=distro)
 
     def fetch_steps(self, context: RenderContext) -> list[Step]:
         source = self.source
-        verify_pins = [line for pin in source.pins for line in verify_commands(pin.sha256, f"{SOURCE_DIR}/{pin.file}")]
-        commands = [
-            f"mkdir {SOURCE_DIR}",
-            f"cd {SOURCE_DIR}",
-            command("apt-get", *_apt_arguments(source)),
-            f"ls {SOURCE_DIR}/{_version_glob(source)}",
-            *(verify_pins or verify_commands(source.sha256, f"{SOURCE_DIR}/{tarball_glob(source)}")),
+        verify_pins = [line for pin in source.pins for line in verify_commands(pin.sha256, pin.file)]
+        verify = verify_pins or [f"ls {_version_glob(source)}", *verify_commands(source.sha256, tarball_glob(source))]
+        return [
+            Run([enter_command(context.directory), command("apt-get", *_apt_arguments(source)), *verify], network=True)
         ]
-        return [Run(commands, network=True)]
 
     def unpack_commands(self, mounted: str, directory: str) -> list[str]:
         if not self.source.patched:
-            return unpack_commands(mounted, directory, tarball_glob(self.source), "tar")
-        return [f"mkdir -p {directory.rpartition('/')[0]}", f"dpkg-source --no-check -x {mounted}/*.dsc {directory}"]
+            return extract_commands("tar", f"{mounted}/{tarball_glob(self.source)}", directory)
+        # dpkg-source requires a directory that does not exist yet.
+        return [f"dpkg-source --no-check -x {mounted}/*.dsc {directory}.new", f"cp -alT {directory}.new {directory}"]
 
 
 def fetch_source_package(source: AptSource, distro: Distro, target: Path) -> None:

@@ -1,9 +1,11 @@
-"""conda-forge packages. The same script installs them on the host and in a fetch stage."""
+"""conda-forge packages. The same scripts resolve and install them on the host and in a fetch stage."""
 
 import os
 import re
 import sys
+from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from packaging.version import Version
@@ -12,19 +14,19 @@ from hpcbuild.config.image_file import SourceTable
 from hpcbuild.model.build import WORK_DIR
 from hpcbuild.model.distros import DISTROS
 from hpcbuild.model.sources import Conda, Pin, Source
-from hpcbuild.model.stages import PINS_FILE, SOURCE_DIR, Stage, Step, Write
+from hpcbuild.model.stages import PINS_FILE, Stage, Step, Write
 from hpcbuild.sources.contexts import FetchContext, RenderContext
 from hpcbuild.sources.filetypes import package_stem
-from hpcbuild.sources.handler import PackagesHandler, Resolution, read_pins_file, unpack_commands
+from hpcbuild.sources.handler import PackagesHandler, Resolution, read_pins_file
 from hpcbuild.sources.mirrors import try_in_order
-from hpcbuild.sources.pip_client import PIP_SETTINGS, run_with_index
+from hpcbuild.sources.pip_client import PIP, TOOLS_DIR, pip_client_stage, run_with_index
 from hpcbuild.sources.trees import walk
 from hpcbuild.util import process
 from hpcbuild.util.errors import BuildError
-from hpcbuild.util.quoting import Shell, command
+from hpcbuild.util.quoting import Shell, command, quote
 
-INSTALL_SCRIPT = Path(__file__).parent / "scripts/conda.py"
-_SCRIPT_IN_STAGE = f"{WORK_DIR}/conda.py"
+_SOLVE_SCRIPT = Path(__file__).parent / "scripts/conda-solve.py"
+_INSTALL_SCRIPT = _SOLVE_SCRIPT.with_name("conda-install.py")
 _SUBDIRS = {"linux/amd64": "linux-64", "linux/arm64": "linux-aarch64"}
 _RATTLER_MIN_PYTHON = Version("3.10")
 
@@ -33,6 +35,7 @@ class Handler(PackagesHandler[Conda]):
     source_class = Conda
     is_prebuilt = True
     installs_at_prefix = True
+    has_pins_file = True
 
     @classmethod
     def from_table(cls, table: SourceTable, version: str) -> Conda:
@@ -56,33 +59,48 @@ class Handler(PackagesHandler[Conda]):
         return f"private/{package_name(self.source.specs[0])}" if self.source.group else None
 
     @property
-    def _package_arguments(self) -> tuple[str, ...]:
-        """The arguments that tell the install script which packages to install. They are part of the cache key."""
+    def _pins(self) -> list[str]:
+        return [f"{pin.file}#{pin.sha256}" for pin in self.source.pins]
+
+    @property
+    def _requirements(self) -> list[str]:
         source = self.source
-        arguments = [f"{pin.file}#{pin.sha256}" for pin in source.pins] or [
-            *source.specs,
-            *(f"--constraint={spec}" for spec in source.constraints),
-            *(f"--provided={spec}" for spec in source.solved_with),
-        ]
-        if self.private_directory:
-            arguments.append(f"--private={self.private_directory}")
-            arguments += [f"--public={package_name(spec)}" for spec in source.specs]
-        return tuple(arguments)
+        constraints = (f"--constraint={spec}" for spec in source.constraints)
+        return [*source.specs, *constraints, *(f"--provided={spec}" for spec in source.solved_with)]
+
+    def _solve_arguments(self, subdir: str) -> list[str]:
+        # The isolate script runs patchelf, and then removes it.
+        return [subdir, *(["patchelf"] if self.private_directory else []), *self._requirements]
+
+    @property
+    def _public_pattern(self) -> str:
+        """A regular expression for the pins of the packages that the specs name."""
+        return f"/({'|'.join(package_name(spec).replace('.', '[.]') for spec in self.source.specs)})-[^-]+-[^-]+#"
+
+    def _pins_by_subdirectory(self, pins: Sequence[str]) -> dict[str, list[str]]:
+        subdirectories: dict[str, list[str]] = {}
+        for pin in sorted(pins, key=lambda pin: pin.split("#")):
+            is_private = self.private_directory and not re.search(self._public_pattern, pin)
+            subdirectories.setdefault(f"/{self.private_directory}" if is_private else "", []).append(pin)
+        return dict(sorted(subdirectories.items()))
 
     def cache_key(self, context: FetchContext) -> object:
-        return context.stage.install_at, self._package_arguments, context.system.platform
+        packages = self._pins or self._requirements
+        if self.private_directory:
+            packages += [f"--private={self.private_directory}"]
+            packages += [f"--public={package_name(spec)}" for spec in self.source.specs]
+        return context.stage.install_at, tuple(packages), context.system.platform
 
     def fetch(self, directory: Path, context: FetchContext) -> None:
-        arguments = [context.stage.install_at, _SUBDIRS[context.system.platform], *self._package_arguments]
+        prefix, subdir = context.stage.install_at, _SUBDIRS[context.system.platform]
 
         def install(channel: str) -> None:
-            env = {"RATTLER_CACHE_DIR": str(context.cache.directory("conda")), "HPCBUILD_CONDA_FORGE": channel}
-            argv: process.Argv = [sys.executable, INSTALL_SCRIPT, directory, *arguments]
-            result = process.run_unchecked(argv, env=env, timeout=3600)
-            if result.returncode:
-                process.raise_if_disk_full(result.stderr, context.cache.root)
-                hint = "Check the package specs, or set a `conda-forge` mirror in hpcbuild.toml."
-                raise BuildError(result.stderr.strip()[-2000:], hint)
+            run = partial(_run_script, context, channel)
+            pins = self._pins or run(_SOLVE_SCRIPT, *self._solve_arguments(subdir)).split()
+            for subdirectory, packages in self._pins_by_subdirectory(pins).items():
+                run(_INSTALL_SCRIPT, f"{directory}{subdirectory}", f"{prefix}{subdirectory}", subdir, *packages)
+            checksums = sorted(pin.split("#") for pin in pins)
+            (directory / PINS_FILE).write_text("".join(f"{sha256}  {path}\n" for path, sha256 in checksums))
 
         try_in_order(context.mirrors.get("conda-forge") or ["conda-forge"], install)
         # A binary that was relocated to another prefix keeps its size and time, so BuildKit would reuse a stale copy.
@@ -92,21 +110,41 @@ class Handler(PackagesHandler[Conda]):
                 os.utime(path, follow_symlinks=False)
 
     def client_stage(self, context: RenderContext) -> Stage:
-        steps: list[Step] = [
-            PIP_SETTINGS,
-            run_with_index(f"python3 -m pip install --target={WORK_DIR}/rattler 'py-rattler==0.30.*'"),
-            Write(_SCRIPT_IN_STAGE, INSTALL_SCRIPT.read_text(encoding="utf-8")),
-        ]
         is_too_old = Version(context.system.distro.python) < _RATTLER_MIN_PYTHON
-        return context.client_stage("conda", ["python3-pip"], steps, distro=DISTROS["debian12"] if is_too_old else None)
+        pip = pip_client_stage(context, DISTROS["debian12"] if is_too_old else None)
+        rattler = run_with_index(f"{PIP} install --target={TOOLS_DIR} 'py-rattler==0.30.*'")
+        scripts = map(Write.script, (_SOLVE_SCRIPT, _INSTALL_SCRIPT))
+        return context.client_stage("conda", [], [rattler, *scripts], parent=pip)
 
     def fetch_steps(self, context: RenderContext) -> list[Step]:
-        python = Shell(f"PYTHONPATH={WORK_DIR}/rattler python3")
-        arguments = [context.install_at, _SUBDIRS[context.system.platform], *self._package_arguments]
-        return [run_with_index(command(python, _SCRIPT_IN_STAGE, SOURCE_DIR, *arguments))]
+        subdir = _SUBDIRS[context.system.platform]
 
-    def unpack_commands(self, mounted: str, directory: str) -> list[str]:
-        return [*unpack_commands(mounted, directory), f"rm -f {directory}/{PINS_FILE}"]
+        def install(subdirectory: str, *pins: str) -> str:
+            directories = f"{context.directory}{subdirectory} {context.install_at}{subdirectory}"
+            return command(Shell(f"python3 {WORK_DIR}/{_INSTALL_SCRIPT.name} {directories} {subdir}"), *pins)
+
+        if self._pins:
+            subdirectories = self._pins_by_subdirectory(self._pins)
+            return [run_with_index(*(install(name, *pins) for name, pins in subdirectories.items()))]
+        solved, pattern = f"{WORK_DIR}/solved", quote(self._public_pattern)
+        solve = command(Shell(f"python3 {WORK_DIR}/{_SOLVE_SCRIPT.name}"), *self._solve_arguments(subdir))
+        if not self.private_directory:
+            return [run_with_index(f"{solve} >{solved}", f"xargs -a {solved} {install('')}")]
+        public = f"grep -E {pattern} {solved} | xargs {install('')}"
+        private = f"grep -vE {pattern} {solved} | xargs {install(f'/{self.private_directory}')}"
+        return [run_with_index(f"{solve} >{solved}", public, private)]
+
+
+def _run_script(context: FetchContext, channel: str, script: Path, *arguments: str) -> str:
+    env = {"RATTLER_CACHE_DIR": str(context.cache.directory("conda")), "HPCBUILD_CONDA_FORGE": channel}
+    result = process.run_unchecked([sys.executable, script, *arguments], env=env, timeout=3600)
+    if result.returncode:
+        process.raise_if_disk_full(result.stderr, context.cache.root)
+        # Report the exception's message, without the traceback or the notice of an abort during shutdown.
+        message = re.split(r"(?m)^[\w.]+(?:Error|Exception): ", result.stderr)[-1].partition("\nFatal Python error")[0]
+        hint = "Check the package specs, or set a `conda-forge` mirror in hpcbuild.toml."
+        raise BuildError(f"conda-forge: {message.strip()[-2000:]}", hint)
+    return result.stdout
 
 
 def as_group_member(source: Source | None) -> Conda | None:

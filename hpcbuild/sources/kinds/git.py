@@ -7,16 +7,19 @@ from urllib.parse import urlsplit
 
 from hpcbuild.config.image_file import SourceTable
 from hpcbuild.model.sources import Git
-from hpcbuild.model.stages import PINS_FILE, SOURCE_DIR, Run, Stage, Step
+from hpcbuild.model.stages import Run, Stage, Step, Write
 from hpcbuild.sources.contexts import FetchContext, RenderContext
-from hpcbuild.sources.handler import Resolution, SourceHandler, read_pins_file, unpack_commands
+from hpcbuild.sources.handler import Resolution, SourceHandler, read_pins_file
 from hpcbuild.sources.mirrors import try_in_order, with_mirrors
 from hpcbuild.util.errors import BuildError, ConfigError
-from hpcbuild.util.quoting import Shell, command
+from hpcbuild.util.quoting import quote
+
+_FETCH_SCRIPT = Write.script(Path(__file__).parent / "scripts/git-fetch")
 
 
 class Handler(SourceHandler[Git]):
     source_class = Git
+    has_pins_file = True
 
     @classmethod
     def from_table(cls, table: SourceTable, version: str) -> Git:
@@ -74,20 +77,8 @@ class Handler(SourceHandler[Git]):
         try_in_order(urls, lambda url: Remote(url, context.transfer).check_out(self._refspec, commit, directory))
 
     def client_stage(self, context: RenderContext) -> Stage:
-        return context.client_stage("git", ["git"])
+        return context.client_stage("git", ["git"], [_FETCH_SCRIPT])
 
     def fetch_steps(self, context: RenderContext) -> list[Step]:
-        git, commit = Shell(f"git -C {SOURCE_DIR}"), self.source.commit
-        commands = [
-            f"git init -q {SOURCE_DIR}",
-            command(git, "remote", "add", "origin", self.source.url),
-            command(git, "fetch", "--depth=1", "origin", self._refspec),
-            command(git, "checkout", "-q", "FETCH_HEAD"),
-            *([f'test "$({git} rev-parse HEAD)" = {commit}'] if commit else []),
-            command(git, "submodule", "update", "--init", "--recursive"),
-            f"find {SOURCE_DIR} -name .git -prune -exec rm -rf {{}} +",
-        ]
-        return [Run(commands, network=True)]
-
-    def unpack_commands(self, mounted: str, directory: str) -> list[str]:
-        return [*unpack_commands(mounted, directory), f"rm -f {directory}/{PINS_FILE}"]
+        arguments = dict.fromkeys(filter(None, (self.source.url, self._refspec, self.source.commit)))
+        return [Run([" ".join([_FETCH_SCRIPT.path, context.directory, *map(quote, arguments)])], network=True)]

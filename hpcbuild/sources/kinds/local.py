@@ -6,7 +6,7 @@ from hpcbuild.model.sources import Local
 from hpcbuild.model.stages import SOURCE_DIR, CopyFromContext, Step, context_directory
 from hpcbuild.sources.contexts import RenderContext
 from hpcbuild.sources.filetypes import archive_format
-from hpcbuild.sources.handler import SourceHandler, unpack_commands
+from hpcbuild.sources.handler import SourceHandler, extract_commands
 from hpcbuild.util.errors import ConfigError
 from hpcbuild.util.quoting import command, quote
 
@@ -31,7 +31,7 @@ class Handler(SourceHandler[Local]):
 
     @property
     def stage_comment(self) -> str:
-        return "Files from the build context."
+        return "Copy local files from the build context"
 
     def fetch_steps(self, context: RenderContext) -> list[Step]:
         return [CopyFromContext(context_directory(context.stage_name), SOURCE_DIR)]
@@ -39,6 +39,6 @@ class Handler(SourceHandler[Local]):
     def unpack_commands(self, mounted: str, directory: str) -> list[str]:
         path, prebuilt = self.source.path, self.source.prebuilt
         if not path.is_dir():
-            return unpack_commands(mounted, directory, quote(path.name), archive_format(path.name))
+            return extract_commands(archive_format(path.name), f"{mounted}/{quote(path.name)}", directory)
         keep_prebuilt = [command(LOCAL_SOURCE_TOOL, "prebuilt", directory, *prebuilt)] if prebuilt else []
         return [command(LOCAL_SOURCE_TOOL, "copy", mounted, directory), *keep_prebuilt]

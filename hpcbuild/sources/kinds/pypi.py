@@ -5,9 +5,9 @@ from pathlib import Path
 from hpcbuild.config.image_file import SourceTable
 from hpcbuild.model.platforms import PLATFORMS
 from hpcbuild.model.sources import Pin, Pypi
-from hpcbuild.model.stages import SOURCE_DIR, Stage, Step
+from hpcbuild.model.stages import Stage, Step
 from hpcbuild.sources.contexts import FetchContext, RenderContext
-from hpcbuild.sources.handler import FileHandler, StableRepr, unpack_commands, verify_commands
+from hpcbuild.sources.handler import FileHandler, StableRepr, enter_command, extract_commands, verify_commands
 from hpcbuild.sources.pip_client import PIP, pip_client_stage, run_with_index
 from hpcbuild.sources.trees import sha256_of
 from hpcbuild.util.errors import ConfigError
@@ -66,11 +66,11 @@ class Handler(FileHandler[Pypi]):
         return pip_client_stage(context)
 
     def fetch_steps(self, context: RenderContext) -> list[Step]:
-        source, path = self.source, self.path_in_stage
+        source, file = self.source, self.file_name
         format_flag = "--only-binary=:all:" if source.wheel else f"--no-binary={source.name}"
-        release = f"{source.name}=={source.version}"
-        download = command(PIP, "download", "--no-deps", format_flag, f"--dest={SOURCE_DIR}", release)
-        return [run_with_index(download, f"mv {SOURCE_DIR}/* {path}", *verify_commands(source.sha256, path))]
+        download = command(PIP, "download", "--no-deps", format_flag, f"{source.name}=={source.version}")
+        verify = verify_commands(source.sha256, file)
+        return [run_with_index(enter_command(context.directory), download, f"mv ./* {file}", *verify)]
 
     def unpack_commands(self, mounted: str, directory: str) -> list[str]:
-        return unpack_commands(mounted, directory, self.file_name, "zip" if self.source.wheel else "tar")
+        return extract_commands("zip" if self.source.wheel else "tar", f"{mounted}/{self.file_name}", directory)

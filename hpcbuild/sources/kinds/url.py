@@ -8,12 +8,12 @@ from urllib.parse import unquote, urlsplit
 from hpcbuild.config.image_file import SourceTable
 from hpcbuild.model.distros import DISTROS
 from hpcbuild.model.sources import Url
-from hpcbuild.model.stages import Download, Run, Stage, Step
+from hpcbuild.model.stages import Run, Stage, Step
 from hpcbuild.sources.contexts import FetchContext, RenderContext
 from hpcbuild.sources.handler import FileHandler, StableRepr, verify_commands
 from hpcbuild.sources.host import apt_mirrors
 from hpcbuild.sources.mirrors import with_mirrors
-from hpcbuild.util.quoting import command
+from hpcbuild.util.quoting import quote
 
 
 class Handler(FileHandler[Url]):
@@ -58,15 +58,11 @@ class Handler(FileHandler[Url]):
             urls += [f"{mirror.rstrip('/')}/{self.source.debian}" for mirror in mirrors]
         return list(dict.fromkeys(urls))
 
-    def client_stage(self, context: RenderContext) -> Stage | None:
-        if context.can_download:
-            return None
-        # Red Hat's images include a minimal curl, which conflicts with the full package.
-        return context.client_stage("curl", ["curl"] if context.system.distro.uses_apt else [])
+    def client_stage(self, context: RenderContext) -> Stage:
+        # ADD --checksum would require Docker 25. Red Hat's images have a minimal curl, which conflicts with `curl`.
+        return context.client_stage("curl", ["curl" if context.system.distro.uses_apt else "ca-certificates"])
 
     def fetch_steps(self, context: RenderContext) -> list[Step]:
-        url, sha256, path = self.source.url, self.source.sha256, self.path_in_stage
-        if context.can_download:
-            return [Download(url, sha256, path)]
-        download = command("curl", "-fsSL", "--retry", "3", "--create-dirs", "-o", path, url)
-        return [Run([download, *verify_commands(sha256, path)], network=True)]
+        path = f"{context.directory}/{self.file_name}"
+        download = f"curl -fsSL --retry 3 --create-dirs -o {path} {quote(self.source.url)}"
+        return [Run([download, *verify_commands(self.source.sha256, path)], network=True)]

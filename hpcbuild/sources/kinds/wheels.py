@@ -3,12 +3,11 @@
 from collections.abc import Iterable
 from pathlib import Path
 
-from hpcbuild.model.build import WORK_DIR
 from hpcbuild.model.sources import Pin, Wheels
-from hpcbuild.model.stages import PINS_FILE, SOURCE_DIR, Stage, Step, Write
+from hpcbuild.model.stages import PINS_FILE, Stage, Step, Write
 from hpcbuild.sources.contexts import FetchContext, RenderContext
 from hpcbuild.sources.filetypes import package_stem
-from hpcbuild.sources.handler import PackagesHandler, Resolution, StableRepr, read_pins_file
+from hpcbuild.sources.handler import PackagesHandler, Resolution, StableRepr, enter_command, read_pins_file
 from hpcbuild.sources.pip_client import PIP, pip_client_stage, run_with_index
 from hpcbuild.util.quoting import command
 
@@ -50,21 +49,19 @@ class Handler(PackagesHandler[Wheels]):
         return pip_client_stage(context)
 
     def fetch_steps(self, context: RenderContext) -> list[Step]:
-        pins_file, downloads = f"{SOURCE_DIR}/{PINS_FILE}", f"{WORK_DIR}/files"
         pins = "".join(f"{pin.name}=={pin.version} --hash=sha256:{pin.sha256}\n" for pin in self.source.pins)
+        directory = context.directory
+        downloads, requirements = f"{directory}.files", f"{directory}.txt"
         # pip is downloaded with the requirements, so that the pip which installs them is pinned too.
-        unpinned_arguments = ("pip", *self.source.requirements)
-        arguments = ("--no-deps", "--require-hashes", f"--requirement={pins_file}") if pins else unpinned_arguments
+        arguments = ("--no-deps", "-r", requirements) if pins else ("pip", *self.source.requirements)
         run = run_with_index(
-            f"mkdir -p {SOURCE_DIR} {downloads}",
-            f"cd {downloads}",
+            enter_command(downloads),
             command(PIP, "download", *arguments),
-            f"sha256sum -- * >{pins_file}",
-            f"python3 -m zipfile -e pip-*.whl {SOURCE_DIR}/.tools",
-            f"{PIP} wheel --no-deps --wheel-dir={SOURCE_DIR} ./*",
-            f"rm -r {downloads}",
+            f"{PIP} wheel --no-deps --wheel-dir={directory} ./*",
+            f"python3 -m zipfile -e pip-*.whl {directory}/.tools",
+            f"sha256sum -- * >{directory}/{PINS_FILE}",
         )
-        return [Write(pins_file, pins), run] if pins else [run]
+        return [Write(requirements, pins), run] if pins else [run]
 
 
 def _pin(file: str, sha256: str) -> Pin:

@@ -10,7 +10,7 @@ from hpcbuild.hpccm_compat.recipe import HpccmRecipe, RenderedRecipe
 from hpcbuild.lock.lockfile import Lock
 from hpcbuild.model.stages import Stage
 from hpcbuild.plan.model import Plan
-from hpcbuild.render.rendering import Rendering, render
+from hpcbuild.render.rendering import Rendering, render_as_built
 from hpcbuild.sources.kinds import handler_for
 
 
@@ -48,7 +48,7 @@ class ImageBuild:
         bases = {plan.base.image: f"Specify a different base image with --base IMAGE. {bootstrap_hint}"}
         if stage == "runtime" and not stop_at:
             bases.setdefault(plan.base.runtime, "Specify a different base image with --set base.runtime=IMAGE.")
-        renderer = partial(render, plan, format, stage, stop_at, fetched=True, offline=offline)
+        renderer = partial(render_as_built, plan, format, stage, stop_at, offline=offline)
         return cls(plan.name, plan.table.platform, plan.cuda, plan.sm, renderer(), bases, stage, plan, _render=renderer)
 
     @classmethod

@@ -37,8 +37,10 @@ def plan_hash(build: ImageBuild, inputs: BuildInputs, trees: Mapping[str, Path])
     if plan:
         pinned = pins.apply_lock(plan, resolved_lock(plan, trees))
         path_stages = [stage.name for stage in build.rendering.required_stages if handler_for(stage.source).local_files]
+        standalone = render(replace(pinned, base=replace(plan.base, digests={}, copies={})), "docker", build.stage)
         facts += [
-            render(replace(pinned, base=replace(plan.base, digests={}, copies={})), "docker", build.stage).text,
+            standalone.text,
+            standalone.context_files,
             [trees[name].name for name in path_stages],
             [sha256_of(component.recipe_file) for component in plan.components.values() if component.recipe_file],
             plan.lock and plan.lock.os_packages.versions,

@@ -10,7 +10,6 @@ from hpcbuild.model.stages import (
     FINAL_STAGES,
     Copy,
     CopyFromContext,
-    Download,
     Mount,
     Run,
     Stage,
@@ -45,7 +44,7 @@ def squash_to_layer_limit(stages: Sequence[Stage]) -> list[Stage]:
 
 def _squash(stage: Stage) -> Stage:
     limit = _MAX_FINAL_STAGE_LAYERS if stage.name in FINAL_STAGES else _MAX_STAGE_LAYERS
-    if _layer_count(stage) <= limit or stage.source:  # a fetch stage has no shell
+    if _layer_count(stage) <= limit or stage.source:  # a fetch stage may have no shell
         return stage
     steps: list[Step] = []
     for key, group in groupby(stage.steps, _merge_key):
@@ -56,13 +55,13 @@ def _squash(stage: Stage) -> Stage:
 
 
 def _layer_count(stage: Stage) -> int:
-    return sum(isinstance(step, Run | Copy | Write | CopyFromContext | Download) for step in stage.steps)
+    return sum(isinstance(step, Run | Copy | Write | CopyFromContext) for step in stage.steps)
 
 
 def _merge_key(step: Step) -> object:
     """Return a key that is equal for adjacent steps that can be combined, or False if the step cannot be combined."""
     if isinstance(step, Run) and not step.os_packages:
-        return step.network, tuple(step.secrets), step.cache_mount
+        return step.network, tuple(step.secrets), step.cache_mount, step.skips_bind_mounts
     return isinstance(step, Copy)
 
 

@@ -1,0 +1,92 @@
+"""Flattens the stage graph for Singularity, where stages run in sequence and cannot start from another stage."""
+
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
+from itertools import groupby
+
+from hpcbuild.model.build import WORK_DIR
+from hpcbuild.model.stages import (
+    TOOLCHAIN_STAGE,
+    Copy,
+    Env,
+    Include,
+    Mount,
+    Run,
+    Stage,
+    Step,
+    Write,
+    context_directory,
+    required_stages,
+)
+from hpcbuild.render.singularity import shell_script
+
+_SCRIPTS_STAGE = "base.scripts"
+_COPY_SCRIPTS = Copy(_SCRIPTS_STAGE, WORK_DIR, WORK_DIR, merge=True)
+
+
+def flatten(stages: Sequence[Stage], context_stages: Collection[str]) -> list[Stage]:
+    """Return the stages that the last one needs, without parents.
+
+    Each stage repeats its ancestors' steps. To write those only once, they become scripts in a stage that the others
+    copy from, as do the helper scripts. `context_stages` names the fetch stages whose files are in the build context.
+    """
+    own_steps = {stage.name: [*_rewrite(stage.steps, context_stages)] for stage in stages}
+    lineages: dict[str | None, list[Stage]] = {None: []}
+    for stage in stages:
+        lineages[stage.name] = [*lineages[stage.parent], stage]
+    flat = [
+        replace(stage, parent=None, image=line[0].image, steps=[step for s in line for step in own_steps[s.name]])
+        for stage in stages
+        if (line := lineages[stage.name])
+    ]
+    flat = required_stages(stages[-1].name, flat)
+
+    uses = Counter(ancestor.name for stage in flat for ancestor in lineages[stage.name])
+    # The variables of the last stage also go in its %environment section, so they cannot move to a script.
+    exported = {stage.name for stage in lineages[stages[-1].name]}
+    for name in (name for name, count in uses.items() if count > 1):
+        own_steps[name] = [*_move_to_scripts(name, own_steps[name], moves_env=name not in exported)]
+
+    scripts: dict[Write, None] = {}
+    for index, stage in enumerate(flat):
+        steps = [step for ancestor in lineages[stage.name] for step in own_steps[ancestor.name]]
+        own_scripts = dict.fromkeys(step for step in steps if isinstance(step, Write) and step.is_script)
+        steps = [step for step in steps if not (isinstance(step, Write) and step.is_script)]
+        flat[index] = replace(stage, steps=[_COPY_SCRIPTS, *steps] if own_scripts else steps)
+        scripts |= own_scripts
+    scripts_stage = Stage(_SCRIPTS_STAGE, "The scripts that the other stages share", [*scripts], image=stages[0].image)
+    return [scripts_stage, *flat] if scripts else flat
+
+
+def _rewrite(steps: Sequence[Step], context_stages: Collection[str]) -> Iterator[Step]:
+    """Read sources directly from the build context, because each stage costs one more copy of the base image."""
+    for step in steps:
+        if isinstance(step, Run):
+            # Use an archive, because %files follows symlinks and does not preserve modification times.
+            mounts = [
+                Mount("", f"{context_directory(m.stage)}.tar", m.target) if m.stage in context_stages else m
+                for m in step.mounts
+            ]
+            yield replace(step, mounts=mounts)
+        elif step == Copy(TOOLCHAIN_STAGE, WORK_DIR, WORK_DIR, merge=True):
+            yield _COPY_SCRIPTS
+        else:
+            yield step
+
+
+def _move_to_scripts(stage: str, steps: Sequence[Step], *, moves_env: bool) -> Iterator[Step]:
+    """Replace each sequence of steps that need no files from elsewhere with a script, and a step that sources it."""
+
+    def is_movable(step: Step) -> bool:
+        return (isinstance(step, Run) and not (step.mounts or step.secrets)) or (isinstance(step, Env) and moves_env)
+
+    yield from (step for step in steps if isinstance(step, Write) and step.is_script)
+    others = (step for step in steps if not (isinstance(step, Write) and step.is_script))
+    for number, (movable, group) in enumerate(groupby(others, is_movable)):
+        sequence = [*group]
+        if movable and (text := shell_script(sequence)).count("\n") > 2:
+            path = f"{WORK_DIR}/{stage}{f'-{number}' if number else ''}.sh"
+            yield from (Write(path, text), Include(path))
+        else:
+            yield from sequence

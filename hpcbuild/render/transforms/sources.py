@@ -1,0 +1,114 @@
+"""Changes where the stages get their sources from."""
+
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import replace
+
+from hpcbuild.lock.lockfile import Lock
+from hpcbuild.model.manifest import EMBEDDED_LOCK
+from hpcbuild.model.stages import (
+    PINS_FILE,
+    SOURCE_DIR,
+    TOOLCHAIN_STAGE,
+    Copy,
+    CopyFromContext,
+    Run,
+    Stage,
+    Step,
+    Write,
+    component_of,
+    context_directory,
+    required_stages,
+    source_mount,
+)
+from hpcbuild.sources.kinds import handler_for
+
+
+def mount_context_sources(stages: Sequence[Stage], context_stages: Collection[str]) -> list[Stage]:
+    """Copy the sources that the build context provides from a mount, and leave out the pins that `fetch` added."""
+    with_pins = {stage.name for stage in stages if handler_for(stage.source).has_pins_file}
+
+    def rewrite(step: Step) -> list[Step]:
+        if not (isinstance(step, Copy) and step.stage in context_stages):
+            return [step]
+        mount = source_mount(step.stage)
+        remove_pins = [f"rm -f {step.target}/{PINS_FILE}"] if step.stage in with_pins else []
+        return [Run([f"mkdir -p {step.target}", f"cp -a {mount.target}/. {step.target}", *remove_pins], [mount])]
+
+    return _rewrite_steps(stages, rewrite)
+
+
+def omit_fetch_steps(stages: Sequence[Stage], context_stages: Collection[str]) -> list[Stage]:
+    """Empty the fetch stages that named contexts replace, because BuildKit would still resolve their base images."""
+    emptied = [replace(stage, parent=None, steps=[]) if stage.name in context_stages else stage for stage in stages]
+    return required_stages(stages[-1].name, emptied)
+
+
+def embed_lock(stages: Sequence[Stage], resolved: Lock) -> list[Stage]:
+    """Record in the image what its sources resolved to."""
+    *earlier, final = stages
+    *steps, config = final.steps
+    return [*earlier, replace(final, steps=[*steps, Write(EMBEDDED_LOCK, resolved.text()), config])]
+
+
+def write_inline_sources(stages: Sequence[Stage]) -> list[Stage]:
+    """Write the files of an Inline source directly into the stage that builds them."""
+    inline = {stage.name: stage.steps for stage in stages if handler_for(stage.source).is_inline}
+
+    def rewrite(step: Step) -> list[Step]:
+        if not (isinstance(step, Copy) and step.stage in inline):
+            return [step]
+        writes = (write for write in inline[step.stage] if isinstance(write, Write))
+        return [replace(write, path=write.path.replace(SOURCE_DIR, step.target, 1)) for write in writes]
+
+    return _rewrite_steps((stage for stage in stages if stage.name not in inline), rewrite)
+
+
+def copy_local_sources(stages: Sequence[Stage]) -> list[Stage]:
+    """Copy a component's local source from the build context directly into the stage that builds it."""
+    local = {stage.name for stage in stages if handler_for(stage.source).local_files and ".source" in stage.name}
+
+    def rewrite(step: Step) -> list[Step]:
+        if isinstance(step, Copy) and step.stage in local:
+            return [CopyFromContext(context_directory(step.stage), step.target)]
+        if isinstance(step, Run) and (mount := next((m for m in step.mounts if m.stage in local), None)):
+            return [CopyFromContext(context_directory(mount.stage), mount.target), replace(step, mounts=())]
+        return [step]
+
+    return _rewrite_steps((stage for stage in stages if stage.name not in local), rewrite)
+
+
+def merge_fetch_stages(stages: Sequence[Stage], limit: int) -> list[Stage]:
+    """Fetch all the sources of a client in the stage that installs it, unless that would merge over `limit` stages."""
+    clients = {stage.name for stage in stages if component_of(stage.name) == "base"} - {TOOLCHAIN_STAGE}
+    roots: dict[str, str] = {}
+    groups: dict[str, list[Stage]] = {}  # each client stage, and the client and fetch stages that descend from it
+    for stage in stages:
+        if stage.name in clients or stage.parent in clients:
+            roots[stage.name] = roots.get(stage.parent or "", stage.name)
+            groups.setdefault(roots[stage.name], []).append(stage)
+    roots = {name: root for name, root in roots.items() if len(groups[root]) <= limit}
+
+    def redirect(step: Step) -> list[Step]:
+        if isinstance(step, Copy):
+            return [replace(step, stage=roots[step.stage]) if step.stage in roots else step]
+        if isinstance(step, Run) and step.mounts:
+            return [replace(step, mounts=[replace(m, stage=roots.get(m.stage, m.stage)) for m in step.mounts])]
+        return [step]
+
+    remaining = (stage for stage in stages if roots.get(stage.name, stage.name) == stage.name)
+    return _rewrite_steps((_merge(groups[each.name]) if each.name in roots else each for each in remaining), redirect)
+
+
+def _merge(group: Sequence[Stage]) -> Stage:
+    """Merge stages. The steps that use secrets become one, so that the secrets are mounted and set up only once."""
+    steps = [step for stage in group for step in stage.steps]
+    with_secrets = [step for step in steps if isinstance(step, Run) and step.secrets]
+    if with_secrets:
+        commands = [with_secrets[0].commands[0], *(line for step in with_secrets for line in step.commands[1:])]
+        steps = [*(step for step in steps if step not in with_secrets), replace(with_secrets[0], commands=commands)]
+    other_clients = [stage.name.partition(".")[2] for stage in group[1:] if not stage.source]
+    return replace(group[0], comment=" and ".join([group[0].comment, *other_clients]), steps=steps)
+
+
+def _rewrite_steps(stages: Iterable[Stage], rewrite: Callable[[Step], list[Step]]) -> list[Stage]:
+    return [replace(stage, steps=[new for step in stage.steps for new in rewrite(step)]) for stage in stages]
