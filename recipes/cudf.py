@@ -1,11 +1,10 @@
-"""0.16 from source, for HugeCTR 2.3; today's from NVIDIA's wheels, or from source."""
+"""Builds cuDF 0.16 from source for HugeCTR 2.3. Current versions come from NVIDIA's wheels, or from source."""
 
 from hpcbuild.recipe import (
     PYTHON_DIR,
-    BadInput,
     Build,
     Check,
-    Choice,
+    ConfigError,
     Git,
     Inline,
     Option,
@@ -13,14 +12,15 @@ from hpcbuild.recipe import (
     Pypi,
     Recipe,
     Source,
+    Spec,
     Waiver,
     Wheels,
 )
 
 URL = "https://github.com/NVIDIA/cudf.git"
-PROGRAM = Inline.beside(__file__, "cudf/CMakeLists.txt", "cudf/check.cpp")
+PROGRAM = Inline.from_files(__file__, "cudf/CMakeLists.txt", "cudf/check.cpp")
 
-# Of the wheels for CUDA 12 on x86-64.
+# The checksums of the wheels for CUDA 12 on x86-64.
 WHEEL_SHA256 = {
     ("libcudf", "25.12.0"): "5cf9f7f13c37a2dc2c1fa57c1aa50e5ceda6813cb47803719b16dddb5fb3e622",
     ("libcudf", "26.10.2"): "b4a23fb5bd25071b81984c7e4b1b1ecd48497919556384168db2ccb6cf1da251",
@@ -28,23 +28,23 @@ WHEEL_SHA256 = {
     ("libkvikio", "26.10.0"): "71a09abc50ac31f2a5184f061aa9a3937bc6a532f847469d9d6d45c027e88783",
     ("nvidia-libnvcomp", "5.3.0.16"): "535944be2e37ead56ad1ef80e9dd58a3126fc2ccf238ddffc9d1cb7a48f5300a",
 }
-# What each series' wheel needs beside RMM, and the folder of each.
+# The dependencies of each series' wheel other than RMM: name, version and installed directory.
 COMPANIONS = {
     "25.12": [("libkvikio", "25.12.0", "libkvikio")],
     "26.10": [("libkvikio", "26.10.0", "libkvikio"), ("nvidia-libnvcomp", "5.3.0.16", "nvidia/libnvcomp")],
 }
 
-# As each release's wheel records it.
+# The commit that each release's wheel records.
 COMMITS = {"26.10.2": "2cd6c6c087c6f4ec566e20269bc8e7d87c522ed9"}
 KVIKIO = "5530d767aeb55f63db59a7bb64f2745e8061eee5"
-# What 26.10 would take from a branch. rapids-cmake pins all else that it downloads.
+# The dependencies that 26.10 would clone from a branch. rapids-cmake pins all its other downloads.
 BRANCHES: dict[str, Source] = {
     "rapids-cmake": Git("https://github.com/rapidsai/rapids-cmake.git", "v26.10.00"),
     "kvikio": Git("https://github.com/rapidsai/kvikio.git", KVIKIO, KVIKIO),
     "rtcx": Git("https://github.com/rapidsai/librtcx.git", "release/26.10"),
 }
 
-# What 0.16 would clone while it configures, by FetchContent's name for each.
+# The dependencies that 0.16 would clone while it configures, by their FetchContent names.
 FETCHED: dict[str, Source] = {
     "thrust": Git("https://github.com/NVIDIA/thrust.git", "1.10.0"),
     "jitify": Git("https://github.com/rapidsai/jitify.git", "cudf_0.16"),
@@ -53,74 +53,72 @@ FETCHED: dict[str, Source] = {
 BOOST = {"ubuntu18.04": "1.65.1", "ubuntu20.04": "1.71.0", "debian12": "1.74.0"}
 
 
-def is_legacy(c: Choice) -> bool:
+def is_legacy(c: Spec) -> bool:
     return c.series == "0.16"
 
 
-def is_compiled(c: Choice) -> bool:
+def is_compiled(c: Spec) -> bool:
     return c.source != "wheel"
 
 
-def wheel(c: Choice, name: str, version: str) -> Source:
+def wheel(c: Spec, name: str, version: str) -> Source:
     is_known = (c.cuda_tag, c.machine) == ("cu12", "x86_64")
     return Pypi(f"{name}-{c.cuda_tag}", version, WHEEL_SHA256.get((name, version)) if is_known else None, wheel=True)
 
 
-def sources(c: Choice) -> dict[str, Source]:
+def sources(c: Spec) -> dict[str, Source]:
     if is_legacy(c):
         return {"release": Git(URL, f"v{c.version}")}
     if c.series not in COMPANIONS:
-        raise BadInput(f"the recipe builds cudf 0.16, {' and '.join(COMPANIONS)}, not {c.version}")
+        raise ConfigError(f"the recipe builds cudf 0.16, {' and '.join(COMPANIONS)}, not {c.version}")
     commit = COMMITS.get(c.version)
     return {"wheel": wheel(c, "libcudf", c.version), **({"release": Git(URL, commit, commit)} if commit else {})}
 
 
-def python_requirements(c: Choice) -> tuple[str, ...]:
-    # TensorFlow 2.15's NumPy, and a PyArrow of its time: later ones need NumPy 2, and do not tell pip.
+def python_requirements(c: Spec) -> tuple[str, ...]:
+    # TensorFlow 2.15 requires NumPy 1. Later PyArrow releases require NumPy 2, but do not declare it.
     return (f"cudf-{c.cuda_tag}=={c.version}", *(["numpy<2", "pyarrow<23"] if c.series == "25.12" else []))
 
 
-def extra_sources(c: Choice) -> dict[str, Source]:
+def extra_sources(c: Spec) -> dict[str, Source]:
     if is_compiled(c):
         return FETCHED if is_legacy(c) else BRANCHES
     companions = {name: wheel(c, name, version) for name, version, _ in COMPANIONS[c.series]}
     return {**companions, **({"wheels": Wheels(python_requirements(c))} if c.options["python"] else {})}
 
 
-def needs(c: Choice) -> dict[str, str]:
+def needs(c: Spec) -> dict[str, str]:
     if c.options["python"] and is_compiled(c):
-        raise BadInput("cuDF's Python package goes with its wheel", 'Set source = "wheel", or remove python.')
+        raise ConfigError("cuDF's Python package requires the wheel source", 'Set source = "wheel", or remove python.')
     if is_legacy(c):
         return {
-            "arrow": "==1.0.1",  # its CMake takes any, and then fails to compile
+            "arrow": "==1.0.1",  # its CMake accepts any version, and then fails to compile
             "cmake": ">=3.17,<4",
             "cuda": ">=10.1,<11.1",
             "cuda-libs": "",
-            "dlpack": "<=0.3",  # 0.4 renamed what it uses
+            "dlpack": "<=0.3",  # 0.4 renamed symbols that cuDF uses
             "rmm": "==0.16.*",
         }
     jit = {"cuda": ">=12.9", "cuda-libs": ""} if c.matches(">=26.10") else {}  # it links NVRTC and nvJitLink 12.9
     return {"rmm": f"=={c.series}.*", **jit, **({"cuda-libs": ""} if c.options["python"] else {})}
 
 
-def packages(c: Choice) -> Packages:
-    wanted = c.distro.pick(apt=Packages(run=["zlib1g"]), dnf=Packages(run=["zlib"]))
+def packages(c: Spec) -> Packages:
+    required = c.distro.pick(apt=Packages(run=["zlib1g"]), dnf=Packages(run=["zlib"]))
     if is_compiled(c):
-        wanted += Packages(build=["git", "ca-certificates", c.distro.pick(apt="zlib1g-dev", dnf="zlib-devel")])
+        required += Packages(build=["git", "ca-certificates", c.distro.pick(apt="zlib1g-dev", dnf="zlib-devel")])
     if is_legacy(c):
         boost = f"libboost-filesystem{BOOST.get(c.distro.name, '-dev')}"
-        wanted += c.distro.pick(
+        required += c.distro.pick(
             apt=Packages(build=["libboost-filesystem-dev"], run=[boost]),
             dnf=Packages(build=["boost-devel"], run=["boost-filesystem"]),
         )
-    return wanted + Packages.python(c.distro) if c.options["python"] else wanted
+    return required + Packages.python(c.distro) if c.options["python"] else required
 
 
 def build_legacy(b: Build) -> list[object]:
     patch = "cpp/thirdparty/thrust.patch"
     return [
-        # CMake patches only a Thrust that it has cloned itself.
-        b.shell(f"if [ -f {patch} ]; then patch -p1 -d {b.folder_of('thrust')} <{patch}; fi"),
         b.cmake(
             f"-DGPU_ARCHS={b.sm.semicolons}",
             f"-DARROW_INCLUDE_DIR={b.prefix_of('arrow')}/include",
@@ -129,22 +127,24 @@ def build_legacy(b: Build) -> list[object]:
             "-DBUILD_BENCHMARKS=OFF",
             "-DDISABLE_DEPRECATION_WARNING=ON",
             "-DFETCHCONTENT_FULLY_DISCONNECTED=ON",
-            *(f"-DFETCHCONTENT_SOURCE_DIR_{name.upper()}={b.folder_of(name)}" for name in FETCHED),
+            *(f"-DFETCHCONTENT_SOURCE_DIR_{name.upper()}={b.directory_of(name)}" for name in FETCHED),
             source="cpp",
             env={"ARROW_ROOT": b.prefix_of("arrow"), "RMM_ROOT": b.prefix_of("rmm")},
+            # CMake applies this patch only to a copy of Thrust that it has cloned itself.
+            preconfigure=[f"if [ -f {patch} ]; then patch -p1 -d {b.directory_of('thrust')} <{patch}; fi"],
         ),
     ]
 
 
 def build_current(b: Build) -> object:
-    unwanted = ("BUILD_TESTS", "CUDF_BUILD_TESTUTIL", "CUDF_BUILD_STREAMS_TEST_UTIL", "CUDF_KVIKIO_REMOTE_IO")
+    disabled = ("BUILD_TESTS", "CUDF_BUILD_TESTUTIL", "CUDF_BUILD_STREAMS_TEST_UTIL", "CUDF_KVIKIO_REMOTE_IO")
     return b.cmake(
         f"-DCMAKE_CUDA_ARCHITECTURES={b.sm.cmake}",
-        *(f"-D{option}=OFF" for option in unwanted),
+        *(f"-D{option}=OFF" for option in disabled),
         "-DCUDA_WARNINGS_AS_ERRORS=OFF",  # NVIDIA builds it with one GCC only
-        "-DCUDF_BUILD_STATIC_DEPS=OFF",  # or nvCOMP, which is only shared, is not installed
-        f"-DFETCHCONTENT_SOURCE_DIR_RAPIDS-CMAKE={b.folder_of('rapids-cmake')}",
-        *(f"-DCPM_{name}_SOURCE={b.folder_of(name)}" for name in ("kvikio", "rtcx")),
+        "-DCUDF_BUILD_STATIC_DEPS=OFF",  # otherwise nvCOMP, which has only a shared library, is not installed
+        f"-DFETCHCONTENT_SOURCE_DIR_RAPIDS-CMAKE={b.directory_of('rapids-cmake')}",
+        *(f"-DCPM_{name}_SOURCE={b.directory_of(name)}" for name in ("kvikio", "rtcx")),
         source="cpp",
     )
 
@@ -154,31 +154,32 @@ def build(b: Build) -> list[object]:
         return build_legacy(b)
     if is_compiled(b):
         return [build_current(b), b.check_programs(PROGRAM)]
-    rmms = " ".join(
-        f"{b.prefix}/{PYTHON_DIR}/{name}*" for name in ("librmm", "rapids_logger")
-    )  # its component has them
+    # The rmm component provides these packages.
+    rmms = " ".join(f"{b.prefix}/{PYTHON_DIR}/{name}*" for name in ("librmm", "rapids_logger"))
     python = [b.pip(*python_requirements(b)), b.shell(f"rm -r {rmms}")] if b.options["python"] else []
     return [*python, b.unpacked_wheels(*(name for name, _, _ in COMPANIONS[b.series])), b.check_programs(PROGRAM)]
 
 
-def paths(c: Choice) -> dict[str, list[str]] | None:
+def paths(c: Spec) -> dict[str, list[str]] | None:
     if is_compiled(c):
         return None
-    folders = [f"{PYTHON_DIR}/{folder}/lib64" for folder in ("libcudf", *(row[2] for row in COMPANIONS[c.series]))]
+    directories = [
+        f"{PYTHON_DIR}/{directory}/lib64" for directory in ("libcudf", *(row[2] for row in COMPANIONS[c.series]))
+    ]
     return {
         "PATH": ["bin"],
         "PYTHONPATH": [PYTHON_DIR],
-        "LD_LIBRARY_PATH": folders,
-        "CMAKE_PREFIX_PATH": [f"{folders[0]}/cmake"],
+        "LD_LIBRARY_PATH": directories,
+        "CMAKE_PREFIX_PATH": [f"{directories[0]}/cmake"],
     }
 
 
-def loads(c: Choice) -> list[str]:
+def loads(c: Spec) -> list[str]:
     for_numba = ["libnvJitLink.so.*"] if c.options["python"] else []
     return for_numba if c.series == "25.12" else [*for_numba, "libnvrtc-builtins.so.*"]
 
 
-def checks(c: Choice) -> list[Check]:
+def checks(c: Spec) -> list[Check]:
     if is_legacy(c):
         return [Check.loads("libcudf.so", driver_stub=True)]
     imports = "cd / && RAPIDS_NO_INITIALIZE=1 python3 -c 'import cudf; print(cudf.__version__)'"
@@ -189,11 +190,11 @@ def checks(c: Choice) -> list[Check]:
     ]
 
 
-def waivers(c: Choice) -> list[Waiver]:
+def waivers(c: Spec) -> list[Waiver]:
     optional = [*(f"cupy_backends/cuda/libs/{name}" for name in ("cudnn", "cutensor", "nccl")), "numba/*/tbbpool"]
     reason = "an optional module of CuPy or Numba, which works once its library is added"
     return [
-        *(Waiver(rule, "*/libnvcomp*", "nvCOMP comes ready-built") for rule in ("partial-sm", "stray-sm")),
+        *(Waiver(rule, "*/libnvcomp*", "nvCOMP is prebuilt") for rule in ("partial-sm", "stray-sm")),
         *(Waiver("missing-library", f"{PYTHON_DIR}/{module}.*", reason) for module in optional if c.options["python"]),
     ]
 
@@ -213,7 +214,7 @@ recipe = Recipe(
     build=build,
     network=lambda c: is_compiled(c) and not is_legacy(c),
     paths=paths,
-    env=lambda c: {"CONDA_PREFIX": "{prefix}"} if is_legacy(c) else {},  # how projects of its time find it
+    env=lambda c: {"CONDA_PREFIX": "{prefix}"} if is_legacy(c) else {},  # projects of that period use it to find cuDF
     loads=loads,
     checks=checks,
     waivers=waivers,

@@ -1,51 +1,51 @@
-from hpcbuild.recipe import BadInput, Build, Check, Choice, Git, Inline, Option, Packages, Recipe, Source, command
+from hpcbuild.recipe import Build, Check, ConfigError, Git, Inline, Option, Packages, Recipe, Source, Spec
 
 PREFIX = "/usr/local/hugectr"
 STUBS = "/hpcbuild/stubs"
-TRAINING = Inline.beside(__file__, "hugectr/hugectr-train-check")
+TRAINING = Inline.from_files(__file__, "hugectr/hugectr-train-check")
 
 
-def is_legacy(c: Choice) -> bool:
+def is_legacy(c: Spec) -> bool:
     return c.matches("==2.3")
 
 
-def sources(c: Choice) -> dict[str, Source]:
+def sources(c: Spec) -> dict[str, Source]:
     tag = "v2.3" if is_legacy(c) else "v25.03.00"
-    # A clone and not GitHub's tarball, which lacks the submodules.
+    # Use git, because GitHub's tarball does not contain the submodules.
     return {"release": Git("https://github.com/NVIDIA-Merlin/HugeCTR.git", tag)}
 
 
-def extra_sources(c: Choice) -> dict[str, Source]:
-    """Its CMake would clone pybind11 while it configures; 25.03 would take the master branch."""
+def extra_sources(c: Spec) -> dict[str, Source]:
+    """Its CMake would clone pybind11 while it configures; 25.03 would use the master branch."""
     pybind11 = Git("https://github.com/pybind/pybind11.git", "v2.2" if is_legacy(c) else "v2.13.6")
     return {"pybind11": pybind11, **({"checks": TRAINING} if is_legacy(c) else {})}
 
 
-def takes_sm(c: Choice, sm: str) -> bool:
-    # 25.03 drops 60 and 61 with only a warning, which would give an image that lacks them.
+def takes_sm(c: Spec, sm: str) -> bool:
+    # 25.03 drops 60 and 61 with only a warning, so the image would have no code for them.
     return sm in (("60", "61", "70", "75", "80") if is_legacy(c) else ("70", "75", "80", "90", "100"))
 
 
-def needs(c: Choice) -> dict[str, str]:
+def needs(c: Spec) -> dict[str, str]:
     if not is_legacy(c):
         if not c.matches("==25.3"):
-            raise BadInput(f"the recipe builds hugectr 2.3 and 25.03, not {c.version}")
+            raise ConfigError(f"the recipe builds hugectr 2.3 and 25.03, not {c.version}")
         if c.options["multinodes"] or c.options["val-mode"] or not c.options["nccl-a2a"]:
-            raise BadInput(
+            raise ConfigError(
                 "HugeCTR 25.03 has no val-mode or nccl-a2a, and its multinodes needs NVIDIA's SHARP",
-                "Leave those options at their defaults.",
+                "Remove those options.",
             )
         return {"cmake": ">=3.20,<4", "cuda": ">=12,<13", "cuda-libs": "", "cudnn": "", "nccl": ""}
     multinodes = {"hwloc": ">=2.2", "openmpi": ">=4", "ucx": ">=1.8"} if c.options["multinodes"] else {}
     return {"cmake": ">=3.17,<4", "cuda-libs": "", "cudf": "==0.16.*", "cudnn": ">=7.5", "nccl": "", **multinodes}
 
 
-def packages(c: Choice) -> Packages:
-    wanted = Packages.python(c.distro)
+def packages(c: Spec) -> Packages:
+    required = Packages.python(c.distro)
     if is_legacy(c):
-        return wanted
+        return required
     aio = "libaio1t64" if c.distro.name in ("ubuntu24.04", "debian13") else "libaio1"
-    return wanted + c.distro.pick(
+    return required + c.distro.pick(
         apt=Packages(
             build=["libaio-dev", "libboost-serialization-dev", "libnuma-dev", "libtbb-dev"],
             run=[aio, "libnuma1", f"libpython{c.distro.python}", "libtbb12"],
@@ -58,7 +58,7 @@ def packages(c: Choice) -> Packages:
 
 def build(b: Build) -> list[object]:
     if b.prefix != PREFIX:
-        raise BadInput(f"HugeCTR installs into {PREFIX} whatever it is told", "Remove its prefix.")
+        raise ConfigError(f"HugeCTR can be installed only into {PREFIX}", "Remove `prefix`.")
     flags = [
         f"-DCMAKE_BUILD_TYPE={b.options['build-type']}",
         f"-DSM={b.sm.semicolons}",
@@ -70,26 +70,28 @@ def build(b: Build) -> list[object]:
     else:
         flags += ["-DCMAKE_INSTALL_PREFIX=/usr/local", "-DDISABLE_CUDF=ON", "-DCLANGFORMAT=OFF"]
         env = {"PYTHON_VERSION": b.distro.python}
-    flags.append(f"-DFETCHCONTENT_SOURCE_DIR_PYBIND11_SOURCES={b.folder_of('pybind11')}")
-    # libcudf needs libcuda.so.1, and the linker wants to see it. The link stays outside the prefix.
+    flags.append(f"-DFETCHCONTENT_SOURCE_DIR_PYBIND11_SOURCES={b.directory_of('pybind11')}")
+    # libcudf needs libcuda.so.1, and the linker must find it. This copy stays outside the prefix.
     stub = f"{b.prefix_of('cuda')}/lib64/stubs/libcuda.so"
     return [
-        b.shell(f"mkdir {STUBS}", command("ln", "-s", stub, f"{STUBS}/libcuda.so.1")),
-        b.cmake(*flags, env={**env, "LDFLAGS": f"-Wl,-rpath-link,{STUBS}"}),
-        b.shell(
-            f"chmod -R +x {PREFIX}/bin {PREFIX}/lib",  # its install drops the execute bits
-            f"mkdir -p {PREFIX}/share",
-            f"cp -a samples {PREFIX}/share/",
-            *([f"install {b.folder_of('checks')}/* {PREFIX}/bin"] if is_legacy(b) else []),
-        ),
+        b.cmake(
+            *flags,
+            env={**env, "LDFLAGS": f"-Wl,-rpath-link,{STUBS}"},
+            preconfigure=[f"install -D {stub} {STUBS}/libcuda.so.1"],
+            postinstall=[
+                "chmod -R +x bin lib",  # the install rules drop the execute bits
+                'mkdir -p share && cp -a "$OLDPWD/samples" share/',
+                *([f"install {b.directory_of('checks')}/* bin"] if is_legacy(b) else []),
+            ],
+        )
     ]
 
 
-def switch(c: Choice, option: str) -> str:
+def switch(c: Spec, option: str) -> str:
     return "ON" if c.options[option] else "OFF"
 
 
-def checks(c: Choice) -> list[Check]:
+def checks(c: Spec) -> list[Check]:
     imports = Check(
         "imports",
         "cd / && python3 -c 'import hugectr; print(hugectr.__doc__)'",
@@ -114,7 +116,7 @@ recipe = Recipe(
     options={
         "build-type": Option("Release", "CMAKE_BUILD_TYPE", choices=("Release", "Debug", "RelWithDebInfo")),
         "multinodes": Option(False, "ENABLE_MULTINODES: train across nodes, over MPI"),
-        "nccl-a2a": Option(True, "NCCL_A2A: all-to-all by NCCL, and not by the gossip library"),
+        "nccl-a2a": Option(True, "NCCL_A2A: use NCCL for all-to-all instead of the gossip library"),
         "val-mode": Option(False, "VAL_MODE: a deterministic, slower data reader"),
     },
     sources=sources,

@@ -1,4 +1,4 @@
-from hpcbuild.recipe import AptSource, Build, Check, Choice, Conda, Recipe, Source, Url
+from hpcbuild.recipe import AptSource, Build, Check, Conda, Recipe, Source, Spec, Url
 
 SHA256 = {
     "2.2.0": "2defba03ddd91761b858cbbdc2e3a6e27b44e94696dbfa21380191328485a433",
@@ -9,22 +9,22 @@ SHA256 = {
 DEBIAN_12 = "b3fb1a43a14d8fbcd8e976de5ede2ea7ce1d768ed173adb33c7ceaaf098dc970"
 
 
-def sources(c: Choice) -> dict[str, Source]:
+def sources(c: Spec) -> dict[str, Source]:
     url = f"https://download.open-mpi.org/release/hwloc/v{c.series}/hwloc-{c.version}.tar.gz"
-    offered: dict[str, Source] = {"release": Url(url, SHA256.get(c.version))}
+    available: dict[str, Source] = {"release": Url(url, SHA256.get(c.version))}
     if c.version == "2.9.0":
-        offered["debian"] = AptSource("hwloc", c.version, DEBIAN_12, distro="debian12", patched=False)
-    # libxml2's default build brings ICU, which needs a newer libstdc++ than a C++ program may have loaded by then.
-    offered["conda"] = Conda((f"libhwloc={c.version}",), group="mpi", constraints=("icu <0.0a0",))
-    return offered
+        available["debian"] = AptSource("hwloc", c.version, DEBIAN_12, distro="debian12", patched=False)
+    # libxml2's default build depends on ICU, which needs a newer libstdc++ than a C++ program may already have loaded.
+    available["conda"] = Conda((f"libhwloc={c.version}",), group="mpi", constraints=("icu <0.0a0",))
+    return available
 
 
 def build(b: Build) -> list[object]:
     if b.source == "conda":
         return []
-    # Left alone, configure would link whichever of these the base happens to have.
-    unwanted = ("cairo", "cuda", "gl", "libudev", "libxml2", "nvml", "opencl", "pci")
-    return [b.autotools("--disable-dependency-tracking", *(f"--disable-{feature}" for feature in unwanted))]
+    # By default, configure would link whichever of these the base image has.
+    disabled = ("cairo", "cuda", "gl", "libudev", "libxml2", "nvml", "opencl", "pci")
+    return [b.autotools("--disable-dependency-tracking", *(f"--disable-{feature}" for feature in disabled))]
 
 
 recipe = Recipe(
@@ -34,7 +34,7 @@ recipe = Recipe(
     versions=">=2",
     sources=sources,
     build=build,
-    strip=lambda c: c.source != "conda",  # strip can damage a file that patchelf has changed
+    strip=lambda c: c.source != "conda",  # strip can corrupt a file that patchelf has changed
     checks=lambda c: [
         Check("sees this machine", "hwloc-bind --version && lstopo-no-graphics", expect=[c.version, "Machine"])
     ],

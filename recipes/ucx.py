@@ -1,14 +1,14 @@
 from hpcbuild.recipe import (
     AptSource,
-    BadInput,
     Build,
     Check,
-    Choice,
     Conda,
+    ConfigError,
     Option,
     Packages,
     Recipe,
     Source,
+    Spec,
     Url,
     Waiver,
 )
@@ -31,35 +31,39 @@ CONDA_OPTIONS = {
 PERFTEST = Waiver("missing-sm", "lib/ucx/libucx_perftest_cuda.so*", "Only the benchmark ucx_perftest loads it")
 
 
-def sources(c: Choice) -> dict[str, Source]:
+def sources(c: Spec) -> dict[str, Source]:
     url = f"https://github.com/openucx/ucx/releases/download/v{c.version}/ucx-{c.version}.tar.gz"
-    offered: dict[str, Source] = {"release": Url(url, SHA256.get(c.version))}
+    available: dict[str, Source] = {"release": Url(url, SHA256.get(c.version))}
     if c.version == "1.13.1":
-        offered["debian"] = AptSource("ucx", c.version, DEBIAN_12, distro="debian12")
-    # It needs a newer rdma-core than distros have. NCCL opens that too, so it is named, which makes it public.
-    offered["conda"] = Conda((f"ucx={c.version}", "rdma-core", f"cuda-version={c.cuda}"), group="mpi")
-    return offered
+        available["debian"] = AptSource("ucx", c.version, DEBIAN_12, distro="debian12")
+    # It needs a newer rdma-core than distros have. NCCL loads rdma-core too, so it is listed here to keep it public.
+    available["conda"] = Conda((f"ucx={c.version}", "rdma-core", f"cuda-version={c.cuda}"), group="mpi")
+    return available
 
 
-def needs(c: Choice) -> dict[str, str]:
+def needs(c: Spec) -> dict[str, str]:
     if c.source == "conda" and (changed := [name for name in CONDA_OPTIONS if c.options[name] != CONDA_OPTIONS[name]]):
-        raise BadInput(f"conda-forge's UCX is prebuilt, so {changed[0]} cannot be changed", 'Set source = "release".')
+        raise ConfigError(
+            f"conda-forge's UCX is prebuilt, so {changed[0]} cannot be changed", 'Set source = "release".'
+        )
     if c.options["gdrcopy"] and not c.options["cuda"]:
-        raise BadInput("UCX's gdrcopy transport is part of its CUDA support", "Turn on cuda, or turn off gdrcopy.")
+        raise ConfigError(
+            "UCX's gdrcopy transport is part of its CUDA support", "Set cuda = true, or set gdrcopy = false."
+        )
     return {name: "" for name in ("cuda", "gdrcopy") if c.options[name]}
 
 
-def packages(c: Choice) -> Packages:
+def packages(c: Spec) -> Packages:
     if c.source == "conda":
         return Packages()
-    wanted = Packages(build=[] if c.source == "release" else ["autoconf", "automake", "libtool"])
+    required = Packages(build=[] if c.source == "release" else ["autoconf", "automake", "libtool"])
     if c.matches("<1.15"):
-        wanted += c.distro.pick(
+        required += c.distro.pick(
             apt=Packages(build=["libnuma-dev"], run=["libnuma1"]),
             dnf=Packages(build=["numactl-devel"], run=["numactl-libs"]),
         )
     if c.options["verbs"]:
-        wanted += c.distro.pick(
+        required += c.distro.pick(
             apt=Packages(
                 build=["libibverbs-dev", "librdmacm-dev"],
                 run=["ibverbs-providers", "libibverbs1", "librdmacm1"],
@@ -67,49 +71,54 @@ def packages(c: Choice) -> Packages:
             dnf=Packages(build=["rdma-core-devel"], run=["libibverbs", "librdmacm"]),
         )
     if c.options["backtraces"]:
-        wanted += c.distro.pick(
+        required += c.distro.pick(
             apt=Packages(build=["binutils-dev"], run=["libbinutils"]),
             dnf=Packages(build=["binutils-devel"], run=["binutils"]),
         )
-    return wanted
+    return required
 
 
-def has_device_code(c: Choice) -> bool:
+def has_device_code(c: Spec) -> bool:
     return c.source != "conda" and bool(c.options["cuda"]) and c.matches(">=1.20")
 
 
 def build(b: Build) -> list[object]:
     if b.source == "conda":
         return []
-    verbs = "with" if b.options["verbs"] else "without"
+    options = b.options
     return [
         b.autotools(
-            *(f"--disable-{part}" for part in ("assertions", "debug", "doxygen-doc", "logging", "params-check")),
-            "--disable-dependency-tracking",
-            "--disable-static",
-            "--enable-optimizations" if b.options["tune-for-builder"] else "--disable-optimizations",
-            "--enable-mt" if b.options["threads"] else "--disable-mt",
-            f"--with-cuda={b.prefix_of('cuda')}" if b.options["cuda"] else "--without-cuda",
-            f"--{verbs}-verbs",
-            f"--{verbs}-rdmacm",
-            *([f"--with-gdrcopy={b.prefix_of('gdrcopy')}"] if b.options["gdrcopy"] else []),
-            "--without-java",
-            *(["--without-go"] if b.matches(">=1.12") else []),
-            *([f"--with-nvcc-gencode={b.sm.gencode}"] if has_device_code(b) else []),
+            # A release build, as HPCCM's ucx block and upstream's contrib/configure-release make it.
+            disable_assertions=True,
+            disable_debug=True,
+            disable_doxygen_doc=True,
+            disable_logging=True,
+            disable_params_check=True,
+            disable_dependency_tracking=True,
+            disable_static=True,
+            enable_optimizations=bool(options["tune-for-builder"]),
+            enable_mt=bool(options["threads"]),
+            with_cuda=b.prefix_of("cuda") if options["cuda"] else False,
+            with_gdrcopy=b.prefix_of("gdrcopy") if options["gdrcopy"] else None,
+            with_nvcc_gencode=b.sm.gencode if has_device_code(b) else None,
+            with_verbs=bool(options["verbs"]),
+            with_rdmacm=bool(options["verbs"]),
+            with_java=False,
+            with_go=False if b.matches(">=1.12") else None,
         )
     ]
 
 
-def checks(c: Choice) -> list[Check]:
+def checks(c: Spec) -> list[Check]:
     modules = '"$(dirname "$(command -v ucx_info)")"/../lib/ucx'
-    loaded = """said=$(LD_DEBUG=libs ucx_info -d 2>&1) && echo "$said" | grep 'calling init'"""
-    built = 'said=$(ucx_info -b) && echo "$said" | grep uct_MODULES'
-    found = [
+    loaded = """output=$(LD_DEBUG=libs ucx_info -d 2>&1) && echo "$output" | grep 'calling init'"""
+    built = 'output=$(ucx_info -b) && echo "$output" | grep uct_MODULES'
+    result = [
         Check("version", "ucx_info -v", expect=c.version),
         Check("loads its modules", loaded, expect="/ucx/libuct_"),
     ]
     if c.options["cuda"]:
-        found += [
+        result += [
             Check(
                 "CUDA modules",
                 f"{built} && ldd {modules}/libuct_cuda.so.0 {modules}/libucm_cuda.so.0",
@@ -121,9 +130,9 @@ def checks(c: Choice) -> list[Check]:
         ]
     if c.options["gdrcopy"]:
         run = f"ldd {modules}/libuct_cuda_gdrcopy.so.0"
-        found.append(Check("gdrcopy module", run, expect="libgdrapi.so.2 => /", reject="not found", driver_stub=True))
+        result.append(Check("gdrcopy module", run, expect="libgdrapi.so.2 => /", reject="not found", driver_stub=True))
     if c.options["verbs"]:
-        found.append(
+        result.append(
             Check(
                 "verbs modules",
                 f"ldd {modules}/libuct_ib.so.0",
@@ -131,7 +140,7 @@ def checks(c: Choice) -> list[Check]:
                 reject="not found",
             )
         )
-    return found
+    return result
 
 
 recipe = Recipe(
@@ -145,7 +154,7 @@ recipe = Recipe(
         "gdrcopy": Option(False, "Small copies through gdrcopy"),
         "threads": Option(True, "Support for MPI_THREAD_MULTIPLE"),
         "backtraces": Option(False, "Detailed backtraces, through binutils"),
-        "tune-for-builder": Option(False, "Use every instruction of the building CPU; older CPUs then crash"),
+        "tune-for-builder": Option(False, "Optimize for the builder's CPU. The result crashes on older CPUs"),
     },
     sources=sources,
     needs=needs,

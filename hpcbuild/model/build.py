@@ -1,6 +1,6 @@
 """The object that a recipe's `build` function receives. It creates the steps for common build systems."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from hpcbuild.cuda.sm import SmList
@@ -19,6 +19,7 @@ _LINK_PATH_VARIABLES = ("CMAKE_PREFIX_PATH", "LD_LIBRARY_PATH")
 
 # `hpcbuild build` makes nproc print the job count of its job pool.
 JOBS = Shell('"$(nproc)"')
+_OPPOSITES = {"enable": "disable", "disable": "enable", "with": "without", "without": "with"}
 _GENERATE_CONFIGURE = "if [ ! -x configure ]; then if [ -x autogen.sh ]; then ./autogen.sh; else autoreconf -fi; fi; fi"
 
 
@@ -82,11 +83,12 @@ class Build(Spec):
         env: Mapping[str, str] | None = None,
         preconfigure: Sequence[str] = (),
         postinstall: Sequence[str] = (),
-        **features: bool | str,
+        **features: bool | str | None,
     ) -> object:
         """Run configure, make and make install with HPCCM's generic_autotools. A missing configure script is generated.
 
-        As in HPCCM, `enable_mt=True` and `with_cuda=PATH` stand for --enable-mt and --with-cuda=PATH.
+        As in HPCCM, `enable_mt=True` and `with_cuda=PATH` stand for --enable-mt and --with-cuda=PATH. `False`
+        selects the opposite flag, and `None` omits it. The `postinstall` commands run in the prefix.
         """
         from hpcbuild.model.generic_blocks import Autotools
 
@@ -118,7 +120,7 @@ class Build(Spec):
         }
         effective_flags = [flag for n, flag in enumerate(all_flags) if last_index.get(flag.partition("=")[0], n) == n]
         return CMake(
-            prefix=None if "-DCMAKE_INSTALL_PREFIX" in last_index else self.prefix,
+            prefix=self.prefix,
             parallel=JOBS,
             source=quote(source),
             build_directory=BUILD_DIR,
@@ -184,18 +186,17 @@ class Build(Spec):
         return [command(LOCAL_SOURCE_TOOL, *arguments)] if self._is_local else []
 
 
-def _feature_flags(features: Mapping[str, bool | str]) -> list[str]:
-    for name in features:
-        if not name.startswith(("enable_", "disable_", "with_", "without_")):
-            hint = (
-                "Use env, preconfigure, postinstall, or a name that starts with enable_, disable_, with_ or without_."
-            )
+def _feature_flags(features: Mapping[str, bool | str | None]) -> Iterator[str]:
+    for name, value in features.items():
+        verb, _, feature = name.replace("_", "-").partition("-")
+        if verb not in _OPPOSITES or not feature:
+            prefixes = "enable_, disable_, with_ or without_"
+            hint = f"Use env, preconfigure, postinstall, or a name that starts with {prefixes}."
             raise ConfigError(f"b.autotools() has no argument '{name}'", hint)
-    return [
-        f"--{name.replace('_', '-')}" + (f"={value}" if isinstance(value, str) else "")
-        for name, value in features.items()
-        if value
-    ]
+        if isinstance(value, str):
+            yield f"--{verb}-{feature}={value}"
+        elif value is not None:
+            yield f"--{verb if value else _OPPOSITES[verb]}-{feature}"
 
 
 def _prepend_to_variable(name: str, entries: Sequence[str]) -> str:

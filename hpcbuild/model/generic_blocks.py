@@ -1,5 +1,6 @@
 """HPCCM's generic building blocks, adapted to a source that hpcbuild has already fetched, unpacked and patched."""
 
+import re
 from typing import Any
 
 from hpccm.building_blocks import generic_autotools, generic_cmake
@@ -39,11 +40,11 @@ class CMake(_UnpackedSource, generic_cmake):  # type: ignore[misc]
 
     def configure_step(self, **arguments: Any) -> str:
         # Use -B and -S instead of changing the directory, because paths in the options are relative to the source.
-        build = self._build_directory
-        step = super().configure_step(
-            **{**arguments, "directory": f"-S{self._source}"}, opts=[*self.cmake_opts, f"-B{build}"]
-        )
-        return str(step).removeprefix(f"mkdir -p {build} && cd {build} && ")
+        build, options = self._build_directory, [*self.cmake_opts, f"-B{self._build_directory}"]
+        step = str(super().configure_step(**{**arguments, "directory": f"-S{self._source}"}, opts=options))
+        if any(re.match("'?-DCMAKE_INSTALL_PREFIX=", option) for option in options):
+            step = step.replace(f" -DCMAKE_INSTALL_PREFIX={self.prefix}", "", 1)
+        return step.removeprefix(f"mkdir -p {build} && cd {build} && ")
 
     def build_step(self, target: str = "all", parallel: str | None = None) -> str:
         # Unlike the install target, this does not build again, and does not require the project to have install rules.

@@ -80,7 +80,7 @@ class Inline(Source):
 
     @classmethod
     def from_files(cls, recipe_file: str, *paths: str) -> "Inline":
-        """Read files relative to a recipe, for example `Inline.from_files(__file__, "probe/kernel.cu")`."""
+        """Read files relative to a recipe, for example `Inline.from_files(__file__, "probe/probe.cu")`."""
         files = [Path(recipe_file).parent / path for path in paths]
         return cls({file.name: file.read_text(encoding="utf-8") for file in files})
 

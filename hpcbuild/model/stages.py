@@ -9,7 +9,8 @@ from hpcbuild.model.build import WORK_DIR
 from hpcbuild.model.sources import Source
 
 FINAL_STAGES = ("runtime", "devel")
-# The working directory of a fetch stage, in which it stores its source.
+CONTEXT_SCRIPTS_DIR = "scripts"
+# The directory of a fetch stage that a cached copy of the source replaces.
 SOURCE_DIR = "/source"
 # A file in SOURCE_DIR, in sha256sum format. It records the commits or checksums that the fetched files do not reveal.
 PINS_FILE = ".hpcbuild-pins"
@@ -69,7 +70,7 @@ class Write:
 
     @property
     def context_path(self) -> str:
-        return f"scripts/{self.path.rpartition('/')[2]}"
+        return f"{CONTEXT_SCRIPTS_DIR}/{self.path.rpartition('/')[2]}"
 
     @property
     def terminator(self) -> str:

@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import groupby
 from typing import assert_never
 
 import hpccm
@@ -11,7 +12,19 @@ from hpccm.primitives import comment, raw, shell
 
 from hpcbuild.model.build import WORK_DIR
 from hpcbuild.model.hpccm_scope import hpccm_scope
-from hpcbuild.model.stages import Copy, CopyFromContext, Env, ImageConfig, Include, Run, Stage, Step, Workdir, Write
+from hpcbuild.model.stages import (
+    CONTEXT_SCRIPTS_DIR,
+    Copy,
+    CopyFromContext,
+    Env,
+    ImageConfig,
+    Include,
+    Run,
+    Stage,
+    Step,
+    Workdir,
+    Write,
+)
 
 _RUNS_AS_ROOT = re.compile(r"scratch|(debian|ubuntu|rockylinux)[:@].*")
 IGNORED_HADOLINT_RULES = {
@@ -51,7 +64,13 @@ def stage_text(stage: Stage) -> str:
 
 def steps_text(steps: Sequence[Step]) -> str:
     with hpccm_scope():
-        return "\n".join(line for step in steps for line in _instructions(step))
+        lines: list[str] = []
+        for in_context, group in groupby(steps, lambda step: isinstance(step, Write) and step.in_context):
+            if in_context:
+                lines.append(f"COPY --chmod=755 {CONTEXT_SCRIPTS_DIR}/ {WORK_DIR}/")
+            else:
+                lines += (line for step in group for line in _instructions(step))
+        return "\n".join(lines)
 
 
 def _run_instruction(step: Run) -> object:
@@ -74,8 +93,6 @@ def _instructions(step: Step) -> Iterator[str]:
             yield f"COPY {'--link ' if step.link else ''}--from={step.stage} {step.source} {step.target}"
         case CopyFromContext():
             yield f"COPY {step.source} {step.target}"
-        case Write(in_context=True):
-            yield f"COPY {'--chmod=755 ' if step.executable else ''}{step.context_path} {step.path}"
         case Write():
             terminator, mode = step.terminator, "--chmod=755 " if step.executable else ""
             # hadolint fails to parse the rest of the file unless an empty line follows the here-document.

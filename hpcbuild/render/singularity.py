@@ -15,6 +15,7 @@ from typing import assert_never
 
 from hpccm.primitives import comment
 
+from hpcbuild.model.build import WORK_DIR
 from hpcbuild.model.hpccm_scope import hpccm_scope
 from hpcbuild.model.stages import Copy, CopyFromContext, Env, ImageConfig, Include, Run, Stage, Step, Workdir, Write
 from hpcbuild.util.errors import ConfigError
@@ -29,12 +30,20 @@ _STAGING_DIR = "/hpcbuild-aside"
 _DEFINITION_SYNTAX = re.compile(r"(?im)^\s*%|^bootstrap:|\{\{")
 _PLACE_FUNCTION = 'place() { mkdir -p "$2"; cp -alf "$1/." "$2"; rm -rf "$1"; }'
 _LINK_SECRETS = f'[ -z "${{{SECRETS_VARIABLE}-}}" ] || ln -s "${SECRETS_VARIABLE}" /run/secrets'
+_SHELLCHECK = "# shellcheck disable=SC1090,SC1091,SC2016,SC2030,SC2031 # files in the image; literal text; subshells"
 _PREAMBLE = [
-    "# shellcheck disable=SC1090,SC1091,SC2016,SC2030,SC2031 # files in the image; literal text; subshells",
     "{ set -e +x; } 2>/dev/null",
     "umask 022",
     'for file in /.singularity.d/env/10-docker*.sh; do if [ -f "$file" ]; then . "$file"; fi; done',
+    "cd /",
 ]
+
+# A stage that starts by copying the shared scripts gets its preamble from one of them.
+SCRIPTS_STAGE = "base.scripts"
+COPY_SCRIPTS = Copy(SCRIPTS_STAGE, WORK_DIR, WORK_DIR, merge=True)
+PREAMBLE_SCRIPT = Write(
+    f"{WORK_DIR}/preamble.sh", "\n".join([*_PREAMBLE, _PLACE_FUNCTION, f"place {_STAGING_DIR}/1 {WORK_DIR}"])
+)
 
 
 def definition(stages: Sequence[Stage], header: str) -> str:
@@ -93,6 +102,7 @@ class _Sections:
     config: ImageConfig | None = None
     staged_count: int = 0
     has_secrets: bool = False
+    sources_preamble: bool = False
 
     @classmethod
     def from_steps(cls, steps: Sequence[Step]) -> "_Sections":
@@ -105,6 +115,9 @@ class _Sections:
         match step:
             case Run():
                 self._add_run(step)
+            case Copy() if step == COPY_SCRIPTS and not (self.post or self.files):
+                self._copy_to_staging(step.stage, step.source)
+                self.sources_preamble = True
             case Copy():
                 self.post.append(f"place {self._copy_to_staging(step.stage, step.source)} {step.target}")
             case Write(in_context=True):
@@ -115,7 +128,7 @@ class _Sections:
                 self.post += _export_commands(step)
                 self.environment += _export_commands(step)
             case Workdir():
-                self.post += [command("mkdir", "-p", step.path), f"cd {quote(step.path)} || exit"]
+                self.post += [f"mkdir -p {quote(step.path)} && cd {quote(step.path)} || exit"]
             case ImageConfig():
                 self.config = step
                 self.post += [command("mkdir", "-p", step.workdir)] if step.workdir else []
@@ -144,7 +157,10 @@ class _Sections:
 
     def by_name(self, is_last: bool) -> dict[str, list[str]]:
         sections = {f"files from {name}" if name else "files": lines for name, lines in self.files.items()}
-        start = [*_PREAMBLE, *[_PLACE_FUNCTION] * bool(self.staged_count), *[_LINK_SECRETS] * self.has_secrets, "cd /"]
+        preamble = [*_PREAMBLE, *[_PLACE_FUNCTION] * bool(self.staged_count)]
+        if self.sources_preamble:
+            preamble = [f". {_STAGING_DIR}/1/{PREAMBLE_SCRIPT.path.rpartition('/')[2]}"]
+        start = [_SHELLCHECK, *preamble, *[_LINK_SECRETS] * self.has_secrets]
         sections["post"] = [*start, *self.post, *[f"rm -rf {_STAGING_DIR}"] * bool(self.staged_count)]
         sections["environment"] = self.environment if is_last else []
         return sections | (_config_sections(self.config) if self.config else {})

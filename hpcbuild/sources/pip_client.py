@@ -23,5 +23,5 @@ def pip_client_stage(context: RenderContext, distro: Distro | None = None) -> St
     # pip runs setup.py to read the metadata of a source distribution, and builds the packages that have no wheel.
     headers = [] if distro else [context.system.distro.pick(apt="python3-dev", dnf="python3-devel")]
     # The distro's pip may be too old to recognize current wheel tags.
-    upgrade = run_with_index(f"{PIP} install --target={TOOLS_DIR} pip")
+    upgrade = run_with_index(f"{PIP} install --no-cache-dir --target={TOOLS_DIR} pip")
     return context.client_stage("pip", ["python3-pip", *headers], [_SETTINGS, upgrade], distro=distro)

@@ -1,4 +1,4 @@
-/* Sums over all ranks. A rank that was started in a world of its own cannot pass. */
+/* Sums over all ranks. It fails if the launcher started each rank as a separate job. */
 #include <mpi.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -10,11 +10,11 @@ int main(int argc, char **argv) {
   MPI_Comm_size(MPI_COMM_WORLD, &size);
   int expected = argc > 1 ? atoi(argv[1]) : 2;
   if (size != expected) {
-    fprintf(stderr, "error: world size is %d, not %d. Does the launcher speak this MPI's PMI?\n", size, expected);
+    fprintf(stderr, "error: world size is %d, not %d. Does the launcher support this MPI's PMI?\n", size, expected);
     MPI_Abort(MPI_COMM_WORLD, 1);
   }
-  long own = rank + 1, sum;
-  MPI_Allreduce(&own, &sum, 1, MPI_LONG, MPI_SUM, MPI_COMM_WORLD);
+  long value = rank + 1, sum;
+  MPI_Allreduce(&value, &sum, 1, MPI_LONG, MPI_SUM, MPI_COMM_WORLD);
   if (sum != size * (size + 1L) / 2) {
     fprintf(stderr, "error: rank %d got the sum %ld\n", rank, sum);
     MPI_Abort(MPI_COMM_WORLD, 1);

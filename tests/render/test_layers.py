@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+from hpcbuild.render.rendering import render_as_built
 from tests.support.samples import custom_component, origin_project
 
 
@@ -47,17 +48,19 @@ def test_large_image_leaves_enough_layers_for_its_base_image(project, stage):
     parts = (many_components(project, 150, "/opt/all"), many_patches(project, 150), many_steps(project, 150))
     project.image("".join([*parts, many_files(project, 150)]))
     assert max_layer_depth(project.run("render", "app", f"--stage={stage}").out) <= 50
+    assert max_layer_depth(render_as_built(project.plan(), stage=stage).text) <= 50
 
 
 @pytest.mark.full("layers")
 def test_maximum_number_of_components_leaves_enough_layers_for_the_base_image(project):
     project.image(many_components(project, 1000) + many_files(project, 1000))
     assert max_layer_depth(project.run("render", "app").out) <= 50
+    assert max_layer_depth(render_as_built(project.plan()).text) <= 50
 
 
 def test_extension_of_the_largest_shipped_image_keeps_one_layer_per_component(project):
     project.write("images/app.toml", 'extends = "hugectr-sok"\n' + many_components(project, 10))
-    assert "COPY --link --from=c9.runtime " in project.run("render", "app").out
+    assert "COPY --link --from=c9.runtime " in render_as_built(project.plan()).text
 
 
 @pytest.mark.parametrize("stage", ["runtime", "devel"])
@@ -71,7 +74,7 @@ def test_combined_steps_produce_the_same_files_as_separate_steps(project, docker
     )
     separate = docker.sh(project.build(f"--stage={stage}").tag, listing)
     for limit, value in {"_MAX_STAGE_LAYERS": 0, "_MAX_FINAL_STAGE_LAYERS": 0, "_MAX_SEQUENCE_LAYERS": 1}.items():
-        monkeypatch.setattr(f"hpcbuild.render.graph.squash.{limit}", value)
+        monkeypatch.setattr(f"hpcbuild.render.transforms.squash.{limit}", value)
     combined = project.build(f"--stage={stage}").tag
     assert "cp -aT" in docker("history", "--no-trunc", combined)
     assert docker.sh(combined, listing) == separate

@@ -10,7 +10,7 @@ import hpccm.config
 import pytest
 
 from hpcbuild.model.distros import DISTROS
-from hpcbuild.render.rendering import render
+from hpcbuild.render.rendering import render, render_as_built
 from tests.support.linters import lint
 from tests.support.samples import AWKWARD, MAKE, custom_component, toml
 from tests.support.workspace import SHIPPED_IMAGES
@@ -59,7 +59,7 @@ def test_each_distro_uses_its_package_manager(project, distro):
     lint("hadolint", text=text)
 
 
-def test_each_ignored_hadolint_rule_has_a_reason_and_is_needed(project):
+def test_each_ignored_hadolint_rule_is_needed(project):
     write_image_with_every_feature(project)
     texts = [project.run("render", "app", "--base", base).out for base in ("debian:12", "rockylinux:9")]
     texts.append(project.run("render", "hugectr-2.3").out)
@@ -71,7 +71,6 @@ def test_each_ignored_hadolint_rule_has_a_reason_and_is_needed(project):
         triggered.update(re.findall(r"(?:DL|SC)\d{4}", result.stdout))
     ignored = re.search(r"hadolint global ignore=(\S+)", texts[0])[1].split(",")
     assert set(ignored) == triggered
-    assert all(re.search(rf"^# {rule}: \w+", texts[0], re.M) for rule in ignored)
 
 
 def test_sm_list_changes_only_device_code_stages_and_the_final_stage(project):
@@ -118,7 +117,7 @@ def test_render_is_thread_safe_and_restores_hpccm_globals(project):
 @pytest.mark.parametrize("image", SHIPPED_IMAGES)
 def test_definition_file_avoids_host_directories_and_names_every_stage(project, image):
     text = project.run("render", image, "--format", "singularity").out
-    steps = re.sub(r'(?m)^\s*\{"name".*', "", text)  # checks run later, in the finished image
+    steps = re.sub(r'(?m)^(\s*\{"name"|\w*check ).*', "", text)  # checks run later, in the finished image
     assert not re.search(r"(?<![\w/])(/var)?/tmp\b", steps)
     stage_names = re.findall(r"^Stage: (\S+)", text, re.M)
     assert len(stage_names) == text.count("Bootstrap: ")
@@ -134,11 +133,11 @@ def test_user_is_rejected_for_singularity(project):
 
 def test_image_without_built_components_has_no_toolchain_stage(project):
     project.image('packages = ["less"]')
-    assert render(project.plan()).order == ["base.listing", "runtime"]
+    assert render(project.plan()).order == ["runtime"]
 
 
 def test_dockerfile_for_fetched_sources_refers_only_to_the_base_image(project):
     project.image('components.libfabric = { source = "debian", cuda = false }')
     assert "FROM debian:13" in render(project.plan()).text
-    images = re.findall(r"(?m)^FROM (\S+:\S+)", render(project.plan(), fetched=True).text)
+    images = re.findall(r"(?m)^FROM (\S+:\S+)", render_as_built(project.plan()).text)
     assert {image.partition("@")[0] for image in images} == {"debian:12"}

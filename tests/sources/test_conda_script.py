@@ -3,13 +3,14 @@
 import bz2
 import hashlib
 import json
-import os
-import subprocess
-import sys
 
 import pytest
 
-from hpcbuild.sources.kinds.conda import INSTALL_SCRIPT
+from hpcbuild.model.sources import Conda, Pin
+from hpcbuild.model.stages import Stage
+from hpcbuild.sources.cache import Cache
+from hpcbuild.sources.fetch import Fetcher, FetchOptions
+from hpcbuild.util.errors import BuildError
 from tests.support.archives import tar
 
 PACKAGE_PATH = "noarch/greeting-1-0.tar.bz2"
@@ -18,27 +19,29 @@ PACKAGE = bz2.compress(tar({"info/index.json": json.dumps(INDEX).encode(), "info
 
 
 @pytest.fixture
-def install(tmp_path):
+def install(project, tmp_path, monkeypatch):
     (tmp_path / "noarch").mkdir()
     (tmp_path / PACKAGE_PATH).write_bytes(PACKAGE)
     # A stand-in for the rare abort at shutdown: PyO3/pyo3-async-runtimes, issue 40.
     (tmp_path / "sitecustomize.py").write_text("import atexit, os; atexit.register(os.abort)")
-    env = {"PYTHONPATH": tmp_path, "HPCBUILD_CONDA_FORGE": tmp_path.as_uri(), "RATTLER_CACHE_DIR": tmp_path / "cache"}
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    project.image("")
 
     def run(path):
-        pin = f"{path}#{hashlib.sha256(PACKAGE).hexdigest()}"
-        command = [sys.executable, INSTALL_SCRIPT, tmp_path / "out", "/opt/x", "linux-64", pin]
-        return subprocess.run(command, env={**os.environ, **env}, capture_output=True, text=True)
+        source = Conda(("greeting",), pins=(Pin("greeting", "1", path, hashlib.sha256(PACKAGE).hexdigest()),))
+        fetcher = Fetcher(
+            project.plan().system, Cache(tmp_path / "cache"), FetchOptions({"conda-forge": [tmp_path.as_uri()]})
+        )
+        return fetcher.fetch_all([Stage("a.source", "", [], source=source, install_at="/opt/x")])["a.source"]
 
     return run
 
 
-def test_a_finished_install_succeeds_even_if_pythons_shutdown_would_abort(install, tmp_path):
-    result = install(PACKAGE_PATH)
-    assert (result.returncode, result.stderr, (tmp_path / "out/hi").read_text()) == (0, "", "hello")
+def test_a_finished_install_succeeds_even_if_pythons_shutdown_would_abort(install):
+    assert (install(PACKAGE_PATH) / "source/hi").read_text() == "hello"
 
 
-def test_a_failed_install_names_the_package(install):
-    result = install("noarch/missing-1-0.tar.bz2")
-    assert result.returncode == 1
-    assert "missing-1-0" in result.stderr
+def test_a_failed_install_names_the_package_without_a_traceback(install):
+    with pytest.raises(BuildError, match=r"conda-forge: .*missing-1-0") as error:
+        install("noarch/missing-1-0.tar.bz2")
+    assert "Traceback" not in error.value.message

@@ -176,13 +176,13 @@ echo 0::/job/step >proc/self/cgroup; echo 'MemTotal: {mib * 1024} kB' >proc/memi
 echo {quota} >sys/fs/cgroup/job/cpu.max; echo {limit} >sys/fs/cgroup/job/memory.max
 echo 'echo {cores}' >/usr/local/bin/nproc; chmod +x /usr/local/bin/nproc
 sed 's|/sys/fs|/m&|; s|/proc/|/m&|' /hpcbuild/step.sh >step.sh
-HPCBUILD_JOB_MIB={job_mib}; . ./step.sh; echo $JOBS"""
+HPCBUILD_JOB_MIB={job_mib}; . ./step.sh; nproc"""
     assert docker.sh(toolkit, script) == f"{expected}\n"
 
 
 @pytest.mark.parametrize("limit", ["--memory=600m", "--cpus=1"])
 def test_real_cgroup_limit_reduces_the_job_count(docker, toolkit, limit):
-    assert docker.sh(toolkit, ". /hpcbuild/step.sh; echo $JOBS", limit) == "1\n"
+    assert docker.sh(toolkit, ". /hpcbuild/step.sh; nproc", limit) == "1\n"
 
 
 @pytest.mark.full

@@ -12,7 +12,7 @@ from dataclasses import replace
 import pytest
 
 from hpcbuild.engines.events import StepState
-from hpcbuild.render.rendering import render
+from hpcbuild.render.rendering import render_as_built
 from hpcbuild.workflows.builder.progress import Progress
 from tests.support.samples import MAKE, custom_component
 
@@ -24,7 +24,7 @@ def test_cached_step_stays_cached_and_takes_no_time_when_its_files_are_loaded(pr
         id="1", stage="ucx", command="RUN make", is_last=is_last, finished=False, cached=True, seconds=0
     )
     loading = replace(started, cached=False)
-    progress = Progress(render(project.plan()))
+    progress = Progress(render_as_built(project.plan()))
     for step in (started, replace(started, finished=True), loading, replace(loading, finished=True, seconds=9)):
         progress.record(step)
     assert (progress.stages["ucx"].state, progress.stages["ucx"].seconds) == (state, 0)
@@ -54,7 +54,7 @@ def test_terminal_shows_the_state_of_each_stage_live(project, docker):
 def test_last_stage_waits_for_its_inputs_and_an_empty_stage_ends_with_its_setup(project):
     project.recipe("empty")
     project.image("components.empty = {}")
-    progress = Progress(render(project.plan()))
+    progress = Progress(render_as_built(project.plan()))
 
     def record(stage, **state):
         state = {"is_last": False, "finished": False, "cached": False, "seconds": 0} | state

@@ -13,7 +13,7 @@ from hpcbuild.engines.buildx import BuildxBuilder
 from hpcbuild.engines.docker import Docker
 from hpcbuild.engines.events import BuildEnded, BuildRequest, CacheExportFailed
 from hpcbuild.model.stages import Copy
-from hpcbuild.render.rendering import render
+from hpcbuild.render.rendering import render_as_built
 from tests.support.daemons import CONTAINERD_STORE, empty_daemon
 from tests.support.registry import DOCKER_MANIFEST_TYPE, uncached_stages, write_hello_image
 from tests.support.workspace import SHIPPED_IMAGES
@@ -99,7 +99,7 @@ def test_failure_to_tag_the_cache_does_not_fail_the_build(build):
 def test_no_directory_is_copied_twice_with_copy_link(project, image, stage):
     """Two `COPY --link` of equal files have one cache key. If one is an ancestor of the other, the keys form a cycle,
     and BuildKit breaks it by exporting the steps before it without their layers."""
-    stages = render(project.plan(image, 'pip=["six"]'), stage=stage).required_stages
+    stages = render_as_built(project.plan(image, 'pip=["six"]'), stage=stage).required_stages
     linked = [
         step.target for required in stages for step in required.steps if isinstance(step, Copy) and not step.merge
     ]

@@ -57,7 +57,7 @@ def _setup_steps(layout: Layout) -> list[Step]:
     distro = layout.plan.base.distro
     return [
         *install(distro, {*stage_packages(layout.plan, "devel")} - {*toolchain_packages(distro)}),
-        Run([f"mkdir -p {BUILD_PACKAGES}", f"{list_packages(distro)} >{BUILD_PACKAGES}/packages"]),
+        Run([f"{list_packages(distro)} | install -D -m 644 /dev/stdin {BUILD_PACKAGES}/packages"]),
         _environment(layout, list(layout.plan.components.values())),
     ]
 
@@ -71,7 +71,7 @@ def _add_site_directories(directories: Sequence[str]) -> str:
 
     Packages such as setuptools and numba-cuda rely on their .pth files, which Python does not process on PYTHONPATH.
     """
-    print_lines = command("printf", 'import site; site.addsitedir("%s")\\n', *directories)
+    print_lines = command(Shell("printf 'import site; site.addsitedir(\"%s\")\\n'"), *directories)
     print_site = "python3 -c 'import site; print(site.getsitepackages()[0])' 2>/dev/null"
     return f'if site=$({print_site}); then \\\n mkdir -p "$site" && {print_lines} >"$site/hpcbuild.pth"; fi'
 

@@ -41,18 +41,15 @@ def _check_quotes(commands: Sequence[str]) -> None:
 
 def _check_single_line(commands: Sequence[str]) -> None:
     """A Dockerfile joins the commands of a step into one line."""
-    for number, line in enumerate(commands, 1):
-        if "<<" not in line and re.search(r"(?<!\\)\n", line.rstrip() if number == len(commands) else line):
+    for line in (*commands[:-1], commands[-1].rstrip()):
+        if "<<" not in line and re.search(r"(?<!\\)\n", line):
             raise ConfigError(
                 f"a build step contains a line break, which would end its RUN instruction: {line.splitlines()[0]}",
                 "Pass each command as a separate argument, or end the line with a backslash.",
             )
-        if (
-            number < len(commands)
-            and any(word.startswith("#") for word in shell_words(line) or ())
-            and "\n" not in line
-            and not line.lstrip().startswith("#")
-        ):
+    # Docker itself removes a comment that has a line of its own.
+    for line in (line for line in commands[:-1] if "\n" not in line):
+        if any(word.startswith("#") for word in (shell_words(line) or [])[1:]):
             raise ConfigError(
                 f"a build step contains a comment, which would disable the commands after it: {line}",
                 "Move the comment out of the string.",
@@ -60,15 +57,12 @@ def _check_single_line(commands: Sequence[str]) -> None:
 
 
 def _check_prefix(text: str, prefix: str) -> None:
-    """Only the files under the prefix are copied into the image."""
-    elsewhere = [
-        path
-        for path in _INSTALL_PREFIX.findall(text)
-        if not f"{prefix}/".startswith(f"{path.rstrip('/')}/") or path == "/usr/local"
-    ]
-    if elsewhere and prefix not in text:
+    """A building block installs into its own default prefix, but only the component's prefix reaches the image."""
+    match = _INSTALL_PREFIX.search(text)
+    # A CMake project may add its name to the prefix that it is given.
+    if match and prefix not in text and not (match[0].startswith("cmake") and prefix.startswith(f"{match[1]}/")):
         raise ConfigError(
-            f"its build installs into {elsewhere[0]}, but only its prefix {prefix} is copied into the image",
+            f"its build installs into {match[1]}, but only its prefix {prefix} is copied into the image",
             "Pass prefix=b.prefix to the building block.",
         )
 

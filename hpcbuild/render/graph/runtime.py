@@ -33,13 +33,17 @@ def files_stage(layout: Layout) -> Stage:
 
 
 def trim_commands(layout: Layout, components: Sequence[Component]) -> list[str]:
-    """Remove the components' headers, static libraries and debug information. Afterwards, "$@" lists the prefixes."""
+    """Remove the components' headers, static libraries and debug information. Several prefixes are kept in "$@"."""
     commands = []
-    if trimmed := [layout.output_directory(c) for c in components if c.trim]:
+    trimmed = [layout.output_directory(c) for c in components if c.trim]
+    remove_files = f"! -type d -regextype posix-extended -regex {_BUILD_FILES} -delete"
+    if len(trimmed) == 1:
+        commands += [f"cd {trimmed[0]} && rm -rf {_BUILD_DIRECTORIES}", f"find . {remove_files}"]
+    elif trimmed:
         commands += [
             command(Shell("set --"), *trimmed),
             f'for prefix; do cd "$prefix" && rm -rf {_BUILD_DIRECTORIES} || exit; done',
-            f'find "$@" ! -type d -regextype posix-extended -regex {_BUILD_FILES} -delete',
+            f'find "$@" {remove_files}',
         ]
     for component in components:
         if component.trim and (globs := " ".join(component.devel_only).split()):
@@ -66,7 +70,8 @@ def library_steps(layout: Layout, *, trims: bool) -> list[Step]:
     directories = dict.fromkeys(directory for c in providers for directory in c.paths["LD_LIBRARY_PATH"])
     loaded = dict.fromkeys(glob for c in all_components.values() for glob in c.loads)
     globs = dict.fromkeys(str(PurePosixPath(directory, glob)) for glob in loaded for directory in directories)
-    prefixes = [Shell('"$@"') if trims and c.trim else layout.output_directory(c) for c in components]
+    is_listed = trims and sum(c.trim for c in components) > 1
+    prefixes = [Shell('"$@"') if is_listed and c.trim else layout.output_directory(c) for c in components]
     collect = script("collect-libraries")
     arguments = (" ".join(directories), " ".join(globs), *dict.fromkeys(prefixes))
     return [collect, Run([*trim, command(collect.path, *arguments), *stubs])]

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from itertools import groupby
+from typing import TypeGuard
 
 from hpcbuild.model.build import WORK_DIR
 from hpcbuild.model.stages import (
@@ -19,10 +20,7 @@ from hpcbuild.model.stages import (
     context_directory,
     required_stages,
 )
-from hpcbuild.render.singularity import shell_script
-
-_SCRIPTS_STAGE = "base.scripts"
-_COPY_SCRIPTS = Copy(_SCRIPTS_STAGE, WORK_DIR, WORK_DIR, merge=True)
+from hpcbuild.render.singularity import COPY_SCRIPTS, PREAMBLE_SCRIPT, SCRIPTS_STAGE, shell_script
 
 
 def flatten(stages: Sequence[Stage], context_stages: Collection[str]) -> list[Stage]:
@@ -48,15 +46,20 @@ def flatten(stages: Sequence[Stage], context_stages: Collection[str]) -> list[St
     for name in (name for name, count in uses.items() if count > 1):
         own_steps[name] = [*_move_to_scripts(name, own_steps[name], moves_env=name not in exported)]
 
-    scripts: dict[Write, None] = {}
+    scripts = {PREAMBLE_SCRIPT: None}
     for index, stage in enumerate(flat):
         steps = [step for ancestor in lineages[stage.name] for step in own_steps[ancestor.name]]
-        own_scripts = dict.fromkeys(step for step in steps if isinstance(step, Write) and step.is_script)
-        steps = [step for step in steps if not (isinstance(step, Write) and step.is_script)]
-        flat[index] = replace(stage, steps=[_COPY_SCRIPTS, *steps] if own_scripts else steps)
-        scripts |= own_scripts
-    scripts_stage = Stage(_SCRIPTS_STAGE, "The scripts that the other stages share", [*scripts], image=stages[0].image)
-    return [scripts_stage, *flat] if scripts else flat
+        scripts |= dict.fromkeys(filter(_is_script, steps))
+        others = [step for step in steps if not (_is_script(step) or step == COPY_SCRIPTS)]
+        flat[index] = replace(stage, steps=others if len(others) == len(steps) else [COPY_SCRIPTS, *others])
+    if not any(COPY_SCRIPTS in stage.steps[:1] for stage in flat):
+        return flat
+    scripts |= dict.fromkeys(filter(_is_script, stages[0].steps))
+    return [Stage(SCRIPTS_STAGE, "The scripts that the other stages share", [*scripts], image=stages[0].image), *flat]
+
+
+def _is_script(step: Step) -> TypeGuard[Write]:
+    return isinstance(step, Write) and step.is_script
 
 
 def _rewrite(steps: Sequence[Step], context_stages: Collection[str]) -> Iterator[Step]:
@@ -70,7 +73,7 @@ def _rewrite(steps: Sequence[Step], context_stages: Collection[str]) -> Iterator
             ]
             yield replace(step, mounts=mounts)
         elif step == Copy(TOOLCHAIN_STAGE, WORK_DIR, WORK_DIR, merge=True):
-            yield _COPY_SCRIPTS
+            yield COPY_SCRIPTS
         else:
             yield step
 
@@ -81,8 +84,8 @@ def _move_to_scripts(stage: str, steps: Sequence[Step], *, moves_env: bool) -> I
     def is_movable(step: Step) -> bool:
         return (isinstance(step, Run) and not (step.mounts or step.secrets)) or (isinstance(step, Env) and moves_env)
 
-    yield from (step for step in steps if isinstance(step, Write) and step.is_script)
-    others = (step for step in steps if not (isinstance(step, Write) and step.is_script))
+    yield from filter(_is_script, steps)
+    others = (step for step in steps if not _is_script(step))
     for number, (movable, group) in enumerate(groupby(others, is_movable)):
         sequence = [*group]
         if movable and (text := shell_script(sequence)).count("\n") > 2:

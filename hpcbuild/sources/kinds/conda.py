@@ -112,7 +112,7 @@ class Handler(PackagesHandler[Conda]):
     def client_stage(self, context: RenderContext) -> Stage:
         is_too_old = Version(context.system.distro.python) < _RATTLER_MIN_PYTHON
         pip = pip_client_stage(context, DISTROS["debian12"] if is_too_old else None)
-        rattler = run_with_index(f"{PIP} install --target={TOOLS_DIR} 'py-rattler==0.30.*'")
+        rattler = run_with_index(f"{PIP} install --no-cache-dir --target={TOOLS_DIR} 'py-rattler==0.30.*'")
         scripts = map(Write.script, (_SOLVE_SCRIPT, _INSTALL_SCRIPT))
         return context.client_stage("conda", [], [rattler, *scripts], parent=pip)
 

@@ -50,5 +50,6 @@ class Handler(FileHandler[Crate]):
         return context.client_stage("crate", ["curl"])
 
     def fetch_steps(self, context: RenderContext) -> list[Step]:
-        download = command("curl", "-fsSL", "--create-dirs", "-o", self.path_in_stage, self._url)
-        return [Run([download, *verify_commands(self.source.sha256, self.path_in_stage)], network=True)]
+        path = f"{context.directory}/{self.file_name}"
+        download = command("curl", "-fsSL", "--create-dirs", "-o", path, self._url)
+        return [Run([download, *verify_commands(self.source.sha256, path)], network=True)]

@@ -21,7 +21,7 @@ def crate_url(project, web):
 def test_the_source_is_rendered(project, crate_url, format):
     outcome = project.run("render", "app", "--format", format)
     assert crate_url in outcome.out
-    assert "unpack.sh tar /hpcbuild/in/crate.tar.gz" in outcome.out
+    assert "unpack tar /hpcbuild/in/crate.tar.gz" in outcome.out
     assert "hpcbuild lock" in outcome.err
 
 
