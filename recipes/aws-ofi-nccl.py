@@ -1,4 +1,4 @@
-from hpcbuild.recipe import Build, Check, Choice, Packages, Recipe, Source, Url
+from hpcbuild.recipe import Build, Check, Packages, Recipe, Source, Spec, Url
 
 SHA256 = {
     "1.14.2": "e523ea08ce0caeff5c949b2134b4897186d793ce908904dd9d47bb08230b9bbd",
@@ -7,7 +7,7 @@ SHA256 = {
 }
 
 
-def sources(c: Choice) -> dict[str, Source]:
+def sources(c: Spec) -> dict[str, Source]:
     return {"release": Url(f"https://github.com/aws/aws-ofi-nccl/archive/v{c.version}.tar.gz", SHA256.get(c.version))}
 
 
@@ -17,14 +17,15 @@ def build(b: Build) -> list[object]:
             *(f"--with-{need}={b.prefix_of(need)}" for need in ("cuda", "hwloc", "libfabric")),
             "--disable-dependency-tracking",
             "--disable-tests",
-            "--enable-platform-aws",  # by default, only where the builder itself is on EC2
+            "--enable-platform-aws",  # by default, this is enabled only if the build machine is on EC2
         )
     ]
 
 
-# It sets no FI_EFA_USE_DEVICE_RDMA, which ends the process on p3dn, g4dn and g5. These versions need no variable.
+# The recipe does not set FI_EFA_USE_DEVICE_RDMA, because that aborts the process on p3dn, g4dn and g5 instances.
+# The supported versions need no environment variables.
 recipe = Recipe(
-    summary="The plug-in by which NCCL reaches AWS's Elastic Fabric Adapter",
+    summary="NCCL network plug-in for AWS's Elastic Fabric Adapter (EFA)",
     license="Apache-2.0",
     version="1.16.3",
     versions=">=1.14",
@@ -34,7 +35,7 @@ recipe = Recipe(
     build=build,
     strip=True,
     fabrics=["efa"],
-    # By the name that NCCL looks for.
+    # Load the plug-in by the file name that NCCL looks for.
     checks=[
         Check(
             "NCCL finds it",

@@ -1,4 +1,4 @@
-from hpcbuild.recipe import Build, Check, Choice, Pypi, Recipe, Source, Url
+from hpcbuild.recipe import Build, Check, Pypi, Recipe, Source, Spec, Url
 
 WHEEL_SHA256 = {
     ("3.31.10", "x86_64"): "2f766bb46367e5e0559fa33184653754bce044583a06014dcaebf8e6dff8a1f1",
@@ -7,20 +7,20 @@ WHEEL_SHA256 = {
 }
 
 
-def sources(c: Choice) -> dict[str, Source]:
+def sources(c: Spec) -> dict[str, Source]:
     system = "linux" if c.matches(">=3.20") else "Linux"
     url = f"https://cmake.org/files/v{c.series}/cmake-{c.version}-{system}-{c.machine}.tar.gz"
     wheel = Pypi("cmake", c.version, WHEEL_SHA256.get((c.version, c.machine)), wheel=True)
-    # Both hold the same programs. The default is one whose hash is known.
+    # Both contain the same programs. The first source is the default, so the wheel comes first if its hash is known.
     return {"wheel": wheel, "release": Url(url)} if wheel.sha256 else {"release": Url(url), "wheel": wheel}
 
 
 def build(b: Build) -> list[object]:
-    top = "cmake/data" if b.source == "wheel" else "."
-    return [b.shell(f"chmod +x {top}/bin/*", f"cp -a {top}/bin {top}/share {b.prefix}/")]
+    root = "cmake/data" if b.source == "wheel" else "."
+    return [b.shell(f"chmod +x {root}/bin/*", f"cp -a {root}/bin {root}/share {b.prefix}/")]
 
 
-def takes_sm(c: Choice, sm: str) -> bool:
+def takes_sm(c: Spec, sm: str) -> bool:
     return not sm.endswith("f") or c.matches(">=3.31.8,!=4.0.0,!=4.0.1")
 
 

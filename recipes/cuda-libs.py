@@ -1,9 +1,9 @@
-from hpcbuild.recipe import Build, Check, Choice, Conda, FromBase, Recipe, Source
+from hpcbuild.recipe import Build, Check, Conda, FromBase, Recipe, Source, Spec
 
 LIBRARIES = ("libcublas", "libcufft", "libcurand", "libcusolver", "libcusparse", "libnvjitlink", "cuda-nvrtc")
 
 
-def sources(c: Choice) -> dict[str, Source]:
+def sources(c: Spec) -> dict[str, Source]:
     base: dict[str, Source] = {"base": FromBase("/usr/local/cuda")}
     if c.cuda_in_base:
         return base
@@ -12,31 +12,31 @@ def sources(c: Choice) -> dict[str, Source]:
 
 
 def build(b: Build) -> list[object]:
-    """Only conda's folder for the target holds NVIDIA's files; the rest would hide the distro's libraries."""
+    """Use only conda's targets directory, which has NVIDIA's files. The rest would shadow the system libraries."""
     target = f"targets/{'x86_64' if b.machine == 'x86_64' else 'sbsa'}-linux"
     return [b.shell(f"cd {b.prefix}", "rm -rf include lib", f"ln -s {target}/include {target}/lib .")]
 
 
-def paths(c: Choice) -> dict[str, list[str]]:
-    if c.source == "base":  # they are beside the toolkit, where builds look anyway
+def paths(c: Spec) -> dict[str, list[str]]:
+    if c.source == "base":  # the libraries are installed with the toolkit, where builds already look
         return {}
     return {"CMAKE_PREFIX_PATH": [""], "CPATH": ["include"], "LD_LIBRARY_PATH": ["lib"], "LIBRARY_PATH": ["lib"]}
 
 
-LINKS = """cd "$(mktemp -d)" && nvcc -x cu -o it -lcublas - <<'END' && ./it
+LINK_TEST = """cd "$(mktemp -d)" && nvcc -x cu -o it -lcublas - <<'END' && ./it
 #include <cstdio>
 #include <cublas_v2.h>
 int main() { int major; cublasGetProperty(MAJOR_VERSION, &major); printf("cuBLAS %d\\n", major); }
 END"""
 
 recipe = Recipe(
-    summary="cuBLAS, cuFFT, cuRAND, cuSOLVER, cuSPARSE and NVRTC, of the toolkit's version",
+    summary="cuBLAS, cuFFT, cuRAND, cuSOLVER, cuSPARSE and NVRTC, matching the CUDA toolkit version",
     license="LicenseRef-NVIDIA-CUDA-EULA",
     version="",
     sources=sources,
     needs={"cuda": ""},
     build=build,
     paths=paths,
-    checks=[Check("a program links cuBLAS", LINKS, expect="cuBLAS 1", devel=True)],
-    runtime=False,  # the runtime stage is given just those that its components load
+    checks=[Check("a program links cuBLAS", LINK_TEST, expect="cuBLAS 1", devel=True)],
+    runtime=False,  # the runtime stage includes only the libraries that its components load
 )

@@ -1,6 +1,6 @@
-from hpcbuild.recipe import Build, Check, Choice, Conda, FromBase, Recipe, Source
+from hpcbuild.recipe import Build, Check, Conda, FromBase, Recipe, Source, Spec
 
-# These bring no GCC, so the distro's is used.
+# None of these packages depends on conda's GCC, so the distribution's GCC is used.
 PACKAGES = (
     "cuda-cccl",
     "cuda-cudart-dev",
@@ -13,7 +13,7 @@ PACKAGES = (
 )
 
 
-def sources(c: Choice) -> dict[str, Source]:
+def sources(c: Spec) -> dict[str, Source]:
     base: dict[str, Source] = {"base": FromBase("/usr/local/cuda")}
     if c.matches("<12"):  # conda-forge has no nvcc before 12.0
         return base
@@ -22,7 +22,7 @@ def sources(c: Choice) -> dict[str, Source]:
 
 
 def build(b: Build) -> list[object]:
-    """Turn conda's layout into NVIDIA's. Its own lib has a libstdc++ that must not hide the distro's."""
+    """Convert conda's directory layout to NVIDIA's. The libstdc++ in conda's lib must not shadow the distribution's."""
     target = f"targets/{'x86_64' if b.machine == 'x86_64' else 'sbsa'}-linux"
     return [
         b.shell(
@@ -42,5 +42,5 @@ recipe = Recipe(
     paths={"LD_LIBRARY_PATH": ["lib64"], "PATH": ["bin"]},
     env={"NVIDIA_VISIBLE_DEVICES": "all", "NVIDIA_DRIVER_CAPABILITIES": "compute,utility"},
     checks=lambda c: [Check("nvcc", "nvcc --version", expect=f"release {c.series},", devel=True)],
-    runtime=False,  # the runtime stage is given just the libraries that its components load
+    runtime=False,  # the runtime stage includes only the libraries that its components load
 )

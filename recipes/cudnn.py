@@ -1,4 +1,4 @@
-from hpcbuild.recipe import Build, Check, Choice, FromBase, Packages, Pypi, Recipe, Source, Waiver
+from hpcbuild.recipe import Build, Check, FromBase, Packages, Pypi, Recipe, Source, Spec, Waiver
 
 WHEEL_SHA256 = {
     ("8.9.7.29", "cu12", "x86_64"): "adf4f59ed7a1341103822ed8df6e144f4d47ea8b10d9bf0ea0047ba738fd7b02",
@@ -10,8 +10,8 @@ def major(version: str) -> str:
     return version.partition(".")[0]
 
 
-def sources(c: Choice) -> dict[str, Source]:
-    """A version such as "8" can only mean the base's; a wheel's has four parts."""
+def sources(c: Spec) -> dict[str, Source]:
+    """A wheel's version has four parts, so a shorter version such as "8" can only refer to the base image's cuDNN."""
     if c.version.count(".") < 3:
         return {"base": FromBase()}
     sha256 = WHEEL_SHA256.get((c.version, c.cuda_tag, c.machine))
@@ -28,14 +28,14 @@ def build(b: Build) -> list[object]:
     ]
 
 
-def loads(c: Choice) -> list[str]:
-    """It opens its other parts itself, and NVRTC for some engines, so no linker knows of them."""
-    own = ["/usr/lib/*/libcudnn*.so.*", "/usr/lib64/libcudnn*.so.*"] if c.source == "base" else []
-    return [*own, "libcublas*.so.*", "libnvrtc.so.*", "libnvrtc-builtins.so.*"]
+def loads(c: Spec) -> list[str]:
+    """cuDNN opens its sub-libraries, and NVRTC for some engines, at run time, so the linker does not record them."""
+    base_libraries = ["/usr/lib/*/libcudnn*.so.*", "/usr/lib64/libcudnn*.so.*"] if c.source == "base" else []
+    return [*base_libraries, "libcublas*.so.*", "libnvrtc.so.*", "libnvrtc-builtins.so.*"]
 
 
 recipe = Recipe(
-    summary="Deep-learning primitives",
+    summary="NVIDIA's library of GPU primitives for deep learning",
     license="LicenseRef-NVIDIA-cuDNN-SLA",
     version="9.10.2.21",
     versions=">=7",
@@ -45,5 +45,5 @@ recipe = Recipe(
     build=build,
     loads=loads,
     checks=lambda c: [Check.loads(f"libcudnn.so.{major(c.version)}")],
-    waivers=[Waiver("partial-sm", "/usr/*/libcudnn*", "cuDNN picks its kernels by GPU")],
+    waivers=[Waiver("partial-sm", "/usr/*/libcudnn*", "cuDNN selects its kernels according to the GPU")],
 )

@@ -1,4 +1,4 @@
-from hpcbuild.recipe import Build, Check, Choice, Recipe, Source, Url
+from hpcbuild.recipe import Build, Check, Recipe, Source, Spec, Url
 
 SHA256 = {
     "0.3": "703149f5b39ead42cc734c03c7c4bd581fcad1c5a3939e7a4b5bc82f54c3c32a",
@@ -6,7 +6,7 @@ SHA256 = {
 }
 
 
-def sources(c: Choice) -> dict[str, Source]:
+def sources(c: Spec) -> dict[str, Source]:
     url = f"https://github.com/dmlc/dlpack/archive/refs/tags/v{c.version}.tar.gz"
     return {"release": Url(url, SHA256.get(c.version))}
 
@@ -16,7 +16,7 @@ def build(b: Build) -> list[object]:
 
 
 recipe = Recipe(
-    summary="The header by which libraries share tensors",
+    summary="A header for sharing tensors between libraries",
     license="Apache-2.0",
     version="0.8",
     sources=sources,

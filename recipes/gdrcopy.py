@@ -1,4 +1,4 @@
-from hpcbuild.recipe import Build, Check, Choice, Recipe, Source, Url
+from hpcbuild.recipe import Build, Check, Recipe, Source, Spec, Url
 
 SHA256 = {
     "2.4.4": "8802f7bc4a589a610118023bdcdd83c10a56dea399acf6eeaac32e8cc10739a8",
@@ -6,17 +6,17 @@ SHA256 = {
 }
 
 
-def sources(c: Choice) -> dict[str, Source]:
+def sources(c: Spec) -> dict[str, Source]:
     return {"release": Url(f"https://github.com/NVIDIA/gdrcopy/archive/v{c.version}.tar.gz", SHA256.get(c.version))}
 
 
 def build(b: Build) -> list[object]:
-    """The library alone. The default target would also build the kernel module, which is the host's."""
+    """Build only the library. The default target would also build the kernel module, which belongs on the host."""
     return [b.make(f"prefix={b.prefix}", f"CUDA={b.prefix_of('cuda')}", target="lib", install="lib_install")]
 
 
 recipe = Recipe(
-    summary="Low-latency copies to and from GPU memory, where the host has the gdrdrv module",
+    summary="Low-latency copies to and from GPU memory (requires the gdrdrv kernel module on the host)",
     license="MIT",
     version="2.5",
     versions=">=2.2",

@@ -1,4 +1,4 @@
-from hpcbuild.recipe import JOBS, Build, Check, Choice, Recipe, Source, Url, command
+from hpcbuild.recipe import JOBS, Build, Check, Recipe, Source, Spec, Url, command
 
 SHA256 = {
     "2.16.3": "ec373552e216c0df03414718bd588585a1719971b20a5939a2f9488c8ce767eb",
@@ -6,24 +6,24 @@ SHA256 = {
 }
 
 
-def sources(c: Choice) -> dict[str, Source]:
+def sources(c: Spec) -> dict[str, Source]:
     return {"release": Url(f"https://github.com/NVIDIA/nccl-tests/archive/v{c.version}.tar.gz", SHA256.get(c.version))}
 
 
 def build(b: Build) -> list[object]:
-    homes = [
+    home_variables = [
         f"{name}_HOME={b.prefix_of(need)}" for name, need in (("CUDA", "cuda"), ("MPI", "openmpi"), ("NCCL", "nccl"))
     ]
     return [
         b.shell(
-            command("make", "-j", JOBS, "MPI=1", *homes, f"NVCC_GENCODE={b.sm.gencode}", *b.args),
-            f"install -D -t {b.prefix}/bin build/*_perf",  # it has no install target
+            command("make", "-j", JOBS, "MPI=1", *home_variables, f"NVCC_GENCODE={b.sm.gencode}", *b.args),
+            f"install -D -t {b.prefix}/bin build/*_perf",  # the Makefile has no install target
         )
     ]
 
 
 recipe = Recipe(
-    summary="NVIDIA's benchmarks of NCCL's collectives, which also verify their results",
+    summary="NVIDIA's performance and correctness tests for NCCL collectives",
     license="BSD-3-Clause",
     version="2.17.6",
     versions=">=2.13",

@@ -1,4 +1,4 @@
-from hpcbuild.recipe import Build, Check, Choice, FromBase, Packages, Pypi, Recipe, Source, Url, Waiver
+from hpcbuild.recipe import Build, Check, FromBase, Packages, Pypi, Recipe, Source, Spec, Url, Waiver
 
 SHA256 = {
     "2.7.6": "60dd9b1743c2db6c05f60959edf98a4477f218115ef910d7ec2662f2fb5cf626",
@@ -13,31 +13,31 @@ WHEEL_SHA256 = {
     ("2.27.7", "cu12", "aarch64"): "4617839f3bb730c3845bf9adf92dbe0e009bc53ca5022ed941f2e23fb76e6f17",
     ("2.32.7", "cu12", "x86_64"): "bd5afed3ab97da24cfa7986abf061f84cb651f507d6b46ab12a0518f45cf5a4b",
 }
-# The first release of the wheel for each major toolkit.
+# The first NCCL release that has a wheel, for each major CUDA version.
 FIRST_WHEEL = {"cu11": ">=2.13", "cu12": ">=2.16", "cu13": ">=2.27.7"}
-BY_GPU = "NCCL builds its FP8 kernels for Blackwell alone, and launches them only there"
+WAIVER_REASON = "NCCL builds its FP8 kernels for Blackwell alone, and launches them only there"
 
 
-def sources(c: Choice) -> dict[str, Source]:
+def sources(c: Spec) -> dict[str, Source]:
     release = c.version.removesuffix("-1")
-    offered: dict[str, Source] = {
+    available: dict[str, Source] = {
         "release": Url(f"https://github.com/NVIDIA/nccl/archive/v{release}-1.tar.gz", SHA256.get(release)),
         "base": FromBase(),
     }
     if c.cuda_tag in FIRST_WHEEL and c.matches(FIRST_WHEEL[c.cuda_tag]):
         sha256 = WHEEL_SHA256.get((release, c.cuda_tag, c.machine))
-        offered["wheel"] = Pypi(f"nvidia-nccl-{c.cuda_tag}", release, sha256, wheel=True)
-    return offered
+        available["wheel"] = Pypi(f"nvidia-nccl-{c.cuda_tag}", release, sha256, wheel=True)
+    return available
 
 
-def is_compiled(c: Choice) -> bool:
+def is_compiled(c: Spec) -> bool:
     return c.source not in ("base", "wheel")
 
 
 def build(b: Build) -> list[object]:
     if is_compiled(b):
-        settings = (f"CUDA_HOME={b.prefix_of('cuda')}", f"NVCC_GENCODE={b.sm.gencode}")
-        return [b.make(*settings, target="src.build", install="src.install")]
+        make_variables = (f"CUDA_HOME={b.prefix_of('cuda')}", f"NVCC_GENCODE={b.sm.gencode}")
+        return [b.make(*make_variables, target="src.build", install="src.install")]
     return [
         b.shell(
             f"cp -a nvidia/nccl/include nvidia/nccl/lib {b.prefix}/",
@@ -47,7 +47,7 @@ def build(b: Build) -> list[object]:
 
 
 recipe = Recipe(
-    summary="Collectives between GPUs",
+    summary="NVIDIA's library for collective communication between GPUs",
     license="BSD-3-Clause",
     version="2.25.1",  # later wheels are larger by 130 MB or more
     version_for_cuda={"13": "2.27.7"},
@@ -61,6 +61,6 @@ recipe = Recipe(
     loads=lambda c: ["/usr/lib/*/libnccl.so.*", "/usr/lib64/libnccl.so.*"] if c.source == "base" else [],
     checks=[Check.loads("libnccl.so.2")],
     waivers=lambda c: [
-        Waiver(rule, "*/libnccl.so*", BY_GPU) for rule in ("partial-sm", "stray-sm") if c.matches(">=2.27")
+        Waiver(rule, "*/libnccl.so*", WAIVER_REASON) for rule in ("partial-sm", "stray-sm") if c.matches(">=2.27")
     ],
 )

@@ -1,7 +1,7 @@
 from hpcbuild.recipe import Check, Packages, Recipe
 
 recipe = Recipe(
-    summary="The distro's verbs library and its adapter drivers, which NCCL opens at run time",
+    summary="The distribution's verbs library and network adapter drivers, which NCCL loads at run time",
     license="GPL-2.0-only OR Linux-OpenIB",
     version="",
     sources={},

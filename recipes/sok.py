@@ -18,12 +18,12 @@ def build(b: Build) -> list[object]:
         "NCCL_DIR": b.prefix_of("nccl"),
         "CMAKE_GENERATOR": "Unix Makefiles",
         "CMAKE_BUILD_PARALLEL_LEVEL": JOBS,
-        # It installs by copying its build tree, whose RPATH would lead to the driver's stub.
+        # SOK installs by copying its build tree, whose RPATH would otherwise point to the driver stub.
         "CMAKE_ARGS": "-DCMAKE_BUILD_WITH_INSTALL_RPATH=ON -DCMAKE_INSTALL_RPATH=$ORIGIN",
         "PATH": Shell('/hpcbuild/bin:"$PATH"'),
     }
     return [
-        # Its CMake overwrites PYTHONPATH, and then asks `python` where TensorFlow is.
+        # SOK's CMake files overwrite PYTHONPATH, then run `python` to find TensorFlow. This wrapper restores the path.
         b.shell(
             "mkdir /hpcbuild/bin",
             r"""printf '#!/bin/sh\nPYTHONPATH=%s exec python3 "$@"\n' "$PYTHONPATH" >/hpcbuild/bin/python""",
@@ -34,7 +34,7 @@ def build(b: Build) -> list[object]:
 
 
 recipe = Recipe(
-    summary="HugeCTR 24.06's core and embedding libraries, as its Sparse Operation Kit for TensorFlow",
+    summary="The Sparse Operation Kit for TensorFlow, with HugeCTR 24.06's core and embedding libraries",
     license="Apache-2.0",
     version="2.1.0",
     versions="==2.1.*",
@@ -43,7 +43,7 @@ recipe = Recipe(
     needs={"cmake": ">=3.20,<4", "cuda": ">=12,<13", "cuda-libs": "", "cudnn": "", "horovod": ">=0.26.1"},
     packages=lambda c: Packages(build=[c.distro.pick(apt="libnuma-dev", dnf="numactl-devel")]),
     device_code=True,
-    # It drops 60 and 61 with only a warning, which would give an image that lacks them.
+    # SOK's build skips SM 60 and 61 with only a warning, so the image would have no code for them.
     takes_sm=lambda c, sm: sm in ("70", "75", "80", "90"),
     ptx=False,
     job_memory=4096,

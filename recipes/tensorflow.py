@@ -1,25 +1,25 @@
-from hpcbuild.recipe import PYTHON_DIR, BadInput, Build, Check, Choice, Packages, Recipe, Source, Wheels, quote
+from hpcbuild.recipe import PYTHON_DIR, Build, Check, ConfigError, Packages, Recipe, Source, Spec, Wheels, quote
 
-# It opens these by name, and sees no GPU at all if one is missing.
-OPENED = ("cublas", "cublasLt", "cudart", "cufft", "cusolver", "cusparse")
-PRODUCT = "import tensorflow as tf; print(tf.__version__, tf.function(tf.matmul, jit_compile=True)([[6.]], [[7.]]))"
-ON_GPU = "import tensorflow as tf; product = tf.matmul([[6.]], [[7.]]); print(product.device, product)"
+# TensorFlow opens these libraries by name at run time, and detects no GPU at all if one is missing.
+RUNTIME_LIBRARIES = ("cublas", "cublasLt", "cudart", "cufft", "cusolver", "cusparse")
+XLA_TEST = "import tensorflow as tf; print(tf.__version__, tf.function(tf.matmul, jit_compile=True)([[6.]], [[7.]]))"
+GPU_TEST = "import tensorflow as tf; product = tf.matmul([[6.]], [[7.]]); print(product.device, product)"
 
 
-def wheels(c: Choice) -> dict[str, Source]:
+def wheels(c: Spec) -> dict[str, Source]:
     return {"wheels": Wheels((f"tensorflow=={c.version}",))}
 
 
-def needs(c: Choice) -> dict[str, str]:
-    pythons = ["3.9", "3.10", "3.11", *(["3.12"] if c.matches(">=2.16") else [])]
-    if c.matches("<2.20") and c.distro.python not in pythons:
-        raise BadInput(
-            f"TensorFlow {c.series} takes Python {pythons[0]} to {pythons[-1]}, "
-            f"and {c.distro.name} has {c.distro.python}",
+def needs(c: Spec) -> dict[str, str]:
+    python_versions = ["3.9", "3.10", "3.11", *(["3.12"] if c.matches(">=2.16") else [])]
+    if c.matches("<2.20") and c.distro.python not in python_versions:
+        raise ConfigError(
+            f"TensorFlow {c.series} requires Python {python_versions[0]} to {python_versions[-1]}, "
+            f"but {c.distro.name} has Python {c.distro.python}",
             "Use Debian 12, Ubuntu 22.04 or Rocky 9.",
         )
     if c.machine != "x86_64":
-        raise BadInput("TensorFlow's wheels for arm64 have no GPU support", "Build for linux/amd64.")
+        raise ConfigError("TensorFlow's wheels for arm64 have no GPU support", "Build for linux/amd64.")
     return {"cuda": ">=12.2,<13", "cuda-libs": "", "cudnn": "==8.9.*" if c.matches("<2.18") else ">=9.3,<10"}
 
 
@@ -32,7 +32,7 @@ def build(b: Build) -> list[object]:
 
 
 recipe = Recipe(
-    summary="TensorFlow, from its wheel, on the image's own CUDA libraries",
+    summary="TensorFlow, installed from its wheel and using the image's CUDA libraries",
     license="Apache-2.0",
     version="2.15.1",
     versions=">=2.15",
@@ -42,12 +42,12 @@ recipe = Recipe(
     packages=lambda c: Packages.python(c.distro),
     build=build,
     paths={"PATH": ["bin"], "PYTHONPATH": [PYTHON_DIR]},
-    # XLA compiles kernels as it runs. The runtime stage has no toolkit, so the driver does ptxas's part.
+    # XLA compiles kernels at run time. The runtime stage has no CUDA toolkit, so XLA uses the driver instead of ptxas.
     env={"XLA_FLAGS": "--xla_gpu_cuda_data_dir={prefix}/xla --xla_gpu_unsafe_fallback_to_driver_on_ptxas_not_found"},
-    loads=[f"lib{name}.so.*" for name in OPENED],
+    loads=[f"lib{name}.so.*" for name in RUNTIME_LIBRARIES],
     checks=lambda c: [
-        Check("computes", f"cd / && CUDA_VISIBLE_DEVICES= python3 -c {quote(PRODUCT)}", expect=[c.version, "[[42.]]"]),
-        Check("computes on the GPU", f"python3 -c {quote(ON_GPU)}", expect=["GPU:0", "[[42.]]"], gpu=True),
+        Check("computes", f"cd / && CUDA_VISIBLE_DEVICES= python3 -c {quote(XLA_TEST)}", expect=[c.version, "[[42.]]"]),
+        Check("computes on the GPU", f"python3 -c {quote(GPU_TEST)}", expect=["GPU:0", "[[42.]]"], gpu=True),
     ],
     devel_only=[f"{PYTHON_DIR}/{part}" for part in ("tensorflow/include", "tensorflow/xla_aot_runtime_src", "clang")],
 )

@@ -1,4 +1,4 @@
-// Copies bytes into a CUDA buffer, and out again.
+// Copies bytes into a CUDA buffer, and reads them back.
 #include <arrow/gpu/cuda_api.h>
 
 #include <iostream>
@@ -10,7 +10,7 @@ arrow::Status round_trip() {
   ARROW_ASSIGN_OR_RAISE(auto buffer, context->Allocate(sent.size()));
   ARROW_RETURN_NOT_OK(buffer->CopyFromHost(0, sent.data(), sent.size()));
   ARROW_RETURN_NOT_OK(buffer->CopyToHost(0, sent.size(), received.data()));
-  return received == sent ? arrow::Status::OK() : arrow::Status::Invalid("other bytes came back");
+  return received == sent ? arrow::Status::OK() : arrow::Status::Invalid("the data read back differs");
 }
 
 int main() {

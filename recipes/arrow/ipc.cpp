@@ -16,7 +16,7 @@ arrow::Status round_trip() {
   arrow::io::BufferReader source(bytes);
   ARROW_ASSIGN_OR_RAISE(auto reader, arrow::ipc::RecordBatchStreamReader::Open(&source));
   ARROW_ASSIGN_OR_RAISE(auto copy, reader->Next());
-  return copy && copy->Equals(*batch) ? arrow::Status::OK() : arrow::Status::Invalid("another batch came back");
+  return copy && copy->Equals(*batch) ? arrow::Status::OK() : arrow::Status::Invalid("the batch read back differs");
 }
 
 int main() {

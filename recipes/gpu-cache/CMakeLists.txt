@@ -1,11 +1,11 @@
-# HugeCTR builds gpu_cache as a part of itself. This makes it a project of its own.
+# HugeCTR builds gpu_cache as a subdirectory. This file builds it as a standalone project.
 cmake_minimum_required(VERSION 3.20)
 project(gpu_cache CXX CUDA)
 set(CMAKE_CUDA_STANDARD 17)
 set(CMAKE_CUDA_RUNTIME_LIBRARY Shared)
 find_package(OpenMP REQUIRED COMPONENTS CXX)
 include_directories(${GPU_CACHE_SOURCE}/include)
-# As HugeCTR compiles it, and with a header that one of its own forgets.
+# Use HugeCTR's compiler flags, and pre-include <functional>, which one of its headers fails to include.
 add_compile_options(--expt-extended-lambda --expt-relaxed-constexpr --pre-include=functional)
 add_subdirectory(${GPU_CACHE_SOURCE}/src library)
 

@@ -1,4 +1,4 @@
-// Inserts keys into HugeCTR's cache, queries them among keys that were never inserted, and compares every value.
+// Inserts keys into HugeCTR's cache, queries them along with keys that were never inserted, and compares every value.
 #include <algorithm>
 #include <cstdint>
 #include <cstdio>
@@ -8,7 +8,7 @@
 using Key = long long;
 using Cache = gpu_cache::gpu_cache<Key, uint64_t, std::numeric_limits<Key>::max(), SET_ASSOCIATIVITY, SLAB_SIZE>;
 
-// A set holds 64 keys and gets about 4, so none is evicted.
+// Each cache set has room for 64 keys and receives about 4, so no key is evicted.
 constexpr size_t KEYS = 1024, SETS = 256, WIDTH = 16;
 
 static Key key(size_t index) { return index * 1000003 + 17; }

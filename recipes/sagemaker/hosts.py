@@ -1,7 +1,7 @@
-"""How the hosts of one job meet, with no SSH and no key.
+"""Connects the hosts of a job without SSH or keys.
 
-Each worker calls the leader at the address that SageMaker gives its name, and listens for nobody. The leader answers
-only the addresses of the job's hosts. It sends each a line to run, which is MPI's daemon, and at the end its status.
+Each worker connects to the leader by its SageMaker host name, and listens on no port. The leader accepts only the IP
+addresses of the job's hosts. It sends each worker the command that starts MPI's daemon, and finally an exit status.
 """
 
 from __future__ import annotations
@@ -15,7 +15,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 PORT = 7077
-PATIENCE = 3600  # seconds; hosts start minutes apart, and names resolve late
+PATIENCE = 3600  # seconds; hosts can start minutes apart, and their names do not resolve immediately
 
 
 def _tries(what: str) -> Iterator[None]:
@@ -23,11 +23,11 @@ def _tries(what: str) -> Iterator[None]:
     while time.monotonic() < deadline:
         yield
         time.sleep(0.2)
-    raise TimeoutError(f"gave up waiting for {what}")
+    raise TimeoutError(f"timed out waiting for {what}")
 
 
 def _address(host: str) -> str:
-    for _ in _tries(f"the name {host}"):
+    for _ in _tries(f"the host name {host} to resolve"):
         with contextlib.suppress(socket.gaierror):
             return socket.gethostbyname(host)
     raise AssertionError
@@ -44,7 +44,7 @@ def call(leader: str, own: str) -> socket.socket:
 
 
 def gather(own: str, workers: Sequence[str], folder: Path) -> list[socket.socket]:
-    """Wait for every worker. What is then written to folder/HOST goes to that host."""
+    """Wait for every worker to connect. A command that is then written to `folder`/HOST is sent to that host."""
     awaited, lines = {_address(host): host for host in workers}, []
     with socket.create_server((_address(own), PORT)) as server:
         server.settimeout(PATIENCE)
