@@ -42,7 +42,7 @@ def test_build_and_audit_match_the_command_line(project, fake, caplog):
     caplog.set_level(logging.INFO)
     with pytest.raises(api.VerificationError):
         build("goodbye")
-    assert ("the output lacks 'goodbye'" in caplog.text, fake.has(tag)) == (True, False)
+    assert ("the output does not contain 'goodbye'" in caplog.text, fake.has(tag)) == (True, False)
     built = build("hello 1")
     assert (built["tags"], built.keys()) == ([tag], project.build("--json").json["images"][0].keys())
     assert {"schema": 1, **api.audit(tag)} == project.run("audit", tag, "--json").json

@@ -23,9 +23,9 @@ def embed_checks(project, monkeypatch):
     ("check", "detail"),
     [
         ({"run": "echo fine; exit 3"}, "exit status 3"),
-        ({"run": "echo rank 0 of 1", "expect": ["rank 0 of 2"]}, "the output lacks 'rank 0 of 2'"),
-        ({"run": "echo Terminated with error >&2", "reject": ["with error"]}, "the output has 'with error'"),
-        ({"run": "sleep 60", "timeout": 1}, "no result in 1 seconds"),
+        ({"run": "echo rank 0 of 1", "expect": ["rank 0 of 2"]}, "the output does not contain 'rank 0 of 2'"),
+        ({"run": "echo Terminated with error >&2", "reject": ["with error"]}, "the output contains 'with error'"),
+        ({"run": "sleep 60", "timeout": 1}, "timed out after 1 seconds"),
     ],
 )
 def test_output_and_exit_status_can_both_fail_a_check(project, embed_checks, check, detail):

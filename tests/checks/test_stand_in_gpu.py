@@ -110,7 +110,7 @@ def test_a_wrong_result_on_one_gpu_fails(project, machine, probe):
 
 def test_hanging_check_times_out_and_leaves_no_container(project, docker, machine):
     machine.set(fault="hang")
-    assert results(project, machine.short_timeout_image, code=1)[1][KERNEL][1].startswith("no result in 5 seconds")
+    assert results(project, machine.short_timeout_image, code=1)[1][KERNEL][1].startswith("timed out after 5 seconds")
     assert docker("ps", "--all", "--quiet") == ""
 
 

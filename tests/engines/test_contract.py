@@ -39,8 +39,8 @@ def test_failed_check_leaves_the_image_untagged(seat):
     failed = seat.build("--json", code=1)
     [image] = failed.json["images"]
     assert [check["detail"].partition("\n")[0] for check in image["checks"]] == [
-        "the output lacks '2'",
-        "no result in 2 seconds",
+        "the output does not contain '2'",
+        "timed out after 2 seconds",
     ]
     assert not seat.has(failed.tag)
     assert seat.has(image["unproven"])

@@ -70,7 +70,7 @@ def test_failed_check_keeps_the_old_tag_and_the_failed_image(project, docker):
     assert not docker.has(outcome.tag)
     assert docker("inspect", "--format={{.Id}}", tag) == good
     assert outcome.json["images"][0]["tags"] == []
-    assert "the output lacks 'hello 1'" in outcome.err
+    assert "the output does not contain 'hello 1'" in outcome.err
     kept = re.search(r"The failed image was kept as (\S+) for debugging", outcome.err)[1]
     assert project.run("test", kept, "--json", code=1).json["checks"][0]["status"] == "failed"
 

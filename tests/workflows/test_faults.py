@@ -163,7 +163,7 @@ def test_hanging_check_is_killed_and_keeps_the_old_tag(scenario):
     hanging = f"--set=checks=[{{ run = \"trap '' TERM; sleep 999 & wait # {scenario.name}\", timeout = 1 }}]"
     stderr = scenario.project.run(*scenario.argv, hanging, code=1).err
     scenario.docker.adopt(stderr)
-    assert ("no result in 1 seconds" in stderr, scenario.state()[0], scenario.containers()) == (True, good, [])
+    assert ("timed out after 1 seconds" in stderr, scenario.state()[0], scenario.containers()) == (True, good, [])
 
 
 def test_concurrent_builds_share_one_download(scenario):

@@ -21,7 +21,7 @@ def test_failed_check_keeps_the_old_tag_and_the_failed_image(project, fake):
     project.image('checks = [{ run = "echo error, and exit 0", expect = "hello 1" }]')
     outcome = project.build("--tag", tag, "--json", code=1)
     assert (fake.has(outcome.tag), fake.image_id(tag), image_of(outcome)["tags"]) == (False, good, [])
-    assert "the output lacks 'hello 1'" in outcome.err
+    assert "the output does not contain 'hello 1'" in outcome.err
     kept = re.search(r"The failed image was kept as (\S+) for debugging", outcome.err)[1]
     assert project.run("test", kept, "--json", code=1).json["checks"][0]["status"] == "failed"
 
