@@ -44,7 +44,7 @@ export HPCBUILD_SLOTS HPCBUILD_POOL=/hpcbuild/shared/slots CMAKE_CUDA_COMPILER_L
 export HPCBUILD_LOG=/proc/$$/fd/2
 mkdir -p $HPCBUILD_POOL /hpcbuild/launch
 PLAIN_PATH=${PATH#/hpcbuild/launch:}
-for name in one-job all-jobs compile via-libtool; do ln -sf ../launch.pl /hpcbuild/launch/$name; done
+for name in one-job all-jobs compile; do ln -sf ../launch.pl /hpcbuild/launch/$name; done
 for name in cc c++ gcc g++ gfortran "$(uname -m)-linux-gnu-gcc" "$(uname -m)-linux-gnu-g++"; do
   if command -v "$name" >/dev/null; then ln -sf ../launch.pl "/hpcbuild/launch/$name"; fi
 done

@@ -137,10 +137,10 @@ int main(int argc, char **) try {
             << rmm::align_up(1000, 256) << '\n';
   if (argc == 1) return 0;
   rmm::cuda_stream owner;
-  auto const stream = owner.value();  // given the owner itself, 26.10 tries it as a memory resource
+  auto const stream = owner.value();  // RMM 26.10 would try to use the cuda_stream itself as a memory resource
   int const sent = 42;
   rmm::device_scalar<int> number(sent, stream);
-  if (number.value(stream) != sent) throw std::runtime_error("another number came back");
+  if (number.value(stream) != sent) throw std::runtime_error("the value read back from the GPU differs");
   std::cout << "allocation ok\n";
 } catch (std::exception const &error) {
   std::cerr << "error: " << error.what() << '\n';
@@ -402,5 +402,5 @@ LABEL hpcbuild.components="cmake=4.2.3,cuda=12.9,cuda-libs,cudf=26.10.2,rmm=26.1
     hpcbuild.sm="80,90" \
     hpcbuild.stage="runtime" \
     org.opencontainers.image.base.name="nvidia/cuda:12.9.1-runtime-ubuntu24.04" \
-    org.opencontainers.image.description="Current RMM and cuDF from source, for just your GPUs, on NVIDIA's base" \
+    org.opencontainers.image.description="Current RMM and cuDF compiled from source for only your GPUs, on NVIDIA's base image" \
     org.opencontainers.image.title="cudf-latest"

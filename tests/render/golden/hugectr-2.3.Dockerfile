@@ -91,7 +91,7 @@ RUN --network=none --mount=from=base.curl,source=/sources/cmake,target=/hpcbuild
     cp -a ./bin ./share /usr/local/
 RUN --network=none /hpcbuild/track-files collect /usr/local cmake
 
-# dlpack 0.3: The header by which libraries share tensors
+# dlpack 0.3: A header for sharing tensors between libraries
 FROM base.toolchain AS dlpack
 WORKDIR /hpcbuild/src/dlpack
 RUN --network=none --mount=from=base.curl,source=/sources/dlpack,target=/hpcbuild/in \
@@ -432,7 +432,7 @@ COPY --from=base.git /sources/hugectr /hpcbuild/src/hugectr
 COPY --from=base.git /sources/hugectr.pybind11 /hpcbuild/src/hugectr.pybind11
 COPY <<'EOF' /hpcbuild/src/hugectr.checks/hugectr-train-check
 #!/bin/sh
-# Generates a little data, and trains HugeCTR's own DCN sample on it for 30 iterations, on one GPU.
+# Generates a small data set, and trains HugeCTR's DCN sample on it for 30 iterations, on one GPU.
 set -eu
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
@@ -444,7 +444,7 @@ model["solver"].update(gpu=[0], batchsize=512, max_iter=31, display=10, eval_int
 model["layers"][0].update(source="./train.txt", eval_source="./test.txt")
 json.dump(model, sys.stdout)
 END
-# Revisions of that time take the two sizes either as flags or by position.
+# Depending on the HugeCTR revision, the file and sample counts are either flags or positional arguments.
 case $(data_generator 2>&1) in
   *--files*) data_generator dcn.json ./data 434428 1 --files 16 --samples 2048 ;;
   *) data_generator dcn.json ./data 434428 1 16 2048 ;;
@@ -725,7 +725,7 @@ COPY <<'EOF' /usr/local/share/hpcbuild/image.json
     {"name": "mpi4py: two ranks over UCX", "run": "mpirun-pair python3 -c 'import mpi4py; mpi4py.rc.thread_level = \"funneled\"; from mpi4py import MPI; world = MPI.COMM_WORLD; assert world.size == 2, world.size; assert world.allreduce(1 << world.rank) == 3; print(\"rank %d of 2 under %s\" % (world.rank, MPI.get_vendor()[0]))'", "expect": ["rank 0 of 2 under Open MPI", "rank 1 of 2 under Open MPI"]}
   ],
   "waivers": [
-    {"rule": "partial-sm", "path": "/usr/*/libcudnn*", "reason": "cuDNN picks its kernels by GPU"},
+    {"rule": "partial-sm", "path": "/usr/*/libcudnn*", "reason": "cuDNN selects its kernels according to the GPU"},
     {"rule": "partial-sm", "path": "/opt/conda/*/libnvcomp*", "reason": "nvCOMP is prebuilt"},
     {"rule": "stray-sm", "path": "/opt/conda/*/libnvcomp*", "reason": "nvCOMP is prebuilt"}
   ]
@@ -738,5 +738,5 @@ LABEL hpcbuild.components="arrow=1.0.1,cmake=3.17.0,cuda=11.0,cuda-libs,cudf=0.1
     hpcbuild.sm="60,61,70,75,80" \
     hpcbuild.stage="runtime" \
     org.opencontainers.image.base.name="nvidia/cuda:11.0.3-cudnn8-runtime-ubuntu18.04" \
-    org.opencontainers.image.description="HugeCTR 2.3 with cuDF 0.16 and CUDA-aware Open MPI, as NVIDIA's image of 2020" \
+    org.opencontainers.image.description="HugeCTR 2.3 with cuDF 0.16 and CUDA-aware Open MPI, reproducing NVIDIA's image from 2020" \
     org.opencontainers.image.title="hugectr-2.3"

@@ -394,7 +394,7 @@ COPY <<'EOF' /usr/local/share/hpcbuild/image.json
     {"name": "hugectr: imports", "run": "cd / && python3 -c 'import hugectr; print(hugectr.__doc__)'", "expect": ["hugectr python interface"], "driver_stub": true}
   ],
   "waivers": [
-    {"rule": "partial-sm", "path": "/usr/*/libcudnn*", "reason": "cuDNN picks its kernels by GPU"}
+    {"rule": "partial-sm", "path": "/usr/*/libcudnn*", "reason": "cuDNN selects its kernels according to the GPU"}
   ]
 }
 EOF
@@ -405,5 +405,5 @@ LABEL hpcbuild.components="cmake=3.31.10,cuda=12.8,cuda-libs,cudnn=9,hugectr=25.
     hpcbuild.sm="75,80,90,100" \
     hpcbuild.stage="runtime" \
     org.opencontainers.image.base.name="nvidia/cuda:12.8.1-cudnn-runtime-ubuntu24.04" \
-    org.opencontainers.image.description="HugeCTR 25.03, its last release, for one node and without Parquet input" \
+    org.opencontainers.image.description="HugeCTR 25.03 (the last release), for a single node and without Parquet input" \
     org.opencontainers.image.title="hugectr-25.03"

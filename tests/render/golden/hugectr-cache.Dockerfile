@@ -207,20 +207,20 @@ RUN --network=none \
     ln -s targets/x86_64-linux/include /usr/local/cuda/include && \
     ln -s targets/x86_64-linux/lib /usr/local/cuda/lib64
 
-# gpu-cache 2.1.0, for SM 70,80: HugeCTR 24.06's embedding cache in GPU memory, from the source archive of merlin-sok. Each job needs 2048 MiB, so OMP_THREAD_LIMIT caps nproc
+# gpu-cache 2.1.0, for SM 70,80: HugeCTR 24.06's GPU embedding cache, built from the source archive of merlin-sok. Each job needs 2048 MiB, so OMP_THREAD_LIMIT caps nproc
 FROM base.toolchain AS gpu-cache
 COPY --from=cmake /usr/local/cmake /usr/local/cmake
 COPY --from=cuda /usr/local/cuda /usr/local/cuda
 WORKDIR /hpcbuild/src/gpu-cache
 COPY <<'EOF' /hpcbuild/src/gpu-cache.project/CMakeLists.txt
-# HugeCTR builds gpu_cache as a part of itself. This makes it a project of its own.
+# HugeCTR builds gpu_cache as a subdirectory. This file builds it as a standalone project.
 cmake_minimum_required(VERSION 3.20)
 project(gpu_cache CXX CUDA)
 set(CMAKE_CUDA_STANDARD 17)
 set(CMAKE_CUDA_RUNTIME_LIBRARY Shared)
 find_package(OpenMP REQUIRED COMPONENTS CXX)
 include_directories(${GPU_CACHE_SOURCE}/include)
-# As HugeCTR compiles it, and with a header that one of its own forgets.
+# Use HugeCTR's compiler flags, and pre-include <functional>, which one of its headers fails to include.
 add_compile_options(--expt-extended-lambda --expt-relaxed-constexpr --pre-include=functional)
 add_subdirectory(${GPU_CACHE_SOURCE}/src library)
 
@@ -231,7 +231,7 @@ install(DIRECTORY ${GPU_CACHE_SOURCE}/include/ TYPE INCLUDE)
 EOF
 
 COPY <<'EOF' /hpcbuild/src/gpu-cache.project/check.cu
-// Inserts keys into HugeCTR's cache, queries them among keys that were never inserted, and compares every value.
+// Inserts keys into HugeCTR's cache, queries them along with keys that were never inserted, and compares every value.
 #include <algorithm>
 #include <cstdint>
 #include <cstdio>
@@ -241,7 +241,7 @@ COPY <<'EOF' /hpcbuild/src/gpu-cache.project/check.cu
 using Key = long long;
 using Cache = gpu_cache::gpu_cache<Key, uint64_t, std::numeric_limits<Key>::max(), SET_ASSOCIATIVITY, SLAB_SIZE>;
 
-// A set holds 64 keys and gets about 4, so none is evicted.
+// Each cache set has room for 64 keys and receives about 4, so no key is evicted.
 constexpr size_t KEYS = 1024, SETS = 256, WIDTH = 16;
 
 static Key key(size_t index) { return index * 1000003 + 17; }
@@ -313,7 +313,7 @@ RUN --network=none --mount=from=base.pip,source=/sources/gpu-cache,target=/hpcbu
     cmake --build /hpcbuild/build --target all -- -j"$(nproc)" && \
     cmake --install /hpcbuild/build
 
-# nccl 2.32.7: Collectives between GPUs
+# nccl 2.32.7: NVIDIA's library for collective communication between GPUs
 FROM base.toolchain AS nccl
 COPY --from=cuda /usr/local/cuda /usr/local/cuda
 WORKDIR /hpcbuild/src/nccl
@@ -719,5 +719,5 @@ LABEL hpcbuild.components="cmake=3.31.10,cuda=12.9,gpu-cache=2.1.0,hwloc=2.13.0,
     hpcbuild.sm="70,80" \
     hpcbuild.stage="runtime" \
     org.opencontainers.image.base.name="debian:12" \
-    org.opencontainers.image.description="HugeCTR's gpu_cache library from source, on mpi-cuda-prebuilt" \
+    org.opencontainers.image.description="HugeCTR's gpu_cache library compiled from source, on top of mpi-cuda-prebuilt" \
     org.opencontainers.image.title="hugectr-cache"

@@ -268,7 +268,7 @@ arrow::Status round_trip() {
   arrow::io::BufferReader source(bytes);
   ARROW_ASSIGN_OR_RAISE(auto reader, arrow::ipc::RecordBatchStreamReader::Open(&source));
   ARROW_ASSIGN_OR_RAISE(auto copy, reader->Next());
-  return copy && copy->Equals(*batch) ? arrow::Status::OK() : arrow::Status::Invalid("another batch came back");
+  return copy && copy->Equals(*batch) ? arrow::Status::OK() : arrow::Status::Invalid("the batch read back differs");
 }
 
 int main() {
@@ -280,7 +280,7 @@ int main() {
 EOF
 
 COPY <<'EOF' /hpcbuild/checks/arrow/gpu.cpp
-// Copies bytes into a CUDA buffer, and out again.
+// Copies bytes into a CUDA buffer, and reads them back.
 #include <arrow/gpu/cuda_api.h>
 
 #include <iostream>
@@ -292,7 +292,7 @@ arrow::Status round_trip() {
   ARROW_ASSIGN_OR_RAISE(auto buffer, context->Allocate(sent.size()));
   ARROW_RETURN_NOT_OK(buffer->CopyFromHost(0, sent.data(), sent.size()));
   ARROW_RETURN_NOT_OK(buffer->CopyToHost(0, sent.size(), received.data()));
-  return received == sent ? arrow::Status::OK() : arrow::Status::Invalid("other bytes came back");
+  return received == sent ? arrow::Status::OK() : arrow::Status::Invalid("the data read back differs");
 }
 
 int main() {
@@ -324,7 +324,7 @@ RUN --mount=type=secret,id=ca-bundle --mount=type=secret,id=netrc --mount=type=s
     mv ./* package && \
     /hpcbuild/verify 362aed5963fb9ea2ed2f264409baae30143498fd0e5c503aeaa1badd88cdc54a package
 
-# nccl 2.25.1: Collectives between GPUs
+# nccl 2.25.1: NVIDIA's library for collective communication between GPUs
 FROM base.toolchain AS nccl
 COPY --from=cuda /usr/local/cuda /usr/local/cuda
 WORKDIR /hpcbuild/src/nccl
@@ -388,10 +388,10 @@ int main(int argc, char **) try {
             << rmm::align_up(1000, 256) << '\n';
   if (argc == 1) return 0;
   rmm::cuda_stream owner;
-  auto const stream = owner.value();  // given the owner itself, 26.10 tries it as a memory resource
+  auto const stream = owner.value();  // RMM 26.10 would try to use the cuda_stream itself as a memory resource
   int const sent = 42;
   rmm::device_scalar<int> number(sent, stream);
-  if (number.value(stream) != sent) throw std::runtime_error("another number came back");
+  if (number.value(stream) != sent) throw std::runtime_error("the value read back from the GPU differs");
   std::cout << "allocation ok\n";
 } catch (std::exception const &error) {
   std::cerr << "error: " << error.what() << '\n';
@@ -491,7 +491,7 @@ RUN --mount=type=secret,id=ca-bundle --mount=type=secret,id=netrc --mount=type=s
         'noarch/cuda-cudart_linux-64-12.9.79-h3f2d84a_0.conda#6cde0ace2b995b49d0db2eefb7bc30bf00ffc06bb98ef7113632dec8f8907475' \
         'noarch/cuda-version-12.9-h4f385c5_3.conda#5f5f428031933f117ff9f7fcc650e6ea1b3fef5936cf84aa24af79167513b656'
 
-# cuda-libs: cuBLAS, cuFFT, cuRAND, cuSOLVER, cuSPARSE and NVRTC, of the toolkit's version
+# cuda-libs: cuBLAS, cuFFT, cuRAND, cuSOLVER, cuSPARSE and NVRTC, matching the CUDA toolkit version
 FROM base.toolchain AS cuda-libs
 COPY --from=cuda /usr/local/cuda /usr/local/cuda
 WORKDIR /hpcbuild/src/cuda-libs
@@ -510,7 +510,7 @@ RUN --mount=type=secret,id=ca-bundle --mount=type=secret,id=netrc --mount=type=s
     mv ./* package && \
     /hpcbuild/verify adf4f59ed7a1341103822ed8df6e144f4d47ea8b10d9bf0ea0047ba738fd7b02 package
 
-# cudnn 8.9.7.29: Deep-learning primitives
+# cudnn 8.9.7.29: NVIDIA's library of GPU primitives for deep learning
 FROM base.toolchain AS cudnn
 RUN apt-get update -y && \
     DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends \
@@ -759,7 +759,7 @@ RUN --mount=type=secret,id=ca-bundle --mount=type=secret,id=netrc --mount=type=s
     python3 -m zipfile -e pip-*.whl /sources/tensorflow.wheels/.tools && \
     sha256sum -- * >/sources/tensorflow.wheels/.hpcbuild-pins
 
-# tensorflow 2.15.1: TensorFlow, from its wheel, on the image's own CUDA libraries
+# tensorflow 2.15.1: TensorFlow, installed from its wheel and using the image's CUDA libraries
 FROM base.toolchain AS tensorflow
 RUN apt-get update -y && \
     DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends \
@@ -1060,7 +1060,7 @@ RUN --mount=type=secret,id=ca-bundle --mount=type=secret,id=netrc --mount=type=s
     mv ./* package && \
     /hpcbuild/verify bd744499effd3bd4e17c95a7bc7eb30cdb89b92eec10313e8f428565a6a02b61 package
 
-# sok 2.1.0, for SM 70,80,90: HugeCTR 24.06's core and embedding libraries, as its Sparse Operation Kit for TensorFlow. Each job needs 4096 MiB, so OMP_THREAD_LIMIT caps nproc
+# sok 2.1.0, for SM 70,80,90: The Sparse Operation Kit for TensorFlow, with HugeCTR 24.06's core and embedding libraries. Each job needs 4096 MiB, so OMP_THREAD_LIMIT caps nproc
 FROM horovod.setup AS sok
 COPY --from=horovod /usr/local/horovod /usr/local/horovod
 WORKDIR /hpcbuild/src/sok
@@ -1349,7 +1349,7 @@ COPY <<'EOF' /usr/local/share/hpcbuild/image.json
     {"name": "sok: embedding lookup", "run": "python3 -c 'import horovod.tensorflow as hvd, numpy, sparse_operation_kit as sok, tensorflow as tf; hvd.init(); tf.config.set_visible_devices(tf.config.list_physical_devices('\"'\"'GPU'\"'\"')[0], '\"'\"'GPU'\"'\"'); sok.init(); table = sok.Variable(numpy.arange(8).reshape(4, 2), dtype=tf.float32); keys = tf.SparseTensor([[0, 0], [0, 1], [1, 0]], tf.constant([0, 1, 3], tf.int64), [2, 2]); print(sok.lookup_sparse([table], [keys], combiners=['\"'\"'sum'\"'\"'])[0].numpy().tolist())'", "expect": ["[[2.0, 4.0], [6.0, 7.0]]"], "gpu": true}
   ],
   "waivers": [
-    {"rule": "partial-sm", "path": "/usr/*/libcudnn*", "reason": "cuDNN picks its kernels by GPU"},
+    {"rule": "partial-sm", "path": "/usr/*/libcudnn*", "reason": "cuDNN selects its kernels according to the GPU"},
     {"rule": "partial-sm", "path": "/usr/local/cudf/*/libnvcomp*", "reason": "nvCOMP is prebuilt"},
     {"rule": "stray-sm", "path": "/usr/local/cudf/*/libnvcomp*", "reason": "nvCOMP is prebuilt"}
   ]
@@ -1362,5 +1362,5 @@ LABEL hpcbuild.components="arrow=25.0.0,cmake=3.31.10,cuda=12.9,cuda-libs,cudf=2
     hpcbuild.sm="70,80,90" \
     hpcbuild.stage="runtime" \
     org.opencontainers.image.base.name="debian:12" \
-    org.opencontainers.image.description="HugeCTR's Sparse Operation Kit with TensorFlow, Horovod, Arrow, RMM and cuDF, from package mirrors" \
+    org.opencontainers.image.description="HugeCTR's Sparse Operation Kit with TensorFlow, Horovod, Arrow, RMM and cuDF; needs only package mirrors" \
     org.opencontainers.image.title="hugectr-sok"

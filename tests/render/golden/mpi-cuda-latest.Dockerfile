@@ -86,7 +86,7 @@ RUN --network=none --mount=from=base.curl,source=/sources/hwloc,target=/hpcbuild
     make -j"$(nproc)" install && \
     find /usr/local/hwloc -name '*.la' -writable -delete
 
-# gdrcopy 2.5: Low-latency copies to and from GPU memory, where the host has the gdrdrv module
+# gdrcopy 2.5: Low-latency copies to and from GPU memory (requires the gdrdrv kernel module on the host)
 FROM base.toolchain AS gdrcopy
 WORKDIR /hpcbuild/src/gdrcopy
 RUN --network=none --mount=from=base.curl,source=/sources/gdrcopy,target=/hpcbuild/in \
@@ -99,7 +99,7 @@ RUN --network=none --mount=from=base.curl,source=/sources/gdrcopy,target=/hpcbui
         CUDA=/usr/local/cuda && \
     make lib_install PREFIX=/usr/local/gdrcopy prefix=/usr/local/gdrcopy CUDA=/usr/local/cuda
 
-# nccl 2.27.7, for SM 80,90: Collectives between GPUs. Each job needs 2048 MiB, so OMP_THREAD_LIMIT caps nproc
+# nccl 2.27.7, for SM 80,90: NVIDIA's library for collective communication between GPUs. Each job needs 2048 MiB, so OMP_THREAD_LIMIT caps nproc
 FROM base.toolchain AS nccl
 RUN apt-get update -y && \
     DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends \
@@ -291,7 +291,7 @@ RUN --network=none --mount=from=base.pip,source=/sources/mpi4py,target=/hpcbuild
         . && \
     if [ -d /usr/local/mpi4py/lib/python/bin ]; then cp -a /usr/local/mpi4py/lib/python/bin /usr/local/mpi4py/ && rm -r /usr/local/mpi4py/lib/python/bin; fi
 
-# nccl-tests 2.17.6, for SM 80,90: NVIDIA's benchmarks of NCCL's collectives, which also verify their results. Each job needs 2048 MiB, so OMP_THREAD_LIMIT caps nproc
+# nccl-tests 2.17.6, for SM 80,90: NVIDIA's performance and correctness tests for NCCL collectives. Each job needs 2048 MiB, so OMP_THREAD_LIMIT caps nproc
 FROM openmpi.setup AS nccl-tests
 COPY --from=nccl /usr/local/nccl /usr/local/nccl
 COPY --from=openmpi /usr/local/openmpi /usr/local/openmpi
@@ -625,5 +625,5 @@ LABEL hpcbuild.components="cuda=12.9,gdrcopy=2.5,hwloc=2.12.2,mpi4py=4.1.1,nccl=
     hpcbuild.sm="80,90" \
     hpcbuild.stage="runtime" \
     org.opencontainers.image.base.name="nvidia/cuda:12.9.1-runtime-ubuntu24.04" \
-    org.opencontainers.image.description="Current UCX, Open MPI 5, gdrcopy, NCCL and nccl-tests from upstream, on NVIDIA's base" \
+    org.opencontainers.image.description="Current UCX, Open MPI 5, gdrcopy, NCCL and nccl-tests from upstream sources, on NVIDIA's base image" \
     org.opencontainers.image.title="mpi-cuda-latest"

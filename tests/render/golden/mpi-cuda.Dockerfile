@@ -179,7 +179,7 @@ RUN --network=none \
     ln -s targets/x86_64-linux/include /usr/local/cuda/include && \
     ln -s targets/x86_64-linux/lib /usr/local/cuda/lib64
 
-# nccl 2.25.1: Collectives between GPUs
+# nccl 2.25.1: NVIDIA's library for collective communication between GPUs
 FROM base.toolchain AS nccl
 COPY --from=cuda /usr/local/cuda /usr/local/cuda
 WORKDIR /hpcbuild/src/nccl
@@ -637,5 +637,5 @@ LABEL hpcbuild.components="cuda=12.9,hwloc=2.9.0,mpi4py=4.1.1,nccl=2.25.1,openmp
     hpcbuild.sm="70,80,90" \
     hpcbuild.stage="runtime" \
     org.opencontainers.image.base.name="debian:12" \
-    org.opencontainers.image.description="CUDA-aware Open MPI with UCX, NCCL and mpi4py, from package mirrors alone" \
+    org.opencontainers.image.description="CUDA-aware Open MPI with UCX, NCCL and mpi4py; needs only package mirrors" \
     org.opencontainers.image.title="mpi-cuda"

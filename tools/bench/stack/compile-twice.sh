@@ -22,7 +22,6 @@ else
 fi
 TIMEFORMAT=%R
 for _ in empty full; do
-  # shellcheck disable=SC2016 # make expands it
-  { time make -j"$(nproc)" 'LIBTOOL=via-libtool $(top_builddir)/libtool' >/work.log 2>&1; } 2>&1
+  { time make -j"$(nproc)" >/work.log 2>&1; } 2>&1
   make clean >&2
 done
