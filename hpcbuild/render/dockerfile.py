@@ -32,11 +32,11 @@ IGNORED_HADOLINT_RULES = {
     "DL3003": "a cd affects only its own step",
     "DL3008": "mirrors keep only the newest version of a package, so a pinned version would stop building",
     "DL3041": "the same applies to dnf",
-    "DL3009": "the stage that fetches source packages needs apt's lists, and is not part of the image",
     "DL3013": "pip is installed at the newest version that the base image's Python supports",
     "DL3059": "separate steps are cached separately",
     "DL4006": "Debian's sh has no pipefail, and the result of each pipeline depends on its last command",
     "SC2016": "a $ in the values of an image file is quoted so that it is not expanded",
+    "SC2155": "the commands that compute a job count cannot fail",
 }
 
 

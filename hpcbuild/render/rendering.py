@@ -1,5 +1,6 @@
 """Renders a plan as a Dockerfile or a Singularity definition file."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -30,7 +31,7 @@ from hpcbuild.render.transforms.squash import squash_to_layer_limit
 from hpcbuild.sources.kinds import handler_for
 
 FILE_NAMES = {"docker": "Dockerfile", "singularity": "Singularity.def"}
-_MAX_MERGED_FETCH_STAGES = 16  # each adds layers to the stage that they are merged into
+_MAX_MERGED_SOURCES = 16  # in a Dockerfile, each source or file adds a layer to the stage that it is merged into
 
 
 @dataclass(frozen=True)
@@ -106,12 +107,13 @@ def render(plan: Plan, format: str = "docker", stage: str = "runtime") -> Render
     layout = Layout(plan, format, is_standalone=True)
     graph = _with_pinned_images(_stage_graph(layout, stage), plan)
     local_stages = {each.name for each in graph if handler_for(each.source).local_files}
+    limit = _MAX_MERGED_SOURCES if format == "docker" else math.inf
 
     stages = (
         sources.copy_local_sources(graph) if format == "docker" else sources.mount_context_sources(graph, local_stages)
     )
-    stages = sources.write_inline_sources(stages)
-    stages = sources.merge_fetch_stages(stages, _MAX_MERGED_FETCH_STAGES if format == "docker" else len(stages))
+    stages = sources.write_inline_sources(stages, limit)
+    stages = sources.merge_fetch_stages(stages, limit)
     stages = job_pool.limit_jobs_by_memory(stages, plan)
     stages = tidy.join_unpack_steps(stages, plan)
     stages = inheritance.set_search_paths_once(stages, layout)

@@ -130,7 +130,8 @@ OBSERVER = """[b.shell(
 )]"""
 
 
-@pytest.mark.parametrize("stage", ["runtime", pytest.param("devel", marks=pytest.mark.full("layers"))])
+@pytest.mark.full("standalone")
+@pytest.mark.parametrize("stage", ["runtime", "devel"])
 def test_standalone_dockerfile_builds_the_same_image_as_hpcbuild(project, docker, stage):
     for name in "abcdefg":
         project.recipe(name, OBSERVER)
@@ -153,12 +154,12 @@ g = {{ prefix = "/opt/all", needs = ["c"] }}
     standalone = docker.plain_build(project.root / "out", "--network=host")
     contents = docker.sh(standalone, LIST_FILES)
     assert contents.splitlines() == docker.sh(built, LIST_FILES).splitlines()
-    assert "2 passed, 0 failed" in contents or "3 passed, 0 failed" in contents
+    assert f"{3 if stage == 'devel' else 2} passed, 0 failed" in contents
     labels = [json.loads(docker("inspect", "--format={{json .Config.Labels}}", image)) for image in (built, standalone)]
     assert labels[0] == labels[1]
 
 
-@pytest.mark.full("layers")
+@pytest.mark.full("standalone")
 def test_standalone_chain_builds_although_it_is_longer_than_the_inherited_layers(project, docker):
     project.image(chain(project, 32))
     project.run("render", "app", "--context", "out", *docker.base_flags)

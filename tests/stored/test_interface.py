@@ -39,8 +39,15 @@ def test_python_names_are_stable():
         elif inspect.isroutine(member) or fields:
             parameters = [param for param in inspect.signature(member).parameters.values() if is_public(param.name)]
             for index, param in enumerate(parameters):
-                kinds = {param.KEYWORD_ONLY: "by name", param.VAR_POSITIONAL: "any number"}
-                is_required = param.default is param.empty and param.kind != param.VAR_POSITIONAL
+                kinds = {
+                    param.KEYWORD_ONLY: "by name",
+                    param.VAR_POSITIONAL: "any number",
+                    param.VAR_KEYWORD: "any name",
+                }
+                is_required = param.default is param.empty and param.kind not in (
+                    param.VAR_POSITIONAL,
+                    param.VAR_KEYWORD,
+                )
                 yield f"{path}({param.name}) {kinds.get(param.kind, f'at {index}')}" + ", needed" * is_required
         for name in filter(is_public, vars(member).keys() - fields) if fields else ():
             yield from lines(f"{path}.{name}", getattr(member, name))

@@ -80,7 +80,9 @@ def test_private_cuda_base_image_is_verified_and_build_packages_stay_out_of_the_
     private_base = ["--base", base, "--set", "base.distro=debian12", "--set", f"base.runtime={runtime_base}"]
     tag = project.build(*private_base, "--set", "base.cuda=12.9").tag
     assert docker.sh(tag, "command -v bc nvcc; ls /usr/local/cuda/lib64 | cut -d . -f 1 | uniq") == "libcudart\n"
-    assert "the base image does not have nvcc 12.4" in project.build(*private_base, "--set", "base.cuda=12.4", code=4).err
+    assert (
+        "the base image does not have nvcc 12.4" in project.build(*private_base, "--set", "base.cuda=12.4", code=4).err
+    )
 
 
 def test_special_characters_in_user_strings_are_preserved(project, docker):

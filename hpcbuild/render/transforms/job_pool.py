@@ -57,7 +57,7 @@ def limit_jobs_by_memory(stages: Sequence[Stage], plan: Plan) -> list[Stage]:
         # nproc never prints more than OMP_THREAD_LIMIT.
         jobs = f"$(awk '/^MemTotal/ {{ print 1 + int($2 / 1024 / {memory}) }}' /proc/meminfo)"
         steps = [
-            replace(step, commands=[f"OMP_THREAD_LIMIT={jobs} && export OMP_THREAD_LIMIT", *step.commands])
+            replace(step, commands=[f'export OMP_THREAD_LIMIT="{jobs}"', *step.commands])
             if isinstance(step, Run) and any("$(nproc)" in line for line in step.commands)
             else step
             for step in stage.steps

@@ -1,5 +1,6 @@
 """Changes where the stages get their sources from."""
 
+import math
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace
 
@@ -50,9 +51,9 @@ def embed_lock(stages: Sequence[Stage], resolved: Lock) -> list[Stage]:
     return [*earlier, replace(final, steps=[*steps, Write(EMBEDDED_LOCK, resolved.text()), config])]
 
 
-def write_inline_sources(stages: Sequence[Stage]) -> list[Stage]:
-    """Write the files of an Inline source directly into the stage that builds them."""
-    inline = {stage.name: stage.steps for stage in stages if handler_for(stage.source).is_inline}
+def write_inline_sources(stages: Sequence[Stage], limit: float = math.inf) -> list[Stage]:
+    """Write the files of an Inline source directly into the stage that builds them, unless there are over `limit`."""
+    inline = {s.name: s.steps for s in stages if handler_for(s.source).is_inline and len(s.steps) <= limit}
 
     def rewrite(step: Step) -> list[Step]:
         if not (isinstance(step, Copy) and step.stage in inline):
@@ -77,7 +78,7 @@ def copy_local_sources(stages: Sequence[Stage]) -> list[Stage]:
     return _rewrite_steps((stage for stage in stages if stage.name not in local), rewrite)
 
 
-def merge_fetch_stages(stages: Sequence[Stage], limit: int) -> list[Stage]:
+def merge_fetch_stages(stages: Sequence[Stage], limit: float) -> list[Stage]:
     """Fetch all the sources of a client in the stage that installs it, unless that would merge over `limit` stages."""
     clients = {stage.name for stage in stages if component_of(stage.name) == "base"} - {TOOLCHAIN_STAGE}
     roots: dict[str, str] = {}
