@@ -5,7 +5,7 @@ Each function only translates its arguments for the workflow that the command of
 
 import json
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
@@ -13,6 +13,7 @@ from typing import Any, Literal
 from hpcbuild.config import extends
 from hpcbuild.config.project import Project
 from hpcbuild.engines.table import ENGINES
+from hpcbuild.hpccm_compat.options import FORMATS, HpccmOptions
 from hpcbuild.model.stages import FINAL_STAGES
 from hpcbuild.plan import model
 from hpcbuild.plan.planner import apply_lock_file
@@ -26,12 +27,13 @@ from hpcbuild.util.errors import (
     VerificationError,
 )
 from hpcbuild.workflows.audit import run_audit
-from hpcbuild.workflows.build import run_build
+from hpcbuild.workflows.build import load_images, run_build
 from hpcbuild.workflows.builder.results import combined_error
 from hpcbuild.workflows.fetch import run_fetch
 from hpcbuild.workflows.lock import check_lock, run_lock
 from hpcbuild.workflows.options import BuilderOptions, BuildOptions, InputOptions, OutputOptions, require_choice
 from hpcbuild.workflows.promote import run_promote
+from hpcbuild.workflows.render import render_image, tmp_file_warnings
 from hpcbuild.workflows.reporter import Reporter
 from hpcbuild.workflows.selection import LoadedImage, Selection
 
@@ -46,6 +48,7 @@ __all__ = [
     "BuildError",
     "ConfigError",
     "HpcbuildError",
+    "HpccmRecipe",
     "Image",
     "MachineLacks",
     "Plan",
@@ -57,13 +60,14 @@ __all__ = [
     "build",
     "fetch",
     "load",
+    "load_hpccm",
     "lock",
     "plan",
     "promote",
     "render",
 ]
 
-_Format = Literal["docker", "singularity"]
+_Format = Literal["docker", "singularity", "bash"]
 _Stage = Literal["runtime", "devel"]
 _Network = Literal["default", "host", "none"]
 _Path = str | os.PathLike[str]
@@ -94,6 +98,14 @@ class Plan:
     _locked: bool
 
 
+@dataclass(frozen=True)
+class HpccmRecipe:
+    """A plain HPCCM recipe and its arguments, which `render` and `build` accept. Create one with `load_hpccm`."""
+
+    _project: Project
+    _selection: Selection
+
+
 def load(image: _Path, *, overrides: Sequence[str] = (), project: _Path = ".") -> Image:
     """Read an image by name or path. Each override is a value of --set. `project` is any directory of the project."""
     found = Project.find(Path(project).resolve())
@@ -101,6 +113,36 @@ def load(image: _Path, *, overrides: Sequence[str] = (), project: _Path = ".") -
     loaded = selection.image_file(found)
     ErrorCollector(loaded.errors).raise_if_any()
     return Image(loaded.name, found, selection, loaded)
+
+
+def load_hpccm(  # noqa: PLR0913  # like the declaration of the command, it has one keyword for each flag
+    recipe: _Path,
+    sm: str | None = None,
+    *,
+    userargs: Mapping[str, str] | None = None,
+    platform: str | None = None,
+    cpu_target: str | None = None,
+    working_directory: str | None = None,
+    single_stage: bool = False,
+    singularity_version: str | None = None,
+    script_args: Sequence[str] = (),
+    run_in: _Path | None = None,
+) -> HpccmRecipe:
+    """Select a plain HPCCM recipe, and validate its arguments. `render` and `build` run it."""
+    options = HpccmOptions(
+        cpu_target=cpu_target,
+        working_directory=working_directory,
+        single_stage=single_stage,
+        singularity_version=singularity_version,
+        script_args=_as_list(script_args),
+        run_in=None if run_in is None else os.fspath(run_in),
+    )
+    pairs = [f"{key}={value}" for key, value in (userargs or {}).items()]
+    selection = Selection(os.fspath(recipe), sm, platform=platform, userargs=pairs, hpccm=options)
+    if not selection.is_hpccm_recipe:
+        raise ConfigError(f"{selection.image} is not a Python file", "Use `load` for an image file.")
+    selection.recipe()
+    return HpccmRecipe(Project.find(Path.cwd()), selection)
 
 
 def plan(image: Image, sm: str | None = None, *, locked: bool = False) -> Plan:
@@ -112,15 +154,18 @@ def plan(image: Image, sm: str | None = None, *, locked: bool = False) -> Plan:
     return Plan(result.name, result.cuda, sms, versions, result.warnings, project, selection, result, locked)
 
 
-def render(plan: Plan, *, format: _Format = "docker", stage: _Stage = "runtime") -> str:
-    """Return the Dockerfile or the Singularity definition."""
-    require_choice("format", format, rendering.FILE_NAMES)
+def render(plan: Plan | HpccmRecipe, *, format: _Format = "docker", stage: _Stage = "runtime") -> str:
+    """Return the Dockerfile or the Singularity definition. A plain HPCCM recipe can also be a bash script."""
+    require_choice("format", format, FORMATS)
     require_choice("stage", stage, FINAL_STAGES)
+    if isinstance(plan, HpccmRecipe) or format == "bash":
+        return render_image(plan._selection, format, stage, Reporter()).text
+    Reporter().warn_all(tmp_file_warnings(plan._plan, format))
     return rendering.render(plan._plan, format, stage).text
 
 
 def build(  # noqa: PLR0913  # like the declaration of the command, it has one keyword for each flag
-    plan: Plan,
+    plan: Plan | HpccmRecipe,
     *,
     tags: Sequence[str] = (),
     file: _Path | None = None,
@@ -147,10 +192,14 @@ def build(  # noqa: PLR0913  # like the declaration of the command, it has one k
         ),
         output=OutputOptions(tags=_as_list(tags), file=_as_path(file), push=push, rebuild=rebuild),
         stage=stage,
-        locked=plan._locked,
+        locked=isinstance(plan, Plan) and plan._locked,
         require_gpu=require_gpu,
     )
-    results = run_build(plan._project, [LoadedImage(plan._selection, plan._plan)], options, Reporter())
+    if isinstance(plan, Plan):
+        images = [LoadedImage(plan._selection, plan._plan)]
+    else:
+        images = load_images(plan._project, [plan._selection], options, Reporter())
+    results = run_build(plan._project, images, options, Reporter())
     if error := combined_error(results, locked=options.locked):
         raise error
     return _as_json(results[0].as_json())

@@ -12,7 +12,7 @@ from typing import Annotated
 
 import typer
 
-from hpcbuild.cli import heartbeat, verbose
+from hpcbuild.cli import heartbeat, userargs, verbose
 from hpcbuild.cli.output import print_error, record_output
 from hpcbuild.util.errors import HpcbuildError, PrerequisiteError
 
@@ -44,7 +44,7 @@ def application(command: str = "") -> typer.Typer:
     app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
     app.callback()(_root)
     for name in [command] if command in COMMANDS else COMMANDS:
-        register = app.command(name, cls=verbose.VerboseCommand, short_help=COMMANDS[name])
+        register = app.command(name, cls=userargs.UserargCommand, short_help=COMMANDS[name])
         register(import_module(f"hpcbuild.cli.commands.{name}").main)
     return app
 

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 from hpcbuild.cli.output import print_status
 from hpcbuild.config.project import Project
+from hpcbuild.hpccm_compat.options import HpccmOptions
 from hpcbuild.util.errors import ConfigError
 from hpcbuild.workflows.selection import Selection, default_images
 
@@ -31,13 +32,14 @@ def select(
     base: str | None = None,
     platform: str | None = None,
     userargs: Repeated = None,
+    hpccm: HpccmOptions | None = None,
 ) -> Selection:
     if sm and len(sm) > 1:
         combined = shlex.quote(",".join(sm))
         raise ConfigError("this command accepts only one --sm", f"Combine the lists: --sm {combined}")
     machines = sorted({target.machine.name for target in find_targets(find_project(), on)}) if on else []
     overrides = [*(overrides or ()), *([f"on={json.dumps(machines)}"] if machines else [])]
-    return Selection(image, sm[0] if sm else None, overrides, base, platform, userargs or ())
+    return Selection(image, sm[0] if sm else None, overrides, base, platform, userargs or (), hpccm or HpccmOptions())
 
 
 def select_matrix(
@@ -48,9 +50,10 @@ def select_matrix(
     base: str | None,
     platform: str | None,
     userargs: Repeated = None,
+    hpccm: HpccmOptions | None = None,
 ) -> list[Selection]:
     """Select each image with each SM list."""
-    common = select("", None, on, overrides, base, platform, userargs)
+    common = select("", None, on, overrides, base, platform, userargs, hpccm)
     sm_lists: Sequence[str | None] = sm or [None]
     return [
         replace(common, image=image, sm=sm_list)

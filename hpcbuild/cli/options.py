@@ -138,7 +138,34 @@ Engine = Annotated[
 ]
 Userarg = Annotated[
     list[str] | None,
-    typer.Option("--userarg", metavar="KEY=VALUE", help="Set a USERARG of a plain HPCCM recipe. May be repeated."),
+    typer.Option("--userarg", metavar="KEY=VALUE...", help="Set USERARG in a plain HPCCM recipe. May be repeated."),
+]
+CpuTarget = Annotated[
+    str | None,
+    typer.Option("--cpu-target", metavar="CPU", help="Optimize a plain HPCCM recipe for this CPU, such as zen3."),
+]
+WorkingDirectory = Annotated[
+    str | None,
+    typer.Option(
+        "--working-directory",
+        "--wd",
+        metavar="DIR",
+        help="The directory of the image in which a plain HPCCM recipe builds. Defaults to /var/tmp.",
+    ),
+]
+SingleStage = Annotated[bool, typer.Option("--single-stage", help="Use only the first stage of a plain HPCCM recipe.")]
+ScriptArg = Annotated[
+    list[str] | None,
+    typer.Option("--script-arg", metavar="ARGUMENT", help="Add to the sys.argv of an HPCCM script. May be repeated."),
+]
+RunIn = Annotated[
+    str | None,
+    typer.Option(
+        "--run-in", metavar="DIR", help="Run a plain HPCCM recipe in this directory, and use it as the build context."
+    ),
+]
+PrintExceptions = Annotated[
+    bool, typer.Option("--print-exceptions", help="Print the traceback of an error in a plain HPCCM recipe.")
 ]
 Locked = Annotated[
     bool, typer.Option("--locked", help="Fail if the lock file is missing or stale, or OS packages differ from it.")

@@ -1,65 +1,89 @@
-"""Rewrites the stages of HPCCM's Singularity output, so that every stage is kept and can be built."""
+"""Parses HPCCM's Singularity output, and rewrites its stages so that every one is kept and can be built."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 
-_HEADER = re.compile(r"(?m)^BootStrap: (\S+)\nFrom: (.*)(?:\nStage: (\S+))?$")
+from hpcbuild.hpccm_compat.outline import Copy, Outline, Stage
+
+# The comments before a header belong to its stage.
+_HEADER = re.compile(r"(?im)^((?:#.*\n+)*)(bootstrap:.*(?:\n\w+:.*)*)")
 _COPY_TO_TMP = re.compile(r"(?m)^( +\S+ )(/(?:var/)?tmp)(/\S*)?$")
+_RSYNC_SOURCE = re.compile(r"(?m)^ +rsync .* (\S+)/ \$\{SINGULARITY_ROOTFS\}")  # from copy(_exclude_from=...)
 _STAGING_DIR = "/hpcbuild-staged"
 
 
 @dataclass(frozen=True)
-class Stage:
-    """One stage of a Singularity definition file."""
-
-    name: str
-    bootstrap: str
-    base: str
-    comments: str
-    body: str
+class Section:
+    name: str  # such as "post"
+    arguments: list[str]
+    content: str
+    text: str
 
     @property
-    def docker_base(self) -> str | None:
-        return self.base if self.bootstrap == "docker" else None
+    def lines(self) -> list[str]:
+        """The lines of the content, without comments and blank lines."""
+        return [line for line in map(str.strip, self.content.splitlines()) if line and not line.startswith("#")]
 
     @property
-    def text(self) -> str:
-        header = f"Bootstrap: {self.bootstrap}\nFrom: {self.base}\nStage: {self.name}" if self.bootstrap else ""
-        return self.comments + header + _redirect_tmp_copies(self.body)
-
-    @property
-    def sections(self) -> Iterator[tuple[str, str]]:
-        """The name and content of each section, such as %post."""
-        for part in re.split(r"(?m)^(?=%)", self.body)[1:]:
-            title, _, lines = part.partition("\n")
-            yield title.split()[0][1:], lines
+    def copies_to_tmp(self) -> list[tuple[str, str]]:
+        """The source and destination of each file that the section copies to /tmp or /var/tmp."""
+        matches = _COPY_TO_TMP.findall(self.content) if self.name == "files" else []
+        return [(source.strip(), directory + path) for source, directory, path in matches]
 
 
-def standalone_stages(texts: Sequence[str]) -> list[Stage]:
+def sections(text: str) -> list[Section]:
+    found = []
+    for part in re.split(r"(?m)^(?=%\w)", text)[1:]:
+        title, _, content = part.partition("\n")
+        name, *arguments = title[1:].split()
+        # The comments at the end belong to the next step.
+        found.append(Section(name, arguments, content, part.partition("\n#")[0].rstrip()))
+    return found
+
+
+def parse(text: str, *, with_names: bool = True) -> Outline:
     """Parse HPCCM's output into named stages that do not use each other as base images.
 
     A stage that is based on an earlier stage repeats that stage's steps. Otherwise, Singularity would try to pull the
     earlier stage's name from a registry.
     """
-    stages: dict[str, Stage] = {}
+    preamble, *parts = _HEADER.split(text)
+    stages: list[Stage] = []
+    contents: dict[str, tuple[dict[str, str], str]] = {}  # the header fields and the body of each stage
 
     def replace_index_with_name(match: re.Match[str]) -> str:
-        return f"%files from {[*stages][int(match[1])]}" if int(match[1]) < len(stages) else match[0]
+        return f"%files from {stages[int(match[1])].name}" if int(match[1]) < len(stages) else match[0]
 
-    for text in texts:
-        comments, *parts = _HEADER.split(text)
-        if not parts:  # a fragment without a base image, meant to be included in another file
-            stages[f"stage{len(stages)}"] = Stage(f"stage{len(stages)}", "", "", "", text)
-        for bootstrap, base, declared_name, body in zip(*(parts[n::4] for n in range(4)), strict=True):
-            name, body = (
-                declared_name or f"stage{len(stages)}",
-                re.sub(r"(?m)^%files from (\d+)$", replace_index_with_name, body),
-            )
-            if parent := stages.get(base):
-                bootstrap, base, body = parent.bootstrap, parent.base, f"{parent.body}\n{body}"
-            stages[name], comments = Stage(name, bootstrap, base, comments, body), ""
-    return [*stages.values()]
+    for comments, header, body in zip(*(parts[n::3] for n in range(3)), strict=True):
+        fields = {key.capitalize(): value.strip() for key, value in re.findall(r"(\w+):(.*)", header)}
+        name, body = fields.pop("Stage", f"stage{len(stages)}"), body.rstrip("\n")
+        if parent := contents.get(fields.get("From", "")):
+            fields, body = parent[0], f"{parent[1]}\n{body}"
+        contents[name] = fields, body
+        header = "\n".join(
+            f"{key}: {value}" for key, value in (fields | ({"Stage": name} if with_names else {})).items()
+        )
+        steps = _redirect_tmp_copies(re.sub(r"(?m)^%files from (\d+)$", replace_index_with_name, body))
+        is_from_registry = fields["Bootstrap"] == "docker" and fields.keys() == {"Bootstrap", "From"}
+        base = fields["From"] if is_from_registry else None
+        scripts = [section.text for section in sections(body) if section.name in ("post", "appinstall")]
+        stages.append(Stage(name, comments + header + steps, base, copies=[*_copies(sections(body))], scripts=scripts))
+    preamble = _redirect_tmp_copies(preamble).rstrip("\n")
+    return Outline("singularity", preamble, stages, [section.text for section in sections(preamble)])
+
+
+def _copies(steps: list[Section]) -> Iterator[Copy]:
+    setup = "".join(step.content for step in steps if step.name == "setup")
+    for step in steps:
+        if step.name == "setup":
+            yield from (Copy(source, "", step.text) for source in _RSYNC_SOURCE.findall(step.content))
+        stage = "".join(step.arguments[1:2]) if step.name == "files" else ""
+        for line in step.lines if step.name in ("files", "appfiles") else ():
+            source = re.findall(r'"[^"]*"|\S+', line)[0].strip('"')
+            # %setup runs first, and may create the file.
+            if stage or not re.search(rf"(?<![^\s>=\"']){re.escape(source)}(?![^\s;\"'])", setup):
+                yield Copy(source, stage, step.text)
 
 
 def _redirect_tmp_copies(body: str) -> str:

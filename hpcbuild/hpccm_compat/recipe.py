@@ -1,31 +1,31 @@
 """Renders a plain HPCCM recipe, and adds hpcbuild's SM label, manifest and checks to the result."""
 
-import json
-import re
-import sys
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from hpcbuild.config.extends import image_name
 from hpcbuild.cuda.sm import SmList
 from hpcbuild.cuda.toolkits import TOOLKITS, require_support
-from hpcbuild.hpccm_compat import definitions, host_tmp
+from hpcbuild.hpccm_compat import definitions, host_tmp, mistakes
+from hpcbuild.hpccm_compat.build_context import BuildContext
+from hpcbuild.hpccm_compat.findings import Finding, FormatError, Level
+from hpcbuild.hpccm_compat.messages import Request, Response
+from hpcbuild.hpccm_compat.options import HpccmOptions
+from hpcbuild.hpccm_compat.runner import run_recipe
 from hpcbuild.model.distros import parse_cuda_version
 from hpcbuild.model.manifest import SM_LABEL
 from hpcbuild.model.platforms import PLATFORMS
 from hpcbuild.model.recipe import Check
-from hpcbuild.model.stages import ImageConfig, Step
+from hpcbuild.model.stages import ImageConfig, Stage, Step
 from hpcbuild.render import dockerfile, singularity
 from hpcbuild.render.graph.manifest import manifest_text
 from hpcbuild.render.graph.metadata import base_listing_stage, metadata_steps
 from hpcbuild.render.rendering import Rendering
-from hpcbuild.util import process
 from hpcbuild.util.errors import ConfigError
 from hpcbuild.util.files import display_path, read_text
-from hpcbuild.util.temporary import temporary_directory
 
-_FROM = re.compile(r"(?m)^FROM (\S+)(?: AS (\S+))?$")
+_MAX_OUTPUT_LINES = 12
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,20 @@ class RenderedRecipe:
     bases: Sequence[str]
     cuda: str | None
     has_checks: bool
-    warnings: Sequence[str]
+    directory: Path  # where the recipe ran
+    context: BuildContext
+    findings: Sequence[Finding]
+
+    def report(self, warn: Callable[[str], None], fail_at: Level = Level.ERROR) -> None:
+        """Warn about the findings below a level, and raise an error for the others."""
+        for finding in self.findings:
+            if finding.level < fail_at:
+                warn(str(finding).removesuffix("."))
+        match [finding for finding in self.findings if finding.level >= fail_at]:
+            case [only]:
+                raise FormatError(f"{only.location}: {only.message}", only.hint)
+            case [_, *_] as errors:
+                raise FormatError("\n".join(map(str, errors)))
 
 
 @dataclass(frozen=True)
@@ -46,68 +59,100 @@ class HpccmRecipe:
     userargs: Mapping[str, str]
     sm: SmList
     platform: str
+    options: HpccmOptions = field(default_factory=HpccmOptions)
 
     def render(self, format: str, *, to_build: bool = False) -> RenderedRecipe:
-        """Render the recipe as a Dockerfile or a Singularity definition file.
+        """Render the recipe. Call `report` on the result before using its text, which may have errors.
 
         Set `to_build` if hpcbuild itself builds the result. Such a build has a private /tmp, and embeds the manifest
         and the checks in the image.
         """
-        texts, warnings, test_commands = self._run(format)
-        if format == "singularity":
-            stages = definitions.standalone_stages(texts)
-            warnings += host_tmp.check_tmp_usage(stages, display_path(self.path), has_private_tmp=to_build)
-            texts, names = [stage.text for stage in stages], [stage.name for stage in stages]
-            roots = [stage.docker_base for stage in stages]
-        else:
-            texts, names, roots = _dockerfile_stages(texts, rename=to_build)
-        bases = [base for base in dict.fromkeys(roots) if base]
+        response, context = self._run(format)
+        outline, name = context.outline, image_name(self.path)
+        findings = [self._locate(each, response) for each in _findings(response, context, format, to_build=to_build)]
+        bases = [*dict.fromkeys(stage.base for stage in outline.stages if stage.base)]
         cuda = next(filter(None, map(parse_cuda_version, bases)), None)
         if cuda in TOOLKITS:
             require_support(TOOLKITS[cuda], self.sm)
 
-        writer = singularity if format == "singularity" else dockerfile
+        if outline.format == "singularity" and not (to_build or self.options.has_multi_stage_singularity):
+            outline = definitions.parse(response.text, with_names=False)
+        texts = [*filter(None, [outline.preamble]), *(stage.text for stage in outline.stages)]
+        if outline.format != "singularity" and not to_build:
+            texts = [response.text]
+        names = [stage.name for stage in outline.stages] or ["stage0"]
+        base = outline.stages[-1].base if outline.stages else None
+        writer = singularity if outline.format == "singularity" else dockerfile
         steps: list[Step] = []
-        checks = [Check(" ".join(test.split()), test) for test in test_commands]
-        if to_build and roots[-1]:
-            listing = base_listing_stage(roots[-1])
+        if to_build and base:
+            tests = dict.fromkeys(step.test for step in response.steps if step.test and step.text in response.text)
+            listing, steps = self._metadata(base, cuda, [Check(" ".join(test.split()), test) for test in tests])
             texts.insert(-1, writer.stage_text(listing))  # earlier stages keep their indexes
             names.insert(-1, listing.name)
-            facts = {"name": image_name(self.path), "stage": "runtime", "cuda": cuda}
-            steps += metadata_steps(manifest_text(facts, self.sm, has_ptx=True, checks=checks))
-        steps += [ImageConfig({SM_LABEL: str(self.sm)})] if self.sm else []
-        if steps:
-            texts[-1] += "\n\n" + writer.steps_text(steps).strip("\n")
-        rendering = Rendering(format, "\n\n".join(texts) + "\n", names)
-        return RenderedRecipe(
-            image_name(self.path), rendering, bases, cuda, bool(roots[-1]), [*dict.fromkeys(warnings)]
-        )
+        steps += [ImageConfig({SM_LABEL: str(self.sm)})] if self.sm and outline.format != "bash" else []
+        texts += [writer.steps_text(steps).strip("\n")] if steps else []
+        rendering = Rendering(outline.format, "\n\n".join(texts) + "\n", names)
+        directory = response.files.directory
+        return RenderedRecipe(name, rendering, bases, cuda, bool(base), directory, context, [*dict.fromkeys(findings)])
 
-    def _run(self, format: str) -> tuple[list[str], list[str], list[str]]:
-        """Run the recipe in a subprocess, and return its stages, warnings and test commands."""
+    def _metadata(self, base: str, cuda: str | None, checks: Sequence[Check]) -> tuple[Stage, list[Step]]:
+        """Return the stage that lists the base image's files, and the steps that embed the manifest and the checks."""
+        facts = {"name": image_name(self.path), "stage": "runtime", "cuda": cuda}
+        return base_listing_stage(base), metadata_steps(manifest_text(facts, self.sm, has_ptx=True, checks=checks))
+
+    def _run(self, format: str) -> tuple[Response, BuildContext]:
         read_text(self.path)  # reports a missing or unreadable file before the subprocess starts
-        arguments = [format, PLATFORMS[self.platform], json.dumps({**_sm_userargs(self.sm), **self.userargs})]
-        with temporary_directory() as directory:
-            result_file, recipe = Path(directory, "result.json"), self.path.absolute()
-            worker = Path(__file__).with_name("worker.py")
-            completed = process.run_unchecked(
-                [sys.executable, "-B", worker, recipe, *arguments, result_file], cwd=recipe.parent
-            )
-            result = json.loads(
-                result_file.read_text(encoding="utf-8")
-                if result_file.exists()
-                else '{"error": "the recipe exited unexpectedly"}'
-            )
-        if "error" in result:
-            location = display_path(self.path) + (f":{result['line']}" if result.get("line") else "")
+        userargs = {**_sm_userargs(self.sm), **self.userargs}
+        request = Request(self.path.absolute(), format, PLATFORMS[self.platform], userargs, self.options)
+        response, context = run_recipe(request)
+        # The output explains an exit. hpccm.include() prints a traceback, which only --print-exceptions shows.
+        lines = response.output.partition("Traceback (most recent call last):")[0].strip().splitlines()
+        output = "".join(f"\n  {line}" for line in lines[-_MAX_OUTPUT_LINES:])
+        if error := response.error:
+            message = f"{self._display(error.location)}: {error.message}{output}\n{error.excerpt}".rstrip()
+            flag = "--script-arg" if error.message == "SystemExit: 2" else "--userarg"  # 2 is argparse's exit code
+            raise ConfigError(message, f"Fix the error in the recipe or in its {flag} values.")
+        if not response.text.strip():
             raise ConfigError(
-                f"{location}: {result['error']}", "Fix the error in the recipe or in its --userarg values."
+                f"{display_path(self.path)} does not define any stages{output}",
+                "Add steps with `Stage0 += ...`, or print the Stage() that the file creates. "
+                "If this is a component recipe, use it from an image file instead.",
             )
-        if not result["stages"]:
-            hint = "Add steps with `Stage0 += ...`. If this is a component recipe, use it from an image file instead."
-            raise ConfigError(f"{display_path(self.path)} does not define any stages", hint)
-        printed = [f"recipe output: {line}" for line in (completed.stdout + completed.stderr).splitlines()]
-        return result["stages"], [*printed, *result["warnings"]], result["checks"]
+        return response, context
+
+    def _locate(self, finding: Finding, response: Response) -> Finding:
+        """Set the location of a finding to the line of the recipe that created its step."""
+        locations = (step.location for step in response.steps if finding.excerpt and finding.excerpt in step.text)
+        return replace(finding, excerpt="", location=self._display(finding.location or next(locations, "")))
+
+    def _display(self, location: str) -> str:
+        return display_path(Path(location or self.path))
+
+
+def _findings(response: Response, context: BuildContext, format: str, *, to_build: bool) -> Iterator[Finding]:
+    if response.format != format:
+        engine = {"docker": "--engine docker", "singularity": "--engine apptainer"}.get(response.format)
+        flag = engine if to_build else f"--format {response.format}"
+        yield Finding(
+            f"the recipe sets the container format to {response.format}, but the requested format is {format}",
+            "Remove the call to set_container_format()" + (f", or pass {flag}." if flag else "."),
+            Level.ERROR,
+            location=response.format_location,
+        )
+        return
+    yield from (Finding(f"recipe output: {line}") for line in response.output.splitlines() if line.strip())
+    yield from response.warnings
+    if format == "bash":
+        return
+    yield from mistakes.find_mistakes(context.outline)
+    yield from context.check_sources()
+    generated = [step.text for step in response.steps if step.kind not in ("blob", "raw")]
+    has_frontend = response.text.lstrip("# ").startswith("syntax")  # which may define other instructions
+    for line in context.outline.stray_lines:
+        finding = mistakes.stray_line_finding(line, is_in_command=any(f"\n{line}" in text for text in generated))
+        yield replace(finding, level=Level.WARNING) if has_frontend else finding
+    if format == "singularity":
+        yield from host_tmp.check_tmp_usage(response.text, has_private_tmp=to_build)
 
 
 def _sm_userargs(sm: SmList) -> dict[str, str]:
@@ -122,25 +167,3 @@ def _sm_userargs(sm: SmList) -> dict[str, str]:
         "sm_gencode": sm.gencode,
         "sm_torch": sm.torch,
     }
-
-
-def _dockerfile_stages(texts: Sequence[str], *, rename: bool) -> tuple[list[str], list[str], list[str | None]]:
-    """Return the text, the name and the root base image of each stage.
-
-    The root is found by following FROM through earlier stages, and is None for scratch. With `rename`, every FROM
-    instruction gets an explicit stage name.
-    """
-    stage_texts: list[str] = []
-    roots: dict[str, str | None] = {}
-    for text in texts:
-        parts = re.split(r"(?m)^(?=FROM )", text)  # one Stage may contain several baseimage() calls
-        for index, part in enumerate(parts):
-            if match := _FROM.match(part):
-                name = (match[2] or f"stage{len(roots)}").lower()
-                roots[name] = roots.get(match[1].lower(), None if match[1] == "scratch" else match[1])
-                parts[index] = _FROM.sub(rf"FROM \1 AS {name}", part, 1) if rename else part
-        non_empty = [part for part in parts if part]
-        stage_texts += [part.rstrip("\n") for part in non_empty] if rename else [text]
-    if not roots and rename:
-        raise ConfigError("the recipe has no base image", "Start the recipe with `Stage0 += baseimage(image=...)`.")
-    return stage_texts, [*roots], [*roots.values()] or [None]

@@ -22,6 +22,7 @@ from hpcbuild.workflows.builder.prepare import find_built_component, prepare, re
 from hpcbuild.workflows.builder.results import BuildResult
 from hpcbuild.workflows.builder.tags import label
 from hpcbuild.workflows.options import BuilderOptions, BuildOptions
+from hpcbuild.workflows.render import tmp_file_warnings
 from hpcbuild.workflows.reporter import Reporter
 from hpcbuild.workflows.selection import LoadedImage, Selection
 
@@ -104,6 +105,7 @@ def _render(
 ) -> ImageBuild:
     if not isinstance(plan := image.definition, Plan):
         return render_recipe(plan, format, reporter)
+    reporter.warn_all(tmp_file_warnings(plan, format, to_build=True))
     stop_at = options.target and find_built_component(plan, options.target)
     return render_plan(plan, format, bundle, offline=options.inputs.is_offline, stage=options.stage, stop_at=stop_at)
 

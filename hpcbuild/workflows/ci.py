@@ -12,7 +12,6 @@ from hpcbuild.ci.steps import Pipeline, Variant
 from hpcbuild.config.project import Project
 from hpcbuild.util.errors import ConfigError
 from hpcbuild.workflows.builder.image_build import ImageBuild
-from hpcbuild.workflows.builder.prepare import render_recipe
 from hpcbuild.workflows.builder.tags import variant
 from hpcbuild.workflows.reporter import Reporter
 from hpcbuild.workflows.selection import Selection
@@ -41,7 +40,13 @@ def generate_pipeline(
 
 def _variant(project: Project, selection: Selection, flags: Sequence[str], reporter: Reporter) -> Variant:
     if selection.is_hpccm_recipe:
-        build = render_recipe(selection.recipe(), "docker", reporter)
+        recipe = selection.recipe()
+        rendered = recipe.render("docker", to_build=True)
+        rendered.report(reporter.warn)  # an earlier job may create a file that the recipe copies
+        build = ImageBuild.from_recipe(recipe, rendered)
+        if Path.cwd() != project.root:
+            directory = rendered.context.directory if rendered.context.sources else rendered.directory
+            flags = [*flags, f"--run-in={os.path.relpath(directory, project.root)}"]
     else:
         build = ImageBuild.from_plan(selection.plan(project, reporter), "docker")
     # The runner starts in the project's root, and has no GPU on which to resolve `native`.

@@ -1,6 +1,6 @@
 """Writes a build context that an engine can build without hpcbuild."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from hpcbuild.model.sources import Local
@@ -13,18 +13,18 @@ from hpcbuild.util.errors import ConfigError
 from hpcbuild.util.files import create_tar
 from hpcbuild.util.temporary import temporary_directory
 
+# The build context of a plain HPCCM recipe, and the paths in it to copy.
+RecipeFiles = tuple[Path, Sequence[Path]]
+
 
 def write_context(
     rendering: Rendering,
     directory: Path,
-    recipe_directory: Path | None,
+    recipe_files: RecipeFiles | None,
     extra_files: Mapping[str, str],
     warn: local.Warn,
 ) -> None:
-    """Write the build context atomically. `extra_files` maps file names to their contents.
-
-    `recipe_directory` is the directory of a plain HPCCM recipe, whose steps may copy any file in it.
-    """
+    """Write the build context atomically. `extra_files` maps file names to their contents."""
     cache = Cache.locate()
     try:
         if directory.exists() and any(directory.iterdir()):
@@ -32,8 +32,8 @@ def write_context(
         with temporary_directory(directory.absolute().parent) as parent:
             context = parent / "context"
             context.mkdir()
-            if recipe_directory:
-                local.copy(Local(recipe_directory, whole=True), context, cache, warn)
+            if recipe_files:
+                _copy_paths(*recipe_files, context, cache, warn)
             for file, text in {rendering.file_name: rendering.text, **extra_files}.items():
                 (context / file).write_text(text, encoding="utf-8")
             for stage in rendering.required_stages:
@@ -48,3 +48,11 @@ def write_context(
         raise ConfigError(
             f"cannot write {directory}: {error.strerror}", "Specify a directory in a writable location."
         ) from None
+
+
+def _copy_paths(root: Path, paths: Sequence[Path], context: Path, cache: Cache, warn: local.Warn) -> None:
+    for path in paths:
+        target = context / (path if (root / path).is_dir() else path.parent)
+        target.mkdir(parents=True, exist_ok=True)
+        local.copy(Local(root / path, whole=True), target, cache, warn)
+    context.chmod(0o755)

@@ -1,22 +1,27 @@
-"""Renders an image as a Dockerfile, a Singularity definition or a bake file."""
+"""Renders an image as a Dockerfile, a Singularity definition, a bake file or a bash script."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from hpcbuild.config.project import Project
+from hpcbuild.plan.model import Plan
 from hpcbuild.render import bake
 from hpcbuild.render.rendering import Rendering, render
 from hpcbuild.util.errors import ConfigError
 from hpcbuild.workflows.reporter import Reporter
 from hpcbuild.workflows.selection import Selection
 
+if TYPE_CHECKING:
+    from hpcbuild.workflows.context import RecipeFiles
+
 
 @dataclass(frozen=True)
 class RenderResult:
     rendering: Rendering
     bake_file: str | None = None
-    recipe_directory: Path | None = None  # the build context of a plain HPCCM recipe
+    recipe_files: "RecipeFiles | None" = None
 
     @property
     def text(self) -> str:
@@ -26,15 +31,42 @@ class RenderResult:
         from hpcbuild.workflows.context import write_context  # slow to import
 
         files = {bake.FILE_NAME: self.bake_file} if self.bake_file else {}
-        write_context(self.rendering, directory, self.recipe_directory, files, reporter.warn)
+        write_context(self.rendering, directory, self.recipe_files, files, reporter.warn)
 
 
 def render_image(selection: Selection, format: str, stage: str, reporter: Reporter) -> RenderResult:
     if not selection.is_hpccm_recipe:
-        return RenderResult(render(selection.plan(Project.find(Path.cwd()), reporter), format, stage))
+        if format == "bash":
+            hint = "Use --format docker or --format singularity."
+            raise ConfigError("--format bash applies only to plain HPCCM recipes", hint)
+        plan = selection.plan(Project.find(Path.cwd()), reporter)
+        reporter.warn_all(tmp_file_warnings(plan, format))
+        return RenderResult(render(plan, format, stage))
     rendered = selection.recipe(stage).render(format)
-    reporter.warn_all(rendered.warnings)
-    return RenderResult(rendered.rendering, recipe_directory=Path(selection.image).resolve().parent)
+    rendered.report(reporter.warn)
+    # Unlike the recipe's own directory, the current directory may contain any number of unrelated files.
+    context = rendered.context
+    is_beside_recipe = context.directory == Path(selection.image).parent.resolve()
+    paths = [Path()] if is_beside_recipe else context.used_paths
+    return RenderResult(rendered.rendering, recipe_files=(context.directory, paths))
+
+
+def tmp_file_warnings(plan: Plan, format: str, *, to_build: bool = False) -> Iterator[str]:
+    """Warn about the `files` that go to /tmp or /var/tmp, which a Singularity build mounts from outside the image."""
+    if format != "singularity" or not plan.table.files:
+        return
+    from hpcbuild.hpccm_compat.host_tmp import TMP_DIRECTORIES, tmp_directory_of  # most renders do not need it
+
+    for target, source in sorted(plan.table.files.items()):
+        # A directory that is copied to / or /var may contain tmp.
+        nested = [path for path in map(Path, TMP_DIRECTORIES) if path.is_relative_to(target)]
+        nested = [path for path in nested if (source / path.relative_to(target)).exists()]
+        for path in [target] if tmp_directory_of(target) else nested:
+            problem = "discards it" if to_build else "writes it to the host, and not into the image"
+            yield (
+                f"`files` copies to {path}, but a Singularity build {problem}. "
+                "Copy it to a directory outside /tmp and /var/tmp"
+            )
 
 
 def render_bake_file(selections: Sequence[Selection], stage: str, reporter: Reporter) -> RenderResult:

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -10,6 +10,7 @@ from hpcbuild.config.extends import Image, load_image
 from hpcbuild.config.project import Project
 from hpcbuild.cuda.parse import parse_sm_list
 from hpcbuild.cuda.sm import SmList
+from hpcbuild.hpccm_compat.options import HpccmOptions
 from hpcbuild.model.platforms import PLATFORMS
 from hpcbuild.plan.model import Plan
 from hpcbuild.plan.planner import apply_lock_file, create_plan
@@ -33,6 +34,7 @@ class Selection:
     base: str | None = None
     platform: str | None = None
     userargs: Sequence[str] = ()
+    hpccm: HpccmOptions = field(default_factory=HpccmOptions)
 
     @property
     def is_hpccm_recipe(self) -> bool:
@@ -54,6 +56,12 @@ class Selection:
         flags += [("--set", override) for override in self.overrides]
         return [self.image, *(argument for flag, value in flags if value for argument in (flag, value))]
 
+    def reject_hpccm_flags(self) -> None:
+        """Raise an error if this is not a plain HPCCM recipe, but has a flag that applies only to one."""
+        if self.hpccm.flags and not self.is_hpccm_recipe:
+            flag = self.hpccm.flags[0]
+            raise ConfigError(f"{flag} applies only to plain HPCCM recipes", f"Remove {flag}.")
+
     def image_file(self, project: Project) -> Image:
         if self.is_hpccm_recipe:
             raise ConfigError(
@@ -64,6 +72,7 @@ class Selection:
             raise ConfigError(
                 "--userarg applies only to plain HPCCM recipes", "Use --set KEY=VALUE to change an image file."
             )
+        self.reject_hpccm_flags()
         keys = {"base.image": self.base, "platform": self.platform}
         overrides = [f"{key}={json.dumps(value)}" for key, value in keys.items() if value is not None]
         return load_image(project, self.image, [*self.overrides, *overrides])
@@ -93,9 +102,10 @@ class Selection:
             raise ConfigError(
                 f"invalid --userarg '{invalid[0]}'", "Use the form KEY=VALUE, for example --userarg cuda=12.9."
             )
+        self.hpccm.validate()
         userargs = {key: value for key, _, value in (text.partition("=") for text in self.userargs)}
         sm = SmList() if self.sm is None else parse_sm_list(self.sm, lambda: Project.find(Path.cwd()).hardware)
-        return HpccmRecipe(Path(self.image), userargs, sm, platform)
+        return HpccmRecipe(Path(self.image), userargs, sm, platform, self.hpccm)
 
 
 @dataclass(frozen=True)

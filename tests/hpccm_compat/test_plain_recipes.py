@@ -14,9 +14,9 @@ import pytest
 from hpcbuild.model.distros import DISTROS
 from hpcbuild.model.sources import Pypi
 from hpcbuild.sources.pypi import fetch_release
+from tests.hpccm_compat.reference import BASE, python
 from tests.support.fleet import ROOTS_PODMAN
 
-BASE = "Stage0 += baseimage(image='ubuntu:22.04')\n"
 RENDER_SINGULARITY = ("render", "recipe.py", "--format", "singularity")
 
 
@@ -31,10 +31,16 @@ def test_hpccm_example_recipes_render_as_they_do_with_hpccm(project):
         if reference.returncode or not reference.stdout.strip():
             continue
         rendered += 1
-        assert project.run("render", recipe).out.strip() == reference.stdout.strip()
+        outcome = project.run("render", recipe)
+        assert outcome.out.strip() == reference.stdout.strip()
+        assert not re.search("ignores|must be a list|installs packages with|not found|a space", outcome.err), recipe
         definition = project.run("render", recipe, "--format", "singularity").out
         assert len(re.findall(r"^Stage: ", definition, re.M)) == len(re.findall(r"^FROM ", reference.stdout, re.M))
     assert rendered >= 17
+    for name, arguments in {"script": ["--linux=ubuntu"], "jupyter": ["--notebook=notebook.ipynb"]}.items():
+        [script] = project.root.glob(f"hpccm-*/recipes/*/{name}.py")
+        flags = [f"--script-arg={argument}" for argument in arguments]
+        assert project.run("render", script, *flags).out == python(script, *arguments)
 
 
 def test_recipe_receives_userargs_and_every_sm_list_format(project):
@@ -143,3 +149,29 @@ def test_plain_recipe_is_built_audited_and_tested(fleet, binaries, engine):
     assert "/opt/own/kernels.so: no code for SM 90" in seat.run(*build, "--sm", "90", code=1).err
     failed = seat.run(*build, "--sm", "80", "--userarg=step=false && true", code=4)
     assert "stage0 failed" in failed.err
+
+
+SCRIPT = """
+import hpccm
+from hpccm.primitives import baseimage, copy, shell
+
+if __name__ == '__main__':
+    stage = hpccm.Stage()
+    stage += baseimage(image=open('base.txt').read())
+    stage += copy(src='data/greeting', dest=f'{hpccm.config.g_wd}/greeting')
+    stage += shell(commands=[f'cat {hpccm.config.g_wd}/greeting >>/greeting'])
+    stage += shell(commands=['grep hello /greeting'], _test=True)
+    print(stage)
+"""
+
+
+@pytest.mark.parametrize("engine", ["docker", "apptainer"])
+@pytest.mark.full("engines")
+def test_script_is_built_with_files_from_the_current_directory(fleet, engine):
+    seat = fleet.seat(engine)
+    seat.write("recipes/script.py", SCRIPT)
+    seat.write("base.txt", fleet.registry.base)
+    seat.write("data/greeting", "hello\n")
+    outcome = seat.build(image="recipes/script.py")
+    assert "passed  grep hello /greeting" in outcome.err
+    assert seat.start(outcome.tag, "cat", "/greeting") == "hello\n"

@@ -12,6 +12,7 @@ from hpcbuild.cli.arguments import find_project, select_matrix
 from hpcbuild.cli.ci_logs import append_summary
 from hpcbuild.cli.output import print_json, print_status, print_table
 from hpcbuild.cli.reporter import ConsoleReporter
+from hpcbuild.hpccm_compat.options import HpccmOptions
 from hpcbuild.util.files import require_writable, write_text
 from hpcbuild.util.units import format_duration
 from hpcbuild.workflows.build import dry_run, load_images, run_build
@@ -68,6 +69,12 @@ def main(
     base: o.Base = None,
     platform: o.Platform = None,
     userargs: o.Userarg = None,
+    cpu_target: o.CpuTarget = None,
+    working_directory: o.WorkingDirectory = None,
+    single_stage: o.SingleStage = False,
+    script_args: o.ScriptArg = None,
+    run_in: o.RunIn = None,
+    print_exceptions: o.PrintExceptions = False,
     locked: o.Locked = False,
     offline: o.Offline = False,
     bundle: o.Bundle = None,
@@ -98,7 +105,16 @@ def main(
     for report in filter(None, [junit, summary]):
         require_writable(report)
     project, reporter = find_project(), ConsoleReporter()
-    loaded = load_images(project, select_matrix(images, sm, on, overrides, base, platform, userargs), options, reporter)
+    hpccm = HpccmOptions(
+        cpu_target=cpu_target,
+        working_directory=working_directory,
+        single_stage=single_stage,
+        print_exceptions=print_exceptions,
+        script_args=script_args or (),
+        run_in=run_in,
+    )
+    selections = select_matrix(images, sm, on, overrides, base, platform, userargs, hpccm)
+    loaded = load_images(project, selections, options, reporter)
     if is_dry_run:
         _print_dry_run(dry_run(project, loaded, options, reporter), as_json=as_json)
     else:

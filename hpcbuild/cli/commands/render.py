@@ -8,6 +8,7 @@ from hpcbuild.cli import options as o
 from hpcbuild.cli.arguments import select, select_matrix
 from hpcbuild.cli.output import write_document
 from hpcbuild.cli.reporter import ConsoleReporter
+from hpcbuild.hpccm_compat.options import HpccmOptions
 from hpcbuild.util.errors import ConfigError
 from hpcbuild.workflows.render import render_bake_file, render_image
 
@@ -16,11 +17,14 @@ class Format(StrEnum):
     docker = "docker"
     singularity = "singularity"
     bake = "bake"
+    bash = "bash"
 
 
 def main(
     image: o.Image,
-    format: Annotated[Format, typer.Option("--format", help="The output format.")] = Format.docker,
+    format: Annotated[
+        Format, typer.Option("--format", help="The output format. bash is only for plain HPCCM recipes.")
+    ] = Format.docker,
     sm: o.Sm = None,
     stage: o.Stage = o.FinalStage.runtime,
     on: o.On = None,
@@ -28,6 +32,27 @@ def main(
     base: o.Base = None,
     platform: o.Platform = None,
     userargs: o.Userarg = None,
+    cpu_target: o.CpuTarget = None,
+    working_directory: o.WorkingDirectory = None,
+    single_stage: o.SingleStage = False,
+    script_args: o.ScriptArg = None,
+    run_in: o.RunIn = None,
+    print_exceptions: o.PrintExceptions = False,
+    singularity_version: Annotated[
+        str | None,
+        typer.Option(
+            "--singularity-version",
+            metavar="VERSION",
+            help="Render a plain HPCCM recipe for this version of Singularity. Defaults to 3.2.",
+        ),
+    ] = None,
+    no_singularity_tmp_fallback: Annotated[
+        bool,
+        typer.Option(
+            "--no-singularity-tmp-fallback",
+            help="For Singularity 3.6 or later, reject a plain HPCCM recipe that copies files to /tmp or /var/tmp.",
+        ),
+    ] = False,
     output: o.Output = None,
     context: Annotated[
         Path | None,
@@ -40,11 +65,23 @@ def main(
     """
     if output and context:
         raise ConfigError("-o and --context cannot be used together", "Remove one of them.")
-    reporter = ConsoleReporter()
+    if context and format == Format.bash:
+        raise ConfigError("a bash script has no build context", "Use -o FILE instead of --context.")
+    hpccm = HpccmOptions(
+        cpu_target=cpu_target,
+        working_directory=working_directory,
+        single_stage=single_stage,
+        singularity_version=singularity_version,
+        no_singularity_tmp_fallback=no_singularity_tmp_fallback,
+        print_exceptions=print_exceptions,
+        script_args=script_args or (),
+        run_in=run_in,
+    )
+    reporter, flags = ConsoleReporter(), (sm, on, overrides, base, platform, userargs, hpccm)
     if format == Format.bake:
-        result = render_bake_file(select_matrix([image], sm, on, overrides, base, platform, userargs), stage, reporter)
+        result = render_bake_file(select_matrix([image], *flags), stage, reporter)
     else:
-        result = render_image(select(image, sm, on, overrides, base, platform, userargs), format, stage, reporter)
+        result = render_image(select(image, *flags), format, stage, reporter)
     if context:
         result.write_context(context, reporter)
         return

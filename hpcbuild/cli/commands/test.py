@@ -9,6 +9,7 @@ from hpcbuild.cli.arguments import select
 from hpcbuild.cli.ci_logs import append_summary
 from hpcbuild.cli.output import print_json
 from hpcbuild.cli.reporter import ConsoleReporter
+from hpcbuild.hpccm_compat.options import HpccmOptions
 from hpcbuild.util.errors import ConfigError, VerificationError
 from hpcbuild.util.files import require_writable, write_text
 from hpcbuild.workflows.test import run_test
@@ -32,6 +33,12 @@ def main(
         typer.Option("--sm", metavar="LIST", help="The SM list that a plain HPCCM recipe was built with."),
     ] = None,
     userargs: o.Userarg = None,
+    cpu_target: o.CpuTarget = None,
+    working_directory: o.WorkingDirectory = None,
+    single_stage: o.SingleStage = False,
+    script_args: o.ScriptArg = None,
+    run_in: o.RunIn = None,
+    print_exceptions: o.PrintExceptions = False,
     as_json: o.Json = False,
 ) -> None:
     """Run the checks that are embedded in an image.
@@ -45,7 +52,17 @@ def main(
         )
     for report in filter(None, [junit, summary]):
         require_writable(report)
-    selection, reporter = select(reference or "", sm, userargs=userargs), ConsoleReporter(checks_to_stdout=not as_json)
+    hpccm = HpccmOptions(
+        cpu_target=cpu_target,
+        working_directory=working_directory,
+        single_stage=single_stage,
+        print_exceptions=print_exceptions,
+        script_args=script_args or (),
+        run_in=run_in,
+    )
+    selection = select(reference or "", sm, userargs=userargs, hpccm=hpccm)
+    selection.reject_hpccm_flags()
+    reporter = ConsoleReporter(checks_to_stdout=not as_json)
     result = run_test(selection, engine, reporter, require_gpu=require_gpu, sagemaker=sagemaker)
     if junit:
         write_text(junit, junit_xml([(result.runner.name, result.runner, result.checks)]))

@@ -60,6 +60,6 @@ class ImageBuild:
             recipe.sm,
             rendered.rendering,
             dict.fromkeys(rendered.bases, "Specify a different base image in the recipe's baseimage()."),
-            context=recipe.path.absolute().parent,
+            context=rendered.context.directory,
             has_checks=rendered.has_checks,
         )

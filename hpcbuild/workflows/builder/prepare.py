@@ -1,16 +1,18 @@
 """The first steps of build, shell, lock and fetch: validate the input, render it, and connect to an engine."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from hpcbuild.config.project import Project
 from hpcbuild.engines.detect import find_build_engine
 from hpcbuild.engines.table import ENGINES
+from hpcbuild.hpccm_compat.findings import FormatError, Level
 from hpcbuild.lock.bundle import Bundle
 from hpcbuild.plan.model import Plan
 from hpcbuild.sources.cache import Cache
 from hpcbuild.sources.credentials import Credentials
-from hpcbuild.util.errors import ConfigError, suggest
+from hpcbuild.util.errors import ConfigError, PrerequisiteError, suggest
 from hpcbuild.workflows.builder.bundles import apply_bundle
 from hpcbuild.workflows.builder.image_build import ImageBuild
 from hpcbuild.workflows.builder.inputs import BuildInputs
@@ -31,7 +33,13 @@ def prepare(
     credentials = Credentials.parse(options.secrets, options.ssh)
     bundle = Bundle.open(options.bundle) if options.bundle else None
     expected_format = ENGINES[options.engine or next(iter(ENGINES))].capabilities.format
-    builds = render(expected_format, bundle)
+    try:
+        builds = render(expected_format, bundle)
+    except FormatError:
+        # A plain HPCCM recipe may be valid only in the format of the engine that this machine has.
+        if options.engine or not (detected := _detected_format()) or detected == expected_format:
+            raise
+        expected_format, builds = detected, render(detected, bundle)
 
     cache = Cache.locate()
     engine = find_build_engine(options.engine, cache.root)
@@ -40,6 +48,12 @@ def prepare(
     network = options.network or project.settings.network
     inputs = BuildInputs(engine, cache, project.settings, reporter, network, credentials, options.is_offline, bundle)
     return inputs, builds if engine.format == expected_format else render(engine.format, bundle)
+
+
+def _detected_format() -> str | None:
+    with suppress(PrerequisiteError):
+        return find_build_engine(None, Cache.locate().root).format
+    return None
 
 
 def render_plan(
@@ -57,7 +71,7 @@ def render_plan(
 
 def render_recipe(recipe: "HpccmRecipe", format: str, reporter: Reporter) -> ImageBuild:
     rendered = recipe.render(format, to_build=True)
-    reporter.warn_all(rendered.warnings)
+    rendered.report(reporter.warn, fail_at=Level.BUILD_ERROR)
     return ImageBuild.from_recipe(recipe, rendered)
 
 
