@@ -7,7 +7,6 @@ import subprocess
 import pytest
 
 from hpcbuild.render.graph.scripts import SCRIPTS_DIR
-from hpcbuild.render.rendering import render_as_built
 from tests.support.samples import MAKE, custom_component, origin_project
 from tests.support.servers import sha256, tarball
 from tests.support.workspace import SHIPPED_IMAGES
@@ -49,10 +48,26 @@ def test_size_of_a_chain_of_components_grows_linearly(project):
 @FORMATS
 def test_job_pool_and_compiler_cache_are_only_in_the_file_that_is_built(project, format):
     standalone = project.run("render", "mpi-cuda", "--format", format).out
-    as_built = render_as_built(project.plan("mpi-cuda"), format).text
+    as_built = project.run("render", "mpi-cuda", "--format", format, "--as-built").out
     for machinery in ("step.sh", "launch.pl", "all-jobs", "PLAIN_PATH", "#!/usr/bin/perl", r"\bccache\b"):
         assert re.search(machinery, as_built)
         assert not re.search(machinery, standalone)
+
+
+def test_as_built_file_is_what_the_engine_gets_once_the_sources_are_pinned(project, fake, web):
+    url = web.serve("/a.tgz", tarball(MAKE))
+    project.image(f'components.a = {{ build = "make", source.url = "{url}" }}\n{custom_component(project, "b", MAKE)}')
+    assert "a build also embeds the checksums of a," in project.run("render", "app", "--as-built").err
+    project.run("lock", "app")
+    project.write("plain.py", 'Stage0 += baseimage(image="debian:12")')
+    for image in ("app", "plain.py"):
+        project.run("build", image)
+        assert project.run("render", image, "--as-built").out == fake.requests[-1].text
+
+
+@pytest.mark.parametrize("flag", ["--context=out", "--format=bake"])
+def test_as_built_file_cannot_be_written_for_a_build_without_hpcbuild(project, flag):
+    assert "--as-built cannot be used with" in project.rejected("render", "mpi-cuda", "--as-built", flag)
 
 
 @FORMATS
