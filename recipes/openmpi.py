@@ -157,6 +157,7 @@ recipe = Recipe(
     build=build,
     # The compiler wrappers know where the headers are.
     paths={"PATH": ["bin"], "LD_LIBRARY_PATH": ["lib"], "PKG_CONFIG_PATH": ["lib/pkgconfig"]},
+    compilers=lambda c: {"CC": "mpicc", "CXX": "mpicxx"} | ({"FC": "mpifort"} if c.options["fortran"] else {}),
     checks=checks,
     strip=lambda c: c.source != "conda",
     devel_only=[*(f"bin/{name}" for name in WRAPPERS), "bin/osh[cCf]*", "bin/shmem[cCf]*", "lib/*.mod"],

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from hpcbuild.config.documents import Document, SchemaError, normalize_key, read_document
-from hpcbuild.config.image_file import BOOTSTRAP, SOURCE_SELECTORS, ImageTable
+from hpcbuild.config.image_file import BLOCK, BOOTSTRAP, SOURCE_SELECTORS, ImageTable
 from hpcbuild.config.overrides import overrides_document
 from hpcbuild.config.project import SHIPPED, Project
 from hpcbuild.cuda.toolkits import TOOLKIT_COMPONENT
@@ -64,13 +64,13 @@ def load_image(project: Project, image: str, overrides: Sequence[str] = ()) -> I
     layers, files = _load_with_ancestors(project, path, errors)
     merged: Data = {}
     for _, table in layers:
-        merged = _merge({key: merged[key] for key in merged if key not in _NON_INHERITED_KEYS}, table)
+        merged = _merge(project, {key: merged[key] for key in merged if key not in _NON_INHERITED_KEYS}, table)
     documents = [document for document, _ in layers]
     if overrides:
         document = overrides_document(overrides)
         if "extends" in document.data:
             raise ConfigError("--set cannot change `extends`", "Create an image file that sets `extends` instead.")
-        merged = _merge(merged, _parse_valid_keys(document, errors))
+        merged = _merge(project, merged, _parse_valid_keys(document, errors))
         documents.append(document)
     return Image(image_name(path), ImageTable.model_validate(merged), tuple(documents), tuple(files), tuple(errors))
 
@@ -132,7 +132,7 @@ def _load_with_ancestors(
         path = shipped if parent.resolve() == path.resolve() and shipped.exists() else parent
 
 
-def _merge(inherited: Data, layer: ImageTable) -> Data:
+def _merge(project: Project, inherited: Data, layer: ImageTable) -> Data:
     """Merge a layer into the inherited data, and discard the inherited values that it invalidates."""
     new = layer.model_dump(by_alias=True, exclude_unset=True)
     base = inherited.get("base", {})
@@ -148,8 +148,9 @@ def _merge(inherited: Data, layer: ImageTable) -> Data:
     if layer.base.cuda or parse_cuda_version(layer.base.image or ""):
         components.pop(TOOLKIT_COMPONENT, None)
     for name, component in new.get("components", {}).items():
-        if component and components.get(name):
-            components[name] = _without_stale_source(components[name], component)
+        if component and (old := components.get(name)):
+            is_new_block = component.get(BLOCK) not in (None, old.get(BLOCK)) and not project.has_option(name, BLOCK)
+            components[name] = {} if is_new_block else _without_stale_source(old, component)
     if layer.on:  # the machines' SMs replace the inherited SM list
         inherited = {**inherited, "sm": None}
     return _deep_merge({**inherited, "base": base, "components": components}, new)

@@ -1,19 +1,23 @@
 """The schema of an image file. Top-level keys are optional, because a file or `--set` can specify just a few."""
 
+import re
 from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any
 
-from pydantic import BeforeValidator, ConfigDict, Field, create_model
+from pydantic import BeforeValidator, ConfigDict, Field, create_model, model_validator
 
+from hpcbuild.blocks.options import FEATURE
 from hpcbuild.config import values as v
 from hpcbuild.config.build_systems import BUILD_SYSTEMS
-from hpcbuild.config.documents import Table, map_keys
+from hpcbuild.config.documents import Table, map_keys, normalize_key
 from hpcbuild.model.manifest import AUDIT_RULES
 from hpcbuild.model.platforms import PLATFORMS
 
 # How thoroughly an image has been verified, from least to most.
 STATUSES = ("rendered", "rehearsed", "built")
 BOOTSTRAP = "bootstrap"
+# The keys of a component that is an HPCCM building block. They are not fields, because a recipe may have such options.
+BLOCK, BLOCK_OPTIONS = "block", "options"
 
 # Every source kind, by the name of its module in sources/kinds, with the keys that it accepts in `source = { ... }`.
 # The first key selects the kind. Each key has a type, or a type and a default other than None.
@@ -108,6 +112,26 @@ class ComponentTable(Table):
     subdir: v.Subdir | None = None
     env: dict[v.Variable, v.Value] = {}
     checks: list[CheckTable] = []
+
+    @model_validator(mode="before")
+    @classmethod
+    def _normalize_block_options(cls, data: Any) -> Any:
+        if not isinstance(data, dict):
+            return data
+        return {
+            key: map_keys(value, _block_option_name) if normalize_key(key) == BLOCK_OPTIONS else value
+            for key, value in data.items()
+        }
+
+    def extra(self, key: str, default: Any = None) -> Any:
+        """Return the value of a key that is not a field."""
+        return (self.model_extra or {}).get(key, default)
+
+
+def _block_option_name(key: str) -> str:
+    """Return HPCCM's spelling of an option. A feature keeps its case, because configure's flags are case-sensitive."""
+    name = key.replace("-", "_")
+    return name if re.fullmatch(FEATURE, name) else name.lower()
 
 
 def _expand_component(value: Any) -> Any:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Annotated
 
 from hpcbuild.config import values as v
-from hpcbuild.config.documents import Document, Table, read_document
+from hpcbuild.config.documents import Document, Table, normalize_key, read_document
 from hpcbuild.cuda.hardware import Hardware, shipped_hardware
 from hpcbuild.model.recipe import Recipe
 from hpcbuild.util.errors import ConfigError, suggest
@@ -118,6 +118,10 @@ class Project:
                 )
             self._recipe_cache[name] = recipe
         return self._recipe_cache[name]
+
+    def has_option(self, name: str, key: str) -> bool:
+        """Return whether there is a recipe with this name that defines an option."""
+        return name in self.recipes() and key in map(normalize_key, self.recipe(name).options)
 
 
 @contextmanager

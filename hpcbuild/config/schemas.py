@@ -5,20 +5,40 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
-from hpcbuild.config.image_file import ImageTable
+from hpcbuild.blocks.catalog import SUPPORTED
+from hpcbuild.blocks.options import FEATURE, Kind, has_features, option_kinds
+from hpcbuild.config.image_file import BLOCK, BLOCK_OPTIONS, ImageTable
 from hpcbuild.config.project import Project, Settings
 from hpcbuild.util.errors import ConfigError
 
 _JSON_TYPES = {bool: "boolean", int: "integer", str: "string"}
+_STRINGS = {"type": "array", "items": {"type": "string"}}
+_BLOCK_OPTION_TYPES: dict[Kind, dict[str, Any]] = {
+    Kind.BOOLEAN: {"type": "boolean"},
+    Kind.COUNT: {"type": "integer"},
+    Kind.WORD: {"type": "string"},
+    Kind.LOCATION: {"type": ["boolean", "string"]},
+    Kind.FEATURE: {"type": ["boolean", "integer", "string"]},
+    Kind.WORDS: _STRINGS,
+    Kind.ARGUMENTS: _STRINGS,
+    Kind.COMMANDS: _STRINGS,
+    Kind.VARIABLES: {"type": "object"},
+}
 
 
 def json_schema(project: Project, kind: str) -> str:
-    """Return the schema for image files or for settings. The former includes the options of the project's recipes."""
+    """Return the schema for image files or for settings. The former includes the options of recipes and blocks."""
     schema = (ImageTable if kind == "image" else Settings).model_json_schema()
     if kind == "image":
         components = schema["properties"]["components"]
         common = components["additionalProperties"]
-        components["properties"] = {name: {"allOf": [common, specific]} for name, specific in _recipe_schemas(project)}
+        schema["$defs"]["Block"] = _block_schema()
+        block = {"$ref": "#/$defs/Block"}
+        components["additionalProperties"] = {"allOf": [common, block]}
+        components["properties"] = {
+            name: {"allOf": [common, specific, *([] if project.has_option(name, BLOCK) else [block])]}
+            for name, specific in _recipe_schemas(project)
+        }
     return json.dumps({"$schema": "https://json-schema.org/draft/2020-12/schema", **schema}, indent=1) + "\n"
 
 
@@ -32,3 +52,23 @@ def _recipe_schemas(project: Project) -> Iterator[tuple[str, dict[str, Any]]]:
                 for key, option in recipe.options.items()
             }
             yield name, {"description": recipe.summary, "properties": options}
+
+
+def _block_schema() -> dict[str, Any]:
+    cases = [
+        {
+            "if": {"type": "object", "required": [BLOCK], "properties": {BLOCK: {"const": block}}},
+            "then": {"properties": {BLOCK_OPTIONS: _block_options_schema(block)}},
+        }
+        for block in SUPPORTED
+    ]
+    return {"properties": {BLOCK: {"description": "An HPCCM building block", "enum": [*SUPPORTED]}}, "allOf": cases}
+
+
+def _block_options_schema(block: str) -> dict[str, Any]:
+    return {
+        "type": "object",
+        "properties": {name: _BLOCK_OPTION_TYPES[kind] for name, kind in option_kinds(block).items()},
+        "patternProperties": {f"^{FEATURE}$": _BLOCK_OPTION_TYPES[Kind.FEATURE]} if has_features(block) else {},
+        "additionalProperties": False,
+    }

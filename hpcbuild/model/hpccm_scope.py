@@ -15,7 +15,9 @@ _HPCCM_DISTROS = {"debian12": "ubuntu22", "debian13": "ubuntu24", "ubi8": "rhel8
 
 
 @contextmanager
-def hpccm_scope(distro: str = "debian12", platform: str = "linux/amd64") -> Iterator[None]:
+def hpccm_scope(
+    distro: str = "debian12", platform: str = "linux/amd64", cpu_target: str | None = None
+) -> Iterator[None]:
     """Set HPCCM's globals for a distribution and platform, regardless of the host, and restore them on exit."""
     with _GLOBALS_LOCK:
         saved = {key: value for key, value in vars(hpccm.config).items() if key.startswith("g_")}
@@ -27,7 +29,7 @@ def hpccm_scope(distro: str = "debian12", platform: str = "linux/amd64") -> Iter
             )
             hpccm.config.set_singularity_version("3.2")
             hpccm.config.set_working_directory(f"{WORK_DIR}/tmp")
-            hpccm.config.g_cpu_target = None
+            hpccm.config.g_cpu_target = cpu_target
             hpccm.config.g_singularity_tmp_fallback = False
             yield
         finally:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
-from typing import TYPE_CHECKING, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 from packaging.specifiers import SpecifierSet
 
@@ -32,7 +32,7 @@ class Spec:
     """The configuration that an image has resolved for one component."""
 
     version: str
-    options: Mapping[str, OptionValue]
+    options: Mapping[str, Any]  # each is an OptionValue, but a building block also has lists and tables
     source: str  # the name of one of the recipe's sources
     distro: Distro
     machine: str  # x86_64 or aarch64
@@ -139,6 +139,7 @@ class Recipe(Typed):
     ptx: PerSpec[bool] = True
     paths: PerSpec[Mapping[str, Sequence[str]] | None] = None
     env: PerSpec[Mapping[str, str]] = field(default_factory=dict)
+    compilers: PerSpec[Mapping[str, str]] = field(default_factory=dict)
     checks: PerSpec[Sequence[Check]] = ()
     waivers: PerSpec[Sequence[Waiver]] = ()
     runtime: PerSpec[bool] = True

@@ -2,16 +2,17 @@
 
 import posixpath
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from packaging.version import InvalidVersion, Version
 
+from hpcbuild.blocks.catalog import SUPPORTED, find_block
 from hpcbuild.config.build_systems import BUILD_SYSTEMS, PIP, build_system_of, custom_recipe, pip_recipe
 from hpcbuild.config.documents import normalize_key, toml_keys
 from hpcbuild.config.extends import Image
-from hpcbuild.config.image_file import CheckTable, ComponentTable, SourceTable
+from hpcbuild.config.image_file import BLOCK, CheckTable, ComponentTable, SourceTable
 from hpcbuild.config.project import Project, recipe_errors
 from hpcbuild.config.values import COMPONENT_NAME
 from hpcbuild.cuda.toolkits import TOOLKIT_COMPONENT, find_toolkit
@@ -20,6 +21,7 @@ from hpcbuild.model.recipe import DEFAULT_PATHS, Check, Option, OptionValue, Pac
 from hpcbuild.model.sources import Source
 from hpcbuild.model.stages import FINAL_STAGES
 from hpcbuild.model.type_checks import require
+from hpcbuild.plan.blocks import block_options, block_outline, complete_recipe
 from hpcbuild.plan.model import BaseImages, Component
 from hpcbuild.plan.sources import BASE_IMAGE_SOURCE, choose_source, source_from_table
 from hpcbuild.sources.kinds import handler_for
@@ -39,41 +41,69 @@ class ComponentResolver:
     errors: ErrorCollector
 
     def resolve(self, name: str) -> Component:
+        """Resolve a component. For a building block, return an outline that `complete_block` must complete."""
         table = self._table(name)
+        if not self._is_pip_requirements(name):
+            self._validate_name(name)
+        if table.extra(BLOCK) is not None and not self.project.has_option(name, BLOCK):
+            return self._outline_block(name, table)
         recipe, recipe_file = self._recipe(name, table)
         with recipe_errors(recipe_file):
-            spec = Spec(
-                version=self._version(name, table, recipe),
-                options=self._options(name, table, recipe),
-                source="",
-                distro=self.base.distro,
-                machine=PLATFORMS[self.image.table.platform],
-                cuda=self._cuda_version(),
-                cuda_in_base=bool(self.base.cuda),
-            )
-            with self.image.at("components", name, "version"):
-                if recipe.versions and not spec.matches(recipe.versions):
+            spec = self._spec(name, table, recipe, self._options(name, table, recipe))
+            return self._evaluate(name, recipe, recipe_file, spec)
+
+    def complete_block(self, outline: Component, dependencies: Sequence[Component]) -> Component:
+        recipe = complete_recipe(self.image, outline, dependencies)
+        return replace(self._evaluate(outline.name, recipe, None, outline.spec), block=outline.block)
+
+    def _outline_block(self, name: str, table: ComponentTable) -> Component:
+        with self.image.at("components", name, BLOCK):
+            block = find_block(table.extra(BLOCK))
+        options = block_options(self.image, name, table, block, self.errors)
+        recipe = block_outline(table, block, options)
+        spec = self._spec(name, table, recipe, {BLOCK: block, **options})
+        return replace(self._evaluate(name, recipe, None, spec), block=block)
+
+    def _spec(self, name: str, table: ComponentTable, recipe: Recipe, options: Mapping[str, object]) -> Spec:
+        return Spec(
+            version=self._version(name, table, recipe),
+            options=options,
+            source="",
+            distro=self.base.distro,
+            machine=PLATFORMS[self.image.table.platform],
+            cuda=self._cuda_version(),
+            cuda_in_base=bool(self.base.cuda),
+        )
+
+    def _evaluate(self, name: str, recipe: Recipe, recipe_file: Path | None, spec: Spec) -> Component:
+        table = self._table(name)
+        with self.image.at("components", name, "version"):
+            if recipe.versions and not spec.matches(recipe.versions):
+                raise ConfigError(
+                    f"the recipe supports {name} {recipe.versions}, not {spec.version}",
+                    "Set `version` to a version in that range.",
+                )
+        source: Source | None = None
+        if recipe_sources := _evaluate_sources(recipe.sources, spec):
+            with self.image.at("components", name, "source"):
+                source_name, source = choose_source(recipe_sources, table.source, spec.version)
+                if name == TOOLKIT_COMPONENT and handler_for(source).prefix_in_base is not None and not self.base.cuda:
                     raise ConfigError(
-                        f"the recipe supports {name} {recipe.versions}, not {spec.version}",
-                        "Set `version` to a version in that range.",
+                        f"CUDA {spec.version} must be provided by the base image, which has no known CUDA toolkit",
+                        "Use a base image that includes CUDA, or use CUDA 12 or later. "
+                        "If this base image does include CUDA, set base.cuda to its version.",
                     )
-            source: Source | None = None
-            if recipe_sources := _evaluate_sources(recipe.sources, spec):
-                with self.image.at("components", name, "source"):
-                    source_name, source = choose_source(recipe_sources, table.source, spec.version)
-                    if (
-                        name == TOOLKIT_COMPONENT
-                        and handler_for(source).prefix_in_base is not None
-                        and not self.base.cuda
-                    ):
-                        raise ConfigError(
-                            f"CUDA {spec.version} must be provided by the base image, which has no known CUDA toolkit",
-                            "Use a base image that includes CUDA, or use CUDA 12 or later. "
-                            "If this base image does include CUDA, set base.cuda to its version.",
-                        )
-                spec = replace(spec, source=source_name)
+            spec = replace(spec, source=source_name)
+        with self.image.at("components", name):
+            return _create_component(name, recipe, recipe_file, table, spec, source)
+
+    def _is_pip_requirements(self, name: str) -> bool:
+        return name == PIP and bool(self.image.table.pip) and name not in self.image.table.components
+
+    def _validate_name(self, name: str) -> None:
+        if name in (*_RESERVED_STAGE_NAMES, PIP) or not re.fullmatch(COMPONENT_NAME, name):
             with self.image.at("components", name):
-                return _create_component(name, recipe, recipe_file, table, spec, source)
+                raise ConfigError(f"the component name '{name}' is reserved or invalid", "Rename the component.")
 
     def _table(self, name: str) -> ComponentTable:
         """Return a component's table. If the base image includes CUDA, the toolkit's table selects that copy."""
@@ -96,14 +126,15 @@ class ComponentResolver:
 
     def _recipe(self, name: str, table: ComponentTable) -> tuple[Recipe, Path | None]:
         """Return a component's recipe, and the path of its file unless the recipe is generated."""
-        if name == PIP and self.image.table.pip and name not in self.image.table.components:
+        if self._is_pip_requirements(name):
             return pip_recipe(self.image.table.pip), None
         with self.image.at("components", name):
-            if name in (*_RESERVED_STAGE_NAMES, PIP) or not re.fullmatch(COMPONENT_NAME, name):
-                raise ConfigError(f"the component name '{name}' is reserved or invalid", "Rename the component.")
             recipes = self.project.recipes()
             if not table.build and name in recipes:
                 return self.project.recipe(name), recipes[name]
+            if not table.build and name.replace("-", "_") in SUPPORTED and table.source is None:
+                hint = f'To use the HPCCM building block, set block = "{name.replace("-", "_")}".'
+                raise ConfigError(f"there is no recipe for '{name}'", hint)
             if table.source is None:
                 hint = "To define a custom component, set both `source` and `build`."
                 problem = f"{name} has no source" if table.build else f"there is no recipe for '{name}'"
@@ -206,6 +237,7 @@ def _create_component(
         name=name,
         recipe=recipe,
         recipe_file=recipe_file,
+        block=None,
         spec=spec,
         license=table.license or recipe.license,
         source=source,
@@ -224,6 +256,7 @@ def _create_component(
             **{key: value.replace("{prefix}", prefix) for key, value in evaluate(recipe.env, spec).items()},
             **table.env,
         },
+        compilers=dict(evaluate(recipe.compilers, spec)),
         checks=tuple(replace(check, name=f"{name}: {check.name}") for check in checks),
         waivers=tuple(
             replace(waiver, path=posixpath.join(prefix, waiver.path)) for waiver in evaluate(recipe.waivers, spec)

@@ -64,6 +64,7 @@ class Component:
     name: str
     recipe: Recipe
     recipe_file: Path | None
+    block: str | None  # the HPCCM building block that the recipe was generated from
     spec: Spec
     license: str
     source: Source | None
@@ -79,6 +80,7 @@ class Component:
     network: bool
     paths: Mapping[str, tuple[str, ...]]  # absolute entries, by search-path variable
     env: Mapping[str, str]
+    compilers: Mapping[str, str]  # those that it provides to building blocks, by variable
     checks: tuple[Check, ...]
     waivers: tuple[Waiver, ...]
     runtime: bool
@@ -104,6 +106,16 @@ class Component:
 
     def __str__(self) -> str:
         return f"{self.name} {self.version}".rstrip()
+
+
+def dependency_names(components: Mapping[str, Component], component: Component) -> set[str]:
+    """Return the names of the direct and transitive dependencies of a component."""
+    visited, pending = set(), [*component.needs]
+    while pending:
+        if (name := pending.pop()) not in visited:
+            visited.add(name)
+            pending += components[name].needs
+    return visited
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -145,12 +157,8 @@ class Plan:
 
     def dependencies(self, component: Component) -> list[Component]:
         """Return the direct and transitive dependencies of a component, in build order."""
-        visited, pending = set(), [*component.needs]
-        while pending:
-            if (name := pending.pop()) not in visited:
-                visited.add(name)
-                pending += self.components[name].needs
-        return [self.components[name] for name in sorted(visited, key=self._build_order.__getitem__)]
+        names = dependency_names(self.components, component)
+        return [self.components[name] for name in sorted(names, key=self._build_order.__getitem__)]
 
     @cached_property
     def _build_order(self) -> dict[str, int]:

@@ -17,7 +17,7 @@ from hpcbuild.plan import pins
 from hpcbuild.plan.base import resolve_base
 from hpcbuild.plan.components import ComponentResolver, check_from_table
 from hpcbuild.plan.conda import link_conda_groups
-from hpcbuild.plan.model import Component, Plan
+from hpcbuild.plan.model import Component, Plan, dependency_names
 from hpcbuild.plan.validation import any_supported_sm, validate_sm_list, validate_versions
 from hpcbuild.sources.kinds import handler_for
 from hpcbuild.util.errors import ConfigError, ErrorCollector, VerificationError, suggest
@@ -74,10 +74,11 @@ def create_plan(project: Project, image: Image, sm: SmList | None = None, *, req
     with errors.collect():
         base = resolve_base(image)
         fabrics = sorted({machine.fabric for machine in machines if machine.fabric})
-        components = _resolve_components(ComponentResolver(project, image, base, fabrics, errors))
+        resolver = ComponentResolver(project, image, base, fabrics, errors)
+        components = _resolve_components(resolver)
     errors.raise_if_any()
 
-    components = _in_build_order(link_conda_groups(image, components))
+    components = _in_build_order(link_conda_groups(image, _with_complete_blocks(resolver, components)))
     validate_versions(image, components)
     requested_sms = sm or SmList()
     requested_numbers = {requested.number for requested in requested_sms}
@@ -141,6 +142,18 @@ def _resolve_components(resolver: ComponentResolver) -> dict[str, Component]:
                             f"{name} depends on the unknown component '{dependency}'", suggest(dependency, known_names)
                         )
                 pending.append(dependency)
+    return components
+
+
+def _with_complete_blocks(resolver: ComponentResolver, components: dict[str, Component]) -> dict[str, Component]:
+    """Complete the outline of each building block, after those of its dependencies."""
+    if not any(component.block for component in components.values()):
+        return components
+    components = _in_build_order(components)
+    for name, component in components.items():
+        if component.block:
+            names = dependency_names(components, component)
+            components[name] = resolver.complete_block(component, [components[n] for n in components if n in names])
     return components
 
 

@@ -8,12 +8,16 @@ from typing import Any
 
 import typer
 
+from hpcbuild.blocks.catalog import SUPPORTED, UNSUPPORTED
+from hpcbuild.blocks.options import default_version, option_kinds
+from hpcbuild.blocks.signature import AUTOTOOLS, CMAKE, SCRIPT, signature
 from hpcbuild.cli.app import application
 from hpcbuild.config.project import SHIPPED, Project, Settings
 from hpcbuild.cuda.hardware import format_gib, shipped_hardware
 from hpcbuild.util import limits
 
 PAGE = Path(__file__).parents[2] / "docs/reference.md"
+_BLOCK_KINDS = {AUTOTOOLS: "Autotools", CMAKE: "CMake", SCRIPT: "Other"}
 
 
 def commands() -> dict[str, Any]:
@@ -73,6 +77,52 @@ def _with_choices(text: str, choices: Sequence[str]) -> str:
     return f"{text}: {', '.join(f'`{choice}`' for choice in choices)}" if choices else text
 
 
+def _blocks_section() -> Iterator[str]:
+    yield "## Building blocks"
+    yield (
+        "These HPCCM building blocks [can be components](blocks.md). The tests build the real software of those that\n"
+        "are marked as built. They only render the others."
+    )
+    yield _table(["Block", "Default version", "Tested", "Kind", "Options", "Notes"], map(_block_row, SUPPORTED))
+    yield "Each block also accepts the options of its kind:"
+    yield _table(
+        ["Kind", "Options"],
+        ([_BLOCK_KINDS[generic], _code_list(_shared_options(generic))] for generic in (AUTOTOOLS, CMAKE, SCRIPT)),
+    )
+    yield "These blocks cannot be components:"
+    blocks_by_reason: dict[tuple[str, str], list[str]] = {}
+    for block, reason in sorted(UNSUPPORTED.items()):
+        blocks_by_reason.setdefault(reason, []).append(block)
+    yield _table(
+        ["Block", "Reason", "Alternative"],
+        (
+            [_code_list(blocks), f"{reason[0].upper()}{reason[1:]}.", remedy]
+            for (reason, remedy), blocks in blocks_by_reason.items()
+        ),
+    )
+
+
+def _block_row(block: str) -> list[str]:
+    traits, generic = SUPPORTED[block], signature(block).generic
+    kind = "OS packages" if traits.only_packages else _BLOCK_KINDS[generic or SCRIPT]
+    shared = [] if traits.only_packages else _shared_options(generic or SCRIPT)
+    options = _code_list(name for name in option_kinds(block) if name not in shared)
+    tested = "built" if traits.is_tested else "rendered"
+    return [f"`{block}`", default_version(block) or "", tested, kind, options, traits.note]
+
+
+def _shared_options(generic: str) -> list[str]:
+    """Return the options that every block of one kind accepts."""
+    compiled = [block for block, traits in SUPPORTED.items() if not traits.only_packages]
+    blocks = [block for block in compiled if (signature(block).generic or SCRIPT) == generic]
+    names = [name for name in option_kinds(generic) if all(name in option_kinds(block) for block in blocks)]
+    return [*names, *(["enable_*", "disable_*", "with_*", "without_*"] if generic == AUTOTOOLS else [])]
+
+
+def _code_list(names: Iterable[str]) -> str:
+    return ", ".join(f"`{name}`" for name in names)
+
+
 def _machines_section() -> Iterator[str]:
     yield "## Machines"
     yield "If a DGX model was sold with two sizes of GPU memory, the table lists the smaller size."
@@ -106,10 +156,8 @@ def _limits_section() -> Iterator[str]:
 
 def page() -> str:
     head = ["# Reference", "This page is generated from the code. Run `make docs` to update it."]
-    return (
-        "\n\n".join([*head, *_commands_section(), *_components_section(), *_machines_section(), *_limits_section()])
-        + "\n"
-    )
+    sections = (_commands_section, _components_section, _blocks_section, _machines_section, _limits_section)
+    return "\n\n".join([*head, *(paragraph for section in sections for paragraph in section())]) + "\n"
 
 
 if __name__ == "__main__":

@@ -1,0 +1,1 @@
+"""Turns an HPCCM building block into a recipe."""
