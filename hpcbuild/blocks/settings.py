@@ -68,7 +68,8 @@ def resolve_settings(request: Request) -> Settings:
             f"the {request.block} block is configured with Fortran, but its MPI library has no Fortran bindings",
             "Enable Fortran in the MPI component, disable it in this block's options, or set options.toolchain.FC.",
         )
-    if fortran and traits.legacy_fortran and request.distro.gcc >= 10 and re.match("gf|mpi", toolchain.get("FC", "gf")):
+    uses_gfortran = fortran and toolchain.get("FC", "gfortran").startswith(("gfortran", "mpi"))
+    if uses_gfortran and traits.legacy_fortran and request.distro.gcc >= 10:
         for name in ("FFLAGS", "FCFLAGS"):
             toolchain[name] = f"-fallow-argument-mismatch {toolchain.get(name, '')}".rstrip()
     if TOOLKIT_COMPONENT in request.prefixes and device_code:

@@ -88,7 +88,7 @@ def complete_recipe(image: Image, outline: Component, dependencies: Sequence[Com
         provider = _compiler_provider(dependencies, "CC" in options.get("toolchain", {}))
         installed = [other for other in dependencies if other.source]  # the others have only OS packages
         prefixes = {key: other.prefix for other in installed for key in (other.block, other.name) if key}
-        if provider and "mpi" in provider.compilers.get("CC", "").rpartition("/")[2]:
+        if provider and provider.compilers.get("CC", "").rpartition("/")[2].startswith("mpi"):
             prefixes[MPI] = provider.prefix
         request = Request(
             block=outline.block,
@@ -108,7 +108,7 @@ def complete_recipe(image: Image, outline: Component, dependencies: Sequence[Com
 
 
 def _replacement_source(block: str, table: ComponentTable, version: str) -> Source | None:
-    source = table.source and source_from_table(table.source, version)
+    source = source_from_table(table.source, version) if table.source else None
     if source is None and block in GENERIC_BLOCKS:
         raise ConfigError(f"the {block} block has no download of its own", 'Set `source`, for example { url = "..." }.')
     if handler_for(source).is_prebuilt:
