@@ -103,7 +103,8 @@ class HpccmRecipe:
     def _run(self, format: str) -> tuple[Response, BuildContext]:
         read_text(self.path)  # reports a missing or unreadable file before the subprocess starts
         userargs = {**_sm_userargs(self.sm), **self.userargs}
-        request = Request(self.path.absolute(), format, PLATFORMS[self.platform], userargs, self.options)
+        # An enum would make the worker import the command line, which defines it.
+        request = Request(self.path.absolute(), str(format), PLATFORMS[self.platform], userargs, self.options)
         response, context = run_recipe(request)
         # The output explains an exit. hpccm.include() prints a traceback, which only --print-exceptions shows.
         lines = response.output.partition("Traceback (most recent call last):")[0].strip().splitlines()

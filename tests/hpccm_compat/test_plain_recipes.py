@@ -43,6 +43,11 @@ def test_hpccm_example_recipes_render_as_they_do_with_hpccm(project):
         assert project.run("render", script, *flags).out == python(script, *arguments)
 
 
+def test_recipe_runs_without_the_slow_imports_of_the_command_line(project):
+    project.write("recipe.py", f"import sys\nassert not {{'pydantic', 'typer'}} & sys.modules.keys()\n{BASE}")
+    project.run("render", "recipe.py")
+
+
 def test_recipe_receives_userargs_and_every_sm_list_format(project):
     project.write("recipe.py", f"import json\n{BASE}Stage0 += raw(docker=json.dumps(USERARG))")
     text = project.run("render", "recipe.py", "--sm", "A100,V100", "--userarg", "a=b=c d", "--userarg=sm_torch=own").out
