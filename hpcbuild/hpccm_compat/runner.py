@@ -70,7 +70,9 @@ def _may_belong_in(other: Path, run: Run) -> bool:
         return bool(files.only_there or files.is_incomplete)
     if files.only_here or not (files.has_paths or files.is_incomplete):
         return False
-    return bool(files.only_there or run.context(files.directory).missing_sources - run.context(other).missing_sources)
+    if files.only_there or files.ambiguous:  # if both have a file, the one beside the recipe takes precedence
+        return True
+    return bool(run.context(files.directory).missing_sources - run.context(other).missing_sources)
 
 
 def _keep_better(first: Run, second: Run) -> Run:
@@ -90,9 +92,9 @@ def _select_context(run: Run, current: Path, beside: Path) -> BuildContext:
     directories = [current, beside] if files.directory == current and files.has_paths else [beside, current]
     best, rest = sorted(map(run.context, directories), key=lambda context: len(context.missing_sources))
     is_guess = not (files.only_here or files.only_there or rest.missing_sources - best.missing_sources)
-    if is_guess and files.directory == current:
-        warnings += _ambiguity_warnings(files.ambiguous, "reads", current, beside)
     if is_guess:
+        unused = beside if files.directory == current else current
+        warnings += _ambiguity_warnings(files.ambiguous, "reads", files.directory, unused)
         different = (each for each in best.sources if not _are_same_files(best.find(each), rest.find(each)))
         warnings += _ambiguity_warnings(different, "copies", best.directory, rest.directory)
     return best if best.sources else run.context(beside)

@@ -30,7 +30,7 @@ _STAGING_DIR = "/hpcbuild-aside"
 _DEFINITION_SYNTAX = re.compile(r"(?im)^\s*%|^bootstrap:|\{\{")
 _PLACE_FUNCTION = 'place() { mkdir -p "$2"; cp -alf "$1/." "$2"; rm -rf "$1"; }'
 _LINK_SECRETS = f'[ -z "${{{SECRETS_VARIABLE}-}}" ] || ln -s "${SECRETS_VARIABLE}" /run/secrets'
-_SHELLCHECK = "# shellcheck disable=SC1090,SC1091,SC2016,SC2030,SC2031 # files in the image; literal text; subshells"
+_SHELLCHECK = "# shellcheck disable=SC1090,SC1091,SC2016,SC2030,SC2031,SC2155 # image files; literal text; subshells"
 _PREAMBLE = [
     "{ set -e +x; } 2>/dev/null",
     "umask 022",

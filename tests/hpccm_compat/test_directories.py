@@ -50,17 +50,17 @@ def test_file_is_found_in_the_current_directory_or_beside_the_recipe(project, mo
     assert (outcome.out, outcome.err) == (hpccm(RECIPE) if directory == "." else hpccm_beside_recipe(monkeypatch), "")
 
 
-def test_file_in_both_directories_is_read_as_in_hpccm_with_a_warning_if_it_differs(project, monkeypatch):
+def test_file_in_both_directories_is_read_beside_the_recipe_with_a_warning_if_it_differs(project, monkeypatch):
     write_recipe(project, show(LOOKUPS[0]))
     project.write("packages.txt", "wget")
     project.write("recipes/packages.txt", "wget")
     assert project.run("render", RECIPE).err == ""
     project.write("recipes/packages.txt", "curl")
     outcome = project.run("render", RECIPE)
-    assert outcome.out == hpccm(RECIPE)
-    assert "reads 'packages.txt' from the current directory, and not from recipes/" in outcome.err
-    outcome = project.run("render", RECIPE, "--run-in=recipes")
-    assert (outcome.out, outcome.err) == (hpccm_beside_recipe(monkeypatch), "")
+    in_current_directory = project.run("render", RECIPE, "--run-in=.")
+    assert (in_current_directory.out, in_current_directory.err) == (hpccm(RECIPE), "")
+    assert outcome.out == hpccm_beside_recipe(monkeypatch)
+    assert "reads 'packages.txt' from recipes/, and not from the current directory" in outcome.err
 
 
 def test_recipe_that_works_only_beside_itself_reads_every_file_there(project, monkeypatch):
