@@ -49,7 +49,7 @@ def test_size_of_a_chain_of_components_grows_linearly(project):
 def test_job_pool_and_compiler_cache_are_only_in_the_file_that_is_built(project, format):
     standalone = project.run("render", "mpi-cuda", "--format", format).out
     as_built = project.run("render", "mpi-cuda", "--format", format, "--as-built").out
-    for machinery in ("step.sh", "launch.pl", "all-jobs", "PLAIN_PATH", "#!/usr/bin/perl", r"\bccache\b"):
+    for machinery in ("step.sh", "launch.pl", "all-jobs", "plain_path", "#!/usr/bin/perl", r"\bccache\b"):
         assert re.search(machinery, as_built)
         assert not re.search(machinery, standalone)
 

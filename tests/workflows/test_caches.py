@@ -132,6 +132,16 @@ def test_libtool_builds_shared_and_static_libraries(project, docker):
     assert docker.sh(project.build("--stage=devel").tag, script) == "4242both/lib/liba.a\n"
 
 
+@pytest.mark.full
+def test_configure_finds_the_real_compiler_and_the_path_of_its_step(project, docker):
+    configure = "#!/bin/sh\\necho $PATH >$1/path"
+    steps = "'chmod +x configure', 'export PATH=/opt/tools:$PATH', f'./configure {b.prefix}'"
+    project.recipe("tool", f"[b.shell({steps})]", sources=f"{{'own': Inline({{'configure': '{configure}'}})}}")
+    project.image("components.tool = {}")
+    path = docker.sh(project.build().tag, "cat /usr/local/tool/path")
+    assert path.startswith("/opt/tools:") and "/hpcbuild" not in path
+
+
 # A compiler wrapper that counts its running instances, in a directory that all stages share.
 COUNTER = """#!/bin/sh
 running=/hpcbuild/shared/$RUN; mkdir -p $running; marker=$(mktemp -p $running)

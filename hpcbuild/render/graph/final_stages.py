@@ -8,6 +8,7 @@ from hpcbuild.model.manifest import BUILD_PACKAGES, STUBS_DIR
 from hpcbuild.model.sources import Local
 from hpcbuild.model.stages import TOOLCHAIN_STAGE, Copy, Env, ImageConfig, Run, Stage, Step
 from hpcbuild.plan.model import Component
+from hpcbuild.plan.pins import requested_os_packages
 from hpcbuild.render.graph import manifest
 from hpcbuild.render.graph.components import setup_stage
 from hpcbuild.render.graph.environment import BUILD_PATHS, combine, env_from_table
@@ -19,7 +20,7 @@ from hpcbuild.render.graph.metadata import (
     base_listing_stage,
     metadata_steps,
 )
-from hpcbuild.render.graph.packages import install, list_packages, stage_packages, toolchain_packages
+from hpcbuild.render.graph.packages import compiler_packages, install, list_packages, stage_packages
 from hpcbuild.render.graph.runtime import FILES_STAGE, driver_stub_commands, files_stage, install_cuda_libraries
 from hpcbuild.util.quoting import Shell, command
 
@@ -56,7 +57,7 @@ def final_stages(layout: Layout, final: str) -> list[Stage]:
 def _setup_steps(layout: Layout) -> list[Step]:
     distro = layout.plan.base.distro
     return [
-        *install(distro, {*stage_packages(layout.plan, "devel")} - {*toolchain_packages(distro)}),
+        *install(distro, {*requested_os_packages(layout.plan)} - {*compiler_packages(distro)}),
         Run([f"{list_packages(distro)} | install -D -m 644 /dev/stdin {BUILD_PACKAGES}/packages"]),
         _environment(layout, list(layout.plan.components.values())),
     ]

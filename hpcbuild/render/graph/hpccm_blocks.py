@@ -111,7 +111,8 @@ def _add_primitive(primitive: Any, result: RecipeSteps, network: bool) -> None:
 
 def _format(line: str) -> list[str]:
     """Split a line that runs a build system into its commands, and wrap them. HPCCM puts it all on one line."""
-    if "\n" in line or not _BUILD_SYSTEM.search(line) or not (words := shell_words(line)):
+    words = shell_words(line) if "\n" not in line and _BUILD_SYSTEM.search(line) else None
+    if not words or any(word.startswith("#") for word in words):
         return [line]
     return [wrap([*group]) for is_operator, group in groupby(words, "&&".__eq__) if not is_operator]
 

@@ -23,7 +23,8 @@ def check_steps(steps: Sequence[Run], component: Component, plan: Plan, format: 
         if format == "docker":
             _check_single_line(step.commands)
     _check_prefix(text, component.prefix)
-    if not any(step.network for step in steps) and re.search(r"(?m)^cmake ", text):
+    may_add_programs = any(step.network for step in steps) or re.search(r"\bPATH=", text) or "PATH" in component.env
+    if re.search(r"(?m)^cmake ", text) and not may_add_programs:
         _check_cmake(component, plan)
 
 

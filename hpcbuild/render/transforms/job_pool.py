@@ -40,7 +40,7 @@ def _in_job_pool(step: Step, component: Component) -> Step:
 def _rewrite_command(line: str, component: Component) -> str:
     if CONFIGURE_COMMAND.match(line):
         # configure may record the compiler's path, so it must find the real compiler and not the launcher.
-        return f"PATH=$PLAIN_PATH {line}"
+        return f"PATH=$(plain_path) {line}"
     if component.device_code and _MAKE_OR_PIP.match(line):
         # Only CMake can make each nvcc process wait for its own slot, so other builds reserve all the slots.
         return f"all-jobs {line}"

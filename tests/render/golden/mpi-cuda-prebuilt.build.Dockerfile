@@ -212,12 +212,12 @@ fi
 export HPCBUILD_SLOTS HPCBUILD_POOL=/hpcbuild/shared/slots CMAKE_CUDA_COMPILER_LAUNCHER=/hpcbuild/launch/compile
 export HPCBUILD_LOG=/proc/$$/fd/2
 mkdir -p $HPCBUILD_POOL /hpcbuild/launch
-PLAIN_PATH=${PATH#/hpcbuild/launch:}
+plain_path() { printf '%s\n' "$PATH" | sed 's|/hpcbuild/launch:||g'; }
 for name in one-job all-jobs compile; do ln -sf ../launch.pl /hpcbuild/launch/$name; done
 for name in cc c++ gcc g++ gfortran "$(uname -m)-linux-gnu-gcc" "$(uname -m)-linux-gnu-g++"; do
   if command -v "$name" >/dev/null; then ln -sf ../launch.pl "/hpcbuild/launch/$name"; fi
 done
-PATH=/hpcbuild/launch:$PLAIN_PATH
+PATH=/hpcbuild/launch:$(plain_path)
 
 # The engine discards the files of a failed step, so print the logs of a failed configure run now.
 show_logs() {

@@ -16,7 +16,7 @@ cd /work
 if [ "$1" = ucx ]; then
   tar -xf /stack/ucx.tar.gz --strip-components=1
   ./autogen.sh >&2
-  PATH=$PLAIN_PATH ./configure --disable-{static,dependency-tracking,logging,debug,assertions} --without-{java,go} >&2
+  PATH=$(plain_path) ./configure --disable-{static,dependency-tracking,logging,debug,assertions} --without-{java,go} >&2
 else
   cmake -S /stack/gpu_cache -DCMAKE_BUILD_TYPE=Release '-DCMAKE_CUDA_ARCHITECTURES=70-real;80' >&2
 fi
