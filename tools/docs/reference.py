@@ -80,8 +80,8 @@ def _with_choices(text: str, choices: Sequence[str]) -> str:
 def _blocks_section() -> Iterator[str]:
     yield "## Building blocks"
     yield (
-        "These HPCCM building blocks [can be components](blocks.md). The tests build the real software of those that\n"
-        "are marked as built. They only render the others."
+        "These HPCCM building blocks [can be components](blocks.md). The tests build those that are marked as\n"
+        "built, from Debian 12's source packages. They only render the others."
     )
     yield _table(["Block", "Default version", "Tested", "Kind", "Options", "Notes"], map(_block_row, SUPPORTED))
     yield "Each block also accepts the options of its kind:"
