@@ -9,14 +9,10 @@ from hpcbuild.blocks.request import Request
 from hpcbuild.blocks.settings import Settings
 from hpcbuild.blocks.signature import AUTOTOOLS, CMAKE, signature
 from hpcbuild.blocks.traits import SOURCE
-from hpcbuild.model.build import BUILD_DIR, LOCAL_SOURCE_TOOL
+from hpcbuild.model.build import BUILD_DIR, GENERATE_CONFIGURE, LOCAL_SOURCE_TOOL
 from hpcbuild.model.sources import Local
 from hpcbuild.util.quoting import quote
 
-_GENERATE_CONFIGURE = (
-    "if [ ! -x configure ]; then if [ -x autogen.sh ]; then ./autogen.sh; "
-    "elif [ -x autogen.pl ]; then ./autogen.pl; else autoreconf -fi; fi; fi"
-)
 # Each matches the command that configures the build, with the commands that enter its directory.
 _CONFIGURE = (
     r"^(?P<enter>(?:mkdir -p \S+\n)?cd (?P<directory>\S+)\n(?:export.*\n)?)(?P<run>.*?(?P<source>\S+)/configure .*)"
@@ -51,7 +47,7 @@ def build_commands(
 def _configure(match: re.Match[str], flags: str, is_replaced: bool, is_local: bool) -> str:
     # A git checkout or a distribution's repacked tarball may have no configure script.
     source = match["directory"] if match["source"] == "." else match["source"]
-    prepare = [f"cd {source}", *[f"{LOCAL_SOURCE_TOOL} autoreconf"] * is_local, _GENERATE_CONFIGURE] * is_replaced
+    prepare = [f"cd {source}", *[f"{LOCAL_SOURCE_TOOL} autoreconf"] * is_local, GENERATE_CONFIGURE] * is_replaced
     return "\n".join([*prepare, match["enter"] + match["run"] + flags, *[f"{LOCAL_SOURCE_TOOL} clean"] * is_local])
 
 

@@ -20,7 +20,10 @@ _LINK_PATH_VARIABLES = ("CMAKE_PREFIX_PATH", "LD_LIBRARY_PATH")
 # `hpcbuild build` makes nproc print the job count of its job pool.
 JOBS = Shell('"$(nproc)"')
 _OPPOSITES = {"enable": "disable", "disable": "enable", "with": "without", "without": "with"}
-_GENERATE_CONFIGURE = "if [ ! -x configure ]; then if [ -x autogen.sh ]; then ./autogen.sh; else autoreconf -fi; fi; fi"
+GENERATE_CONFIGURE = (
+    "if [ ! -x configure ]; then if [ -x autogen.sh ]; then ./autogen.sh; "
+    "elif [ -x autogen.pl ]; then ./autogen.pl; else autoreconf -fi; fi; fi"
+)
 
 
 @dataclass(frozen=True)
@@ -93,7 +96,7 @@ class Build(Spec):
         from hpcbuild.model.generic_blocks import Autotools
 
         options = (f"--libdir={self.prefix}/lib", *_feature_flags(features), *flags, *self.args)
-        prepare = [*self._local_source_commands("autoreconf"), _GENERATE_CONFIGURE]
+        prepare = [*self._local_source_commands("autoreconf"), GENERATE_CONFIGURE]
         return Autotools(
             prefix=self.prefix,
             parallel=JOBS,

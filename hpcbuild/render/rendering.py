@@ -115,6 +115,7 @@ def render(plan: Plan, format: str = "docker", stage: str = "runtime") -> Render
     stages = sources.write_inline_sources(stages, limit)
     stages = sources.merge_fetch_stages(stages, limit)
     stages = job_pool.limit_jobs_by_memory(stages, plan)
+    stages = tidy.drop_unused_variables(stages, plan)
     stages = tidy.join_unpack_steps(stages, plan)
     stages = inheritance.set_search_paths_once(stages, layout)
     stages = inheritance.inherit_build_environments(stages, layout)

@@ -14,6 +14,7 @@ STAND_IN = {
 }
 
 
+@pytest.mark.full("blocks")
 def test_block_is_locked_verified_and_built_offline_from_a_bundle(project, docker, web, monkeypatch, tmp_path):
     release = tarball(STAND_IN | {"origin": web.url}, "fftw-3.3.10")
     web.serve("/fftw-3.3.10.tar.gz", release)

@@ -88,6 +88,12 @@ def test_each_stage_has_a_comment_and_build_systems_get_one_flag_per_line(projec
     assert not re.search(r"(?m)^ +(\./configure|cmake -D|-\S+)\S* -(-|D).*", text.replace("cmake --build", ""))
 
 
+def test_variables_of_a_block_are_not_repeated_in_its_own_stage(project):
+    project.image('components.hdf5 = { block = "hdf5" }')
+    stages = project.run("render", "app").out.split("\nFROM ")
+    assert [stage.split()[2] for stage in stages if "HDF5_DIR=" in stage] == ["devel", "runtime"]
+
+
 def test_url_source_needs_no_syntax_that_docker_23_does_not_have(project):
     text = project.run("render", "hugectr-2.3").out
     assert "ucx-1.8.0.tar.gz" in text

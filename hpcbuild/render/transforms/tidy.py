@@ -3,9 +3,10 @@
 import re
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import dropwhile
 
 from hpcbuild.model.build import WORK_DIR
-from hpcbuild.model.stages import Run, Stage, Step, Write, required_stages
+from hpcbuild.model.stages import Env, Run, Stage, Step, Write, required_stages
 from hpcbuild.plan.model import Plan
 from hpcbuild.render.graph.components import setup_stage
 from hpcbuild.render.graph.scripts import LOCAL_SOURCE_SCRIPTS
@@ -65,6 +66,15 @@ def _can_hide_a_failure(line: str) -> bool:
         if not depth and re.search(r"\|\||;|(?<![&>])&$", word):
             return True
     return False
+
+
+def drop_unused_variables(stages: Sequence[Stage], plan: Plan) -> list[Stage]:
+    """Drop the variables that a recipe sets after its last command. The stages that use the component set them too."""
+
+    def trimmed(stage: Stage) -> Stage:
+        return replace(stage, steps=[*dropwhile(lambda step: isinstance(step, Env), reversed(stage.steps))][::-1])
+
+    return [trimmed(stage) if stage.name in plan.components else stage for stage in stages]
 
 
 def isolate_only_components(stages: Sequence[Stage], plan: Plan) -> list[Stage]:

@@ -105,7 +105,7 @@ WORKDIR /hpcbuild/src/hwloc
 RUN --network=none --mount=from=base.curl,source=/sources/hwloc,target=/hpcbuild/in \
     /hpcbuild/unpack tar /hpcbuild/in/hwloc-2.2.0.tar.gz /hpcbuild/src/hwloc && \
     mkdir -p /usr/local/hwloc && \
-    if [ ! -x configure ]; then if [ -x autogen.sh ]; then ./autogen.sh; else autoreconf -fi; fi; fi && \
+    if [ ! -x configure ]; then if [ -x autogen.sh ]; then ./autogen.sh; elif [ -x autogen.pl ]; then ./autogen.pl; else autoreconf -fi; fi; fi && \
     ./configure \
         --prefix=/usr/local/hwloc \
         --libdir=/usr/local/hwloc/lib \
@@ -261,7 +261,7 @@ WORKDIR /hpcbuild/src/ucx
 RUN --network=none --mount=from=base.curl,source=/sources/ucx,target=/hpcbuild/in \
     /hpcbuild/unpack tar /hpcbuild/in/ucx-1.8.0.tar.gz /hpcbuild/src/ucx && \
     mkdir -p /usr/local/ucx && \
-    if [ ! -x configure ]; then if [ -x autogen.sh ]; then ./autogen.sh; else autoreconf -fi; fi; fi && \
+    if [ ! -x configure ]; then if [ -x autogen.sh ]; then ./autogen.sh; elif [ -x autogen.pl ]; then ./autogen.pl; else autoreconf -fi; fi; fi && \
     ./configure \
         --prefix=/usr/local/ucx \
         --libdir=/usr/local/ucx/lib \
@@ -379,7 +379,7 @@ EOF
 RUN --network=none --mount=from=base.curl,source=/sources/openmpi,target=/hpcbuild/in \
     /hpcbuild/unpack tar /hpcbuild/in/openmpi-4.0.3.tar.bz2 /hpcbuild/src/openmpi && \
     mkdir -p /usr/local/openmpi && \
-    if [ ! -x configure ]; then if [ -x autogen.sh ]; then ./autogen.sh; else autoreconf -fi; fi; fi && \
+    if [ ! -x configure ]; then if [ -x autogen.sh ]; then ./autogen.sh; elif [ -x autogen.pl ]; then ./autogen.pl; else autoreconf -fi; fi; fi && \
     ./configure \
         --prefix=/usr/local/openmpi \
         --libdir=/usr/local/openmpi/lib \

@@ -419,7 +419,7 @@ RUN --network=none mkdir -p /usr/local/hwloc
 FROM hwloc.setup AS hwloc
 RUN --network=none --mount=type=secret,id=jobs --mount=type=cache,target=/hpcbuild/shared \
     . /hpcbuild/step.sh && \
-    if [ ! -x configure ]; then if [ -x autogen.sh ]; then ./autogen.sh; else autoreconf -fi; fi; fi && \
+    if [ ! -x configure ]; then if [ -x autogen.sh ]; then ./autogen.sh; elif [ -x autogen.pl ]; then ./autogen.pl; else autoreconf -fi; fi; fi && \
     PATH=$(plain_path) ./configure \
         --prefix=/usr/local/hwloc \
         --libdir=/usr/local/hwloc/lib \
@@ -566,7 +566,7 @@ RUN --network=none mkdir -p /usr/local/ucx
 FROM ucx.setup AS ucx
 RUN --network=none --mount=type=secret,id=jobs --mount=type=cache,target=/hpcbuild/shared \
     . /hpcbuild/step.sh && \
-    if [ ! -x configure ]; then if [ -x autogen.sh ]; then ./autogen.sh; else autoreconf -fi; fi; fi && \
+    if [ ! -x configure ]; then if [ -x autogen.sh ]; then ./autogen.sh; elif [ -x autogen.pl ]; then ./autogen.pl; else autoreconf -fi; fi; fi && \
     PATH=$(plain_path) ./configure \
         --prefix=/usr/local/ucx \
         --libdir=/usr/local/ucx/lib \
@@ -748,7 +748,7 @@ RUN --network=none \
     --mount=type=secret,id=jobs \
     --mount=type=cache,target=/hpcbuild/shared \
     . /hpcbuild/step.sh && \
-    if [ ! -x configure ]; then if [ -x autogen.sh ]; then ./autogen.sh; else autoreconf -fi; fi; fi && \
+    if [ ! -x configure ]; then if [ -x autogen.sh ]; then ./autogen.sh; elif [ -x autogen.pl ]; then ./autogen.pl; else autoreconf -fi; fi; fi && \
     PATH=$(plain_path) ./configure \
         --prefix=/usr/local/openmpi \
         --libdir=/usr/local/openmpi/lib \

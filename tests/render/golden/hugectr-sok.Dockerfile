@@ -96,7 +96,7 @@ WORKDIR /hpcbuild/src/hwloc
 RUN --network=none --mount=from=base.apt,source=/sources/hwloc,target=/hpcbuild/in \
     /hpcbuild/unpack tar /hpcbuild/in/hwloc_2.9.0*.orig.tar.*[z2] /hpcbuild/src/hwloc && \
     mkdir -p /usr/local/hwloc && \
-    if [ ! -x configure ]; then if [ -x autogen.sh ]; then ./autogen.sh; else autoreconf -fi; fi; fi && \
+    if [ ! -x configure ]; then if [ -x autogen.sh ]; then ./autogen.sh; elif [ -x autogen.pl ]; then ./autogen.pl; else autoreconf -fi; fi; fi && \
     ./configure \
         --prefix=/usr/local/hwloc \
         --libdir=/usr/local/hwloc/lib \
@@ -433,7 +433,7 @@ RUN --network=none --mount=from=base.apt,source=/sources/ucx,target=/hpcbuild/in
     dpkg-source --no-check -x /hpcbuild/in/*.dsc /hpcbuild/src/ucx.new && \
     cp -alT /hpcbuild/src/ucx.new /hpcbuild/src/ucx && \
     mkdir -p /usr/local/ucx && \
-    if [ ! -x configure ]; then if [ -x autogen.sh ]; then ./autogen.sh; else autoreconf -fi; fi; fi && \
+    if [ ! -x configure ]; then if [ -x autogen.sh ]; then ./autogen.sh; elif [ -x autogen.pl ]; then ./autogen.pl; else autoreconf -fi; fi; fi && \
     ./configure \
         --prefix=/usr/local/ucx \
         --libdir=/usr/local/ucx/lib \
@@ -679,7 +679,7 @@ EOF
 RUN --network=none --mount=from=base.apt,source=/sources/openmpi,target=/hpcbuild/in \
     /hpcbuild/unpack tar /hpcbuild/in/openmpi_4.1.4*.orig.tar.*[z2] /hpcbuild/src/openmpi && \
     mkdir -p /usr/local/openmpi && \
-    if [ ! -x configure ]; then if [ -x autogen.sh ]; then ./autogen.sh; else autoreconf -fi; fi; fi && \
+    if [ ! -x configure ]; then if [ -x autogen.sh ]; then ./autogen.sh; elif [ -x autogen.pl ]; then ./autogen.pl; else autoreconf -fi; fi; fi && \
     ./configure \
         --prefix=/usr/local/openmpi \
         --libdir=/usr/local/openmpi/lib \

@@ -69,7 +69,7 @@ WORKDIR /hpcbuild/src/hwloc
 RUN --network=none --mount=from=base.curl,source=/sources/hwloc,target=/hpcbuild/in \
     /hpcbuild/unpack tar /hpcbuild/in/hwloc-2.12.2.tar.gz /hpcbuild/src/hwloc && \
     mkdir -p /usr/local/hwloc && \
-    if [ ! -x configure ]; then if [ -x autogen.sh ]; then ./autogen.sh; else autoreconf -fi; fi; fi && \
+    if [ ! -x configure ]; then if [ -x autogen.sh ]; then ./autogen.sh; elif [ -x autogen.pl ]; then ./autogen.pl; else autoreconf -fi; fi; fi && \
     ./configure \
         --prefix=/usr/local/hwloc \
         --libdir=/usr/local/hwloc/lib \
@@ -140,7 +140,7 @@ WORKDIR /hpcbuild/src/ucx
 RUN --network=none --mount=from=base.curl,source=/sources/ucx,target=/hpcbuild/in \
     /hpcbuild/unpack tar /hpcbuild/in/ucx-1.22.0.tar.gz /hpcbuild/src/ucx && \
     mkdir -p /usr/local/ucx && \
-    if [ ! -x configure ]; then if [ -x autogen.sh ]; then ./autogen.sh; else autoreconf -fi; fi; fi && \
+    if [ ! -x configure ]; then if [ -x autogen.sh ]; then ./autogen.sh; elif [ -x autogen.pl ]; then ./autogen.pl; else autoreconf -fi; fi; fi && \
     ./configure \
         --prefix=/usr/local/ucx \
         --libdir=/usr/local/ucx/lib \
@@ -216,7 +216,7 @@ EOF
 RUN --network=none --mount=from=base.curl,source=/sources/openmpi,target=/hpcbuild/in \
     /hpcbuild/unpack tar /hpcbuild/in/openmpi-5.0.8.tar.bz2 /hpcbuild/src/openmpi && \
     mkdir -p /usr/local/openmpi && \
-    if [ ! -x configure ]; then if [ -x autogen.sh ]; then ./autogen.sh; else autoreconf -fi; fi; fi && \
+    if [ ! -x configure ]; then if [ -x autogen.sh ]; then ./autogen.sh; elif [ -x autogen.pl ]; then ./autogen.pl; else autoreconf -fi; fi; fi && \
     ./configure \
         --prefix=/usr/local/openmpi \
         --libdir=/usr/local/openmpi/lib \
