@@ -90,10 +90,8 @@ def test_cudf_stand_in_rejects_a_newer_dlpack(stub_build):
 
 @pytest.mark.full("hugectr-2.3")
 def test_unquoted_sm_list_fails_the_build(stub_build, monkeypatch):
-    real_command = build.command
-    monkeypatch.setattr(
-        build, "command", lambda *argv: real_command(*argv).replace("'-DGPU_ARCHS=70;80'", "-DGPU_ARCHS=70;80")
-    )
+    real_quote = build.quote
+    monkeypatch.setattr(build, "quote", lambda text: text if text.startswith("-DGPU_ARCHS=") else real_quote(text))
     failure = stub_build("hugectr-2.3", stubs.HUGECTR_2_3, "--sm", "70,80", "--target", "cudf", cuda="11.0", code=4).err
     assert "80: not found" in failure
 
