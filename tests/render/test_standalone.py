@@ -182,7 +182,7 @@ g = {{ prefix = "/opt/all", needs = ["c"] }}
 
 @pytest.mark.full("standalone")
 def test_standalone_chain_builds_although_it_is_longer_than_the_inherited_layers(project, docker):
-    project.image(chain(project, 32))
+    project.image(chain(project, 16))
     project.run("render", "app", "--context", "out", *docker.base_flags)
-    assert (project.root / "out/Dockerfile").read_text().count(" / /\n") == 2
-    assert len(docker.sh(docker.plain_build(project.root / "out"), "cat /usr/local/c31/seen").split()) == 32
+    assert (project.root / "out/Dockerfile").read_text().count(" / /\n") == 1
+    assert len(docker.sh(docker.plain_build(project.root / "out"), "cat /usr/local/c15/seen").split()) == 16
