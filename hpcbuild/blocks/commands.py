@@ -10,7 +10,6 @@ from hpcbuild.blocks.settings import Settings
 from hpcbuild.blocks.signature import AUTOTOOLS, CMAKE, signature
 from hpcbuild.blocks.traits import SOURCE
 from hpcbuild.model.build import BUILD_DIR, GENERATE_CONFIGURE, LOCAL_SOURCE_TOOL
-from hpcbuild.model.sources import Local
 from hpcbuild.util.quoting import quote
 
 # Each matches the command that configures the build, with the commands that enter its directory.
@@ -32,7 +31,7 @@ def build_commands(
     text = text.replace(f"cp -a {SOURCE} {request.prefix}", f"cp -a {SOURCE}/. {request.prefix}")  # it exists already
     flags = "".join(f" {placeholders.argument(flag)}" for flag in settings.flags)
     is_replaced = request.source is not None and directory is None
-    is_local = is_replaced and isinstance(request.source, Local) and request.source.path.is_dir()
+    is_local = is_replaced and request.is_local
     if (generic := signature(request.block).generic) == AUTOTOOLS:
         text = re.sub(_CONFIGURE, lambda match: _configure(match, flags, is_replaced, is_local), text, flags=re.M)
     elif generic == CMAKE:

@@ -24,6 +24,7 @@ class Request:
     options: Options
     args: Sequence[str]
     source: Source | None  # replaces the block's download
+    is_local: bool  # `source` is a host directory, which may contain outputs of a build on the host
     device_code: bool  # whether the image file declares that the source has device code
     distro: Distro
     platform: str

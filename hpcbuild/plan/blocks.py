@@ -90,6 +90,7 @@ def complete_recipe(image: Image, outline: Component, dependencies: Sequence[Com
         prefixes = {key: other.prefix for other in installed for key in (other.block, other.name) if key}
         if provider and provider.compilers.get("CC", "").rpartition("/")[2].startswith("mpi"):
             prefixes[MPI] = provider.prefix
+        files = handler_for(source).local_files
         request = Request(
             block=outline.block,
             version=outline.version,
@@ -97,6 +98,7 @@ def complete_recipe(image: Image, outline: Component, dependencies: Sequence[Com
             options=options,
             args=table.args,
             source=source,
+            is_local=bool(files and files.path.is_dir()),
             device_code=bool(table.device_code),
             distro=outline.spec.distro,
             platform=image.table.platform,
