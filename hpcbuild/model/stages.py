@@ -1,7 +1,7 @@
 """The stages and steps of a build, independent of the output format."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from itertools import count
 from pathlib import Path
 
@@ -154,6 +154,11 @@ def required_stages(target: str, stages: Sequence[Stage]) -> list[Stage]:
         if stage.name in required:
             required.update(stage.uses)
     return [stage for stage in stages if stage.name in required]
+
+
+def rewrite_steps(stages: Iterable[Stage], rewrite: Callable[[Step], list[Step]]) -> list[Stage]:
+    """Replace every step of every stage with the steps that `rewrite` returns for it."""
+    return [replace(stage, steps=[new for step in stage.steps for new in rewrite(step)]) for stage in stages]
 
 
 def component_of(stage: str) -> str:

@@ -52,7 +52,8 @@ def _calls(manifest: Mapping[str, Any]) -> Iterator[str]:
         yield f"cd {shlex.quote(workdir)} || exit"
     if manifest["native_on"]:
         native = " ".join(map(str, manifest["native_on"]))
-        yield shlex.join(["compare_gpus", native, *filter(None, [str(manifest["jit_from"] or "")])])
+        first_jit_sm = [str(manifest["jit_from"])] if manifest["jit_from"] else []
+        yield shlex.join(["compare_gpus", native, *first_jit_sm])
     for check in (ManifestCheck(**fields) for fields in manifest["checks"]):
         function = "gpu_check" if check.gpu else "stub_check" if check.driver_stub else "check"
         rules = [*(f"+{text}" for text in check.expect), *(f"-{text}" for text in check.reject)]

@@ -33,11 +33,11 @@ def flatten(stages: Sequence[Stage], context_stages: Collection[str]) -> list[St
     lineages: dict[str | None, list[Stage]] = {None: []}
     for stage in stages:
         lineages[stage.name] = [*lineages[stage.parent], stage]
-    flat = [
-        replace(stage, parent=None, image=line[0].image, steps=[step for s in line for step in own_steps[s.name]])
-        for stage in stages
-        if (line := lineages[stage.name])
-    ]
+
+    def all_steps(stage: Stage) -> list[Step]:
+        return [step for ancestor in lineages[stage.name] for step in own_steps[ancestor.name]]
+
+    flat = [replace(s, parent=None, image=lineages[s.name][0].image, steps=all_steps(s)) for s in stages]
     flat = required_stages(stages[-1].name, flat)
 
     uses = Counter(ancestor.name for stage in flat for ancestor in lineages[stage.name])
@@ -48,7 +48,7 @@ def flatten(stages: Sequence[Stage], context_stages: Collection[str]) -> list[St
 
     scripts = {PREAMBLE_SCRIPT: None}
     for index, stage in enumerate(flat):
-        steps = [step for ancestor in lineages[stage.name] for step in own_steps[ancestor.name]]
+        steps = all_steps(stage)
         scripts |= dict.fromkeys(filter(_is_script, steps))
         others = [step for step in steps if not (_is_script(step) or step == COPY_SCRIPTS)]
         flat[index] = replace(stage, steps=others if len(others) == len(steps) else [COPY_SCRIPTS, *others])

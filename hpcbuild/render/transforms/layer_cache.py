@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from hpcbuild.model.stages import Copy, Mount, Run, Stage, component_of
+from hpcbuild.model.stages import Copy, Mount, Run, Stage, component_of, rewrite_steps
 from hpcbuild.render.graph.components import setup_stage
 from hpcbuild.render.graph.layout import Layout
 from hpcbuild.render.graph.runtime import FILES_STAGE, library_steps, trim_commands
@@ -62,7 +62,4 @@ def trim_in_separate_stages(stages: Sequence[Stage], layout: Layout) -> list[Sta
 
 def link_copies(stages: Sequence[Stage]) -> list[Stage]:
     """Use COPY --link where possible, which keeps a layer cached when the layers below it change."""
-    return [
-        replace(stage, steps=[replace(s, link=not s.merge) if isinstance(s, Copy) else s for s in stage.steps])
-        for stage in stages
-    ]
+    return rewrite_steps(stages, lambda step: [replace(step, link=not step.merge) if isinstance(step, Copy) else step])

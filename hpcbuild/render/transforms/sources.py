@@ -1,7 +1,7 @@
 """Changes where the stages get their sources from."""
 
 import math
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from hpcbuild.lock.lockfile import Lock
@@ -19,6 +19,7 @@ from hpcbuild.model.stages import (
     component_of,
     context_directory,
     required_stages,
+    rewrite_steps,
     source_mount,
 )
 from hpcbuild.sources.kinds import handler_for
@@ -35,7 +36,7 @@ def mount_context_sources(stages: Sequence[Stage], context_stages: Collection[st
         remove_pins = [f"rm -f {step.target}/{PINS_FILE}"] if step.stage in with_pins else []
         return [Run([f"mkdir -p {step.target}", f"cp -a {mount.target}/. {step.target}", *remove_pins], [mount])]
 
-    return _rewrite_steps(stages, rewrite)
+    return rewrite_steps(stages, rewrite)
 
 
 def omit_fetch_steps(stages: Sequence[Stage], context_stages: Collection[str]) -> list[Stage]:
@@ -61,7 +62,7 @@ def write_inline_sources(stages: Sequence[Stage], limit: float = math.inf) -> li
         writes = (write for write in inline[step.stage] if isinstance(write, Write))
         return [replace(write, path=write.path.replace(SOURCE_DIR, step.target, 1)) for write in writes]
 
-    return _rewrite_steps((stage for stage in stages if stage.name not in inline), rewrite)
+    return rewrite_steps((stage for stage in stages if stage.name not in inline), rewrite)
 
 
 def copy_local_sources(stages: Sequence[Stage]) -> list[Stage]:
@@ -75,7 +76,7 @@ def copy_local_sources(stages: Sequence[Stage]) -> list[Stage]:
             return [CopyFromContext(context_directory(mount.stage), mount.target), replace(step, mounts=())]
         return [step]
 
-    return _rewrite_steps((stage for stage in stages if stage.name not in local), rewrite)
+    return rewrite_steps((stage for stage in stages if stage.name not in local), rewrite)
 
 
 def merge_fetch_stages(stages: Sequence[Stage], limit: float) -> list[Stage]:
@@ -97,7 +98,7 @@ def merge_fetch_stages(stages: Sequence[Stage], limit: float) -> list[Stage]:
         return [step]
 
     remaining = (stage for stage in stages if roots.get(stage.name, stage.name) == stage.name)
-    return _rewrite_steps((_merge(groups[each.name]) if each.name in roots else each for each in remaining), redirect)
+    return rewrite_steps((_merge(groups[each.name]) if each.name in roots else each for each in remaining), redirect)
 
 
 def _merge(group: Sequence[Stage]) -> Stage:
@@ -109,7 +110,3 @@ def _merge(group: Sequence[Stage]) -> Stage:
         steps = [*(step for step in steps if step not in with_secrets), replace(with_secrets[0], commands=commands)]
     other_clients = [stage.name.partition(".")[2] for stage in group[1:] if not stage.source]
     return replace(group[0], comment=" and ".join([group[0].comment, *other_clients]), steps=steps)
-
-
-def _rewrite_steps(stages: Iterable[Stage], rewrite: Callable[[Step], list[Step]]) -> list[Stage]:
-    return [replace(stage, steps=[new for step in stage.steps for new in rewrite(step)]) for stage in stages]

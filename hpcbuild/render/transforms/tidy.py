@@ -6,7 +6,7 @@ from dataclasses import replace
 from itertools import dropwhile
 
 from hpcbuild.model.build import WORK_DIR
-from hpcbuild.model.stages import Env, Run, Stage, Step, Write, required_stages
+from hpcbuild.model.stages import Env, Run, Stage, Step, Write, required_stages, rewrite_steps
 from hpcbuild.plan.model import Plan
 from hpcbuild.render.graph.components import setup_stage
 from hpcbuild.render.graph.scripts import LOCAL_SOURCE_SCRIPTS
@@ -30,7 +30,7 @@ def select_scripts(stages: Sequence[Stage], plan: Plan) -> list[Stage]:
             return [replace(step, in_context=True)] if has_local_directory else []
         return [step] if f"{step.path} " in commands else []
 
-    return [replace(stage, steps=[kept for step in stage.steps for kept in select(step)]) for stage in stages]
+    return rewrite_steps(stages, select)
 
 
 def join_unpack_steps(stages: Sequence[Stage], plan: Plan) -> list[Stage]:

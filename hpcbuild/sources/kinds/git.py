@@ -6,6 +6,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from hpcbuild.config.image_file import SourceTable
+from hpcbuild.model.build import WORK_DIR
 from hpcbuild.model.sources import Git
 from hpcbuild.model.stages import Run, Stage, Step, Write
 from hpcbuild.sources.contexts import FetchContext, RenderContext
@@ -14,7 +15,7 @@ from hpcbuild.sources.mirrors import try_in_order, with_mirrors
 from hpcbuild.util.errors import BuildError, ConfigError
 from hpcbuild.util.quoting import quote
 
-_FETCH_SCRIPT = Write.script(Path(__file__).parent / "scripts/git-fetch")
+_FETCH_SCRIPT = Path(__file__).parent / "scripts/git-fetch"
 
 
 class Handler(SourceHandler[Git]):
@@ -77,8 +78,9 @@ class Handler(SourceHandler[Git]):
         try_in_order(urls, lambda url: Remote(url, context.transfer).check_out(self._refspec, commit, directory))
 
     def client_stage(self, context: RenderContext) -> Stage:
-        return context.client_stage("git", ["git"], [_FETCH_SCRIPT])
+        return context.client_stage("git", ["git"], [Write.script(_FETCH_SCRIPT)])
 
     def fetch_steps(self, context: RenderContext) -> list[Step]:
         arguments = dict.fromkeys(filter(None, (self.source.url, self._refspec, self.source.commit)))
-        return [Run([" ".join([_FETCH_SCRIPT.path, context.directory, *map(quote, arguments)])], network=True)]
+        script = f"{WORK_DIR}/{_FETCH_SCRIPT.name}"
+        return [Run([" ".join([script, context.directory, *map(quote, arguments)])], network=True)]
