@@ -119,7 +119,7 @@ def render(plan: Plan, format: str = "docker", stage: str = "runtime") -> Render
     stages = tidy.join_unpack_steps(stages, plan)
     stages = inheritance.set_search_paths_once(stages, layout)
     stages = inheritance.inherit_build_environments(stages, layout)
-    stages = tidy.isolate_only_components(stages, plan)
+    stages = tidy.omit_unneeded_network_flags(stages, plan)
     stages = tidy.select_scripts(stages, plan)
     stages = tidy.order_by_first_use(stages, plan)
     stages = squash_to_layer_limit(stages) if format == "docker" else flatten(stages, local_stages)

@@ -48,15 +48,15 @@ class RenderContext:
         It starts from `parent`, from the official image of `distro` if that is not the image's, or from the toolchain.
         """
         distro = distro or self.system.distro
-        is_foreign = distro != self.system.distro and not parent
-        scripts = [Copy(TOOLCHAIN_STAGE, WORK_DIR, WORK_DIR, merge=True)] if is_foreign else []
+        is_other_distro = distro != self.system.distro and not parent
+        scripts = [Copy(TOOLCHAIN_STAGE, WORK_DIR, WORK_DIR, merge=True)] if is_other_distro else []
         install = self.install_packages(distro, ["ca-certificates", *packages] if packages else [])
         stage = Stage(
-            f"base.{client}" + (f"-{distro.name}" if is_foreign else ""),
+            f"base.{client}" + (f"-{distro.name}" if is_other_distro else ""),
             f"Fetch sources with {client}",
             [*install, *scripts, *steps],
-            parent=None if is_foreign else parent.name if parent else TOOLCHAIN_STAGE,
-            image=official_image(distro) if is_foreign else "scratch",
+            parent=None if is_other_distro else parent.name if parent else TOOLCHAIN_STAGE,
+            image=official_image(distro) if is_other_distro else "scratch",
         )
         return self.clients.setdefault(stage.name, stage)
 

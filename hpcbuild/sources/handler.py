@@ -254,7 +254,7 @@ def read_pins_file(directory: Path) -> dict[str, str]:
     return {path: value for value, _, path in (line.partition("  ") for line in lines)}
 
 
-def enter_command(directory: str) -> str:
+def mkdir_and_cd(directory: str) -> str:
     return f"mkdir -p {directory} && cd {directory}"
 
 

@@ -81,7 +81,9 @@ def _add_primitive(primitive: Any, result: RecipeSteps, network: bool) -> None:
                 "shell() has an argument that only one output format supports",
                 "Remove `_arguments`, `_app` and `_test` from the call to shell().",
             )
-        commands = [part for line in attributes["commands"] if line not in (None, "", "cd .") for part in _format(line)]
+        commands = [
+            part for line in attributes["commands"] if line not in (None, "", "cd .") for part in _split_and_wrap(line)
+        ]
         if not network and any(re.search(r"(^|&& )(wget|curl|git clone) ", line) for line in commands):
             raise ConfigError(
                 "a build step downloads a file, but build steps have no network access",
@@ -109,7 +111,7 @@ def _add_primitive(primitive: Any, result: RecipeSteps, network: bool) -> None:
         )
 
 
-def _format(line: str) -> list[str]:
+def _split_and_wrap(line: str) -> list[str]:
     """Split a line that runs a build system into its commands, and wrap them. HPCCM puts it all on one line."""
     words = shell_words(line) if "\n" not in line and _BUILD_SYSTEM.search(line) else None
     if not words or any(word.startswith("#") for word in words):

@@ -30,19 +30,19 @@ def flatten(stages: Sequence[Stage], context_stages: Collection[str]) -> list[St
     copy from, as do the helper scripts. `context_stages` names the fetch stages whose files are in the build context.
     """
     own_steps = {stage.name: [*_rewrite(stage.steps, context_stages)] for stage in stages}
-    lineages: dict[str | None, list[Stage]] = {None: []}
+    ancestors: dict[str | None, list[Stage]] = {None: []}  # each list ends with the stage itself
     for stage in stages:
-        lineages[stage.name] = [*lineages[stage.parent], stage]
+        ancestors[stage.name] = [*ancestors[stage.parent], stage]
 
     def all_steps(stage: Stage) -> list[Step]:
-        return [step for ancestor in lineages[stage.name] for step in own_steps[ancestor.name]]
+        return [step for ancestor in ancestors[stage.name] for step in own_steps[ancestor.name]]
 
-    flat = [replace(s, parent=None, image=lineages[s.name][0].image, steps=all_steps(s)) for s in stages]
+    flat = [replace(s, parent=None, image=ancestors[s.name][0].image, steps=all_steps(s)) for s in stages]
     flat = required_stages(stages[-1].name, flat)
 
-    uses = Counter(ancestor.name for stage in flat for ancestor in lineages[stage.name])
+    uses = Counter(ancestor.name for stage in flat for ancestor in ancestors[stage.name])
     # The variables of the last stage also go in its %environment section, so they cannot move to a script.
-    exported = {stage.name for stage in lineages[stages[-1].name]}
+    exported = {stage.name for stage in ancestors[stages[-1].name]}
     for name in (name for name, count in uses.items() if count > 1):
         own_steps[name] = [*_move_to_scripts(name, own_steps[name], moves_env=name not in exported)]
 

@@ -77,7 +77,7 @@ def drop_unused_variables(stages: Sequence[Stage], plan: Plan) -> list[Stage]:
     return [trimmed(stage) if stage.name in plan.components else stage for stage in stages]
 
 
-def isolate_only_components(stages: Sequence[Stage], plan: Plan) -> list[Stage]:
+def omit_unneeded_network_flags(stages: Sequence[Stage], plan: Plan) -> list[Stage]:
     """Omit --network=none outside the components' stages, where only hpcbuild's own commands run."""
 
     def without_flag(stage: Stage) -> Stage:

@@ -13,8 +13,8 @@ from hpcbuild.sources.handler import (
     PackagesHandler,
     Resolution,
     StableRepr,
-    enter_command,
     extract_commands,
+    mkdir_and_cd,
     verify_commands,
 )
 from hpcbuild.sources.host import apt_mirrors
@@ -95,7 +95,7 @@ class Handler(PackagesHandler[AptSource]):
         verify_pins = [line for pin in source.pins for line in verify_commands(pin.sha256, pin.file)]
         verify = verify_pins or [f"ls {_version_glob(source)}", *verify_commands(source.sha256, tarball_glob(source))]
         return [
-            Run([enter_command(context.directory), command("apt-get", *_apt_arguments(source)), *verify], network=True)
+            Run([mkdir_and_cd(context.directory), command("apt-get", *_apt_arguments(source)), *verify], network=True)
         ]
 
     def unpack_commands(self, mounted: str, directory: str) -> list[str]:

@@ -7,7 +7,7 @@ from hpcbuild.model.platforms import PLATFORMS
 from hpcbuild.model.sources import Pin, Pypi
 from hpcbuild.model.stages import Stage, Step
 from hpcbuild.sources.contexts import FetchContext, RenderContext
-from hpcbuild.sources.handler import FileHandler, StableRepr, enter_command, extract_commands, verify_commands
+from hpcbuild.sources.handler import FileHandler, StableRepr, extract_commands, mkdir_and_cd, verify_commands
 from hpcbuild.sources.pip_client import PIP, pip_client_stage, run_with_index
 from hpcbuild.sources.trees import sha256_of
 from hpcbuild.util.errors import ConfigError
@@ -70,7 +70,7 @@ class Handler(FileHandler[Pypi]):
         format_flag = "--only-binary=:all:" if source.wheel else f"--no-binary={source.name}"
         download = command(PIP, "download", "--no-deps", format_flag, f"{source.name}=={source.version}")
         verify = verify_commands(source.sha256, file)
-        return [run_with_index(enter_command(context.directory), download, f"mv ./* {file}", *verify)]
+        return [run_with_index(mkdir_and_cd(context.directory), download, f"mv ./* {file}", *verify)]
 
     def unpack_commands(self, mounted: str, directory: str) -> list[str]:
         return extract_commands("zip" if self.source.wheel else "tar", f"{mounted}/{self.file_name}", directory)

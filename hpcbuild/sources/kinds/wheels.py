@@ -7,7 +7,7 @@ from hpcbuild.model.sources import Pin, Wheels
 from hpcbuild.model.stages import PINS_FILE, Stage, Step, Write
 from hpcbuild.sources.contexts import FetchContext, RenderContext
 from hpcbuild.sources.filetypes import package_stem
-from hpcbuild.sources.handler import PackagesHandler, Resolution, StableRepr, enter_command, read_pins_file
+from hpcbuild.sources.handler import PackagesHandler, Resolution, StableRepr, mkdir_and_cd, read_pins_file
 from hpcbuild.sources.pip_client import PIP, pip_client_stage, run_with_index
 from hpcbuild.util.quoting import command
 
@@ -55,7 +55,7 @@ class Handler(PackagesHandler[Wheels]):
         # pip is downloaded with the requirements, so that the pip which installs them is pinned too.
         arguments = ("--no-deps", "-r", requirements) if pins else ("pip", *self.source.requirements)
         run = run_with_index(
-            enter_command(downloads),
+            mkdir_and_cd(downloads),
             command(PIP, "download", *arguments),
             f"{PIP} wheel --no-deps --wheel-dir={directory} ./*",
             f"python3 -m zipfile -e pip-*.whl {directory}/.tools",
