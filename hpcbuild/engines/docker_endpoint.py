@@ -155,11 +155,13 @@ class Tunnel:
         return self._process.wait() != 0
 
     def stop(self) -> str:
-        """End the client, and return the error that it printed, if any."""
-        os.close(self._input)
+        """End the client, and return the error that it printed if it had already failed."""
         with self._process as client:
             with suppress(ProcessLookupError, PermissionError):
                 os.killpg(client.pid, signal.SIGKILL)
+            os.close(self._input)
+            if client.wait() <= 0:
+                return ""  # a client that works may still print warnings, and log errors while it closes its connection
             errors = cast(IO[str], client.stderr).fileno()
             os.set_blocking(errors, False)  # a client that runs under sudo cannot be killed, and keeps the pipe open
             with suppress(BlockingIOError):

@@ -155,3 +155,12 @@ def test_endpoint_without_a_daemon_is_a_prerequisite_error(project, docker, web,
     monkeypatch.setenv("DOCKER_HOST", host)
     message = project.run("test", "a:1", "--engine=docker", code=3).err
     assert ("cannot connect to the Docker daemon" in message, cause in message) == (True, True), message
+
+
+def test_warning_from_the_client_is_not_reported_as_the_cause(project, client_config, web, monkeypatch):
+    """The client warns about this config file on every run, and then connects as usual."""
+    client_config(auths="not a table")
+    web.serve("/version", b"<html>")
+    monkeypatch.setenv("DOCKER_HOST", f"tcp://127.0.0.1:{web.server_port}")
+    message = project.run("test", "a:1", "--engine=docker", code=3).err
+    assert "cannot connect to the Docker daemon: the response is not valid JSON" in message
