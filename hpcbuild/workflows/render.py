@@ -60,6 +60,7 @@ def render_build_file(selection: Selection, format: str, stage: str, reporter: R
         rendered.report(reporter.warn)
         return RenderResult(rendered.rendering)
     plan = selection.plan(Project.find(Path.cwd()), reporter)
+    reporter.warn_all(tmp_file_warnings(plan, format, to_build=True))
     resolved = resolved_lock(plan, {})
     if unpinned := [name for name in lockable_sources(plan) if name not in resolved.sources]:
         reporter.warn(

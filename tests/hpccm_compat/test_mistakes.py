@@ -164,6 +164,7 @@ def test_image_file_that_copies_to_tmp_produces_a_warning_for_singularity(projec
     err = project.run("render", "app", "--format=singularity").err
     assert (f"{warning} writes it to the host" in err, err.count("`files`")) == (True, 1)
     assert f"{warning} discards it" in project.run("build", "app", "--engine=apptainer", code=4).err
+    assert f"{warning} discards it" in project.run("render", "app", "--format=singularity", "--as-built").err
     assert "`files`" not in project.run("render", "app").err
     caplog.set_level(logging.WARNING)
     api.render(api.plan(api.load("app")), format="singularity")
