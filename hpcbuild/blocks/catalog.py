@@ -106,7 +106,7 @@ _GENERIC = Traits(note="Requires `source`.")
 
 SUPPORTED = {
     "amgx": Traits(
-        note="Add `cuda-libs` to `needs`.",
+        needs=["cuda-libs"],
         device_code=_always,
         flags=lambda request: [f"-DCUDA_ARCH={request.sm.semicolons}"],
     ),
@@ -172,7 +172,8 @@ SUPPORTED = {
         rejected={"upstream": _VENDOR_REPOSITORY, "version": _OUTSIDE_PREFIX},
     ),
     "magma": Traits(
-        note="Add `cuda-libs` and a BLAS library to `needs`.",
+        note="Add a BLAS library to `needs`.",
+        needs=["cuda-libs"],
         defaults=lambda request: {"gpu_target": [f"sm_{sm}" for sm in request.sm]},
         rejected={"gpu_target": _FROM_SM_LIST},
         device_code=_always,
@@ -202,7 +203,7 @@ SUPPORTED = {
         without_fortran={"fortran": False},
     ),
     "nvshmem": Traits(
-        note="Add `cuda-libs` to `needs`.",
+        needs=["cuda-libs"],
         locators=_CUDA | {"gdrcopy": "gdrcopy", "mpi": MPI},
         device_code=_always,
     ),

@@ -18,6 +18,7 @@ class Traits:
     note: str = ""  # for the reference
     is_tested: bool = False  # tests/blocks builds the real software
 
+    needs: Sequence[str] = ()  # the components that HPCCM expects in the base image
     defaults: Callable[[Request], Options] = lambda request: {}  # these replace HPCCM's defaults
     rejected: Mapping[str, str] = field(default_factory=dict)  # the reason for each option that cannot be set
     locators: Mapping[str, str] = field(default_factory=dict)  # the dependency whose prefix each option accepts

@@ -68,7 +68,7 @@ def block_outline(table: ComponentTable, block: str, options: dict[str, Any]) ->
         summary=f"HPCCM's {block} building block",
         version=default_version(block) or table.version or "",
         sources={},
-        needs=dict.fromkeys([*needs, *[TOOLKIT_COMPONENT] * uses_cuda], ""),
+        needs=dict.fromkeys([*needs, *traits.needs, *[TOOLKIT_COMPONENT] * uses_cuda], ""),
         device_code=bool(table.device_code),
         build=lambda b: [],
     )
@@ -90,7 +90,6 @@ def complete_recipe(image: Image, outline: Component, dependencies: Sequence[Com
         prefixes = {key: other.prefix for other in installed for key in (other.block, other.name) if key}
         if provider and provider.compilers.get("CC", "").rpartition("/")[2].startswith("mpi"):
             prefixes[MPI] = provider.prefix
-        files = handler_for(source).local_files
         request = Request(
             block=outline.block,
             version=outline.version,
@@ -98,7 +97,7 @@ def complete_recipe(image: Image, outline: Component, dependencies: Sequence[Com
             options=options,
             args=table.args,
             source=source,
-            is_local=bool(files and files.path.is_dir()),
+            is_local=handler_for(source).is_local_directory,
             device_code=bool(table.device_code),
             distro=outline.spec.distro,
             platform=image.table.platform,

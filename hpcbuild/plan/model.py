@@ -92,8 +92,7 @@ class Component:
 
     @property
     def has_local_directory(self) -> bool:
-        local_files = (handler_for(source).local_files for source in (self.source, *self.extra_sources.values()))
-        return any(files and files.path.is_dir() for files in local_files)
+        return any(handler_for(source).is_local_directory for source in (self.source, *self.extra_sources.values()))
 
     @property
     def version(self) -> str:

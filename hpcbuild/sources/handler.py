@@ -82,6 +82,10 @@ class SourceHandler(Generic[S]):
         """The files on the host, if the source is passed to the engine in the build context."""
         return None
 
+    @property
+    def is_local_directory(self) -> bool:
+        return bool(self.local_files and self.local_files.path.is_dir())
+
     # Pinning
 
     @property

@@ -112,6 +112,12 @@ def test_device_code_is_compiled_for_the_sm_list(project, commands, name, sm, ex
     assert project.plan(sm=sm).components["x"].device_code
 
 
+@pytest.mark.parametrize("name", ["amgx", "magma", "nvshmem"])
+def test_block_that_links_the_cuda_libraries_depends_on_them(project, name):
+    project.image(block(name, ""))
+    assert "cuda-libs" in project.plan(sm="80").components["x"].needs
+
+
 def test_kokkos_rejects_several_sms_only_with_cuda(project):
     project.image(block("kokkos", "cuda"))
     assert "exactly one SM" in project.rejected("render", "app", "--sm=70,80")
