@@ -169,7 +169,10 @@ class ImageTable(Table):
     base: Annotated[BaseTable, _string_shorthand("image")] = Field(default_factory=BaseTable)
     components: Annotated[dict[v.Name, ComponentOrNone], BeforeValidator(partial(map_keys, transform=str.lower))] = {}
     packages: PackageLists = Field(default_factory=PackagesTable)
+    python: v.PythonVersion | None = None
     pip: list[v.PipRequirement] = []
+    requirements: Annotated[list[v.LocalPath], v.OneOrMany] = []
+    pip_indexes: Annotated[list[v.HttpUrl], v.OneOrMany] = []
     files: dict[v.ImagePath, v.LocalPath] = {}
     env: dict[v.Variable, v.Value] = {}
     labels: dict[v.LabelKey, v.Value] = {}

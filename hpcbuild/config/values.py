@@ -120,6 +120,7 @@ LabelKey = Annotated[str, _matches(r"\w[\w./-]*", "a valid label name, such as o
 Package = Annotated[str, _matches(r"\w[\w.+:=~*-]*", "a valid OS package name")]
 PackageVersion = Annotated[str, _matches(r"[\w.+:~!-]*", "a valid package version")]
 FileName = Annotated[str, _matches(r"([\w-]+/)?[\w.+~!=-]+", "a valid file name")]
+PythonVersion = Annotated[Version, _matches(r"3\.[0-9]+(\.[0-9]+)?", "a Python version, such as 3.12")]
 PipRequirement = Annotated[Line, AfterValidator(_validate_requirement)]
 Reference = Annotated[
     str, _matches(rf"{TAGGED_REFERENCE}(@sha256:[0-9a-f]{{64}})?", "an image reference, such as debian:12")

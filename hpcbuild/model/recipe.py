@@ -134,6 +134,7 @@ class Recipe(Typed):
     options: Mapping[str, Option] = field(default_factory=dict)
     extra_sources: PerSpec[Mapping[str, Source]] = field(default_factory=dict)
     needs: PerSpec[Mapping[str, str]] = field(default_factory=dict)
+    pip: PerSpec[Sequence[str]] = ()
     packages: PerSpec[Packages] = field(default_factory=Packages)
     prefix: str | None = None
     device_code: PerSpec[bool] = False
