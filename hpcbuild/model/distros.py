@@ -18,7 +18,8 @@ class Distro:
     codename: str
     gcc: int
     glibc: int  # the minor version, such as 36 for glibc 2.36
-    python: str
+    python: str  # in a plan, the version that the image runs as `python3`, such as 3.12
+    python_is_packaged: bool = True  # False if the image's Python does not come from the distribution's packages
 
     @property
     def name(self) -> str:
@@ -27,6 +28,11 @@ class Distro:
     @property
     def uses_apt(self) -> bool:
         return self.id in ("debian", "ubuntu")
+
+    @property
+    def stock(self) -> "Distro":
+        """The release with its own Python, whichever one the image runs."""
+        return DISTROS[self.name]
 
     def pick(self, *, apt: T, dnf: T) -> T:
         """Return the value for this distribution's package manager."""
@@ -72,6 +78,11 @@ def parse_cuda_version(image: str) -> str | None:
     """Infer the CUDA version from an image name in NVIDIA's format, such as cuda:12.9.1-devel-ubuntu24.04."""
     match = re.search(r"(?:^|/)cuda:(\d+\.\d+)(?:\.\d+)?-", _without_registry(image))
     return match[1] if match else None
+
+
+def is_stock_image(image: str) -> bool:
+    """Return whether an image is a distribution's or NVIDIA's CUDA image, so has no Python but the distribution's."""
+    return bool(re.search(r"(^|/)(debian|ubuntu|rockylinux|ubi\d*(-minimal)?|nvidia/cuda):", _without_registry(image)))
 
 
 def _without_registry(image: str) -> str:

@@ -9,7 +9,7 @@ from hpcbuild.config.image_file import ImageTable
 from hpcbuild.cuda.sm import SmList
 from hpcbuild.cuda.toolkits import TOOLKIT_COMPONENT
 from hpcbuild.lock.lockfile import Lock
-from hpcbuild.model.distros import Distro
+from hpcbuild.model.distros import Distro, is_stock_image
 from hpcbuild.model.manifest import Waiver
 from hpcbuild.model.recipe import Check, Packages, Recipe, Spec
 from hpcbuild.model.references import repository_of
@@ -29,6 +29,10 @@ class BaseImages:
     bootstrapped: bool
     digests: Mapping[str, str] = field(default_factory=dict)  # the pinned digest for each image name
     copies: Mapping[str, str] = field(default_factory=dict)  # for each image name, the tag of its copy from a bundle
+
+    @property
+    def may_have_own_python(self) -> bool:
+        return not (self.bootstrapped or is_stock_image(self.image))
 
     @property
     def pullable_images(self) -> list[str]:
@@ -129,6 +133,12 @@ class Plan:
     waivers: tuple[Waiver, ...]
     warnings: tuple[str, ...]
     lock: Lock | None = None  # the lock file that has been applied
+    interpreter_names: tuple[str, ...] = ()
+
+    @property
+    def interpreters(self) -> list[Component]:
+        """The components that may put another `python3` on PATH, with their dependencies, in build order."""
+        return [self.components[name] for name in self.interpreter_names]
 
     @property
     def system(self) -> System:

@@ -13,7 +13,7 @@ from hpcbuild.cuda.sm import Sm, SmList
 from hpcbuild.cuda.toolkits import LAST_KNOWN_VERSION, TOOLKIT_COMPONENT, is_later_minor_version
 from hpcbuild.lock.lockfile import Lock, find_lock, is_truncated, read_lock
 from hpcbuild.model.manifest import Waiver
-from hpcbuild.plan import pins
+from hpcbuild.plan import interpreter, pins
 from hpcbuild.plan.base import resolve_base
 from hpcbuild.plan.components import ComponentResolver, check_from_table
 from hpcbuild.plan.conda import link_conda_groups
@@ -106,6 +106,7 @@ def create_plan(project: Project, image: Image, sm: SmList | None = None, *, req
         checks=(*checks, *map(check_from_table, image.table.checks)),
         waivers=(*waivers, *(Waiver(**table.model_dump()) for table in image.table.waivers)),
         warnings=tuple(warnings),
+        interpreter_names=interpreter.interpreter_names(components),
     )
 
 

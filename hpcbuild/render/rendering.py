@@ -1,7 +1,7 @@
 """Renders a plan as a Dockerfile or a Singularity definition file."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -55,8 +55,19 @@ class Rendering:
 
     @cached_property
     def stages_to_build(self) -> list[Stage]:
-        """The stages that `hpcbuild build` needs. It fetches the sources beforehand, so client stages are left out."""
-        return required_stages(self.order[-1], [replace(s, parent=None) if s.source else s for s in self.stages])
+        """The stages that `hpcbuild build` needs. It fetches the sources beforehand, so needs nothing that they use."""
+        return [stage for last in self.required_stages[-1:] for stage in self._stages_to_build(last)]
+
+    def _stages_to_build(self, target: Stage) -> list[Stage]:
+        stages = {stage.name: stage for stage in self.stages} | {target.name: target}
+        emptied = sources.omit_fetch_steps(stages.values(), _fetched(stages.values()) - {target.name}, target.name)
+        return [stages[stage.name] for stage in emptied]
+
+    def inputs_of(self, source: Stage) -> list[Stage]:
+        """Return the other fetch stages whose trees a fetch stage reads, itself or through the components it uses."""
+        stages = self._stages_to_build(source)[:-1]
+        fetched = _fetched(stages)
+        return [stage for stage in stages if stage.name in fetched]
 
     @cached_property
     def dependencies(self) -> dict[str, list[str]]:
@@ -93,12 +104,17 @@ class Rendering:
     def for_fetch(self, source: Stage, salt: str = "") -> "Rendering":
         """Return a rendering that only fetches one source, so that an engine can export its files.
 
-        A new `salt` invalidates the engine's cache for the fetch.
+        The engine needs the trees of `inputs_of(source)` as named contexts. A new `salt` invalidates its cache for the
+        fetch.
         """
-        clients = required_stages(source.name, self.stages)[:-1]
+        inputs = {stage.name for stage in self.inputs_of(source)}
+        *earlier, _ = sources.omit_fetch_steps(self._stages_to_build(source), inputs)
         fetch = replace(source, source=None, steps=[Env({"HPCBUILD_FETCH": salt} if salt else {}), *source.steps])
         export = Stage("source.export", "Only the fetched files", [Copy(source.name, SOURCE_DIR, "/", merge=True)])
-        stages = [*clients, fetch, export] if self.format == "docker" else flatten([*clients, fetch], ())
+        if self.format == "docker":
+            stages = [*earlier, fetch, export]
+        else:
+            stages = flatten(sources.write_inline_sources([*earlier, fetch]), inputs)
         return _write(self.format, stages, source.comment, stages)
 
 
@@ -151,7 +167,7 @@ def render_as_built(
         stages = layer_cache.link_copies(stages)
     if offline:
         stages = install_packages_offline(stages, plan)
-    fetched = {each.name for each in stages if each.source and not handler_for(each.source).is_inline}
+    fetched = _fetched(stages)
     stages = _with_pinned_images(sources.mount_context_sources(stages, fetched), plan)
     if stop_at:
         owner = next(other for other in stages if other.name == component_of(stop_at))
@@ -164,11 +180,32 @@ def render_as_built(
     return _write(format, flatten(sources.write_inline_sources(stages), fetched), _header(plan), stages)
 
 
+def _fetched(stages: Iterable[Stage]) -> set[str]:
+    """Return the names of the stages that `hpcbuild build` replaces with cached trees."""
+    return {stage.name for stage in stages if stage.source and not handler_for(stage.source).is_inline}
+
+
 def _stage_graph(layout: Layout, final: str) -> list[Stage]:
-    for component in layout.built_components:
+    # The interpreters come first, because fetch stages use the environment that their recipes export.
+    for component in sorted(layout.built_components, key=lambda c: c.name not in layout.plan.interpreter_names):
         add_component(layout, component)
     finals = final_stages(layout, final)
-    return [toolchain_stage(layout.plan), *layout.clients.values(), *layout.stages, *finals]
+    return _in_build_order([toolchain_stage(layout.plan), *layout.clients.values(), *layout.stages, *finals])
+
+
+def _in_build_order(stages: Sequence[Stage]) -> list[Stage]:
+    """Keep the order, but move a stage ahead if an earlier one uses it, as a client does a component."""
+    position = {stage.name: index for index, stage in enumerate(stages)}
+    ordered: dict[str, Stage] = {}
+
+    def add(stage: Stage) -> None:
+        for name in sorted((name for name in stage.uses if name not in ordered), key=position.__getitem__):
+            add(stages[position[name]])
+        ordered.setdefault(stage.name, stage)
+
+    for stage in stages:
+        add(stage)
+    return [*ordered.values()]
 
 
 def _with_pinned_images(stages: Sequence[Stage], plan: Plan) -> list[Stage]:

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from hpcbuild.model.build import WORK_DIR
 from hpcbuild.model.distros import Distro
-from hpcbuild.model.stages import TOOLCHAIN_STAGE, Copy, Run, Stage, Step
+from hpcbuild.model.sources import Source
+from hpcbuild.model.stages import TOOLCHAIN_STAGE, Copy, Mount, Run, Stage, Step
 
 if TYPE_CHECKING:  # rendering needs neither
     from hpcbuild.sources.cache import Cache
@@ -25,6 +26,10 @@ class System(NamedTuple):
         return self.distro.name, self.platform
 
 
+def _no_other_stages(stage: str, source: Source) -> Mount:
+    raise AssertionError(f"{stage} cannot be mounted outside an image")
+
+
 @dataclass(frozen=True)
 class RenderContext:
     stage_name: str
@@ -33,6 +38,9 @@ class RenderContext:
     install_at: str  # the component's prefix, if the source is installed there
     install_packages: Callable[[Distro, Iterable[str]], list[Run]]
     clients: dict[str, Stage]  # the client stages of the image, by name
+    interpreter: Sequence[Step] = ()  # the steps that make `python3` the image's, if the base image's may not be
+    # Adds another fetch stage, by name and source, unless it exists. Returns the mount through which a step reads it.
+    mount: Callable[[str, Source], Mount] = _no_other_stages
 
     def client_stage(
         self,
@@ -48,7 +56,7 @@ class RenderContext:
         It starts from `parent`, from the official image of `distro` if that is not the image's, or from the toolchain.
         """
         distro = distro or self.system.distro
-        is_other_distro = distro != self.system.distro and not parent
+        is_other_distro = distro.name != self.system.distro.name and not parent
         scripts = [Copy(TOOLCHAIN_STAGE, WORK_DIR, WORK_DIR, merge=True)] if is_other_distro else []
         install = self.install_packages(distro, ["ca-certificates", *packages] if packages else [])
         stage = Stage(
@@ -75,6 +83,10 @@ class EngineAccess:
 
     run_stage: Callable[[Stage, Path], None] = _no_engine  # builds a fetch stage, and exports its files to a directory
     base_id: Callable[[str], str] = str  # identifies the contents of a base image
+    # Fetches the sources that a fetch stage reads, itself or through components, and returns their trees by stage name.
+    fetch_inputs: Callable[[Stage], Mapping[str, Path]] = lambda stage: {}
+    # Identifies the `python3` that a fetch stage runs. It is empty for the distribution's on a stock base image.
+    interpreter_id: Callable[[Stage], tuple[str, ...]] = lambda stage: ()
 
 
 @dataclass(frozen=True)
@@ -86,3 +98,8 @@ class FetchContext:
     transfer: "Transfer"
     engine: EngineAccess
     offline: bool
+
+    @property
+    def python_key(self) -> tuple[str, ...]:
+        """The part of a cache key for files that depend on the image's Python, and on its distro and platform."""
+        return (*self.system.cache_key, *self.engine.interpreter_id(self.stage))

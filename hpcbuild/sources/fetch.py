@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
+from threading import Lock
 
 from hpcbuild.model.stages import Stage, component_of, lock_name
 from hpcbuild.sources import local
@@ -38,13 +39,16 @@ class Fetcher:
     transfer: Transfer = field(default_factory=Transfer)
     on_progress: ProgressCallback = lambda name, received, total: None
     warn: local.Warn = lambda message: None
+    # A fetch stage may read another source, and must see the same tree as the build does, even with `refresh`.
+    _trees: dict[str, Path] = field(default_factory=dict, init=False)
+    _locks: "dict[str, Lock]" = field(default_factory=dict, init=False)
 
     def fetch_all(self, stages: Sequence[Stage]) -> dict[str, Path]:
         """Return the cached tree that replaces each fetch stage, by stage name."""
         stages = [stage for stage in stages if stage.source and not handler_for(stage.source).is_inline]
         with ThreadPoolExecutor(max_workers=4) as pool:
             try:
-                return dict(zip([stage.name for stage in stages], pool.map(self._fetch, stages), strict=True))
+                return dict(zip([stage.name for stage in stages], pool.map(self._fetch_once, stages), strict=True))
             except (KeyboardInterrupt, SystemExit):
                 self.transfer.stop.set()
                 process.terminate_all()
@@ -54,6 +58,12 @@ class Fetcher:
 
     def cache_key(self, stage: Stage) -> object:
         return handler_for(stage.source).cache_key(self._context(stage))
+
+    def _fetch_once(self, stage: Stage) -> Path:
+        with self._locks.setdefault(stage.name, Lock()):
+            if stage.name not in self._trees:
+                self._trees[stage.name] = self._fetch(stage)
+            return self._trees[stage.name]
 
     def _fetch(self, stage: Stage) -> Path:
         handler, name = handler_for(stage.source), lock_name(stage.name)

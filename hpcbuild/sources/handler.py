@@ -91,6 +91,11 @@ class SourceHandler(Generic[S]):
     def is_local_directory(self) -> bool:
         return bool(self.local_files and self.local_files.path.is_dir())
 
+    @property
+    def may_provide_python(self) -> bool:
+        """Whether the source is packages that can include a Python interpreter, if only as a dependency."""
+        return False
+
     # Pinning
 
     @property

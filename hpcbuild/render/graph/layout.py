@@ -2,13 +2,14 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
+from functools import cached_property
 from pathlib import PurePosixPath
 
 from hpcbuild.model.build import WORK_DIR
 from hpcbuild.model.sources import Source
-from hpcbuild.model.stages import SOURCE_DIR, Copy, Env, Mount, Run, Stage, Step, lock_name, source_mount
+from hpcbuild.model.stages import SOURCE_DIR, Copy, Env, Mount, Run, Stage, Step, component_of, lock_name, source_mount
 from hpcbuild.plan.model import Component, Plan
-from hpcbuild.render.graph.environment import env_from_table
+from hpcbuild.render.graph.environment import combine, env_from_table
 from hpcbuild.render.graph.packages import install
 from hpcbuild.sources.contexts import RenderContext
 from hpcbuild.sources.kinds import handler_for
@@ -27,19 +28,33 @@ class Layout:
         self.with_shared_prefix = _components_with_shared_prefix(self.built_components)
         self.exported_env: dict[str, list[Env]] = {}  # the variables that each recipe's blocks set
         self.stages: list[Stage] = []
+        self._mounts: dict[str, Mount] = {}
 
     def mount(self, stage: str, source: Source, install_at: str = "") -> Mount:
         """Add the fetch stage of a source, and return the mount through which a step reads it."""
+        if stage in self._mounts:
+            return self._mounts[stage]
         handler = handler_for(source)
         install_at = install_at if handler.installs_at_prefix else ""
         # A standalone file fetches several sources in one stage. A build replaces each fetch stage with a cached tree.
         is_downloaded = not (handler.is_inline or handler.local_files)
         directory = f"/sources/{lock_name(stage)}" if self.is_standalone and is_downloaded else SOURCE_DIR
-        context = RenderContext(stage, directory, self.plan.system, install_at, install, self.clients)
+        python = () if component_of(stage) in self.plan.interpreter_names else self._interpreter_steps
+        context = RenderContext(
+            stage, directory, self.plan.system, install_at, install, self.clients, python, self.mount
+        )
         client = handler.client_stage(context)
         steps, parent = handler.fetch_steps(context), client.name if client else None
         self.stages.append(Stage(stage, handler.stage_comment, steps, parent, source=source, install_at=install_at))
-        return replace(source_mount(stage), source=directory)
+        return self._mounts.setdefault(stage, replace(source_mount(stage), source=directory))
+
+    @cached_property
+    def _interpreter_steps(self) -> list[Step]:
+        """The steps that give a stage the `python3` that the image runs."""
+        components = self.plan.interpreters
+        path = env_from_table({"PATH": self.plan.table.env.get("PATH", "")})
+        env = combine([*self.environments(components), path])
+        return [*self.install(components), *self.copies(components), env] if components or env.paths else []
 
     @property
     def runtime_components(self) -> list[Component]:

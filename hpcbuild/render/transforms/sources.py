@@ -1,7 +1,7 @@
 """Changes where the stages get their sources from."""
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 
 from hpcbuild.lock.lockfile import Lock
@@ -39,10 +39,10 @@ def mount_context_sources(stages: Sequence[Stage], context_stages: Collection[st
     return rewrite_steps(stages, rewrite)
 
 
-def omit_fetch_steps(stages: Sequence[Stage], context_stages: Collection[str]) -> list[Stage]:
+def omit_fetch_steps(stages: Iterable[Stage], context_stages: Collection[str], target: str = "") -> list[Stage]:
     """Empty the fetch stages that named contexts replace, because BuildKit would still resolve their base images."""
     emptied = [replace(stage, parent=None, steps=[]) if stage.name in context_stages else stage for stage in stages]
-    return required_stages(stages[-1].name, emptied)
+    return required_stages(target or emptied[-1].name, emptied)
 
 
 def embed_lock(stages: Sequence[Stage], resolved: Lock) -> list[Stage]:
@@ -56,11 +56,15 @@ def write_inline_sources(stages: Sequence[Stage], limit: float = math.inf) -> li
     """Write the files of an Inline source directly into the stage that builds them, unless there are over `limit`."""
     inline = {s.name: s.steps for s in stages if handler_for(s.source).is_inline and len(s.steps) <= limit}
 
+    def writes(stage: str, target: str) -> list[Step]:
+        steps = (write for write in inline[stage] if isinstance(write, Write))
+        return [replace(write, path=write.path.replace(SOURCE_DIR, target, 1)) for write in steps]
+
     def rewrite(step: Step) -> list[Step]:
-        if not (isinstance(step, Copy) and step.stage in inline):
-            return [step]
-        writes = (write for write in inline[step.stage] if isinstance(write, Write))
-        return [replace(write, path=write.path.replace(SOURCE_DIR, step.target, 1)) for write in writes]
+        if isinstance(step, Run) and (mounts := [mount for mount in step.mounts if mount.stage in inline]):
+            unmounted = replace(step, mounts=[mount for mount in step.mounts if mount not in mounts])
+            return [*(write for mount in mounts for write in writes(mount.stage, mount.target)), unmounted]
+        return writes(step.stage, step.target) if isinstance(step, Copy) and step.stage in inline else [step]
 
     return rewrite_steps((stage for stage in stages if stage.name not in inline), rewrite)
 
@@ -72,8 +76,9 @@ def copy_local_sources(stages: Sequence[Stage]) -> list[Stage]:
     def rewrite(step: Step) -> list[Step]:
         if isinstance(step, Copy) and step.stage in local:
             return [CopyFromContext(context_directory(step.stage), step.target)]
-        if isinstance(step, Run) and (mount := next((m for m in step.mounts if m.stage in local), None)):
-            return [CopyFromContext(context_directory(mount.stage), mount.target), replace(step, mounts=())]
+        if isinstance(step, Run) and (mounts := [mount for mount in step.mounts if mount.stage in local]):
+            unmounted = replace(step, mounts=[mount for mount in step.mounts if mount not in mounts])
+            return [*(CopyFromContext(context_directory(mount.stage), mount.target) for mount in mounts), unmounted]
         return [step]
 
     return rewrite_steps((stage for stage in stages if stage.name not in local), rewrite)
@@ -86,7 +91,9 @@ def merge_fetch_stages(stages: Sequence[Stage], limit: float) -> list[Stage]:
     groups: dict[str, list[Stage]] = {}  # each client stage, and the client and fetch stages that descend from it
     for stage in stages:
         if stage.name in clients or stage.parent in clients:
-            roots[stage.name] = roots.get(stage.parent or "", stage.name)
+            # A stage that reads other files stays separate, since they may come from a stage that uses the client.
+            reads_files = stage.uses - {stage.parent} or any(isinstance(step, CopyFromContext) for step in stage.steps)
+            roots[stage.name] = stage.name if reads_files else roots.get(stage.parent or "", stage.name)
             groups.setdefault(roots[stage.name], []).append(stage)
     roots = {name: root for name, root in roots.items() if len(groups[root]) <= limit}
 
@@ -98,14 +105,15 @@ def merge_fetch_stages(stages: Sequence[Stage], limit: float) -> list[Stage]:
         return [step]
 
     remaining = (stage for stage in stages if roots.get(stage.name, stage.name) == stage.name)
-    return rewrite_steps((_merge(groups[each.name]) if each.name in roots else each for each in remaining), redirect)
+    merged = (_merge(groups[stage.name]) if stage.name in roots else stage for stage in remaining)
+    return rewrite_steps((replace(s, parent=roots.get(s.parent or "", s.parent)) for s in merged), redirect)
 
 
 def _merge(group: Sequence[Stage]) -> Stage:
     """Merge stages. The steps that use secrets become one, so that the secrets are mounted and set up only once."""
     steps = [step for stage in group for step in stage.steps]
     with_secrets = [step for step in steps if isinstance(step, Run) and step.secrets]
-    if with_secrets:
+    if with_secrets and not any(isinstance(step, Run) and step.mounts for step in steps) and len(group) > 1:
         commands = [with_secrets[0].commands[0], *(line for step in with_secrets for line in step.commands[1:])]
         steps = [*(step for step in steps if step not in with_secrets), replace(with_secrets[0], commands=commands)]
     other_clients = [stage.name.partition(".")[2] for stage in group[1:] if not stage.source]

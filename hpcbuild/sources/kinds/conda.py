@@ -19,7 +19,7 @@ from hpcbuild.sources.contexts import FetchContext, RenderContext
 from hpcbuild.sources.filetypes import package_stem
 from hpcbuild.sources.handler import PackagesHandler, Resolution, read_pins_file
 from hpcbuild.sources.mirrors import try_in_order
-from hpcbuild.sources.pip_client import PIP, TOOLS_DIR, pip_client_stage, run_with_index
+from hpcbuild.sources.pip_client import PIP, TOOLS_DIR, run_with_index, stock_pip_client_stage
 from hpcbuild.sources.trees import walk
 from hpcbuild.util import process
 from hpcbuild.util.errors import BuildError
@@ -43,6 +43,10 @@ class Handler(PackagesHandler[Conda]):
 
     def override(self, offered: Conda) -> Conda:
         return replace(offered, specs=self.source.specs)
+
+    @property
+    def may_provide_python(self) -> bool:
+        return not self.source.group  # a group keeps its dependencies off the search paths
 
     @property
     def lock_key(self) -> str:
@@ -110,8 +114,8 @@ class Handler(PackagesHandler[Conda]):
                 os.utime(path, follow_symlinks=False)
 
     def client_stage(self, context: RenderContext) -> Stage:
-        is_too_old = Version(context.system.distro.python) < _RATTLER_MIN_PYTHON
-        pip = pip_client_stage(context, DISTROS["debian12"] if is_too_old else None)
+        is_too_old = Version(context.system.distro.stock.python) < _RATTLER_MIN_PYTHON
+        pip = stock_pip_client_stage(context, DISTROS["debian12"] if is_too_old else None)
         rattler = run_with_index(f"{PIP} install --no-cache-dir --target={TOOLS_DIR} 'py-rattler==0.30.*'")
         scripts = map(Write.script, (_SOLVE_SCRIPT, _INSTALL_SCRIPT))
         return context.client_stage("conda", [], [rattler, *scripts], parent=pip)

@@ -43,7 +43,7 @@ class Handler(PackagesHandler[Wheels]):
 
     def cache_key(self, context: FetchContext) -> object:
         unpinned_key = StableRepr("Wheels", requirements=self.source.requirements, pins=())
-        return self.pins_cache_key() if self.is_pinned else unpinned_key, context.system.cache_key
+        return self.pins_cache_key() if self.is_pinned else unpinned_key, context.python_key
 
     def client_stage(self, context: RenderContext) -> Stage:
         return pip_client_stage(context)

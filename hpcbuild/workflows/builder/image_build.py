@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 
 from hpcbuild.cuda.sm import SmList
@@ -32,9 +32,21 @@ class ImageBuild:
         return self.plan.base.pinned_reference(base) if self.plan else base
 
     def render_fetch_stage(self, stage: Stage, salt: str) -> Rendering:
-        """Render one fetch stage. Its client is installed from the mirror, even if the build itself will be offline."""
+        """Render one fetch stage. The engine needs the trees of `inputs_of(stage)` to build it."""
+        return self._rendering_to_fetch(stage).for_fetch(stage, salt)
+
+    def inputs_of(self, stage: Stage) -> list[Stage]:
+        """Return the fetch stages whose trees another fetch stage reads."""
+        return self._rendering_to_fetch(stage).inputs_of(stage)
+
+    def _rendering_to_fetch(self, stage: Stage) -> Rendering:
         is_os_repository = handler_for(stage.source).is_os_repository
-        return (self._render(offline=is_os_repository) if self._render else self.rendering).for_fetch(stage, salt)
+        return self._render(offline=True) if self._render and is_os_repository else self.online_rendering
+
+    @cached_property
+    def online_rendering(self) -> Rendering:
+        """A client is installed from the mirror, even if the build itself will be offline."""
+        return self._render(offline=False) if self._render else self.rendering
 
     def with_embedded_lock(self, resolved: Lock) -> Rendering:
         """Render the image with an embedded lock file that records its sources."""

@@ -3,6 +3,7 @@
 import secrets
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cache, partial
 from pathlib import Path
 
 from hpcbuild.config.project import Settings
@@ -24,6 +25,7 @@ from hpcbuild.util.activity import activity
 from hpcbuild.util.errors import BuildError
 from hpcbuild.util.temporary import temporary_directory
 from hpcbuild.workflows.builder.image_build import ImageBuild
+from hpcbuild.workflows.builder.interpreter_id import interpreter_id
 from hpcbuild.workflows.builder.logs import follow_build
 from hpcbuild.workflows.reporter import Reporter
 
@@ -95,12 +97,17 @@ class BuildInputs:
         """Fetch the sources of `stages`, and return the cached tree that replaces each stage."""
         if not build.plan:
             return {}
-        bundled = {}
-        for stage in stages:
-            if self.bundle and stage.source and lock_key(stage.source):
-                name = lock_name(stage.name)
-                with activity(f"unpacking {name} from the bundle"):
-                    bundled[stage.name] = self.bundle.tree(self.bundle.index.sources[name].tree, self.cache)
+
+        def fetch(stages: Sequence[Stage]) -> dict[str, Path]:
+            bundled = self._bundled_trees(stages)
+            return bundled | fetcher.fetch_all([stage for stage in stages if stage.name not in bundled])
+
+        def fetch_inputs(stage: Stage) -> dict[str, Path]:
+            return fetch(build.inputs_of(stage))
+
+        @cache
+        def build_base_id() -> str:
+            return self.base_id(next(iter(self.fetch_bases(build))))
 
         def run_stage(stage: Stage, directory: Path) -> None:
             self.fetch_bases(build)
@@ -110,6 +117,7 @@ class BuildInputs:
                 target=rendering.order[-1],
                 platform=build.platform,
                 network=self.network,
+                contexts=fetch_inputs(stage),
                 secrets=self.credentials.client_secrets(),
                 export_to=directory,
             )
@@ -121,12 +129,21 @@ class BuildInputs:
             build.plan.system,
             self.cache,
             FetchOptions(self.settings.mirrors, refresh=refresh, offline=self.offline),
-            EngineAccess(run_stage, self.base_id),
+            EngineAccess(run_stage, self.base_id, fetch_inputs, partial(interpreter_id, build, fetch, build_base_id)),
             Transfer(self.credentials, self.reporter.info),
             self.reporter.download_progress,
             self.reporter.warn,
         )
-        return bundled | fetcher.fetch_all([stage for stage in stages if stage.name not in bundled])
+        return fetch(stages)
+
+    def _bundled_trees(self, stages: Sequence[Stage]) -> dict[str, Path]:
+        trees = {}
+        for stage in stages:
+            if self.bundle and stage.source and lock_key(stage.source):
+                name = lock_name(stage.name)
+                with activity(f"unpacking {name} from the bundle"):
+                    trees[stage.name] = self.bundle.tree(self.bundle.index.sources[name].tree, self.cache)
+        return trees
 
 
 def _local_sources(stages: Sequence[Stage]) -> dict[str, Local]:

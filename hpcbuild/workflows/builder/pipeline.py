@@ -69,9 +69,9 @@ class Pipeline:
     def cache_status(self) -> list[CacheStatus]:
         """Predict which stages would run, and why. Nothing is downloaded or built."""
         build, inputs, engine = self.build, replace(self.inputs, offline=True, bundle=None), self.inputs.engine
-        files = inputs.local_contents(build.rendering.required_stages)
+        files = inputs.local_contents(build.rendering.stages_to_build)
         trees = _tree_names(files)
-        for stage in build.rendering.required_stages:
+        for stage in build.rendering.stages_to_build:
             with suppress(BuildError):
                 trees |= inputs.fetch_sources(build, [stage]) if stage.source and stage.name not in files else {}
         base_ids = {base: engine.image_id(base, build.platform) for base in map(build.pinned_reference, build.bases)}
@@ -113,7 +113,7 @@ class Pipeline:
         bases = inputs.fetch_bases(build)
         if require_gpu and bases:
             suite.require_gpu(ContainerRunner.with_gpus(engine, next(iter(bases))))
-        missing = [stage for stage in build.rendering.required_stages if stage.name not in fetched]
+        missing = [stage for stage in build.rendering.stages_to_build if stage.name not in fetched]
         # Path sources are only hashed at first, because an unchanged build needs no snapshot of them.
         files = inputs.local_contents(missing)
         trees = {**fetched, **inputs.fetch_sources(build, [stage for stage in missing if stage.name not in files])}
