@@ -1,4 +1,7 @@
-"""Creates the recipes that need no recipe file: those for custom components, and the one for pip requirements."""
+"""Creates the recipes that need no recipe file: those for custom components, and the one for pip requirements.
+
+The sources and steps that use pip here are those for a lock file of schema 1. Otherwise, plan.python replaces them.
+"""
 
 import re
 import tomllib
@@ -57,9 +60,14 @@ def _make_steps(b: Build, device_code: bool) -> list[object]:
     return [b.make(*(f"{name}={value}" for name, value in _gencode_variable(b, device_code).items()))]
 
 
-def _pip_steps(b: Build, device_code: bool) -> list[object]:
+def sm_variables(b: Build, device_code: bool) -> dict[str, str]:
+    """Return the SM list in each variable that the build of a Python package may read."""
     architectures = {"CUDAARCHS": b.sm.cmake, "TORCH_CUDA_ARCH_LIST": b.sm.torch} if device_code else {}
-    return [b.pip("--no-deps", ".", env=_gencode_variable(b, device_code) | architectures)]
+    return _gencode_variable(b, device_code) | architectures
+
+
+def _pip_steps(b: Build, device_code: bool) -> list[object]:
+    return [b.pip("--no-deps", ".", env=sm_variables(b, device_code))]
 
 
 def _python_packages(spec: Spec) -> Packages:

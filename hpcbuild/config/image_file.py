@@ -31,6 +31,8 @@ SOURCE_KINDS: dict[str, dict[str, Any]] = {
     "from_base": {},
     "inline": {},
     "os_packages": {},
+    "python_packages": {},
+    "python_resolution": {},
     "wheels": {},
 }
 # The keys that select a source, each with its kind. `name` selects one of the recipe's sources, whatever its kind.

@@ -18,6 +18,8 @@ from hpcbuild.sources.kinds import handler_for
 from hpcbuild.util.errors import ConfigError
 from hpcbuild.util.files import read_text
 
+# Schema 2 has the pins of a Python environment. A lock file without one keeps schema 1, which every release reads.
+SCHEMA = 2
 _END_MARKER = "# End of the lock."
 _HEADER = f'# This file is complete if it ends with "{_END_MARKER}"'
 # The start of each line of `unpinned` that is about a base image. Existing lock files contain it.
@@ -33,6 +35,8 @@ class LockedFile(Table):
     version: v.PackageVersion = ""
     file: v.FileName
     sha256: v.Sha256
+    layer: int = Field(0, ge=0)
+    builds: v.Package = ""
 
 
 class LockedSource(Table):
@@ -47,12 +51,12 @@ class LockedSource(Table):
             asks=lock_key(source) or "",
             commit=resolution.commit,
             submodules=dict(resolution.submodules),
-            files=[LockedFile(**asdict(pin)) for pin in resolution.files],
+            files=[LockedFile.model_construct(**asdict(pin)) for pin in resolution.files],
         )
 
     @property
     def resolution(self) -> Resolution:
-        pins = [Pin(file.name, file.version, file.file, file.sha256) for file in self.files]
+        pins = [Pin(**file.model_dump()) for file in self.files]
         return Resolution(pins, self.commit, self.submodules)
 
 
@@ -62,7 +66,7 @@ class LockedPackages(Table):
 
 
 class Lock(Table):
-    schema_: v.Schema = 1
+    schema_: int = Field(1, ge=1)
     distro: v.Line
     platform: v.Line
     unpinned: list[str] = []
@@ -88,7 +92,8 @@ class Lock(Table):
             _format_table("bases", _sorted_keys(self.bases)),
         ]
         for name, source in sorted(self.sources.items()):
-            files = [file.model_dump(exclude_defaults=True) for file in sorted(source.files, key=attrgetter("file"))]
+            ordered = sorted(source.files, key=attrgetter("builds", "file"))
+            files = [file.model_dump(exclude_defaults=True) for file in ordered]
             keys = {"asks": source.asks, "commit": source.commit, "files": files}
             tables.append(_format_table(f"sources.{_format_key(name)}", keys))
             tables.append(_format_table(f"sources.{_format_key(name)}.submodules", _sorted_keys(source.submodules)))
@@ -119,7 +124,7 @@ def _format_table(name: str, keys: Mapping[str, object]) -> str:
 
 
 def parse_lock(document: Document) -> Lock:
-    if isinstance(schema := document.data.get("schema"), int) and schema > 1:
+    if isinstance(schema := document.data.get("schema"), int) and schema > SCHEMA:
         raise NewerLockError(f"{document.name} was written by a newer hpcbuild (schema {schema})", "Upgrade hpcbuild.")
     return document.validate(Lock)
 

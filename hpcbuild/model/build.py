@@ -15,11 +15,13 @@ WORK_DIR = "/hpcbuild"
 BUILD_DIR = f"{WORK_DIR}/build"
 PYTHON_DIR = "lib/python"
 WHEELS = "wheels"
+INSTALL_WHEELS = Shell(f"{WORK_DIR}/install-wheels")
 LOCAL_SOURCE_TOOL = Shell(f"sh {WORK_DIR}/local-source.sh")
 _LINK_PATH_VARIABLES = ("CMAKE_PREFIX_PATH", "LD_LIBRARY_PATH")
 
 # `hpcbuild build` makes nproc print the job count of its job pool.
 JOBS = Shell('"$(nproc)"')
+_IMPLIED_PIP_FLAGS = ("--no-build-isolation", "--no-cache-dir", "--no-deps", "--no-index", "--use-pep517")
 _OPPOSITES = {"enable": "disable", "disable": "enable", "with": "without", "without": "with"}
 GENERATE_CONFIGURE = (
     "if [ ! -x configure ]; then if [ -x autogen.sh ]; then ./autogen.sh; "
@@ -152,9 +154,7 @@ class Build(Spec):
         target = f"{self.prefix}/{PYTHON_DIR}"
         pip = Shell(f"python3 {wheels}/.tools/pip")
         flags = ("--no-index", f"--find-links={wheels}", *(["--use-pep517"] if has_legacy_pip(self.distro) else []))
-        lines = self._local_source_commands("setuptools", f"{WORK_DIR}/setuptools.cfg")
-        if self._is_local:
-            lines += _exports({"DIST_EXTRA_CONFIG": f"{WORK_DIR}/setuptools.cfg", "CYTHON_FORCE_REGEN": "1"})
+        lines = self._ignore_host_build()
         if tools:
             lines.append(command(pip, "install", *flags, f"--target={WORK_DIR}/python", *tools))
             lines.append(_prepend_to_variable("PYTHONPATH", [f"{WORK_DIR}/python"]))
@@ -165,6 +165,25 @@ class Build(Spec):
             command(pip, "install", *flags, f"--target={target}", *arguments, *self.args),
             f"if [ -d {target}/bin ]; then cp -a {target}/bin {self.prefix}/ && rm -r {target}/bin; fi",
         )
+
+    def _install_project(self, uv: str, env: Mapping[str, str]) -> object:
+        """Build the source with uv. It is not isolated, so it is compiled against the packages that it runs with."""
+        tools, uv = f"{WORK_DIR}/build-requirements", self.directory_of(uv)
+        args = [arg for arg in self.args if arg not in _IMPLIED_PIP_FLAGS]
+        return self.shell(
+            *self._ignore_host_build(),
+            command(INSTALL_WHEELS, uv, tools, self.directory_of(WHEELS)),
+            _prepend_to_variable("PATH", [f"{tools}/bin"]),
+            _prepend_to_variable("PYTHONPATH", [f"{tools}/{PYTHON_DIR}"]),
+            *_exports(env),
+            command(INSTALL_WHEELS, uv, self.prefix, ".", "--no-build-isolation", *args),
+            f"rm -r {tools}",
+        )
+
+    def _ignore_host_build(self) -> list[str]:
+        variables = {"DIST_EXTRA_CONFIG": f"{WORK_DIR}/setuptools.cfg", "CYTHON_FORCE_REGEN": "1"}
+        lines = self._local_source_commands("setuptools", variables["DIST_EXTRA_CONFIG"])
+        return [*lines, *_exports(variables)] if self._is_local else []
 
     def unpacked_wheels(self, *extra_sources: str) -> object:
         """Install the main source and the named extra sources, which must be wheels, without pip or Python."""

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
 
+from hpcbuild.model.requirements import Requirements
 from hpcbuild.model.type_checks import Typed, require
 
 
@@ -15,6 +16,8 @@ class Pin:
     version: str
     file: str
     sha256: str
+    layer: int = 0  # a Python package with a layer of its own has its position here. 0 is the last, shared layer
+    builds: str = ""  # the source distribution that this Python package is a build requirement of
 
 
 class Source(Typed):
@@ -114,6 +117,30 @@ class Wheels(Source):
 
     def __str__(self) -> str:
         return f"wheels for {', '.join(self.requirements)}"
+
+
+@dataclass(frozen=True)
+class PythonPackages(Source):
+    """The packages of the image's Python environment that one component installs, or is built with."""
+
+    request: str  # describes everything that they are resolved from
+    requirements: Requirements  # says where to download them
+    pins: tuple[Pin, ...] | None = None  # empty if the base image or other components have every package
+
+    def __str__(self) -> str:
+        packages = [pin for pin in self.pins or () if not pin.builds]
+        return f"{packages[0].name} {packages[0].version}" if len(packages) == 1 else "Python packages"
+
+
+@dataclass(frozen=True)
+class PythonResolution(Source):
+    """The pins of every PythonPackages source of an image, which are resolved together."""
+
+    request: str
+    bases: tuple[str, ...]  # the images whose packages are kept
+
+    def __str__(self) -> str:
+        return "the versions of the Python packages"
 
 
 @dataclass(frozen=True)

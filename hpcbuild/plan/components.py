@@ -39,6 +39,7 @@ class ComponentResolver:
     base: BaseImages
     fabrics: Collection[str]  # the network fabrics of the target machines
     errors: ErrorCollector
+    pip: Sequence[str] | None  # the requirements of the component `pip`, if the image has one
 
     def resolve(self, name: str) -> Component:
         """Resolve a component. For a building block, return an outline that `complete_block` must complete."""
@@ -99,7 +100,7 @@ class ComponentResolver:
             return _create_component(name, recipe, recipe_file, table, spec, source)
 
     def _is_pip_requirements(self, name: str) -> bool:
-        return name == PIP and bool(self.image.table.pip) and name not in self.image.table.components
+        return name == PIP and self.pip is not None and name not in self.image.table.components
 
     def _validate_name(self, name: str) -> None:
         if name in (*_RESERVED_STAGE_NAMES, PIP) or not re.fullmatch(COMPONENT_NAME, name):
@@ -128,7 +129,7 @@ class ComponentResolver:
     def _recipe(self, name: str, table: ComponentTable) -> tuple[Recipe, Path | None]:
         """Return a component's recipe, and the path of its file unless the recipe is generated."""
         if self._is_pip_requirements(name):
-            return pip_recipe(self.image.table.pip), None
+            return pip_recipe(self.pip or ()), None
         with self.image.at("components", name):
             recipes = self.project.recipes()
             if not table.build and name in recipes:
@@ -234,6 +235,8 @@ def _create_component(
         paths = {} if prefix == "/usr" else DEFAULT_PATHS
     dependencies = dict.fromkeys([*table.needs, *([TOOLKIT_COMPONENT] if device_code else [])], "")
     checks = [*evaluate(recipe.checks, spec), *map(check_from_table, table.checks)]
+    pip = tuple(evaluate(recipe.pip, spec))
+    packages = evaluate(recipe.packages, spec) + Packages(**table.packages.model_dump())
     return Component(
         name=name,
         recipe=recipe,
@@ -247,7 +250,8 @@ def _create_component(
         subdir=table.subdir,
         args=tuple(table.args),
         needs=dict(sorted({**dependencies, **evaluate(recipe.needs, spec)}.items())),
-        packages=evaluate(recipe.packages, spec) + Packages(**table.packages.model_dump()),
+        pip=pip,
+        packages=packages + Packages.python(spec.distro) if pip else packages,
         prefix=prefix,
         device_code=device_code,
         ptx=device_code and evaluate(recipe.ptx, spec),

@@ -1,6 +1,6 @@
 """The types of a plan, which is a fully resolved image that is ready to be rendered."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -13,9 +13,11 @@ from hpcbuild.model.distros import Distro, is_stock_image
 from hpcbuild.model.manifest import Waiver
 from hpcbuild.model.recipe import Check, Packages, Recipe, Spec
 from hpcbuild.model.references import repository_of
-from hpcbuild.model.sources import Source
+from hpcbuild.model.requirements import Requirements
+from hpcbuild.model.sources import Pin, PythonPackages, Source
 from hpcbuild.sources.contexts import System
 from hpcbuild.sources.kinds import handler_for
+from hpcbuild.sources.kinds.python_packages import as_python_packages
 
 
 @dataclass(frozen=True)
@@ -77,6 +79,7 @@ class Component:
     subdir: str | None
     args: tuple[str, ...]
     needs: Mapping[str, str]  # the direct dependencies, each with its version specifier
+    pip: tuple[str, ...]  # the requirements that its recipe has the image's resolver install
     packages: Packages
     prefix: str
     device_code: bool
@@ -123,6 +126,20 @@ def dependency_names(components: Mapping[str, Component], component: Component) 
 
 
 @dataclass(frozen=True, kw_only=True)
+class PythonEnvironment:
+    """What the image's Python packages are resolved from. The keys are the names of components, in build order."""
+
+    requirements: Requirements
+    targets: Mapping[str, str]  # for each component that gets pins, the name of the extra source that has them
+    recipes: Mapping[str, Sequence[str]]  # the requirements that recipes install
+    provided: Mapping[str, str]  # by package name, the versions of those that are the source of a component
+    projects: Sequence[str]  # the components with build = "pip"
+    locked: Mapping[str, Sequence[Pin]] = field(default_factory=dict)  # these are kept where possible
+    # Creates the plan of the first release, which installed each list on its own. None if it cannot express the image.
+    plan_for_schema_1: "Callable[[], Plan] | None" = field(default=None, compare=False)
+
+
+@dataclass(frozen=True, kw_only=True)
 class Plan:
     name: str
     table: ImageTable
@@ -134,6 +151,18 @@ class Plan:
     warnings: tuple[str, ...]
     lock: Lock | None = None  # the lock file that has been applied
     interpreter_names: tuple[str, ...] = ()
+    python: PythonEnvironment | None = None
+
+    @property
+    def python_packages(self) -> dict[str, PythonPackages]:
+        """The sources that are resolved together, by their names in a lock file."""
+        keys = self.python.targets.items() if self.python else ()
+        sources = {f"{name}.{key}": self.components[name].extra_sources[key] for name, key in keys}
+        return {name: packages for name, source in sources.items() if (packages := as_python_packages(source))}
+
+    @property
+    def needs_resolution(self) -> bool:
+        return any(source.pins is None for source in self.python_packages.values())
 
     @property
     def interpreters(self) -> list[Component]:

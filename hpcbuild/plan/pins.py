@@ -1,16 +1,29 @@
 """Applies the pins of a lock file to a plan, and reports where the two differ."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from hpcbuild.lock.lockfile import Lock, LockedSource, lock_key
-from hpcbuild.model.sources import Source
-from hpcbuild.plan.model import Component, Plan
+from hpcbuild.lock.lockfile import SCHEMA, Lock, LockedSource, lock_key
+from hpcbuild.model.build import WHEELS
+from hpcbuild.model.sources import Pin, Source
+from hpcbuild.plan.model import Component, Plan, PythonEnvironment
 from hpcbuild.sources.kinds import handler_for
 
 
 def empty_lock(plan: Plan) -> Lock:
-    return Lock(distro=plan.base.distro.name, platform=plan.table.platform)
+    return Lock(schema=SCHEMA if plan.python else 1, distro=plan.base.distro.name, platform=plan.table.platform)
+
+
+def plan_for_lock(plan: Plan, lock: Lock) -> Plan:
+    """Return the plan that the first release made, if the lock file has the wheels that it pinned for this image."""
+    if not (lock.schema_ == 1 and plan.needs_resolution and plan.python and plan.python.plan_for_schema_1):
+        return plan
+    earlier = plan.python.plan_for_schema_1()
+    sources = lockable_sources(earlier)
+    names = [name for name in plan.python_packages if name in sources]
+    if any(c.pip for c in earlier.components.values()) or not all(lock_entry(lock, n, sources[n]) for n in names):
+        return plan
+    return apply_pins(earlier, plan.lock) if plan.lock else earlier
 
 
 def lockable_sources(plan: Plan) -> dict[str, Source]:
@@ -41,11 +54,16 @@ def lock_entry(lock: Lock, name: str, source: Source) -> LockedSource | None:
 
 def apply_lock(plan: Plan, lock: Lock) -> Plan:
     """Return the plan with all the pins that are still valid applied."""
-    if not matches_platform(lock, plan):
-        return plan
+    return apply_pins(plan_for_lock(plan, lock), lock) if matches_platform(lock, plan) else plan
+
+
+def apply_pins(plan: Plan, lock: Lock) -> Plan:
+    """Apply the valid pins. If the Python packages have to be resolved again, their pins become preferences."""
+    together = plan.python_packages
+    stale = () if all(lock_entry(lock, name, source) for name, source in together.items()) else together
 
     def pin_source(name: str, source: Source) -> Source:
-        entry = lock_entry(lock, name, source)
+        entry = None if name in stale else lock_entry(lock, name, source)
         return handler_for(source).with_pin(entry.resolution) if entry else source
 
     def pin_component(component: Component) -> Component:
@@ -63,9 +81,16 @@ def apply_lock(plan: Plan, lock: Lock) -> Plan:
     return replace(
         plan,
         lock=lock,
+        python=plan.python and replace(plan.python, locked=_locked_python_packages(plan.python, lock)),
         base=replace(plan.base, digests=locked_digests | plan.base.explicit_digests),
         components={name: pin_component(component) for name, component in plan.components.items()},
     )
+
+
+def _locked_python_packages(environment: PythonEnvironment, lock: Lock) -> dict[str, Sequence[Pin]]:
+    keys = dict.fromkeys(environment.recipes, WHEELS) | dict(environment.targets)
+    entries = {name: lock.sources.get(f"{name}.{key}") for name, key in keys.items()}
+    return {name: entry.resolution.files for name, entry in entries.items() if entry}
 
 
 def lock_mismatches(plan: Plan, lock: Lock) -> Iterator[str]:
@@ -73,6 +98,7 @@ def lock_mismatches(plan: Plan, lock: Lock) -> Iterator[str]:
     if not matches_platform(lock, plan):
         yield f"it is for {lock.distro} on {lock.platform}, not {plan.base.distro.name} on {plan.table.platform}"
         return
+    plan = plan_for_lock(plan, lock)
     sources = lockable_sources(plan)
     for name, source in sources.items():
         if not lock_entry(lock, name, source):

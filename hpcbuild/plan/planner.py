@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 
@@ -13,7 +14,8 @@ from hpcbuild.cuda.sm import Sm, SmList
 from hpcbuild.cuda.toolkits import LAST_KNOWN_VERSION, TOOLKIT_COMPONENT, is_later_minor_version
 from hpcbuild.lock.lockfile import Lock, find_lock, is_truncated, read_lock
 from hpcbuild.model.manifest import Waiver
-from hpcbuild.plan import interpreter, pins
+from hpcbuild.model.requirements import Requirements
+from hpcbuild.plan import interpreter, pins, python
 from hpcbuild.plan.base import resolve_base
 from hpcbuild.plan.components import ComponentResolver, check_from_table
 from hpcbuild.plan.conda import link_conda_groups
@@ -60,6 +62,19 @@ def create_plan(project: Project, image: Image, sm: SmList | None = None, *, req
     Pass `require_sm=False` if the plan is only for locking or fetching. No source depends on the SM list, so any
     supported SM is then used for an image that has no SM list.
     """
+    table = image.table
+    create = partial(_create_plan, project, sm=sm, require_sm=require_sm)
+    with_generated_components, requirements = python.read_image_requirements(image)
+    plan = create(with_generated_components, requirements)
+    if plan.python and not (table.python or table.requirements or table.pip_indexes):
+        return replace(plan, python=replace(plan.python, plan_for_schema_1=partial(create, image, None)))
+    return plan
+
+
+def _create_plan(
+    project: Project, image: Image, requirements: Requirements | None, sm: SmList | None, require_sm: bool
+) -> Plan:
+    """Without `requirements`, each list of Python packages is installed on its own, as in the first release."""
     errors = ErrorCollector(image.errors)
     machines = []
     for name in image.table.on:
@@ -75,11 +90,12 @@ def create_plan(project: Project, image: Image, sm: SmList | None = None, *, req
     with errors.collect():
         base = resolve_base(image)
         fabrics = sorted({machine.fabric for machine in machines if machine.fabric})
-        resolver = ComponentResolver(project, image, base, fabrics, errors)
+        resolver = ComponentResolver(project, image, base, fabrics, errors, python.pip_requirements(image, requirements))
         components = _resolve_components(resolver)
     errors.raise_if_any()
 
     components = _in_build_order(link_conda_groups(image, _with_complete_blocks(resolver, components)))
+    components = _in_build_order(python.with_pip_last(components)) if requirements else components
     validate_versions(image, components)
     validate_distro(image, base.distro, components)
     requested_sms = sm or SmList()
@@ -97,7 +113,7 @@ def create_plan(project: Project, image: Image, sm: SmList | None = None, *, req
         )
     checks = [check for component in components.values() for check in component.checks]
     waivers = [waiver for component in components.values() for waiver in component.waivers]
-    return Plan(
+    plan = Plan(
         name=image.name,
         table=image.table,
         base=base,
@@ -108,6 +124,7 @@ def create_plan(project: Project, image: Image, sm: SmList | None = None, *, req
         warnings=tuple(warnings),
         interpreter_names=interpreter.interpreter_names(components),
     )
+    return python.with_environment(plan, requirements) if requirements else plan
 
 
 def _resolve_components(resolver: ComponentResolver) -> dict[str, Component]:
@@ -118,7 +135,7 @@ def _resolve_components(resolver: ComponentResolver) -> dict[str, Component]:
         raise ConfigError(f"{image.name} has more than {MAX_COMPONENTS} components", "Split it into several images.")
     pending = [name for name, table in tables.items() if table]
     pending += [TOOLKIT_COMPONENT] if resolver.base.cuda else []
-    pending += [PIP] if image.table.pip else []
+    pending += [] if resolver.pip is None else [PIP]
     fabric_components = [name for fabric in resolver.fabrics for name in resolver.project.hardware.fabrics[fabric]]
     pending += [name for name in fabric_components if name not in tables]
     known_names = {*pending, *resolver.project.recipes(), *map(str, image.invalid_components)}

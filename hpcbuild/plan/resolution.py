@@ -8,6 +8,7 @@ from hpcbuild.model.sources import Source
 from hpcbuild.model.stages import lock_name
 from hpcbuild.plan.model import Plan
 from hpcbuild.plan.pins import empty_lock, lock_entry, lockable_sources
+from hpcbuild.sources.handler import Resolution
 from hpcbuild.sources.kinds import handler_for
 
 
@@ -27,9 +28,12 @@ def resolved_lock(plan: Plan, trees: Mapping[str, Path]) -> Lock:
 
 def _resolved_entry(plan: Plan, name: str, source: Source, tree: Path | None) -> LockedSource | None:
     handler = handler_for(source)
-    if tree:
-        return LockedSource.from_resolution(source, handler.read_resolution(tree / "source"))
+    if tree or name in plan.python_packages:
+        return _entry(source, handler.read_resolution(tree / "source") if tree else handler.declared_resolution())
     if plan.lock and (entry := lock_entry(plan.lock, name, source)):
         return entry
-    declared = handler.declared_resolution()
-    return LockedSource.from_resolution(source, declared) if declared else None
+    return _entry(source, handler.declared_resolution())
+
+
+def _entry(source: Source, resolution: Resolution | None) -> LockedSource | None:
+    return resolution and LockedSource.from_resolution(source, resolution)

@@ -23,6 +23,7 @@ from hpcbuild.render.dockerfile import dockerfile
 from hpcbuild.render.graph.components import add_component, toolchain_stage
 from hpcbuild.render.graph.final_stages import final_stages
 from hpcbuild.render.graph.layout import Layout
+from hpcbuild.render.graph.python import add_resolver
 from hpcbuild.render.singularity import definition, shell_script
 from hpcbuild.render.transforms import inheritance, job_pool, layer_cache, sources, tidy
 from hpcbuild.render.transforms.flatten import flatten
@@ -164,6 +165,7 @@ def render_as_built(
     if format == "docker":
         stages = layer_cache.mount_dependencies(stages)
         stages = layer_cache.trim_in_separate_stages(stages, layout)
+        stages = layer_cache.copy_python_layers(stages, layout)
         stages = layer_cache.link_copies(stages)
     if offline:
         stages = install_packages_offline(stages, plan)
@@ -187,10 +189,15 @@ def _fetched(stages: Iterable[Stage]) -> set[str]:
 
 def _stage_graph(layout: Layout, final: str) -> list[Stage]:
     # The interpreters come first, because fetch stages use the environment that their recipes export.
-    for component in sorted(layout.built_components, key=lambda c: c.name not in layout.plan.interpreter_names):
+    plan = layout.plan
+    for component in (c for c in layout.built_components if c.name in plan.interpreter_names):
+        add_component(layout, component)
+    if plan.python and plan.needs_resolution:
+        add_resolver(layout, plan.python)
+    for component in (c for c in layout.built_components if c.name not in plan.interpreter_names):
         add_component(layout, component)
     finals = final_stages(layout, final)
-    return _in_build_order([toolchain_stage(layout.plan), *layout.clients.values(), *layout.stages, *finals])
+    return _in_build_order([toolchain_stage(plan), *layout.clients.values(), *layout.stages, *finals])
 
 
 def _in_build_order(stages: Sequence[Stage]) -> list[Stage]:

@@ -92,6 +92,20 @@ class SourceHandler(Generic[S]):
         return bool(self.local_files and self.local_files.path.is_dir())
 
     @property
+    def is_wheel(self) -> bool:
+        return False
+
+    @property
+    def python_package(self) -> tuple[str, str] | None:
+        """The name and version of the one Python package that the source is."""
+        return None
+
+    @property
+    def requirements(self) -> Sequence[str]:
+        """The Python requirements that the source has the files for."""
+        return ()
+
+    @property
     def may_provide_python(self) -> bool:
         """Whether the source is packages that can include a Python interpreter, if only as a dependency."""
         return False

@@ -4,7 +4,7 @@ from hpcbuild.model.build import WORK_DIR, has_legacy_pip
 from hpcbuild.model.distros import Distro
 from hpcbuild.model.stages import CLIENT_SECRETS, Env, Run, Stage
 from hpcbuild.sources.contexts import RenderContext
-from hpcbuild.util.quoting import Shell
+from hpcbuild.util.quoting import Shell, command
 
 PIP = Shell("python3 -m pip")
 TOOLS_DIR = f"{WORK_DIR}/tools"
@@ -47,3 +47,7 @@ def _install_pip(distro: Distro) -> str:
     tools = "pip setuptools wheel" if has_legacy_pip(distro) else "pip"
     # The distro's pip may be too old to recognize current wheel tags. pip 9 crashes if PIP_NO_CACHE_DIR is 1.
     return f"{PIP} install --no-cache-dir --target={TOOLS_DIR} {tools}"
+
+
+def install_tools(*arguments: str) -> str:
+    return command(PIP, "install", "--no-cache-dir", f"--target={TOOLS_DIR}", *arguments)

@@ -19,6 +19,7 @@ from hpcbuild.workflows.builder.inputs import BuildInputs
 from hpcbuild.workflows.builder.matrix import distribute
 from hpcbuild.workflows.builder.pipeline import Pipeline
 from hpcbuild.workflows.builder.prepare import find_built_component, prepare, render_plan, render_recipe
+from hpcbuild.workflows.builder.python import with_python_pins
 from hpcbuild.workflows.builder.results import BuildResult
 from hpcbuild.workflows.builder.tags import label
 from hpcbuild.workflows.options import BuilderOptions, BuildOptions
@@ -53,7 +54,8 @@ def run_build(
             reporter.info(f"building {label(build)}" + (f" on {remote.name}" if remote else ""))
         try:
             with reporter.progress(label(build) if len(builders) > 1 else "") as progress:
-                pipeline = Pipeline(build, replace(inputs, reporter=progress), options.builder, remote)
+                own_inputs = replace(inputs, reporter=progress)
+                pipeline = Pipeline(with_python_pins(build, own_inputs), own_inputs, options.builder, remote)
                 if options.target:
                     return pipeline.build_stage(options.target.lower())
                 result = pipeline.run(export, require_gpu=options.require_gpu, locked=options.locked)

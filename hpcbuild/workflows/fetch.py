@@ -14,6 +14,7 @@ from hpcbuild.workflows.builder.bundles import create_bundle
 from hpcbuild.workflows.builder.drift import UPDATE_HINT, drift_message, fetched_package_versions, package_drift
 from hpcbuild.workflows.builder.image_build import ImageBuild
 from hpcbuild.workflows.builder.prepare import prepare
+from hpcbuild.workflows.builder.python import with_python_pins
 from hpcbuild.workflows.options import InputOptions
 from hpcbuild.workflows.reporter import Reporter
 
@@ -45,6 +46,7 @@ def run_fetch(
     with inputs.cache.in_use(), reporter.progress() as progress:
         inputs = replace(inputs, reporter=progress)
         inputs.fetch_bases(build)
+        build = with_python_pins(build, inputs)
         trees = inputs.fetch_sources(build, build.rendering.stages)
         if drift := package_drift(plan.lock, fetched_package_versions(trees)):
             if locked:
@@ -53,5 +55,5 @@ def run_fetch(
         if bundle:
             progress.info(f"writing {bundle}")
             with activity(f"writing {bundle}"):
-                create_bundle(build, plan, trees, inputs, bundle)
+                create_bundle(build, build.plan or plan, trees, inputs, bundle)
     return FetchResult([*map(lock_name, trees)], [*build.bases], drift, bundle)

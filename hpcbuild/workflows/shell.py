@@ -10,6 +10,7 @@ from hpcbuild.render.graph.components import setup_stage
 from hpcbuild.workflows.builder.image_build import ImageBuild
 from hpcbuild.workflows.builder.pipeline import Pipeline
 from hpcbuild.workflows.builder.prepare import find_built_component, prepare, render_plan
+from hpcbuild.workflows.builder.python import with_python_pins
 from hpcbuild.workflows.options import BuildOptions
 from hpcbuild.workflows.reporter import Reporter
 
@@ -24,7 +25,9 @@ def run_shell(project: Project, plan: Plan, component: str, options: BuildOption
 
     inputs, [build] = prepare(project, options.inputs, reporter, render)
     with inputs.cache.in_use(), reporter.progress() as progress:
-        result = Pipeline(build, replace(inputs, reporter=progress), options.builder).build_stage(stage)
+        own_inputs = replace(inputs, reporter=progress)
+        build = with_python_pins(build, own_inputs)
+        result = Pipeline(build, own_inputs, options.builder).build_stage(stage)
     reporter.info(f"to run the build steps of {component}: sh /hpcbuild/steps")
     directory, steps = map(shlex.quote, build.rendering.component_script(component))
     script = f"printf %s {steps} >/hpcbuild/steps && cd {directory} && exec bash"

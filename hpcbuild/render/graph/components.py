@@ -4,9 +4,10 @@ from collections.abc import Iterator, Mapping
 
 from hpcbuild.cuda.toolkits import TOOLKIT_COMPONENT
 from hpcbuild.model.build import WORK_DIR
-from hpcbuild.model.sources import Local, Source
-from hpcbuild.model.stages import TOOLCHAIN_STAGE, Copy, Env, Run, Stage, Step, Workdir
+from hpcbuild.model.sources import Local
+from hpcbuild.model.stages import TOOLCHAIN_STAGE, Env, Run, Stage, Step, Workdir
 from hpcbuild.plan.model import Component, Plan
+from hpcbuild.render.graph import python
 from hpcbuild.render.graph.environment import combine, env_from_table
 from hpcbuild.render.graph.hpccm_blocks import recipe_steps
 from hpcbuild.render.graph.layout import Layout
@@ -38,7 +39,8 @@ def add_component(layout: Layout, component: Component) -> None:
     """Add a component's fetch, setup and build stages to the layout."""
     plan, name = layout.plan, component.name
     directory = f"{WORK_DIR}/src/{name}"
-    extra_directories = {key: f"{directory}.{key}" for key in component.extra_sources}
+    mounted = python.installed_source(plan, component)
+    extra_directories = {key: f"{directory}.{key}" for key in component.extra_sources if key != mounted}
     recipe = recipe_steps(plan, component, extra_directories, layout.format)
     layout.exported_env[name] = recipe.exported_env
 
@@ -49,10 +51,11 @@ def add_component(layout: Layout, component: Component) -> None:
         *layout.copies(dependencies),
         combine([*layout.environments(dependencies), env_from_table(component.env)]),
         Workdir(directory),
+        *([script("install-wheels")] if plan.python and name in plan.python.targets else []),
         *([_MAKE_WRAPPER_PATH] if component.has_local_directory else []),
         *_source_steps(layout, component, directory, extra_directories),
     ]
-    steps: list[Step] = [*recipe.steps]
+    steps: list[Step] = [*(python.install_steps(layout, component, mounted) if mounted else ()), *recipe.steps]
     if name in layout.with_shared_prefix:
         steps.append(Run([_track_files("collect", component)], skips_bind_mounts=True))
 
@@ -69,20 +72,20 @@ def _source_steps(
     """Yield the steps that create a component's prefix, and unpack and patch its sources."""
     name, prefix, handler = component.name, component.prefix, handler_for(component.source)
     unpack = [
-        _unpack_step(layout, f"{name}.source.{key}", source, extra_directories[key])
-        for key, source in component.extra_sources.items()
+        layout.unpack(f"{name}.source.{key}", component.extra_sources[key], target)
+        for key, target in extra_directories.items()
     ]
     is_shared = name in layout.with_shared_prefix
     create_prefix = Run([_track_files("start", component) if is_shared else f"mkdir -p {prefix}"])
     if component.source and handler.private_directory:
         isolate = Run([f"{WORK_DIR}/isolate {prefix} {handler.private_directory}"])
-        unpack += [_unpack_step(layout, f"{name}.source", component.source, directory, prefix)]
+        unpack += [layout.unpack(f"{name}.source", component.source, directory, prefix)]
         unpack += [*[create_prefix] * is_shared, isolate]
     elif component.source and handler.installs_at_prefix:
         yield from [create_prefix] * is_shared
-        unpack.append(_unpack_step(layout, f"{name}.source", component.source, prefix))
+        unpack.append(layout.unpack(f"{name}.source", component.source, prefix))
     elif component.source:
-        unpack = [_unpack_step(layout, f"{name}.source", component.source, directory), *unpack, create_prefix]
+        unpack = [layout.unpack(f"{name}.source", component.source, directory), *unpack, create_prefix]
     else:
         unpack.append(create_prefix)
     yield from sorted(unpack, key=lambda step: isinstance(step, Run))  # so that the commands are adjacent
@@ -93,12 +96,6 @@ def _source_steps(
         message = f"the source has no directory {component.subdir}. Correct subdir"
         yield _assertion_step(f"test -d {quote(f'./{component.subdir}')}", message)
         yield Workdir(f"{directory}/{component.subdir}")
-
-
-def _unpack_step(layout: Layout, stage: str, source: Source, directory: str, prefix: str = "") -> Run | Copy:
-    mount = layout.mount(stage, source, prefix or directory)
-    commands = handler_for(source).unpack_commands(mount.target, directory)
-    return Run(commands, [mount]) if commands else Copy(mount.stage, mount.source, directory, merge=True)
 
 
 def _track_files(action: str, component: Component) -> str:

@@ -39,14 +39,25 @@ class Layout:
         # A standalone file fetches several sources in one stage. A build replaces each fetch stage with a cached tree.
         is_downloaded = not (handler.is_inline or handler.local_files)
         directory = f"/sources/{lock_name(stage)}" if self.is_standalone and is_downloaded else SOURCE_DIR
-        python = () if component_of(stage) in self.plan.interpreter_names else self._interpreter_steps
-        context = RenderContext(
-            stage, directory, self.plan.system, install_at, install, self.clients, python, self.mount
-        )
+        context = self.render_context(stage, directory, install_at)
         client = handler.client_stage(context)
         steps, parent = handler.fetch_steps(context), client.name if client else None
         self.stages.append(Stage(stage, handler.stage_comment, steps, parent, source=source, install_at=install_at))
         return self._mounts.setdefault(stage, replace(source_mount(stage), source=directory))
+
+    def redirect(self, stage: str, mount: Mount) -> None:
+        """Read a source from part of another stage, instead of adding a fetch stage for it."""
+        self._mounts[stage] = mount
+
+    def unpack(self, stage: str, source: Source, directory: str, prefix: str = "") -> Run | Copy:
+        """Return the step that turns a source into a tree at `directory`."""
+        mount = self.mount(stage, source, prefix or directory)
+        commands = handler_for(source).unpack_commands(mount.target, directory)
+        return Run(commands, [mount]) if commands else Copy(mount.stage, mount.source, directory, merge=True)
+
+    def render_context(self, stage: str, directory: str, install_at: str = "") -> RenderContext:
+        python = () if component_of(stage) in self.plan.interpreter_names else self._interpreter_steps
+        return RenderContext(stage, directory, self.plan.system, install_at, install, self.clients, python, self.mount)
 
     @cached_property
     def _interpreter_steps(self) -> list[Step]:

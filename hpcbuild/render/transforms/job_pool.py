@@ -13,7 +13,7 @@ from hpcbuild.render.graph.packages import install, toolchain_packages
 from hpcbuild.render.graph.scripts import script
 
 _SCRIPTS = ("step.sh", "launch.pl", "compiler-cache.pl")
-_MAKE_OR_PIP = re.compile(r"make\b|python3 \S+/pip install\b")
+_MAKE_OR_PIP = re.compile(r"make\b|python3 \S+/pip install\b|\S+/install-wheels\b")
 
 
 def use_job_pool(stages: Sequence[Stage], plan: Plan) -> list[Stage]:

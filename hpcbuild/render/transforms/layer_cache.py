@@ -3,10 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from hpcbuild.model.stages import Copy, Mount, Run, Stage, component_of, rewrite_steps
+from hpcbuild.config.build_systems import PIP
+from hpcbuild.model.build import WHEELS
+from hpcbuild.model.stages import Copy, Mount, Run, Stage, Step, component_of, rewrite_steps
 from hpcbuild.render.graph.components import setup_stage
 from hpcbuild.render.graph.layout import Layout
+from hpcbuild.render.graph.python import layer_directory
 from hpcbuild.render.graph.runtime import FILES_STAGE, library_steps, trim_commands
+from hpcbuild.sources.kinds.python_packages import split_into_layers
 
 
 def mount_dependencies(stages: Sequence[Stage]) -> list[Stage]:
@@ -58,6 +62,27 @@ def trim_in_separate_stages(stages: Sequence[Stage], layout: Layout) -> list[Sta
     )
     runtime_steps = [copies.get(step.source, step) if isinstance(step, Copy) else step for step in runtime.steps]
     return [*earlier, *trimmed.values(), files, replace(runtime, steps=runtime_steps)]
+
+
+def copy_python_layers(stages: Sequence[Stage], layout: Layout) -> list[Stage]:
+    """Give each large Python package a layer of the image, which stays the same when other requirements change.
+
+    Each is copied from a stage that ends with it, because the engine would otherwise read it again to find it unchanged.
+    """
+    source = layout.plan.python_packages.get(f"{PIP}.{WHEELS}")
+    layers = [*split_into_layers(source)] if source else []
+    if len(layers) < 2 or PIP in layout.with_shared_prefix:
+        return [*stages]
+    whole = next(stage for stage in stages if stage.name == PIP)
+    prefix = layout.plan.components[PIP].prefix
+    chain: list[Stage] = []
+    for layer, step in zip(layers, whole.steps, strict=True):
+        name, comment = (f"{PIP}.layer.{layer}", f"Install {layer}") if layer else (PIP, whole.comment)
+        parent = chain[-1].name if chain else whole.parent
+        chain.append(replace(whole, name=name, comment=comment, steps=[step], parent=parent))
+    copies: list[Step] = [Copy(s.name, layer_directory(PIP, layer), prefix) for s, layer in zip(chain, layers, strict=True)]
+    *earlier, final = (each for stage in stages for each in (chain if stage is whole else [stage]))
+    return [*earlier, *rewrite_steps([final], lambda step: copies if step == Copy(PIP, prefix, prefix) else [step])]
 
 
 def link_copies(stages: Sequence[Stage]) -> list[Stage]:

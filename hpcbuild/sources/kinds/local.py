@@ -30,6 +30,10 @@ class Handler(SourceHandler[Local]):
         return self.source
 
     @property
+    def is_wheel(self) -> bool:
+        return self.source.path.suffix == ".whl"
+
+    @property
     def stage_comment(self) -> str:
         return "Copy local files from the build context"
 

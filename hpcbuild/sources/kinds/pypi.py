@@ -35,6 +35,14 @@ class Handler(FileHandler[Pypi]):
         return offered if is_same_release and self.source.sha256 in (None, offered.sha256) else None
 
     @property
+    def is_wheel(self) -> bool:
+        return self.source.wheel
+
+    @property
+    def python_package(self) -> tuple[str, str]:
+        return self.source.name, self.source.version
+
+    @property
     def file_name(self) -> str:
         return "package"
 

@@ -1,6 +1,6 @@
 """Wheels for pip requirements. The image's Python must select them, so they are always fetched in the engine."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from hpcbuild.model.sources import Pin, Wheels
@@ -14,6 +14,10 @@ from hpcbuild.util.quoting import command
 
 class Handler(PackagesHandler[Wheels]):
     source_class = Wheels
+
+    @property
+    def requirements(self) -> Sequence[str]:
+        return self.source.requirements
 
     @property
     def _has_url_requirement(self) -> bool:

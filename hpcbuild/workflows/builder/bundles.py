@@ -46,6 +46,7 @@ def _save_base(reference: str, inputs: BuildInputs, directory: Path) -> BundledB
 
 def apply_bundle(plan: Plan, bundle: Bundle) -> Plan:
     """Return the plan with the bundle's pins and base images, or raise an error if the bundle does not match it."""
+    plan = pins.plan_for_lock(plan, bundle.lock)
     if mismatches := list(_mismatches(plan, bundle)):
         heading = f"the bundle {bundle.path}, which was created for {bundle.index.image}, does not match this build:"
         raise ConfigError(
@@ -71,7 +72,7 @@ def _mismatches(plan: Plan, bundle: Bundle) -> Iterator[str]:
     prefixes = {lock_name(stage.name): stage.install_at for stage in render(plan).stages if stage.source}
     for name, source in pins.lockable_sources(plan).items():
         entry, handler = pins.lock_entry(lock, name, source), handler_for(source)
-        if not entry or name not in index.sources or index.sources[name].install_at != prefixes[name]:
+        if not entry or name not in index.sources or index.sources[name].install_at != prefixes.get(name, ""):
             yield f"it is missing the source {name} ({source})"
         elif handler.pinned_files and handler.with_pin(entry.resolution) != source:
             yield f"the source {name} does not match the lock file"

@@ -1,7 +1,7 @@
 """One image to build, whether it comes from an image file or from a plain HPCCM recipe."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
 
@@ -52,6 +52,11 @@ class ImageBuild:
         """Render the image with an embedded lock file that records its sources."""
         return self._render(resolved=resolved) if self._render else self.rendering
 
+    def with_plan(self, plan: Plan) -> "ImageBuild":
+        """Return the same build of a plan that has more pins."""
+        renderer = self._render and partial(self._render, plan=plan)
+        return replace(self, plan=plan, rendering=renderer(), _render=renderer) if renderer else self
+
     @classmethod
     def from_plan(
         cls, plan: Plan, format: str, stage: str = "runtime", stop_at: str | None = None, *, offline: bool = False
@@ -60,7 +65,7 @@ class ImageBuild:
         bases = {plan.base.image: f"Specify a different base image with --base IMAGE. {bootstrap_hint}"}
         if stage == "runtime" and not stop_at:
             bases.setdefault(plan.base.runtime, "Specify a different base image with --set base.runtime=IMAGE.")
-        renderer = partial(render_as_built, plan, format, stage, stop_at, offline=offline)
+        renderer = partial(render_as_built, plan=plan, format=format, stage=stage, stop_at=stop_at, offline=offline)
         return cls(plan.name, plan.table.platform, plan.cuda, plan.sm, renderer(), bases, stage, plan, _render=renderer)
 
     @classmethod

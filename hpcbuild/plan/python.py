@@ -1,0 +1,185 @@
+"""Plans one Python environment from the image's requirements, those of its recipes, and those of its own projects."""
+
+import hashlib
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict, replace
+from functools import partial
+from pathlib import PurePosixPath
+
+from hpcbuild.config.build_systems import PIP, sm_variables
+from hpcbuild.config.extends import Image
+from hpcbuild.config.requirements import declared_metadata, read_requirements
+from hpcbuild.model.build import INSTALL_WHEELS, WHEELS, WORK_DIR, Build
+from hpcbuild.model.platforms import PLATFORMS
+from hpcbuild.model.requirements import Requirements
+from hpcbuild.model.sources import Pypi, PythonPackages
+from hpcbuild.plan.base import resolve_base
+from hpcbuild.plan.model import Component, Plan, PythonEnvironment, dependency_names
+from hpcbuild.sources.contexts import official_image
+from hpcbuild.sources.kinds import handler_for
+from hpcbuild.util.errors import ConfigError, ErrorCollector
+from hpcbuild.util.quoting import Shell, command
+
+# Lock files and bundles contain this release, so a later one needs a migration for them.
+UV, UV_VERSION = "uv", "0.14.0"
+_UV_SHA256 = {
+    "x86_64": "db600d1278ae358b79cad74f956e1e147a9d234303dbf67c2749bb9f0446bb66",
+    "aarch64": "8e0f49f43a6b8dffa1101e53543e751f8ef2b89e2554b820dfd556bc4a4ae3c3",
+}
+
+
+def read_image_requirements(image: Image) -> tuple[Image, Requirements]:
+    """Read the requirements, and add a component for each one that is built from a directory, archive or repository."""
+    errors = ErrorCollector(image.errors)
+    with errors.collect():
+        version = image.table.python or resolve_base(image).distro.python
+        markers = {
+            "python_version": ".".join(version.split(".")[:2]),
+            "python_full_version": ".".join([*version.split("."), "0"][:3]),
+            "platform_machine": PLATFORMS[image.table.platform],
+            "sys_platform": "linux",
+            "platform_system": "Linux",
+            "os_name": "posix",
+            "implementation_name": "cpython",
+            "platform_python_implementation": "CPython",
+        }
+        return read_requirements(image, markers)
+    if image.table.requirements:  # the other components may depend on those that could not be read
+        errors.raise_if_any()
+    return read_requirements(replace(image, table=image.table.model_copy(update={"pip": []})), {})
+
+
+def pip_requirements(image: Image, requirements: Requirements | None) -> Sequence[str] | None:
+    """Return the requirements of the component `pip`, or None if the image has no use for it."""
+    table = image.table
+    if requirements is None:
+        return table.pip or None
+    has_project = any(component and component.build == PIP for component in table.components.values())
+    return requirements.packages if requirements.packages or table.requirements or has_project else None
+
+
+def with_pip_last(components: Mapping[str, Component]) -> dict[str, Component]:
+    """Make `pip` depend on the components whose packages it keeps, so that it precedes them on PYTHONPATH."""
+    if PIP not in components:
+        return dict(components)
+    needs = {
+        name: ""
+        for name, component in components.items()
+        if name != PIP and _installed_requirements(component) and PIP not in dependency_names(components, component)
+    }
+    return {**components, PIP: replace(components[PIP], needs={**components[PIP].needs, **needs})}
+
+
+def _installed_requirements(component: Component) -> Sequence[str]:
+    """The wheels of a recipe that compiles its source are mostly build tools, so they do not count."""
+    is_compiled = component.source and not handler_for(component.source).is_wheel
+    is_importable = "PYTHONPATH" in component.paths and component.recipe_file and not is_compiled
+    return component.pip or (handler_for(component.extra_sources.get(WHEELS)).requirements if is_importable else ())
+
+
+def with_environment(plan: Plan, requirements: Requirements) -> Plan:
+    """Give each component that takes part in the resolution a source for its pins, and the steps that install them."""
+    components = dict(plan.components)
+    projects = [name for name in components if (table := plan.table.components.get(name)) and table.build == PIP]
+    targets = {n: PIP if c.pip else WHEELS for n, c in components.items() if c.pip or n in (PIP, *projects)}
+    plan = replace(plan, warnings=(*plan.warnings, *requirements.warnings))
+    if not targets:
+        return plan
+    _validate_python(plan, requirements)
+    environment = PythonEnvironment(
+        requirements=requirements,
+        targets=targets,
+        recipes={name: installed for name, c in components.items() if (installed := _installed_requirements(c))},
+        provided=dict(_provided_packages([c for name, c in components.items() if name not in projects])),
+        projects=projects,
+    )
+    for name, key in targets.items():
+        component = components[name]
+        request = f"wheels for {_describe_interpreter(plan)}: {'; '.join(_describe(plan, environment, component))}"
+        uv = Pypi(UV, UV_VERSION, _UV_SHA256[component.spec.machine], wheel=True)
+        sources = {key: PythonPackages(request, Requirements() if component.pip else requirements), UV: uv}
+        recipe = component.recipe
+        if not component.pip:
+            recipe = replace(recipe, build=partial(_build_project, component) if name in projects else lambda b: [])
+        components[name] = replace(component, recipe=recipe, extra_sources={**component.extra_sources, **sources})
+    return replace(plan, components=components, python=environment)
+
+
+def _build_project(component: Component, b: Build) -> list[object]:
+    handler = handler_for(component.source)
+    if not (handler.is_wheel and handler.local_files):
+        return [b._install_project(UV, sm_variables(b, component.device_code))]
+    # Like every archive, the wheel has been unpacked.
+    directory = f"{WORK_DIR}/wheel"
+    pack = command(Shell("python3 -m zipfile -c"), f"{directory}/{handler.local_files.path.name}", Shell("./*"))
+    return [b.shell(f"mkdir {directory}", pack, command(INSTALL_WHEELS, b.directory_of(UV), b.prefix, directory))]
+
+
+def _validate_python(plan: Plan, requirements: Requirements) -> None:
+    from packaging.specifiers import SpecifierSet
+
+    version = plan.base.distro.python
+    if plan.base.may_have_own_python and not plan.table.python:
+        return
+    for location, specifier in requirements.requires_python.items():
+        if not any(f"{version}.{micro}" in SpecifierSet(specifier) for micro in range(30)):
+            raise ConfigError(
+                f"{location}: the project requires Python {specifier}, but the image has Python {version}",
+                'Set `python` in the image file, for example python = "3.12".',
+            )
+
+
+def _provided_packages(components: Sequence[Component]) -> Iterator[tuple[str, str]]:
+    for component in (each for each in components if "PYTHONPATH" in each.paths and each.runtime):
+        for source in (component.source, *component.extra_sources.values()):
+            if package := handler_for(source).python_package:
+                yield re.sub(r"[-_.]+", "-", package[0].lower()), package[1]
+
+
+# Lock files store the descriptions below. Pins stay valid for as long as these stay the same.
+
+
+def _describe_interpreter(plan: Plan) -> str:
+    base = plan.base
+    sources = [key for component in plan.interpreters if (key := handler_for(component.source).lock_key)]
+    # A distribution's own image has no Python packages, wherever it comes from.
+    is_plain = base.bootstrapped or base.key(base.runtime) == official_image(base.distro)
+    origins = [*sources, *([] if is_plain else [f"on {base.key(base.runtime)}"])]
+    return f"Python {base.distro.python}" + (f" ({'; '.join(origins)})" if origins else "")
+
+
+def _describe(plan: Plan, environment: PythonEnvironment, component: Component) -> Iterator[str]:
+    if component.name in environment.projects:
+        yield from _describe_project(plan, component)
+        return
+    if component.pip:
+        yield ", ".join(component.pip)
+        return
+    requirements = environment.requirements
+    # A lock file names no server.
+    yield ", ".join(re.sub(r"\w+://\S*/", "", text) for text in requirements.packages) or "no requirements"
+    others = [text for texts in environment.recipes.values() for text in texts]
+    others += [*map("==".join, environment.provided.items()), *environment.projects]
+    yield from [f"with {', '.join(others)}"] if others else []
+    unlisted = ("packages", "requires_python", "warnings")
+    if settings := {key: value for key, value in asdict(requirements).items() if value and key not in unlisted}:
+        yield f"settings {_digest(re.sub(r'https?://[^/]*', '', repr(sorted(settings.items()))))}"
+
+
+def _describe_project(plan: Plan, component: Component) -> Iterator[str]:
+    handler, table = handler_for(component.source), plan.table.components[component.name]
+    if files := handler.local_files:
+        yield declared_metadata(files.path / (component.subdir or "") if files.path.is_dir() else files.path)
+    else:
+        yield str(PurePosixPath(handler.lock_key or "", component.subdir or ""))
+    if table and table.build_requires is not None:
+        yield f"build-requires {', '.join(sorted(table.build_requires))}"
+    if component.patches:
+        yield f"patches {_digest(repr([patch.read_bytes().splitlines() for patch in component.patches]))}"
+    if visible := [c.name for c in plan.dependencies(component) if c.pip or c.name == PIP]:
+        yield f"with {', '.join(visible)}"
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:16]

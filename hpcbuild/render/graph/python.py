@@ -1,0 +1,121 @@
+"""Creates the stages that resolve the image's Python packages, and the steps that install them."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import asdict, replace
+
+from hpcbuild.model.build import INSTALL_WHEELS, WORK_DIR
+from hpcbuild.model.sources import Local, PythonResolution
+from hpcbuild.model.stages import SOURCE_DIR, Env, Mount, Run, Stage, Step, Write, source_mount
+from hpcbuild.plan.model import Component, Plan, PythonEnvironment
+from hpcbuild.plan.python import UV, UV_VERSION
+from hpcbuild.render.graph.layout import Layout
+from hpcbuild.render.graph.packages import install, stage_packages
+from hpcbuild.render.graph.scripts import script
+from hpcbuild.sources.kinds import handler_for
+from hpcbuild.sources.kinds.python_packages import split_into_layers
+from hpcbuild.sources.pip_client import install_tools, pip_client_stage, run_with_index
+from hpcbuild.util.quoting import Shell, command
+
+RESOLVE_STAGE = "pip.resolve"
+_INSTALLED_STAGE, _INSTALLED_DIR = "pip.installed", f"{WORK_DIR}/installed"
+_REQUEST_FILE = f"{WORK_DIR}/python/request.json"
+_COPY_METADATA = (
+    f"mkdir -p {_INSTALLED_DIR} && n=100 && python3 -c 'import sys; print(*sys.path[1:], sep=\"\\n\")' | \\\n"
+    f"while read -r path; do n=$((n + 1)) && mkdir {_INSTALLED_DIR}/$n && \\\n"
+    f'for each in "$path"/*.*-info; do [ ! -e "$each" ] || cp -RL "$each" {_INSTALLED_DIR}/$n; done; done'
+)
+
+
+def add_resolver(layout: Layout, environment: PythonEnvironment) -> None:
+    """Add the stage that resolves the packages. In a standalone file, it downloads them too."""
+    plan = layout.plan
+    directory = f"/sources/{RESOLVE_STAGE}" if layout.is_standalone else SOURCE_DIR
+    context = layout.render_context(RESOLVE_STAGE, directory)
+    tools = install_tools("build", "importlib-metadata", "packaging", "requests", "tomli")
+    uv = install_tools("--ignore-requires-python", f"uv=={UV_VERSION}")  # it is a program, so any Python will do
+    resolver = script("resolve-python.py")
+    client_steps: list[Step] = [run_with_index(tools, uv), resolver]
+    client = context.client_stage("uv", [], client_steps, parent=pip_client_stage(context))
+
+    installed: list[Step] = [*install(plan.base.distro, stage_packages(plan, "runtime")), *context.interpreter]
+    comment = "The metadata of the Python packages that the image has already"
+    layout.stages.append(Stage(_INSTALLED_STAGE, comment, [*installed, Run([_COPY_METADATA])], image=plan.base.runtime))
+
+    request = _request(plan, environment)
+    arguments = [_REQUEST_FILE, directory, *(["--download"] if layout.is_standalone else [])]
+    resolve = run_with_index(command(Shell(f"python3 {resolver.path}"), *arguments))
+    steps: list[Step] = [
+        *(step for name in environment.projects for step in _unpack_project(layout, plan.components[name])),
+        Write(_REQUEST_FILE, request),
+        Env(paths={"PATH": [f"{WORK_DIR}/tools/bin"]}),
+        replace(resolve, mounts=[Mount(_INSTALLED_STAGE, _INSTALLED_DIR, _INSTALLED_DIR)]),
+    ]
+    keys = [source.request for source in plan.python_packages.values()]
+    bases = (plan.base.pinned_reference(plan.base.image), plan.base.pinned_reference(plan.base.runtime))
+    source = PythonResolution(json.dumps([request, keys, stage_packages(plan, "runtime")]), bases)
+    layout.stages.append(Stage(RESOLVE_STAGE, "Resolve the Python packages", steps, client.name, source=source))
+    for name, key in environment.targets.items():
+        stage = f"{name}.source.{key}"
+        layout.redirect(stage, Mount(RESOLVE_STAGE, f"{directory}/{name}", source_mount(stage).target))
+
+
+def _project_directory(component: Component) -> str:
+    return f"{WORK_DIR}/projects/{component.name}"
+
+
+def _unpack_project(layout: Layout, component: Component) -> Iterator[Step]:
+    directory = _project_directory(component)
+    if component.source:
+        yield layout.unpack(f"{component.name}.source", component.source, directory)
+    for number, patch in enumerate(component.patches, 1):
+        mount = layout.mount(f"{component.name}.patch.{number}", Local(patch))
+        flags = (f"--directory={directory}", f"--input={mount.target}/{patch.name}")
+        yield Run([command("patch", "-p1", "--batch", "--forward", *flags)], [mount])
+
+
+def _request(plan: Plan, environment: PythonEnvironment) -> str:
+    """Return the input of resolve-python.py, with one key per line."""
+
+    def project(component: Component) -> dict[str, object]:
+        table = plan.table.components.get(component.name)
+        return {
+            "name": component.name,
+            "directory": f"{_project_directory(component)}/{component.subdir or ''}",
+            "needs": [dependency.name for dependency in plan.dependencies(component)],
+            "extras": environment.requirements.extras.get(component.name, ()),
+            "is_wheel": handler_for(component.source).is_wheel,
+        } | ({"build_requires": table.build_requires} if table and table.build_requires is not None else {})
+
+    request = {
+        "installed": _INSTALLED_DIR,
+        "targets": [*environment.targets],
+        "requirements": {key: value for key, value in asdict(environment.requirements).items() if value},
+        "recipes": environment.recipes,
+        "provided": environment.provided,
+        "projects": [project(plan.components[name]) for name in environment.projects],
+        "locked": {name: [*map(asdict, pins)] for name, pins in environment.locked.items()},
+    }
+    return "{\n" + ",\n".join(f'"{key}": {json.dumps(value)}' for key, value in request.items()) + "\n}\n"
+
+
+def layer_directory(component: str, layer: str) -> str:
+    return f"{WORK_DIR}/out/{component}.layer.{layer}".rstrip(".")
+
+
+def installed_source(plan: Plan, component: Component) -> str | None:
+    """Return the name of the extra source whose packages are installed in the component's prefix."""
+    environment = plan.python
+    return environment.targets.get(component.name) if environment and component.name not in environment.projects else None
+
+
+def install_steps(layout: Layout, component: Component, key: str) -> Iterator[Run]:
+    """Yield one step for each layer. With several, each also leaves its files in a directory of its own."""
+    source = layout.plan.python_packages[f"{component.name}.{key}"]
+    layers = {"": source} if layout.is_standalone or source.pins is None else split_into_layers(source)
+    for layer, packages in layers.items():
+        mount = layout.mount(f"{component.name}.source.{key}.{layer}".rstrip("."), packages)
+        directory = layer_directory(component.name, layer) if len(layers) > 1 else component.prefix
+        commands = [command(INSTALL_WHEELS, f"{WORK_DIR}/src/{component.name}.{UV}", directory, mount.target)]
+        commands += [f"cp -alf {directory}/. {component.prefix}"] if len(layers) > 1 else []
+        yield Run(commands, [mount])

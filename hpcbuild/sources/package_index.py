@@ -1,0 +1,48 @@
+"""Downloads a pinned Python package from the indexes that the host and the image name."""
+
+from pathlib import Path
+from typing import cast
+
+import httpx2
+from unearth import PackageFinder
+from unearth.fetchers import Fetcher
+
+from hpcbuild.model.requirements import Requirements
+from hpcbuild.model.sources import Pin
+from hpcbuild.sources.download import create_client, download
+from hpcbuild.sources.host import PipSettings
+from hpcbuild.sources.transfer import Transfer
+from hpcbuild.util.errors import BuildError
+
+
+def download_pin(pin: Pin, requirements: Requirements, path: Path, transfer: Transfer) -> None:
+    url = requirements.url_of(pin.name) or _find_url(pin, requirements, transfer)
+    download([url.partition("#")[0]], pin.sha256, path, transfer)
+
+
+def _find_url(pin: Pin, requirements: Requirements, transfer: Transfer) -> str:
+    """Search the image's indexes, and then the host's. The checksum makes it safe to take the file from any of them."""
+    own = [requirements.index, *requirements.extra_indexes]
+    settings = (transfer.credentials.pip, PipSettings.read())
+    indexes = [*filter(None, own), *(url for each in settings for url in (each.index, *each.extra_indexes))]
+    with create_client(transfer) as client:
+        for index in dict.fromkeys(indexes):
+            finder = PackageFinder(
+                cast(Fetcher, client),  # this is unearth's client, but it does not match unearth's protocol
+                index_urls=[index] if index else [],
+                ignore_compatibility=True,
+            )
+            for url in requirements.find_links:
+                finder.add_find_links(url)
+            try:
+                links = [match.link for match in finder.find_all_packages(pin.name, allow_yanked=True)]
+            except httpx2.HTTPError as error:
+                hint = "Check the index's URL and your proxy settings."
+                raise BuildError(f"cannot query the package index: {error}", hint) from None
+            for link in links:
+                if link.filename == pin.file and pin.sha256 in (link.hash_option or {}).get("sha256", [pin.sha256]):
+                    return link.url
+    raise BuildError(
+        f"no package index has {pin.file} with the checksum {pin.sha256}",
+        "Check `pip-indexes` and pip's index-url. If the index is private, pass --secret.",
+    )
