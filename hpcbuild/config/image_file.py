@@ -27,7 +27,7 @@ SOURCE_KINDS: dict[str, dict[str, Any]] = {
     "local": {"path": v.LocalPath, "prebuilt": (Annotated[list[v.SourcePath], v.OneOrMany], [])},
     "pypi": {"pypi": v.PipRequirement, "sha256": v.Sha256},
     "apt_source": {"apt-source": v.Name, "sha256": v.Sha256},
-    "conda": {"conda": Annotated[list[v.Line], v.OneOrMany]},
+    "conda": {"conda": Annotated[list[v.CondaSpecOrFile], v.OneOrMany]},
     "from_base": {},
     "inline": {},
     "os_packages": {},

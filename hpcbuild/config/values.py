@@ -1,7 +1,8 @@
 """The value types of image files, settings and lock files, with their validation messages."""
 
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
@@ -10,8 +11,10 @@ from pydantic import AfterValidator, BeforeValidator, Field, GetCoreSchemaHandle
 
 from hpcbuild.model.references import PATH_COMPONENT, TAGGED_REFERENCE
 from hpcbuild.util.errors import suggest
+from hpcbuild.util.redaction import redact
 
 COMPONENT_NAME = r"[a-z][a-z0-9]*([-_][a-z0-9]+)*"
+_REQUIREMENTS_FILE = r"(?:[\w.-]+\.(?:txt|in)|pyproject\.toml|uv\.lock|pylock[\w.-]*\.toml|env[\w.-]*\.ya?ml)"
 
 
 def _matches(pattern: str, description: str) -> AfterValidator:
@@ -19,7 +22,7 @@ def _matches(pattern: str, description: str) -> AfterValidator:
 
     def check(text: str) -> str:
         if not re.fullmatch(pattern, text, re.ASCII):
-            raise ValueError(f"{text!r} is not {description}")
+            raise ValueError(f"{redact(text)!r} is not {description}")
         return text
 
     return AfterValidator(check)
@@ -63,14 +66,47 @@ def _resolve_local_path(value: Any, info: ValidationInfo) -> Any:
     return (directory / Path(value).expanduser()).resolve()
 
 
-def _validate_requirement(text: str) -> str:
+def _is_yaml(name: str) -> bool:
+    return name.lower().endswith((".yml", ".yaml"))
+
+
+def _resolve_conda_file(text: str, info: ValidationInfo) -> str:
+    is_package = text.rpartition("::")[2].lower() == "ruamel.yaml"
+    return str(_resolve_local_path(text, info)) if _is_yaml(text) and not is_package else text
+
+
+def conda_files(specs: Iterable[str]) -> list[Path]:
+    """Return the environment files among the items of a conda source."""
+    return [Path(spec) for spec in specs if spec.startswith("/") and _is_yaml(spec)]
+
+
+def _pip_hint(text: str) -> str:
+    """Return the key to use instead of `pip`, if the text is a requirements file or a line that needs one."""
+    if re.match(r"(-i|--index-url|--extra-index-url)\b", text):
+        return 'To add an index, use pip-indexes = ["URL"].'
+    if file := re.fullmatch(rf"(?i)(?:-r|--requirement)[ =]*(\S+)|((?:\S*/)?{_REQUIREMENTS_FILE})", text):
+        return f'To read a file, use requirements = ["{redact(file[1] or file[2])}"].'
+    if re.match(r"[-./~]|[\w+]+:|[\w.-]+/|.*\s--", text):
+        return "Options, hashes, paths and URLs without a name belong in a file. List that file in `requirements`."
+    return ""
+
+
+def _validate_requirement(text: str, info: ValidationInfo) -> str:
     from packaging.requirements import InvalidRequirement, Requirement  # slow to import, and rarely needed
 
-    try:
+    is_pip_key = (info.field_name or "").endswith("pip")
+    with suppress(InvalidRequirement):
         Requirement(text)
-    except InvalidRequirement:
-        raise ValueError(f"{text!r} is not a pip requirement, such as 'numpy>=2'") from None
-    return text
+        if not (is_pip_key and re.fullmatch(_REQUIREMENTS_FILE, text, re.IGNORECASE)):  # a valid name too
+            return text
+    hint = _pip_hint(text.strip()) if is_pip_key else ""
+    raise ValueError(f"{redact(text)!r} is not a pip requirement, such as 'numpy>=2'{f'. {hint}' if hint else ''}")
+
+
+def _reject_file_name(value: Any) -> Any:
+    if isinstance(value, str) and (hint := _pip_hint(value)):
+        raise ValueError(f"must be a list of requirements, not {redact(value)!r}. {hint}")
+    return value
 
 
 def _validate_schema_version(number: int) -> int:
@@ -122,6 +158,8 @@ PackageVersion = Annotated[str, _matches(r"[\w.+:~!-]*", "a valid package versio
 FileName = Annotated[str, _matches(r"([\w-]+/)?[\w.+~!=-]+", "a valid file name")]
 PythonVersion = Annotated[Version, _matches(r"3\.[0-9]+(\.[0-9]+)?", "a Python version, such as 3.12")]
 PipRequirement = Annotated[Line, AfterValidator(_validate_requirement)]
+PipRequirements = Annotated[list[PipRequirement], BeforeValidator(_reject_file_name)]
+CondaSpecOrFile = Annotated[Line, AfterValidator(_resolve_conda_file)]
 Reference = Annotated[
     str, _matches(rf"{TAGGED_REFERENCE}(@sha256:[0-9a-f]{{64}})?", "an image reference, such as debian:12")
 ]
@@ -145,7 +183,10 @@ Sha256 = Annotated[
 ]
 Digest = Annotated[str, _matches(r"sha256:[0-9a-f]{64}", "a digest ('sha256:' followed by 64 hexadecimal digits)")]
 Commit = Annotated[str, _matches(r"[0-9a-f]{40}", "a full commit ID (40 hexadecimal digits)")]
-_HAS_CREDENTIALS = "allowed, because its credentials would be written to the Dockerfile. Remove them from the URL."
+_HAS_CREDENTIALS = (
+    "allowed, because its credentials would be written to the Dockerfile. Remove them from the URL. "
+    "Put them in ~/.netrc, or pass them with --secret id=netrc."
+)
 HttpUrl = Annotated[
     str,
     _matches(r"https?://[^\s/]+(/\S*)?", "an http or https URL"),

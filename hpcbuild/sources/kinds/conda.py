@@ -11,6 +11,7 @@ from pathlib import Path
 from packaging.version import Version
 
 from hpcbuild.config.image_file import SourceTable
+from hpcbuild.config.values import conda_files
 from hpcbuild.model.build import WORK_DIR
 from hpcbuild.model.distros import DISTROS
 from hpcbuild.model.sources import Conda, Pin, Source
@@ -39,7 +40,12 @@ class Handler(PackagesHandler[Conda]):
 
     @classmethod
     def from_table(cls, table: SourceTable, version: str) -> Conda:
-        return Conda(tuple(table.conda))
+        if not (files := conda_files(table.conda)):
+            return Conda(tuple(table.conda))
+        from hpcbuild.config.requirements.environment_yml import read_environment  # imports rattler and yaml
+
+        specs = [spec for spec in table.conda if Path(spec) not in files]
+        return Conda((*specs, *(spec for file in files for spec in read_environment(file).specs)))
 
     def override(self, offered: Conda) -> Conda:
         return replace(offered, specs=self.source.specs)
