@@ -1,7 +1,9 @@
 """The Python requirements of an image, in the same form whichever kind of file they were read from."""
 
+import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
+from urllib.parse import unquote, urlsplit
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,3 +31,16 @@ class Requirements:
     # These name files of the host, so they are not part of the value.
     requires_python: Mapping[str, str] = field(default_factory=dict, compare=False, repr=False)  # by FILE:LINE
     warnings: tuple[str, ...] = field(default=(), compare=False, repr=False)
+
+    @property
+    def indexes(self) -> list[str]:
+        """Every index that the image names."""
+        return [*dict.fromkeys(filter(None, [self.index, *self.extra_indexes, *self.package_indexes.values()]))]
+
+    def as_json(self) -> dict[str, object]:
+        return {each.name: value for each in fields(self) if each.compare and (value := getattr(self, each.name))}
+
+    def url_of(self, file: str) -> str | None:
+        """Return the URL of a wheel, if a requirement gives one."""
+        urls = re.findall(r" @ (\S+)", " ".join([*self.packages, *self.constraints, *self.overrides]))
+        return next((url for url in urls if unquote(urlsplit(url).path).endswith(f"/{file}")), None)

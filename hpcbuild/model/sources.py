@@ -126,6 +126,7 @@ class PythonPackages(Source):
     request: str  # describes everything that they are resolved from
     requirements: Requirements  # says where to download them
     pins: tuple[Pin, ...] | None = None  # empty if the base image or other components have every package
+    is_tool: bool = False  # hpcbuild needs it, and the image does not, so a private index may not have it
 
     def __str__(self) -> str:
         packages = [pin for pin in self.pins or () if not pin.builds]

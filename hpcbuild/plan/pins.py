@@ -1,6 +1,6 @@
 """Applies the pins of a lock file to a plan, and reports where the two differ."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from hpcbuild.lock.lockfile import SCHEMA, Lock, LockedSource, lock_key
@@ -11,7 +11,8 @@ from hpcbuild.sources.kinds import handler_for
 
 
 def empty_lock(plan: Plan) -> Lock:
-    return Lock(schema=SCHEMA if plan.python else 1, distro=plan.base.distro.name, platform=plan.table.platform)
+    lock = Lock(distro=plan.base.distro.name, platform=plan.table.platform)
+    return lock.model_copy(update={"schema_": SCHEMA}) if plan.python else lock
 
 
 def plan_for_lock(plan: Plan, lock: Lock) -> Plan:
@@ -81,15 +82,27 @@ def apply_pins(plan: Plan, lock: Lock) -> Plan:
     return replace(
         plan,
         lock=lock,
-        python=plan.python and replace(plan.python, locked=_locked_python_packages(plan.python, lock)),
+        python=plan.python and replace(plan.python, locked=locked_python_packages(plan.python, lock.sources)),
         base=replace(plan.base, digests=locked_digests | plan.base.explicit_digests),
         components={name: pin_component(component) for name, component in plan.components.items()},
     )
 
 
-def _locked_python_packages(environment: PythonEnvironment, lock: Lock) -> dict[str, Sequence[Pin]]:
+def without_python_pins(plan: Plan, preferred: Mapping[str, Sequence[Pin]]) -> Plan:
+    """Return a plan whose Python packages have to be resolved again."""
+    components = dict(plan.components)
+    for name, source in plan.python_packages.items():
+        owner, _, key = name.partition(".")
+        sources = {**components[owner].extra_sources, key: replace(source, pins=None)}
+        components[owner] = replace(components[owner], extra_sources=sources)
+    return replace(plan, components=components, python=plan.python and replace(plan.python, locked=preferred))
+
+
+def locked_python_packages(
+    environment: PythonEnvironment, sources: Mapping[str, LockedSource]
+) -> dict[str, Sequence[Pin]]:
     keys = dict.fromkeys(environment.recipes, WHEELS) | dict(environment.targets)
-    entries = {name: lock.sources.get(f"{name}.{key}") for name, key in keys.items()}
+    entries = {name: sources.get(f"{name}.{key}") for name, key in keys.items()}
     return {name: entry.resolution.files for name, entry in entries.items() if entry}
 
 

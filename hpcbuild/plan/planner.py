@@ -90,7 +90,9 @@ def _create_plan(
     with errors.collect():
         base = resolve_base(image)
         fabrics = sorted({machine.fabric for machine in machines if machine.fabric})
-        resolver = ComponentResolver(project, image, base, fabrics, errors, python.pip_requirements(image, requirements))
+        resolver = ComponentResolver(
+            project, image, base, fabrics, errors, python.pip_requirements(image, requirements)
+        )
         components = _resolve_components(resolver)
     errors.raise_if_any()
 

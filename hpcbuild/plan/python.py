@@ -1,9 +1,10 @@
 """Plans one Python environment from the image's requirements, those of its recipes, and those of its own projects."""
 
 import hashlib
+import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import PurePosixPath
 
@@ -13,7 +14,7 @@ from hpcbuild.config.requirements import declared_metadata, read_requirements
 from hpcbuild.model.build import INSTALL_WHEELS, WHEELS, WORK_DIR, Build
 from hpcbuild.model.platforms import PLATFORMS
 from hpcbuild.model.requirements import Requirements
-from hpcbuild.model.sources import Pypi, PythonPackages
+from hpcbuild.model.sources import Pin, PythonPackages
 from hpcbuild.plan.base import resolve_base
 from hpcbuild.plan.model import Component, Plan, PythonEnvironment, dependency_names
 from hpcbuild.sources.contexts import official_image
@@ -21,11 +22,17 @@ from hpcbuild.sources.kinds import handler_for
 from hpcbuild.util.errors import ConfigError, ErrorCollector
 from hpcbuild.util.quoting import Shell, command
 
-# Lock files and bundles contain this release, so a later one needs a migration for them.
 UV, UV_VERSION = "uv", "0.14.0"
-_UV_SHA256 = {
-    "x86_64": "db600d1278ae358b79cad74f956e1e147a9d234303dbf67c2749bb9f0446bb66",
-    "aarch64": "8e0f49f43a6b8dffa1101e53543e751f8ef2b89e2554b820dfd556bc4a4ae3c3",
+# The tags and the checksum of its wheel for each machine. A lock file keeps the release that it was written with.
+_UV_WHEELS = {
+    "x86_64": (
+        "manylinux2014_x86_64.manylinux_2_17_x86_64",
+        "db600d1278ae358b79cad74f956e1e147a9d234303dbf67c2749bb9f0446bb66",
+    ),
+    "aarch64": (
+        "manylinux2014_aarch64.manylinux_2_17_aarch64.musllinux_1_1_aarch64",
+        "8e0f49f43a6b8dffa1101e53543e751f8ef2b89e2554b820dfd556bc4a4ae3c3",
+    ),
 }
 
 
@@ -97,13 +104,19 @@ def with_environment(plan: Plan, requirements: Requirements) -> Plan:
     for name, key in targets.items():
         component = components[name]
         request = f"wheels for {_describe_interpreter(plan)}: {'; '.join(_describe(plan, environment, component))}"
-        uv = Pypi(UV, UV_VERSION, _UV_SHA256[component.spec.machine], wheel=True)
+        uv = _installer(component.spec.machine)
         sources = {key: PythonPackages(request, Requirements() if component.pip else requirements), UV: uv}
         recipe = component.recipe
         if not component.pip:
             recipe = replace(recipe, build=partial(_build_project, component) if name in projects else lambda b: [])
         components[name] = replace(component, recipe=recipe, extra_sources={**component.extra_sources, **sources})
     return replace(plan, components=components, python=environment)
+
+
+def _installer(machine: str) -> PythonPackages:
+    tags, sha256 = _UV_WHEELS[machine]
+    pin = Pin(UV, UV_VERSION, f"uv-{UV_VERSION}-py3-none-{tags}.whl", sha256)
+    return PythonPackages("wheels: the installer", Requirements(), (pin,), is_tool=True)
 
 
 def _build_project(component: Component, b: Build) -> list[object]:
@@ -162,9 +175,8 @@ def _describe(plan: Plan, environment: PythonEnvironment, component: Component) 
     others = [text for texts in environment.recipes.values() for text in texts]
     others += [*map("==".join, environment.provided.items()), *environment.projects]
     yield from [f"with {', '.join(others)}"] if others else []
-    unlisted = ("packages", "requires_python", "warnings")
-    if settings := {key: value for key, value in asdict(requirements).items() if value and key not in unlisted}:
-        yield f"settings {_digest(re.sub(r'https?://[^/]*', '', repr(sorted(settings.items()))))}"
+    if settings := replace(requirements, packages=()).as_json():
+        yield f"settings {_digest(re.sub(r'https?://[^/]*', '', json.dumps(settings, sort_keys=True)))}"
 
 
 def _describe_project(plan: Plan, component: Component) -> Iterator[str]:

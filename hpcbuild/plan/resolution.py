@@ -36,4 +36,4 @@ def _resolved_entry(plan: Plan, name: str, source: Source, tree: Path | None) ->
 
 
 def _entry(source: Source, resolution: Resolution | None) -> LockedSource | None:
-    return resolution and LockedSource.from_resolution(source, resolution)
+    return LockedSource.from_resolution(source, resolution) if resolution else None

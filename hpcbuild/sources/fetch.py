@@ -76,7 +76,7 @@ class Fetcher:
             message = f"{component_of(stage.name)}: cannot fetch {stage.source}\n{error.message}"
             update_hint = (
                 "If the mirror no longer has the locked version, build from a bundle, "
-                f"or update the pin with `hpcbuild lock --update {name}`."
+                f"or update the pin with `hpcbuild lock --update {'.'.join(name.split('.')[:2])}`."
             )
             hints = [error.hint, update_hint if handler.pinned_files else ""]
             raise type(error)(self.transfer.credentials.redact(message), "\n".join(filter(None, hints))) from None

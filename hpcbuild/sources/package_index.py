@@ -16,15 +16,14 @@ from hpcbuild.util.errors import BuildError
 
 
 def download_pin(pin: Pin, requirements: Requirements, path: Path, transfer: Transfer) -> None:
-    url = requirements.url_of(pin.name) or _find_url(pin, requirements, transfer)
+    url = requirements.url_of(pin.file) or _find_url(pin, requirements, transfer)
     download([url.partition("#")[0]], pin.sha256, path, transfer)
 
 
 def _find_url(pin: Pin, requirements: Requirements, transfer: Transfer) -> str:
     """Search the image's indexes, and then the host's. The checksum makes it safe to take the file from any of them."""
-    own = [requirements.index, *requirements.extra_indexes]
     settings = (transfer.credentials.pip, PipSettings.read())
-    indexes = [*filter(None, own), *(url for each in settings for url in (each.index, *each.extra_indexes))]
+    indexes = [*requirements.indexes, *(url for each in settings for url in (each.index, *each.extra_indexes))]
     with create_client(transfer) as client:
         for index in dict.fromkeys(indexes):
             finder = PackageFinder(

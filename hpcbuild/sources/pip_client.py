@@ -46,8 +46,13 @@ def _install_pip(distro: Distro) -> str:
     # Install setuptools here, because `pip download` 21.3 does not apply --use-pep517 to dependencies.
     tools = "pip setuptools wheel" if has_legacy_pip(distro) else "pip"
     # The distro's pip may be too old to recognize current wheel tags. pip 9 crashes if PIP_NO_CACHE_DIR is 1.
-    return f"{PIP} install --no-cache-dir --target={TOOLS_DIR} {tools}"
+    return install_tools(*tools.split())
 
 
 def install_tools(*arguments: str) -> str:
-    return command(PIP, "install", "--no-cache-dir", f"--target={TOOLS_DIR}", *arguments)
+    return or_from_default_index(command(PIP, "install", "--no-cache-dir", f"--target={TOOLS_DIR}", *arguments))
+
+
+def or_from_default_index(line: str) -> str:
+    """Retry a pip command without pip.conf, whose index may have only an organization's own packages."""
+    return f'set -- {line} && if ! "$@"; then PIP_CONFIG_FILE=/dev/null "$@"; fi'

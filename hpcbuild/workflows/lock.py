@@ -1,12 +1,13 @@
 """Writes an image's lock file, or checks that it is up to date."""
 
 from collections.abc import Collection
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from hpcbuild.config.extends import Image
 from hpcbuild.config.project import Project
+from hpcbuild.lock.changes import BASE, OS_PACKAGES, Change, changes
 from hpcbuild.lock.lockfile import Lock, find_lock, format_lock_file, is_truncated, lock_paths, read_lock
 from hpcbuild.plan.model import Plan
 from hpcbuild.plan.planner import stale_reasons
@@ -14,7 +15,7 @@ from hpcbuild.util.errors import ConfigError
 from hpcbuild.util.files import write_text
 from hpcbuild.workflows.builder.image_build import ImageBuild
 from hpcbuild.workflows.builder.prepare import prepare
-from hpcbuild.workflows.builder.resolver import BASE, OS_PACKAGES, pins_to_update, resolve_lock
+from hpcbuild.workflows.builder.resolver import parse_update, resolve_lock
 from hpcbuild.workflows.options import InputOptions
 from hpcbuild.workflows.reporter import Reporter
 
@@ -24,9 +25,11 @@ class LockResult:
     file: Path
     changed: list[str]
     unpinned: list[str]
+    changes: list[Change]
 
     def as_json(self) -> dict[str, Any]:
-        return {"ok": True, "file": str(self.file), "changed": self.changed, "unpinned": self.unpinned}
+        lists = {"changed": self.changed, "unpinned": self.unpinned, "changes": [*map(asdict, self.changes)]}
+        return {"ok": True, "file": str(self.file), **lists}
 
 
 @dataclass(frozen=True)
@@ -45,16 +48,16 @@ def run_lock(
     """Keep every pin that is still valid, except those named in `update`. `plan` has no lock file applied."""
     path, _ = find_lock(project, image)
     old = read_lock(path) if path else None
-    names = pins_to_update(plan, update)
+    selected = parse_update(plan, old, update)
     inputs, _builds = prepare(project, options, reporter, lambda format, bundle: [ImageBuild.from_plan(plan, format)])
     with inputs.cache.in_use(), reporter.progress() as progress:
         truncated = bool(old and path and is_truncated(path, old))
-        new = resolve_lock(plan, old, names, replace(inputs, reporter=progress), truncated=truncated)
+        new = resolve_lock(plan, old, selected, replace(inputs, reporter=progress), truncated=truncated)
     file = lock_paths(project, image)[0]
     file.parent.mkdir(exist_ok=True)
     write_text(file, format_lock_file(new))
     reporter.warn_all(f"not pinned: {line}" for line in new.unpinned)
-    return LockResult(file, _changed_pins(old, new), list(new.unpinned))
+    return LockResult(file, _changed_pins(old, new), list(new.unpinned), changes(old, new))
 
 
 def check_lock(project: Project, image: Image, plan: Plan, update: Collection[str], reporter: Reporter) -> LockStatus:

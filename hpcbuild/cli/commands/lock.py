@@ -19,7 +19,9 @@ def main(
     ] = False,
     update: Annotated[
         list[str] | None,
-        typer.Option("--update", metavar="NAME", help="Update the pin of a component, of `base` or of `os-packages`."),
+        typer.Option(
+            "--update", metavar="NAME", help="Update the pin of a component, a Python package, `base` or `os-packages`."
+        ),
     ] = None,
     sm: o.Sm = None,
     on: o.On = None,
@@ -49,6 +51,8 @@ def main(
     else:
         changed = ", ".join(result.changed) or "no pins changed"
         print_status("locked ", f"{display_path(result.file)}: {changed}", stderr=False)
+        for change in result.changes:
+            print(f"  {change}")
 
 
 def _print_check(status: LockStatus, *, as_json: bool) -> None:

@@ -32,7 +32,7 @@ def add_resolver(layout: Layout, environment: PythonEnvironment) -> None:
     plan = layout.plan
     directory = f"/sources/{RESOLVE_STAGE}" if layout.is_standalone else SOURCE_DIR
     context = layout.render_context(RESOLVE_STAGE, directory)
-    tools = install_tools("build", "importlib-metadata", "packaging", "requests", "tomli")
+    tools = install_tools("build", "importlib-metadata", "packaging", "requests", "tomli", "tomli-w")
     uv = install_tools("--ignore-requires-python", f"uv=={UV_VERSION}")  # it is a program, so any Python will do
     resolver = script("resolve-python.py")
     client_steps: list[Step] = [run_with_index(tools, uv), resolver]
@@ -90,7 +90,7 @@ def _request(plan: Plan, environment: PythonEnvironment) -> str:
     request = {
         "installed": _INSTALLED_DIR,
         "targets": [*environment.targets],
-        "requirements": {key: value for key, value in asdict(environment.requirements).items() if value},
+        "requirements": environment.requirements.as_json(),
         "recipes": environment.recipes,
         "provided": environment.provided,
         "projects": [project(plan.components[name]) for name in environment.projects],
@@ -106,7 +106,9 @@ def layer_directory(component: str, layer: str) -> str:
 def installed_source(plan: Plan, component: Component) -> str | None:
     """Return the name of the extra source whose packages are installed in the component's prefix."""
     environment = plan.python
-    return environment.targets.get(component.name) if environment and component.name not in environment.projects else None
+    return (
+        environment.targets.get(component.name) if environment and component.name not in environment.projects else None
+    )
 
 
 def install_steps(layout: Layout, component: Component, key: str) -> Iterator[Run]:

@@ -21,6 +21,7 @@ from urllib.parse import unquote, urlsplit
 
 import requests
 import tomli
+import tomli_w
 from importlib_metadata import Distribution, distributions
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.tags import parse_tag, sys_tags
@@ -34,16 +35,17 @@ TAG_RANKS = {tag: rank for rank, tag in enumerate(sys_tags())}
 # Prints a project's metadata. A setup.py that imports torch or looks for CUDA cannot run here, so `setup.py` as the
 # backend reads the arguments of setup() with every missing module replaced by a mock.
 DESCRIBE = """
-import importlib.util, json, runpy, sys, tempfile, unittest.mock
+import json, runpy, sys, tempfile
+from importlib.machinery import ModuleSpec
+from unittest.mock import MagicMock, Mock
 def from_backend(build):
     builder = build.ProjectBuilder(".")
     tools = [*builder.get_requires_for_build("wheel")]
     return {"tools": tools, "metadata": sys.argv[2] == "dynamic" and builder.prepare("wheel", tempfile.mkdtemp())}
 def from_setup_py(setuptools):
-    finder = unittest.mock.Mock(spec=["find_spec"], find_spec=lambda name, *_: importlib.machinery.ModuleSpec(name, loader))
-    loader = unittest.mock.Mock(create_module=lambda spec: unittest.mock.MagicMock(__path__=[], __spec__=spec))
-    sys.meta_path.append(finder)
-    setuptools.setup = setup = unittest.mock.Mock()
+    loader = Mock(create_module=lambda spec: MagicMock(__path__=[], __spec__=spec))
+    sys.meta_path.append(Mock(spec=["find_spec"], find_spec=lambda name, *_: ModuleSpec(name, loader)))
+    setuptools.setup = setup = Mock()
     runpy.run_path("setup.py", run_name="__main__")
     keys = {key: setup.call_args[1].get(key) for key in ("name", "version", "install_requires", "setup_requires")}
     return {"tools": keys.pop("setup_requires") or [], **keys}
@@ -66,7 +68,7 @@ def temporary_directory() -> Path:
     return Path(tempfile.mkdtemp())
 
 
-def from_distribution(found: Distribution) -> Package:
+def from_distribution(found: Any) -> Package:
     return Package(canonicalize_name(found.metadata["Name"] or ""), found.version, found.requires or [])
 
 
@@ -89,6 +91,26 @@ def metadata_wheel(package: Package, directory: Path, local: Iterable[str] = ())
     return directory / f"{stem}-py3-none-any.whl"
 
 
+def uv_inputs(requirements: Sequence[str], rules: Json, directory: Path) -> List[str]:
+    """Write the input files of `uv pip compile`, and return its arguments."""
+    indexes: List[Json] = []
+    sources: Dict[str, List[Json]] = {}
+    for number, (key, url) in enumerate(rules.get("package_indexes", {}).items()):
+        name, _, marker = key.partition(";")
+        indexes.append({"name": f"index-{number}", "url": url, "explicit": True})
+        source = {"index": f"index-{number}", **({"marker": marker.strip()} if marker else {})}
+        sources.setdefault(name, []).append(source)
+    project = {"name": "the-image", "version": "0", "dependencies": requirements}
+    text = tomli_w.dumps({"project": project, "tool": {"uv": {"index": indexes, "sources": sources}}})
+    input_file = directory / ("pyproject.toml" if sources else "requirements.txt")  # only the former has sources
+    input_file.write_text(text if sources else "\n".join(requirements), encoding="utf-8")
+    arguments = [str(input_file), *rules.get("options", ())]
+    for kind in (kind for kind in ("constraints", "overrides", "excludes") if kind in rules):
+        (directory / kind).write_text("\n".join(rules[kind]), encoding="utf-8")
+        arguments.append(f"--{kind}={directory / kind}")
+    return arguments
+
+
 class Index:
     """The package indexes: those in pip.conf, and those that the image names."""
 
@@ -103,14 +125,15 @@ class Index:
             "allow-insecure-host": pip.get("trusted-host", []),
         }
         self.flags = [f"--{flag}={url}" for flag in urls for url in urls[flag]]
-        self.flags += ["--index-strategy=unsafe-best-match", *settings.get("options", ())]  # the strategy is pip's
+        self.flags.append(f"--index-strategy={settings.get('index_strategy', 'unsafe-best-match')}")  # as pip does
+        self.build_rules = {"constraints": settings.get("build_constraints", ())}
         self.insecure_hosts = urls["allow-insecure-host"]
         logins = map(urlsplit, [*pip.get("index-url", ()), *pip.get("extra-index-url", ())])
         self.logins = {u.hostname: (unquote(u.username), unquote(u.password or "")) for u in logins if u.username}
 
     def uv(self, command: str, *arguments: str) -> "subprocess.CompletedProcess[str]":
         argv = ["uv", "pip", command, "--quiet", "--no-config", f"--python={sys.executable}", *self.flags, *arguments]
-        return subprocess.run(argv, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, encoding="utf-8")  # noqa: UP022
+        return subprocess.run(argv, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, encoding="utf-8")
 
     def get(self, url: str) -> requests.Response:
         parts = urlsplit(url)
@@ -143,15 +166,11 @@ class Index:
                 preferred[package.name] = str(Version(package.version or ""))
                 if package.requires is not None:
                     metadata_wheel(package, directory, kept)
-        (directory / "requirements.txt").write_text("\n".join(requirements), encoding="utf-8")
+        arguments = [*uv_inputs(requirements, rules, directory), f"--output-file={directory}/pylock.toml"]
 
         def compile() -> List[Json]:
             entries = "".join(f'[[packages]]\nname = "{n}"\nversion = "{v}"\n' for n, v in preferred.items())
             (directory / "pylock.toml").write_text(f'lock-version = "1.0"\ncreated-by = "hpcbuild"\n{entries}')
-            arguments = [f"{directory}/requirements.txt", f"--output-file={directory}/pylock.toml"]
-            for kind in ("constraints", "overrides"):
-                (directory / kind).write_text("\n".join(rules.get(kind, ())), encoding="utf-8")
-                arguments.append(f"--{kind}={directory / kind}")
             result = self.uv("compile", *arguments, f"--find-links={directory}")
             if result.returncode:
                 fail(f"cannot resolve {subject}:\n{result.stdout}", "Correct the requirements or the package index.")
@@ -169,7 +188,7 @@ class Index:
 
     def pin(self, package: Json, locked: Sequence[Json], rules: Json) -> Json:
         """Select the file that the lock file has, or else the one that suits this interpreter best."""
-        name, checksums = package["name"], {pin["file"]: pin["sha256"] for pin in locked}
+        name, checksums = package["name"], {pin["file"]: [pin["sha256"]] for pin in locked}
         files = [*package.get("wheels", ()), *(package[key] for key in ("sdist", "archive") if key in package)]
         pins = [
             {
@@ -190,7 +209,7 @@ class Index:
         pin = next((pin for pin in pins if pin["sha256"] in (allowed or ())), pins[0])
         if not pin["sha256"]:
             self.download(pin, temporary_directory())
-        for expected in filter(None, [allowed, pin["file"] in checksums and [checksums[pin["file"]]]]):
+        for expected in filter(None, [allowed, checksums.get(pin["file"])]):
             if pin["sha256"] not in expected:
                 message = f"checksum mismatch for {pin['file']}: expected {' or '.join(expected)}, got {pin['sha256']}"
                 fail(message, "Check the package index, or correct the checksum if the file has changed on purpose.")
@@ -225,7 +244,7 @@ def describe(project: Json, index: Index, kept: Dict[str, Package], locked: List
     tools = project.get("build_requires", pyproject.get("build-system", {}).get("requires", ["setuptools", "wheel"]))
     table = pyproject.get("project", {})
     is_static = table and not {"dependencies", "optional-dependencies"} & {*table.get("dynamic", ())}
-    pins = index.resolve(tools, kept, locked, {}, f"the build requirements of {project['name']}")
+    pins = index.resolve(tools, kept, locked, index.build_rules, f"the build requirements of {project['name']}")
     small = [f"{pin['name']}=={pin['version']}" for pin in pins if is_pure(pin) or pin["size"] < 30e6]
     index.uv("install", "--no-deps", f"--target={work}", *small)
     env = dict(os.environ, PYTHONPATH=f"{work}:{os.environ.get('PYTHONPATH', '')}")
@@ -255,7 +274,7 @@ def sdist_tools(pins: Sequence[Json], index: Index, locked: Sequence[Json]) -> L
         own = [each for each in locked if each["builds"] == pin["name"]]
         own += [each for each in pins if not is_pure(each)]
         subject = f"the build requirements of {pin['name']}"
-        resolved = index.resolve(describe(project, index, {}, own)[1], {}, own, {}, subject)
+        resolved = index.resolve(describe(project, index, {}, own)[1], {}, own, index.build_rules, subject)
         tools += [dict(tool, builds=pin["name"]) for tool in resolved]
     return tools
 
@@ -297,7 +316,9 @@ def resolve_all(request: Json, host_index: Index, index: Index) -> Dict[str, Lis
     for project, (_, tools) in zip(projects, described):
         name = project["name"]
         preferred = [*locked.get(name, ()), *binaries]
-        result[name] = index.resolve(tools, visible(project), preferred, {}, f"the build requirements of {name}")
+        result[name] = index.resolve(
+            tools, visible(project), preferred, index.build_rules, f"the build requirements of {name}"
+        )
     return {n: [*result[n], *sdist_tools(result[n], index, locked.get(n, []))] for n in request["targets"]}
 
 

@@ -67,7 +67,7 @@ def trim_in_separate_stages(stages: Sequence[Stage], layout: Layout) -> list[Sta
 def copy_python_layers(stages: Sequence[Stage], layout: Layout) -> list[Stage]:
     """Give each large Python package a layer of the image, which stays the same when other requirements change.
 
-    Each is copied from a stage that ends with it, because the engine would otherwise read it again to find it unchanged.
+    Each is copied from a stage that ends with it, so that the engine does not have to hash its files again.
     """
     source = layout.plan.python_packages.get(f"{PIP}.{WHEELS}")
     layers = [*split_into_layers(source)] if source else []
@@ -80,7 +80,9 @@ def copy_python_layers(stages: Sequence[Stage], layout: Layout) -> list[Stage]:
         name, comment = (f"{PIP}.layer.{layer}", f"Install {layer}") if layer else (PIP, whole.comment)
         parent = chain[-1].name if chain else whole.parent
         chain.append(replace(whole, name=name, comment=comment, steps=[step], parent=parent))
-    copies: list[Step] = [Copy(s.name, layer_directory(PIP, layer), prefix) for s, layer in zip(chain, layers, strict=True)]
+    copies: list[Step] = [
+        Copy(s.name, layer_directory(PIP, layer), prefix) for s, layer in zip(chain, layers, strict=True)
+    ]
     *earlier, final = (each for stage in stages for each in (chain if stage is whole else [stage]))
     return [*earlier, *rewrite_steps([final], lambda step: copies if step == Copy(PIP, prefix, prefix) else [step])]
 

@@ -11,7 +11,7 @@ from hpcbuild.model.sources import Pin, PythonPackages, Source
 from hpcbuild.model.stages import Stage, Step, Write
 from hpcbuild.sources.contexts import FetchContext, RenderContext
 from hpcbuild.sources.handler import Resolution, SourceHandler
-from hpcbuild.sources.pip_client import PIP, pip_client_stage, run_with_index
+from hpcbuild.sources.pip_client import PIP, or_from_default_index, pip_client_stage, run_with_index
 from hpcbuild.util.quoting import command
 
 
@@ -71,7 +71,7 @@ class Handler(SourceHandler[PythonPackages]):
     def fetch_steps(self, context: RenderContext) -> list[Step]:
         requirements, by_sdist = self.source.requirements, attrgetter("builds")
         indexes = [f"--index-url={requirements.index}"] if requirements.index else []
-        indexes += [f"--extra-index-url={url}" for url in requirements.extra_indexes]
+        indexes += [f"--extra-index-url={url}" for url in requirements.indexes if url != requirements.index]
         indexes += [f"--find-links={url}" for url in requirements.find_links]
         files, commands = [], [f"mkdir -p {context.directory}"]
         # Two source distributions may need different versions of a build requirement, so each has its own list.
@@ -79,11 +79,14 @@ class Handler(SourceHandler[PythonPackages]):
             path = f"{context.directory}{sdist and f'.{sdist}'}.txt"
             files.append(Write(path, "".join(map(self._requirement_line, pins))))
             destination = f"--dest={context.directory}{sdist and '/build'}"
-            commands.append(command(PIP, "download", "--no-deps", *indexes, destination, "-r", path))
+            download = command(
+                PIP, "download", "--no-deps", "--ignore-requires-python", *indexes, destination, "-r", path
+            )
+            commands.append(or_from_default_index(download) if self.source.is_tool else download)
         return [*files, run_with_index(*commands)]
 
     def _requirement_line(self, pin: Pin) -> str:
-        url = self.source.requirements.url_of(pin.name)
+        url = self.source.requirements.url_of(pin.file)
         return f"{pin.name}{f' @ {url}' if url else f'=={pin.version}'} --hash=sha256:{pin.sha256}\n"
 
 

@@ -24,6 +24,7 @@ from hpcbuild.workflows.builder.logs import follow_build
 from hpcbuild.workflows.builder.plan_hash import plan_hash, unpinned_stages
 from hpcbuild.workflows.builder.progress import Progress
 from hpcbuild.workflows.builder.push import push_image, reuse_pushed_image
+from hpcbuild.workflows.builder.python import with_python_pins
 from hpcbuild.workflows.builder.results import BuildResult
 from hpcbuild.workflows.builder.tags import cache_references, stage_tag, unverified_tag
 from hpcbuild.workflows.builder.verification import verify
@@ -69,6 +70,9 @@ class Pipeline:
     def cache_status(self) -> list[CacheStatus]:
         """Predict which stages would run, and why. Nothing is downloaded or built."""
         build, inputs, engine = self.build, replace(self.inputs, offline=True, bundle=None), self.inputs.engine
+        with suppress(BuildError):
+            if (pinned := with_python_pins(build, inputs)) is not build:
+                return replace(self, build=pinned).cache_status()
         files = inputs.local_contents(build.rendering.stages_to_build)
         trees = _tree_names(files)
         for stage in build.rendering.stages_to_build:

@@ -1,8 +1,12 @@
 """Resolves the base images, sources and OS packages of an image into a lock file."""
 
 from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass
+
+from packaging.utils import canonicalize_name
 
 from hpcbuild.engines.registry import Registry
+from hpcbuild.lock.changes import BASE, OS_PACKAGES
 from hpcbuild.lock.lockfile import UNPINNED_BASE, Lock, LockedPackages
 from hpcbuild.model.references import repository_of
 from hpcbuild.model.stages import component_of, lock_name
@@ -15,41 +19,57 @@ from hpcbuild.util.errors import BuildError, ConfigError, PrerequisiteError, sug
 from hpcbuild.workflows.builder.drift import fetched_package_versions
 from hpcbuild.workflows.builder.image_build import ImageBuild
 from hpcbuild.workflows.builder.inputs import BuildInputs
+from hpcbuild.workflows.builder.python import resolve_python
 
-BASE, OS_PACKAGES = "base", "os-packages"
+
+@dataclass(frozen=True)
+class Update:
+    """What `--update` selects."""
+
+    pins: Collection[str] = ()
+    python_packages: Collection[str] = ()
 
 
-def pins_to_update(plan: Plan, names: Collection[str]) -> set[str]:
+def parse_update(plan: Plan, old: Lock | None, names: Collection[str]) -> Update:
     """Expand names to pins. A component includes all its sources, and a conda source includes its whole group."""
     known = [BASE, OS_PACKAGES, *pins.lockable_sources(plan)]
-    for name in names:
-        if name not in (choices := {*known, *map(component_of, known)}):
-            raise ConfigError(f"the lock file has no pin '{name}' to update", suggest(name, choices))
+    choices = {*known, *map(component_of, known)}
+    entries = old.sources.items() if old else ()
+    owners = {file.name: name for name, entry in entries if name not in plan.python_packages for file in entry.files}
+    packages = {file.name for name, entry in entries if name in plan.python_packages for file in entry.files}
+    for name in (name for name in names if name not in choices and canonicalize_name(name) not in packages):
+        if owner := owners.get(canonicalize_name(name)):
+            raise ConfigError(f"{name} cannot be updated on its own", f"Pass --update {owner}, which includes it.")
+        raise ConfigError(f"the lock file has no pin '{name}' to update", suggest(name, choices | packages))
     selected = {name for name in known if name in names or component_of(name) in names}
-    return selected.union(*(group for group in conda_groups(plan.components) if selected & group.keys()))
+    groups = (group for group in conda_groups(plan.components) if selected & group.keys())
+    return Update(selected.union(*groups), {canonicalize_name(name) for name in names if name not in choices})
 
 
-def resolve_lock(
-    plan: Plan, old: Lock | None, update: Collection[str], inputs: BuildInputs, *, truncated: bool = False
-) -> Lock:
-    """Resolve a lock file, keeping every pin in `old` that is still valid and is not listed in `update`."""
+def resolve_lock(plan: Plan, old: Lock | None, update: Update, inputs: BuildInputs, *, truncated: bool = False) -> Lock:
+    """Resolve a lock file, keeping every pin in `old` that is still valid and is not selected by `update`."""
     old = old if old and pins.matches_platform(old, plan) else pins.empty_lock(plan)
-    bases, unpinned = _lock_bases(plan, {} if BASE in update else old.bases, inputs, newest=BASE in update)
-    kept_sources = {name: entry for name, entry in old.sources.items() if name not in update}
-    plan = pins.apply_lock(plan, old.model_copy(update={"bases": bases, "sources": kept_sources}))
+    bases, unpinned = _lock_bases(plan, {} if BASE in update.pins else old.bases, inputs, newest=BASE in update.pins)
+    kept_sources = {name: entry for name, entry in old.sources.items() if name not in update.pins}
+    kept = old.model_copy(update={"bases": bases, "sources": kept_sources})
+    plan = pins.apply_pins(plan, kept) if update.python_packages else pins.apply_lock(plan, kept)
     build = ImageBuild.from_plan(plan, inputs.engine.format, offline=True)
     stages = {lock_name(stage.name): stage for stage in build.rendering.stages if stage.source}
 
-    unresolved = sorted(pins.lockable_sources(plan).keys() - resolved_lock(plan, {}).sources.keys())
+    resolved = {*resolved_lock(plan, {}).sources, *plan.python_packages}
+    unresolved = sorted(pins.lockable_sources(plan).keys() - resolved)
     trees = inputs.fetch_sources(build, [stages[name] for name in unresolved], refresh=True)
+    # Another base image, interpreter or project may require other Python packages. Those that still fit do not move.
+    if plan.python and (plan.needs_resolution or unresolved or update.python_packages or bases != old.bases):
+        plan = _resolve_python_again(pins.apply_pins(plan, resolved_lock(plan, trees)), kept, update, inputs)
 
     packages = old.os_packages
     is_incomplete = truncated or not packages.versions or packages.asks != pins.requested_os_packages(plan)
-    if OS_PACKAGES in update or is_incomplete or bases != old.bases:
+    if OS_PACKAGES in update.pins or is_incomplete or bases != old.bases:
         inputs.fetch_bases(build)
         repositories = [stage for stage in stages.values() if handler_for(stage.source).is_os_repository]
         fetched_versions = fetched_package_versions(inputs.fetch_sources(build, repositories, refresh=True))
-        kept_versions = {} if OS_PACKAGES in update or bases != old.bases else packages.versions
+        kept_versions = {} if OS_PACKAGES in update.pins or bases != old.bases else packages.versions
         packages = LockedPackages(
             asks=pins.requested_os_packages(plan),
             versions={name: kept_versions.get(name, fetched_versions[name]) for name in fetched_versions},
@@ -58,6 +78,16 @@ def resolve_lock(
     return lock.model_copy(
         update={"os_packages": packages, "unpinned": [*unpinned, *_unpinned_reasons(build, plan, lock)]}
     )
+
+
+def _resolve_python_again(plan: Plan, kept: Lock, update: Update, inputs: BuildInputs) -> Plan:
+    assert plan.python
+    current = {name: e for name, e in resolved_lock(plan, {}).sources.items() if name not in plan.python_packages}
+    locked = {
+        name: [pin for pin in files if pin.name not in update.python_packages]
+        for name, files in pins.locked_python_packages(plan.python, kept.sources | current).items()
+    }
+    return resolve_python(pins.without_python_pins(plan, locked), inputs, refresh=True)
 
 
 def _lock_bases(
