@@ -48,9 +48,9 @@ class _Handler(BaseHTTPRequestHandler):
         self.send_response(response if isinstance(response, int) else 200)
         self.send_header("Content-Length", str(len(body)))
         self.end_headers()
-        self.wfile.write(body)
+        self.wfile.write(b"" if self.command == "HEAD" else body)
 
-    do_POST = do_GET
+    do_HEAD = do_POST = do_GET
 
     def log_message(self, *arguments):
         pass

@@ -33,7 +33,9 @@ def add_resolver(layout: Layout, environment: PythonEnvironment) -> None:
     directory = f"/sources/{RESOLVE_STAGE}" if layout.is_standalone else SOURCE_DIR
     context = layout.render_context(RESOLVE_STAGE, directory)
     tools = install_tools("build", "importlib-metadata", "packaging", "requests", "tomli", "tomli-w")
-    uv = install_tools("--ignore-requires-python", f"uv=={UV_VERSION}")  # it is a program, so any Python will do
+    uv = install_tools(
+        "--upgrade", "--ignore-requires-python", f"uv=={UV_VERSION}"
+    )  # it is a program, so any Python will do
     resolver = script("resolve-python.py")
     client_steps: list[Step] = [run_with_index(tools, uv), resolver]
     client = context.client_stage("uv", [], client_steps, parent=pip_client_stage(context))

@@ -169,8 +169,9 @@ class Index:
         arguments = [*uv_inputs(requirements, rules, directory), f"--output-file={directory}/pylock.toml"]
 
         def compile() -> List[Json]:
-            entries = "".join(f'[[packages]]\nname = "{n}"\nversion = "{v}"\n' for n, v in preferred.items())
-            (directory / "pylock.toml").write_text(f'lock-version = "1.0"\ncreated-by = "hpcbuild"\n{entries}')
+            entries = [{"name": name, "version": version} for name, version in preferred.items()]
+            earlier = {"lock-version": "1.0", "created-by": "hpcbuild", "packages": entries}
+            (directory / "pylock.toml").write_text(tomli_w.dumps(earlier))  # uv prefers the versions in its output file
             result = self.uv("compile", *arguments, f"--find-links={directory}")
             if result.returncode:
                 fail(f"cannot resolve {subject}:\n{result.stdout}", "Correct the requirements or the package index.")
