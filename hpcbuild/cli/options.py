@@ -113,7 +113,12 @@ Driver = Annotated[
 ]
 Set = Annotated[
     list[str] | None,
-    typer.Option("--set", metavar="KEY=VALUE", help="Override a key of the image file. May be repeated."),
+    typer.Option(
+        "--set",
+        metavar="KEY=VALUE",
+        help="Override a key of the image file. `extend-KEY=VALUE` appends to a list, and `KEY-` unsets a key. "
+        "May be repeated.",
+    ),
 ]
 Base = Annotated[
     str | None,

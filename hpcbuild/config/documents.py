@@ -5,17 +5,19 @@ import tomllib
 import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar, get_args
 
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+from pydantic.fields import FieldInfo
 
 from hpcbuild.util.errors import ConfigError, suggest
 from hpcbuild.util.files import display_path, read_text
 
 Key = Sequence[str | int]
 Model = TypeVar("Model", bound=BaseModel)
+EXTEND = "extend-"  # the prefix of a key that appends to a list
 
 
 class Table(BaseModel):
@@ -66,11 +68,20 @@ class Document:
     directory: Path
     data: Mapping[str, Any]
     text: str = ""
+    # By normalized key: a value, and the hint for an error that rejects this value.
+    hints: Mapping[tuple[str, ...], tuple[object, str]] = field(default_factory=dict)
+
+    def hint(self, key: Key, message: str) -> str:
+        value, hint = self.hints.get(tuple(normalize_key(str(part)) for part in key), (None, ""))
+        return hint if repr(value) in message else ""
 
     def location(self, key: Key) -> str:
         """Return the location of a key for an error message, such as `images/a.toml:7: components.ucx.verbs`."""
         names = tuple(normalize_key(part) if isinstance(part, str) else part for part in key)
         lines = dict(reversed(list(_keys_with_lines(self.text))))
+        # A table that only dotted keys define starts at the first of them.
+        if names and (inside := [line for other, line in lines.items() if other[: len(names)] == names]):
+            lines.setdefault(names, min(inside))
         line = next((lines[names[:n]] for n in range(len(names), 0, -1) if names[:n] in lines), None)
         dotted = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in key)[1:]
         return ": ".join(filter(None, [f"{self.name}:{line}" if line else self.name, dotted]))
@@ -85,10 +96,13 @@ class Document:
         except ValidationError as error:
             messages = [
                 f"{self.location([*under, *(part for part in detail['loc'] if part != '[key]')])}: "
-                + _error_message(detail, model)
+                + self._with_hint(detail["loc"], _error_message(detail, model))
                 for detail in error.errors()
             ]
             raise SchemaError("\n".join(messages), [detail["loc"] for detail in error.errors()]) from None
+
+    def _with_hint(self, key: Key, message: str) -> str:
+        return f"{message.removesuffix('.')}. {hint}" if (hint := self.hint(key, message)) else message
 
 
 def read_document(path: Path) -> Document:
@@ -152,7 +166,10 @@ _EXPECTED_TYPES = {
 
 def _error_message(detail: Mapping[str, Any], model: type[BaseModel]) -> str:
     if detail["type"] == "extra_forbidden":
-        return f"unknown key. {suggest(detail['loc'][-1], toml_keys(_table_at(model, detail['loc'][:-1])))}"
+        key, keys = detail["loc"][-1], toml_keys(_table_at(model, detail["loc"][:-1]))
+        if (plain := key.removeprefix(EXTEND)) in keys and any(other.startswith(EXTEND) for other in keys):
+            return f"unknown key. `{plain}` is not a list, so set it without `{EXTEND}`. Tables are always merged."
+        return f"unknown key. {suggest(key, keys)}"
     if detail["type"] == "missing":
         return "this key is required"
     if detail["type"] in _EXPECTED_TYPES:
@@ -162,14 +179,23 @@ def _error_message(detail: Mapping[str, Any], model: type[BaseModel]) -> str:
 
 def toml_keys(model: type[BaseModel]) -> list[str]:
     """Return the TOML keys that a model accepts."""
-    return [field.alias or name for name, field in model.model_fields.items()]
+    return [*toml_fields(model)]
+
+
+def toml_fields(model: type[BaseModel]) -> dict[str, FieldInfo]:
+    return {info.alias or name: info for name, info in model.model_fields.items()}
+
+
+def table_in(annotation: Any) -> type[BaseModel] | None:
+    """Return the model of the table, or of the tables, that a type contains."""
+    return next(_models_in(annotation), None)
 
 
 def _table_at(model: type[BaseModel], key: Key) -> type[BaseModel]:
     """Return the model of the nested table at `key`."""
     parts = iter(key)
     for part in parts:
-        annotation = dict(zip(toml_keys(model), model.model_fields.values(), strict=True))[str(part)].annotation
+        annotation = toml_fields(model)[str(part)].annotation
         # A dict or a list of tables consumes one more part of the key, which is the name or the index.
         if getattr(annotation, "__origin__", None) in (dict, list):
             next(parts, None)

@@ -1,13 +1,16 @@
 """Generates the JSON Schemas that editors use for completion and validation."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Any
 
 from hpcbuild.blocks.catalog import SUPPORTED
+from hpcbuild.blocks.default_lists import list_options
 from hpcbuild.blocks.options import FEATURE, Kind, has_features, option_kinds
+from hpcbuild.config.documents import EXTEND, normalize_key
 from hpcbuild.config.image_file import BLOCK, BLOCK_OPTIONS, ImageTable
+from hpcbuild.config.lists import extensible
 from hpcbuild.config.project import Project, Settings
 from hpcbuild.util.errors import ConfigError
 
@@ -28,18 +31,28 @@ _BLOCK_OPTION_TYPES: dict[Kind, dict[str, Any]] = {
 
 def json_schema(project: Project, kind: str) -> str:
     """Return the schema for image files or for settings. The former includes the options of recipes and blocks."""
-    schema = (ImageTable if kind == "image" else Settings).model_json_schema()
+    schema = (extensible(ImageTable) if kind == "image" else Settings).model_json_schema()
     if kind == "image":
         components = schema["properties"]["components"]
         common = components["additionalProperties"]
         schema["$defs"]["Block"] = _block_schema()
         block = {"$ref": "#/$defs/Block"}
         components["additionalProperties"] = {"allOf": [common, block]}
-        components["properties"] = {
-            name: {"allOf": [common, specific, *([] if project.has_option(name, BLOCK) else [block])]}
-            for name, specific in _recipe_schemas(project)
-        }
+        components["properties"] = {}
+        for name, specific in _recipe_schemas(project):
+            keys = _without_hidden_keys(common, schema["$defs"]["ComponentTable"], specific["properties"])
+            blocks = [] if project.has_option(name, BLOCK) else [block]
+            components["properties"][name] = {"allOf": [keys, specific, *blocks]}
     return json.dumps({"$schema": "https://json-schema.org/draft/2020-12/schema", **schema}, indent=1) + "\n"
+
+
+def _without_hidden_keys(common: dict[str, Any], table: dict[str, Any], options: Iterable[str]) -> dict[str, Any]:
+    """Return the schema of a component without the `extend-` keys that are options of its recipe."""
+    hidden = {key for key in map(normalize_key, options) if key.startswith(EXTEND)} & table["properties"].keys()
+    if not hidden:
+        return common
+    properties = {key: value for key, value in table["properties"].items() if key not in hidden}
+    return {"type": ["object", "string", "boolean"], "properties": properties}
 
 
 def _recipe_schemas(project: Project) -> Iterator[tuple[str, dict[str, Any]]]:
@@ -66,9 +79,11 @@ def _block_schema() -> dict[str, Any]:
 
 
 def _block_options_schema(block: str) -> dict[str, Any]:
+    options = {name: _BLOCK_OPTION_TYPES[kind] for name, kind in option_kinds(block).items()}
+    extensions = {prefix + name: _STRINGS for name in list_options(block) for prefix in (EXTEND, "extend_")}
     return {
         "type": "object",
-        "properties": {name: _BLOCK_OPTION_TYPES[kind] for name, kind in option_kinds(block).items()},
+        "properties": options | extensions,
         "patternProperties": {f"^{FEATURE}$": _BLOCK_OPTION_TYPES[Kind.FEATURE]} if has_features(block) else {},
         "additionalProperties": False,
     }

@@ -13,6 +13,7 @@ from hpcbuild.config.build_systems import BUILD_SYSTEMS, PIP, build_system_of, c
 from hpcbuild.config.documents import normalize_key, toml_keys
 from hpcbuild.config.extends import Image
 from hpcbuild.config.image_file import BLOCK, CheckTable, ComponentTable, SourceTable
+from hpcbuild.config.lists import extensible
 from hpcbuild.config.project import Project, recipe_errors
 from hpcbuild.config.values import COMPONENT_NAME
 from hpcbuild.cuda.toolkits import TOOLKIT_COMPONENT, find_toolkit
@@ -95,6 +96,11 @@ class ComponentResolver:
                         "If this base image does include CUDA, set base.cuda to its version.",
                     )
             spec = replace(spec, source=source_name, version_is_known=bool(table.version) or not is_in_base)
+        with self.image.at("components", name, "patches"):
+            if missing := next((patch for patch in table.patches if not patch.is_file()), None):
+                raise ConfigError(
+                    f"the patch {missing} does not exist", "Correct the path, which is relative to the image file."
+                )
         with self.image.at("components", name):
             return _create_component(name, recipe, recipe_file, table, spec, source)
 
@@ -175,7 +181,7 @@ class ComponentResolver:
             key = keys_by_normalized.get(table_key, table_key)
             with self.errors.collect(), self.image.at("components", name, key):
                 if key not in options:
-                    valid_keys = [*options, *toml_keys(ComponentTable)]
+                    valid_keys = [*options, *toml_keys(extensible(ComponentTable))]
                     raise ConfigError(f"{name} has no option '{key}'", suggest(key, valid_keys))
                 options[key] = _parse_option(recipe.options[key], value)
         options |= {key: True for key, option in recipe.options.items() if option.for_fabric in self.fabrics}
@@ -207,11 +213,6 @@ def _parse_option(option: Option, value: object) -> OptionValue:
 def _create_component(
     name: str, recipe: Recipe, recipe_file: Path | None, table: ComponentTable, spec: Spec, source: Source | None
 ) -> Component:
-    for patch in table.patches:
-        if not patch.is_file():
-            raise ConfigError(
-                f"the patch {patch} does not exist", "Correct the path, which is relative to the image file."
-            )
     handler = handler_for(source)
     if handler.is_prebuilt and (table.patches or table.args or table.subdir):
         raise ConfigError(

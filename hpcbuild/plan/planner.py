@@ -87,7 +87,7 @@ def create_plan(project: Project, image: Image, sm: SmList | None = None, *, req
     sm = SmList([*requested_sms, *(Sm(machine.sm) for machine in machines if machine.sm not in requested_numbers)])
     sm = sm if sm or require_sm else any_supported_sm(components)
     validate_sm_list(sm, base, components)
-    warnings = []
+    warnings = [*image.warnings]
     if sm and TOOLKIT_COMPONENT not in components:
         warnings.append("the image has no CUDA toolkit, so the SM list has no effect")
         sm = SmList()
