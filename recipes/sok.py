@@ -1,4 +1,4 @@
-from hpcbuild.recipe import JOBS, PYTHON_DIR, Build, Check, Packages, Pypi, Recipe, Shell, Wheels, quote
+from hpcbuild.recipe import JOBS, PYTHON_DIR, Build, Check, Packages, Pypi, Recipe, Shell, Waiver, Wheels, quote
 
 SHA256 = {"2.1.0": "bd744499effd3bd4e17c95a7bc7eb30cdb89b92eec10313e8f428565a6a02b61"}
 TOOLS = ("scikit-build", "setuptools<70", "wheel")
@@ -53,4 +53,5 @@ recipe = Recipe(
         Check("imports", f"cd / && python3 -c {quote(IMPORT)}", expect=f"SOK {c.version} True", driver_stub=True),
         Check("embedding lookup", f"python3 -c {quote(LOOKUP)}", expect="[[2.0, 4.0], [6.0, 7.0]]", gpu=True),
     ],
+    waivers=[Waiver("python-dependency", f"{PYTHON_DIR}/merlin_sok-*:scikit-build", "only SOK's build uses it")],
 )

@@ -4,19 +4,23 @@ from hpcbuild.audit.report import Report
 from hpcbuild.audit.rules import RULES
 from hpcbuild.audit.table import finding_suffix, printable
 from hpcbuild.cli.output import print_status
+from hpcbuild.model.manifest import PYTHON_RULE
 
 _MAX_FINDINGS = 20  # for each rule
 _INDENT = " " * 7
+_REASONS = {rule.name: rule.reason for rule in RULES} | {
+    PYTHON_RULE: "A package with an unmet requirement can fail on import. If that is intended, add it to `waivers`."
+}
 
 
 def print_findings(report: Report, *, stderr: bool) -> None:
-    for rule in RULES:
-        findings = [finding for finding in (*report.findings, *report.waived) if finding.rule == rule.name]
+    for rule, reason in _REASONS.items():
+        findings = [finding for finding in (*report.findings, *report.waived) if finding.rule == rule]
         for finding in findings[:_MAX_FINDINGS]:
             level = "waived" if finding.waiver else finding.level
             text = printable(f"{finding.path}: {finding.message}") + finding_suffix(finding)
-            print_status(f"{level:7}", f"[{rule.name}] {text}", stderr=stderr)
+            print_status(f"{level:7}", f"[{rule}] {text}", stderr=stderr)
         if (omitted := len(findings) - _MAX_FINDINGS) > 0:
             print_status(_INDENT, f"And {omitted} more. Use --json or --html to see them all.", stderr=stderr)
         if any(not finding.waiver for finding in findings):
-            print_status(_INDENT, rule.reason, stderr=stderr)
+            print_status(_INDENT, reason, stderr=stderr)

@@ -10,7 +10,7 @@ from hpcbuild.blocks.options import FEATURE
 from hpcbuild.config import values as v
 from hpcbuild.config.build_systems import BUILD_SYSTEMS
 from hpcbuild.config.documents import Table, map_keys, normalize_key
-from hpcbuild.model.manifest import AUDIT_RULES
+from hpcbuild.model.manifest import WAIVABLE_RULES
 from hpcbuild.model.platforms import PLATFORMS
 
 # How thoroughly an image has been verified, from least to most.
@@ -73,7 +73,7 @@ class CheckTable(Table):
 
 
 class WaiverTable(Table):
-    rule: Annotated[str, v.OneOf("audit rule", AUDIT_RULES)]
+    rule: Annotated[str, v.OneOf("audit rule", WAIVABLE_RULES)]
     path: v.Line = "*"
     reason: v.Reason
 

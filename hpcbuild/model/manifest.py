@@ -35,6 +35,9 @@ AUDIT_RULES = (
     "empty-path-entry",
     "container-variables",
 )
+# It runs the image's Python, which `hpcbuild audit` never does. A build adds its findings to the audit's report.
+PYTHON_RULE = "python-dependency"
+WAIVABLE_RULES = (*AUDIT_RULES, PYTHON_RULE)
 
 
 @dataclass(frozen=True)

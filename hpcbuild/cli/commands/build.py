@@ -126,7 +126,7 @@ def main(
 def _write_reports(results: Sequence[BuildResult], junit: Path | None, summary: Path | None) -> None:
     append_summary(_HEADER, [*map(_row, results)], summary)
     if junit:
-        suites = [(r.label, r.runner, r.verification.checks) for r in results if r.runner and r.verification]
+        suites = [(r.label, r.runner, r.verification.test_cases) for r in results if r.runner and r.verification]
         write_text(junit, junit_xml(suites))
 
 

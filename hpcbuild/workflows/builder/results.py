@@ -91,6 +91,7 @@ class BuildResult:
             "audit": verification and verification.audit.as_json(),
             "checks": [*map(asdict, verification.checks)] if verification else [],
             "drift": verification.drift if verification else [],
+            "replaced_packages": [*map(asdict, verification.replacements)] if verification else [],
             "remembered": bool(verification and verification.cached),
             "proof_seconds": round(verification.seconds, 2) if verification else 0,
         }

@@ -8,6 +8,8 @@ from dataclasses import dataclass, replace
 from pydantic import TypeAdapter, ValidationError
 
 from hpcbuild.audit.report import Report, audit
+from hpcbuild.audit.table import printable
+from hpcbuild.checks.python_consistency import Replacement
 from hpcbuild.checks.runners import ContainerRunner
 from hpcbuild.checks.suite import CheckResult, all_ok, run_checks, without_unsuitable_gpus
 from hpcbuild.sources.cache import Cache
@@ -17,6 +19,7 @@ from hpcbuild.workflows.builder.drift import drift_message, image_package_drift
 from hpcbuild.workflows.builder.history import hpcbuild_digest
 from hpcbuild.workflows.builder.image_build import ImageBuild
 from hpcbuild.workflows.builder.inputs import BuildInputs
+from hpcbuild.workflows.builder.python_check import as_check_results, check_python, has_legacy_pins
 
 
 @dataclass(frozen=True)
@@ -24,12 +27,17 @@ class Verification:
     audit: Report
     checks: Sequence[CheckResult]
     drift: Sequence[str]
+    replacements: Sequence[Replacement] = ()
     seconds: float = 0.0
     cached: bool = False
 
     @property
     def ok(self) -> bool:
         return self.audit.ok and all_ok(self.checks)
+
+    @property
+    def test_cases(self) -> list[CheckResult]:
+        return [*self.checks, *as_check_results(self.audit)]
 
 
 def verify(
@@ -43,7 +51,8 @@ def verify(
     if build.has_checks and not require_gpu:
         runner = without_unsuitable_gpus(runner)
     environment = (engine.name, runner.gpus or runner.no_gpu.reason, hpcbuild_digest())
-    key = ("verification", image, str(build.sm), lock and lock.os_packages.versions, environment)
+    from_lock = build.plan and lock and (lock.os_packages.versions, has_legacy_pins(build.plan))
+    key = ("verification", image, str(build.sm), from_lock, environment)
     if use_cache and (verification := _read_cached(inputs.cache, key)):
         reporter.info("using the cached audit and check results of this image ID")
         for result in verification.checks:
@@ -52,6 +61,7 @@ def verify(
         verification = _audit_and_check(build, inputs, runner, name)
         if verification.ok and image.startswith("sha256:"):
             inputs.cache.write_record(key, TypeAdapter(Verification).dump_python(verification, mode="json"))
+    reporter.warn_all(printable(str(each)) for each in verification.replacements)
     reporter.audit(verification.audit)
     if verification.drift:
         reporter.warn(drift_message(verification.drift))
@@ -69,6 +79,8 @@ def _audit_and_check(build: ImageBuild, inputs: BuildInputs, runner: ContainerRu
         report = pool.submit(audit_image)
         checks = run_checks(runner, inputs.reporter.check) if build.has_checks else []
         drift = image_package_drift(build.plan.lock if build.plan else None, runner)
+        if python := build.plan and check_python(build.plan, runner):
+            return Verification(python.added_to(report.result()), checks, drift, python.replacements)
         return Verification(report.result(), checks, drift)
 
 
