@@ -6,6 +6,7 @@ import subprocess
 import sys
 import sysconfig
 import zipfile
+from fnmatch import fnmatchcase
 from types import SimpleNamespace
 
 import pytest
@@ -138,3 +139,28 @@ def test_wheels_that_an_old_lock_does_not_pin_are_checked_strictly(project):
     for text, is_legacy in ((header + pins, True), (header, False)):
         project.write("images/app.lock", text)
         assert has_legacy_pins(api.plan(api.load("app"))._plan) is is_legacy
+
+
+@pytest.mark.parametrize(
+    ("name", "distribution", "left_out", "required"),
+    [  # from the metadata of these releases
+        ("sok", "merlin_sok-2.1.0", ["scikit-build"], "horovod"),
+        (
+            "cudf",
+            "libcudf_cu12-26.10.2",
+            ["cuda-pathfinder", "cuda-toolkit", "nvidia-nvjitlink-cu12"],
+            "libkvikio-cu12",
+        ),
+        ("cudf", "libcudf_cu13-26.10.2", ["nvidia-nvjitlink", "librmm-cu13", "rapids-logger"], "nvidia-libnvcomp-cu13"),
+        ("cudf", "libkvikio_cu12-26.10.0", ["cuda-pathfinder", "cuda-toolkit", "nvidia-cufile-cu12"], "python"),
+    ],
+)
+def test_shipped_recipes_waive_only_the_requirements_that_they_leave_out(
+    project, name, distribution, left_out, required
+):
+    project.image('components = { cuda = "12.9", cmake = "4.2.3", rmm = "26.10.0", cudf = "26.10.2" }')
+    plan = project.plan("hugectr-sok" if name == "sok" else "app", sm="80")
+    globs = [waiver.path for waiver in plan.waivers if waiver.rule == "python-dependency"]
+    directory = f"/usr/local/{name}/lib/python/{distribution}.dist-info"
+    waived = [each for each in (*left_out, required) if any(fnmatchcase(f"{directory}:{each}", glob) for glob in globs)]
+    assert waived == left_out
