@@ -206,23 +206,22 @@ def checks(c: Spec) -> list[Check]:
     ]
 
 
+def left_out(c: Spec) -> dict[str, str]:
+    """Return the requirements of the C++ libraries' wheels that other components replace, each with the reason."""
+    if is_compiled(c):
+        return {}
+    reasons = dict.fromkeys(["librmm-*", "rapids-logger"], "the rmm component provides it, even if not as a wheel")
+    if c.matches(">=26.10") and not c.options["python"]:
+        names = ["cuda-pathfinder", "cuda-toolkit", "nvidia-cufile*", "nvidia-nvjitlink*"]
+        reasons |= dict.fromkeys(names, "the library uses the image's CUDA toolkit instead of NVIDIA's wheels")
+    return reasons
+
+
 def waivers(c: Spec) -> list[Waiver]:
     optional = [*(f"cupy_backends/cuda/libs/{name}" for name in ("cudnn", "cutensor", "nccl")), "numba/*/tbbpool"]
     reason = "an optional module of CuPy or Numba, which works once its library is added"
-    # The wheels of the C++ libraries require those of their own dependencies, which the image has as components.
-    from_cuda = (
-        [] if c.options["python"] else ["cuda-pathfinder", "cuda-toolkit", "nvidia-cufile*", "nvidia-nvjitlink*"]
-    )
-    provided = {
-        **dict.fromkeys(from_cuda, "the library uses the image's CUDA toolkit instead of NVIDIA's wheels"),
-        **dict.fromkeys(["librmm-*", "rapids-logger"], "the rmm component provides it, even if it is not a wheel"),
-    }
     return [
-        *(
-            Waiver("python-dependency", f"{PYTHON_DIR}/*.dist-info:{name}", why)
-            for name, why in provided.items()
-            if not is_compiled(c)
-        ),
+        *(Waiver("python-dependency", f"{PYTHON_DIR}/lib*.dist-info:{name}", why) for name, why in left_out(c).items()),
         *(Waiver(rule, "*/libnvcomp*", "nvCOMP is prebuilt") for rule in ("partial-sm", "stray-sm")),
         *(Waiver("missing-library", f"{PYTHON_DIR}/{module}.*", reason) for module in optional if c.options["python"]),
     ]
