@@ -74,7 +74,7 @@ def _python_packages(spec: Spec) -> Packages:
     return Packages.python(spec.distro)
 
 
-def _build_requirements(table: "ComponentTable") -> tuple[str, ...]:
+def build_requirements(table: "ComponentTable") -> tuple[str, ...]:
     """Return `build-requires`, or what a local source declares in pyproject.toml, or setuptools and wheel."""
     if table.build_requires is not None:
         return tuple(table.build_requires)
@@ -99,7 +99,7 @@ BUILD_SYSTEMS: dict[str, BuildSystem] = {
         steps=_pip_steps,
         packages=_python_packages,
         paths=_PYTHON_PATHS,
-        extra_sources=lambda table: {WHEELS: Wheels(_build_requirements(table))},
+        extra_sources=lambda table: {WHEELS: Wheels(build_requirements(table))},
         accepts_build_requires=True,
     ),
 }

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from hpcbuild.blocks.catalog import SUPPORTED
 from hpcbuild.blocks.default_lists import default_list, list_options
-from hpcbuild.config.build_systems import BUILD_SYSTEMS, _build_requirements
+from hpcbuild.config.build_systems import BUILD_SYSTEMS, build_requirements
 from hpcbuild.config.image_file import BLOCK, BLOCK_OPTIONS, SOURCE_SELECTORS, ComponentTable
 from hpcbuild.config.lists import Data, Extension, merge, without_extensions
 from hpcbuild.util.errors import ConfigError
@@ -31,7 +31,7 @@ def extend_defaults(component: Data) -> Iterator[tuple[tuple[str, ...], str]]:
     if system and system.accepts_build_requires and isinstance(extension := component.get("build-requires"), Extension):
         table = ComponentTable.model_validate(without_extensions(component | {"build-requires": None}))
         try:
-            component["build-requires"] = merge([*_build_requirements(table)], extension)
+            component["build-requires"] = merge([*build_requirements(table)], extension)
         except ConfigError as error:
             yield ("build-requires",), error.message
     block, options = _block_name(component), component.get(BLOCK_OPTIONS)

@@ -81,13 +81,15 @@ def _request(plan: Plan, environment: PythonEnvironment) -> str:
 
     def project(component: Component) -> dict[str, object]:
         table = plan.table.components.get(component.name)
+        listed = table.build_requires if table else None
         return {
             "name": component.name,
             "directory": f"{_project_directory(component)}/{component.subdir or ''}",
             "needs": [dependency.name for dependency in plan.dependencies(component)],
             "extras": environment.requirements.extras.get(component.name, ()),
             "is_wheel": handler_for(component.source).is_wheel,
-        } | ({"build_requires": table.build_requires} if table and table.build_requires is not None else {})
+            "reads_requires": listed is None or "--no-build-isolation" not in component.args,
+        } | ({} if listed is None else {"build_requires": listed})
 
     request = {
         "installed": _INSTALLED_DIR,

@@ -242,7 +242,8 @@ def describe(project: Json, index: Index, kept: Dict[str, Package], locked: List
     pyproject: Json = {}
     with suppress(FileNotFoundError):
         pyproject = tomli.loads((directory / "pyproject.toml").read_text(encoding="utf-8-sig"))
-    tools = project.get("build_requires", pyproject.get("build-system", {}).get("requires", ["setuptools", "wheel"]))
+    declared = pyproject.get("build-system", {}).get("requires") if project.get("reads_requires", True) else []
+    tools = [*(declared or ()), *project.get("build_requires", ["setuptools", "wheel"] if declared is None else [])]
     table = pyproject.get("project", {})
     is_static = table and not {"dependencies", "optional-dependencies"} & {*table.get("dynamic", ())}
     pins = index.resolve(tools, kept, locked, index.build_rules, f"the build requirements of {project['name']}")
@@ -254,7 +255,7 @@ def describe(project: Json, index: Index, kept: Dict[str, Package], locked: List
         argv = [sys.executable, "-c", DESCRIBE, f"{work}/result", "static" if is_static else "dynamic", method]
         if not found and not subprocess.call(argv, cwd=directory, env=env, stdout=-3, stderr=-3):
             found = json.loads((work / "result").read_text())
-    tools = [*tools, *([] if "build_requires" in project else found.get("tools", ()))]
+    tools = [*tools, *(found.get("tools", ()) if project.get("reads_requires", True) else ())]
     if found.get("metadata"):
         return from_distribution(Distribution.at(found["metadata"])), tools
     requires = [*table.get("dependencies", ()), *(found.get("install_requires") or ())]
