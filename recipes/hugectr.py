@@ -54,9 +54,10 @@ def needs(c: Spec) -> dict[str, str]:
 
 
 def packages(c: Spec) -> Packages:
-    libpython = f"libpython{c.distro.python}"  # on Ubuntu 24.04, libpython3.12t64 provides this name
+    libpython = f"libpython{c.distro.stock.python}"  # on Ubuntu 24.04, libpython3.12t64 provides this name
     # The Python module links libpython. With dnf, the python3 package already depends on that library.
-    required = Packages.python(c.distro) + Packages(run=[libpython] if c.distro.uses_apt else [])
+    needs_libpython = c.distro.uses_apt and c.distro.python_is_packaged
+    required = Packages.python(c.distro) + Packages(run=[libpython] if needs_libpython else [])
     if is_legacy(c):
         return required
     aio = "libaio1t64" if c.distro.name in ("ubuntu24.04", "debian13") else "libaio1"

@@ -7,10 +7,10 @@ REQUIREMENTS = ("boto3", "six")
 
 
 def packages(c: Spec) -> Packages:
-    if c.distro.python == "3.6":
+    if c.distro.python in ("3.6", "3.7"):
         raise ConfigError(
-            f"AWS's training toolkit requires Python 3.8 or later, but {c.distro.name} has Python 3.6",
-            "Use a base image with a newer distribution.",
+            f"AWS's training toolkit requires Python 3.8 or later, but the image has Python {c.distro.python}",
+            'Set python = "3.12" in the image file.',
         )
     return Packages.python(c.distro)
 

@@ -15,8 +15,8 @@ def needs(c: Spec) -> dict[str, str]:
     if c.matches("<2.20") and c.distro.python not in python_versions:
         raise ConfigError(
             f"TensorFlow {c.series} requires Python {python_versions[0]} to {python_versions[-1]}, "
-            f"but {c.distro.name} has Python {c.distro.python}",
-            "Use Debian 12, Ubuntu 22.04 or Rocky 9.",
+            f"but the image has Python {c.distro.python}",
+            f'Set python = "{python_versions[-1]}" in the image file.',
         )
     if c.machine != "x86_64":
         raise ConfigError("TensorFlow's wheels for arm64 have no GPU support", "Build for linux/amd64.")

@@ -19,7 +19,7 @@ class Distro:
     gcc: int
     glibc: int  # the minor version, such as 36 for glibc 2.36
     python: str  # in a plan, the version that the image runs as `python3`, such as 3.12
-    python_is_packaged: bool = True  # False if the image's Python does not come from the distribution's packages
+    python_is_packaged: bool = True  # False if the image is known not to need the distribution's Python packages
 
     @property
     def name(self) -> str:
@@ -32,7 +32,7 @@ class Distro:
     @property
     def stock(self) -> "Distro":
         """The release with its own Python, whichever one the image runs."""
-        return DISTROS[self.name]
+        return DISTROS.get(self.name, self)
 
     def pick(self, *, apt: T, dnf: T) -> T:
         """Return the value for this distribution's package manager."""
@@ -78,6 +78,16 @@ def parse_cuda_version(image: str) -> str | None:
     """Infer the CUDA version from an image name in NVIDIA's format, such as cuda:12.9.1-devel-ubuntu24.04."""
     match = re.search(r"(?:^|/)cuda:(\d+\.\d+)(?:\.\d+)?-", _without_registry(image))
     return match[1] if match else None
+
+
+def parse_python_version(image: str) -> str | None:
+    """Infer the Python version from the name of an official Python image, such as python:3.12-slim-bookworm."""
+    match = re.search(r"(?:^|/)python:(3\.\d+(?:\.\d+)?)(?:-|$)", _without_registry(image))
+    return match[1] if match else None
+
+
+def series_of(version: str) -> str:
+    return ".".join(version.split(".")[:2])
 
 
 def is_stock_image(image: str) -> bool:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 from packaging.specifiers import SpecifierSet
 
-from hpcbuild.model.distros import Distro
+from hpcbuild.model.distros import Distro, series_of
 from hpcbuild.model.manifest import Waiver
 from hpcbuild.model.sources import Source
 from hpcbuild.model.type_checks import Typed
@@ -53,7 +53,7 @@ class Spec:
     @property
     def series(self) -> str:
         """The first two parts of the version, such as 4.1 for version 4.1.8."""
-        return ".".join(self.version.split(".")[:2])
+        return series_of(self.version)
 
 
 T = TypeVar("T")
@@ -82,16 +82,21 @@ class Packages(Typed):
 
     build: Sequence[str] = ()
     run: Sequence[str] = ()
+    _uses_python: bool = field(default=False, compare=False, repr=False)
 
     @classmethod
     def python(cls, distro: Distro) -> "Packages":
-        """Return the distribution's Python packages that `Build.pip` requires."""
+        """Return the Python packages that `Build.pip` requires. There are none if the image has another Python."""
+        if not distro.python_is_packaged:
+            return cls(_uses_python=True)
         # Before Python 3.10, pip requires distutils, which Ubuntu packages separately.
-        distutils = ["python3-distutils"] if distro.python in ("3.6", "3.8") and distro.uses_apt else []
-        return cls(build=[distro.pick(apt="python3-dev", dnf="python3-devel"), *distutils], run=["python3"])
+        distutils = ["python3-distutils"] if distro.stock.python in ("3.6", "3.8") and distro.uses_apt else []
+        headers = distro.pick(apt="python3-dev", dnf="python3-devel")
+        return cls(build=[headers, *distutils], run=["python3"], _uses_python=True)
 
     def __add__(self, other: "Packages") -> "Packages":
-        return Packages(build=[*self.build, *other.build], run=[*self.run, *other.run])
+        uses_python = self._uses_python or other._uses_python
+        return Packages(build=[*self.build, *other.build], run=[*self.run, *other.run], _uses_python=uses_python)
 
 
 @dataclass(frozen=True)

@@ -99,6 +99,7 @@ class Pypi(Source):
     sha256: str | None = None
     _: KW_ONLY
     wheel: bool = False
+    python: str = ""  # set by the planner: the version that a wheel is for, if it is not the distro's
 
     def __str__(self) -> str:
         return f"PyPI's {self.name} {self.version}"
@@ -111,6 +112,7 @@ class Wheels(Source):
     requirements: tuple[str, ...]
     _: KW_ONLY
     pins: tuple[Pin, ...] = ()
+    python: str = ""  # set by the planner: the version that the wheels are for, if it is not the distro's
 
     def __str__(self) -> str:
         return f"wheels for {', '.join(self.requirements)}"

@@ -1,11 +1,19 @@
 """Resolves the base images, their Linux distribution and their CUDA toolkit version."""
 
 import re
+from dataclasses import replace
 
 from hpcbuild.config.extends import Image
 from hpcbuild.config.image_file import BOOTSTRAP
 from hpcbuild.cuda.toolkits import find_toolkit
-from hpcbuild.model.distros import DISTROS, find_distro, parse_cuda_version, parse_distro
+from hpcbuild.model.distros import (
+    DISTROS,
+    find_distro,
+    parse_cuda_version,
+    parse_distro,
+    parse_python_version,
+    series_of,
+)
 from hpcbuild.plan.model import BaseImages
 from hpcbuild.util.errors import ConfigError
 
@@ -34,6 +42,8 @@ def resolve_base(image: Image) -> BaseImages:
     with image.at("base", "cuda" if table.cuda else "image"):
         cuda = table.cuda or parse_cuda_version(table.image)
         cuda = cuda and find_toolkit(cuda).version
+    if python := parse_python_version(table.image):
+        distro = replace(distro, python=series_of(python))
 
     bootstrapped = table.image == BOOTSTRAP
     if bootstrapped and not distro.uses_apt:

@@ -3,7 +3,7 @@
 import posixpath
 import re
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from packaging.version import InvalidVersion, Version
@@ -13,7 +13,7 @@ from hpcbuild.config.build_systems import BUILD_SYSTEMS, PIP, build_system_of, c
 from hpcbuild.config.documents import normalize_key, toml_keys
 from hpcbuild.config.extends import Image
 from hpcbuild.config.image_file import BLOCK, CheckTable, ComponentTable, SourceTable
-from hpcbuild.config.project import Project, recipe_errors
+from hpcbuild.config.project import SHIPPED, Project, recipe_errors
 from hpcbuild.config.values import COMPONENT_NAME
 from hpcbuild.cuda.toolkits import TOOLKIT_COMPONENT, find_toolkit
 from hpcbuild.model.platforms import PLATFORMS
@@ -27,6 +27,7 @@ from hpcbuild.plan.sources import BASE_IMAGE_SOURCE, choose_source, source_from_
 from hpcbuild.sources.kinds import handler_for
 from hpcbuild.util.errors import ConfigError, ErrorCollector, suggest
 
+PYTHON = "python"
 _RESERVED_STAGE_NAMES = ("base", "context", "scratch", *FINAL_STAGES)
 
 
@@ -39,6 +40,14 @@ class ComponentResolver:
     base: BaseImages
     fabrics: Collection[str]  # the network fabrics of the target machines
     errors: ErrorCollector
+    python_table: ComponentTable | None = field(default=None, kw_only=True)  # for the shipped recipe `python`
+
+    @property
+    def has_own_python_component(self) -> bool:
+        """Whether the name `python` stands for the user's own component or recipe, instead of the shipped recipe."""
+        table = self.image.table.components.get(PYTHON) or ComponentTable()
+        has_source = table.build or table.extra(BLOCK) or (table.source and not table.source.name)
+        return bool(has_source) or not is_shipped(self.project.recipes()[PYTHON])
 
     def resolve(self, name: str) -> Component:
         """Resolve a component. For a building block, return an outline that `complete_block` must complete."""
@@ -108,6 +117,8 @@ class ComponentResolver:
 
     def _table(self, name: str) -> ComponentTable:
         """Return a component's table. If the base image includes CUDA, the toolkit's table selects that copy."""
+        if name == PYTHON and self.python_table:
+            return self.python_table
         table = self.image.table.components.get(name) or ComponentTable()
         if name != TOOLKIT_COMPONENT or not self.base.cuda:
             return table
@@ -131,7 +142,8 @@ class ComponentResolver:
             return pip_recipe(self.image.table.pip), None
         with self.image.at("components", name):
             recipes = self.project.recipes()
-            if not table.build and name in recipes:
+            is_replaced = name == PYTHON and self.has_own_python_component and is_shipped(recipes[name])
+            if not table.build and name in recipes and not is_replaced:
                 return self.project.recipe(name), recipes[name]
             if not table.build and name.replace("-", "_") in SUPPORTED and table.source is None:
                 hint = f'To use the HPCCM building block, set block = "{name.replace("-", "_")}".'
@@ -182,8 +194,12 @@ class ComponentResolver:
         return options
 
 
-def _evaluate_sources(field: PerSpec[Mapping[str, Source]], spec: Spec) -> dict[str, Source]:
-    sources = evaluate(field, spec)
+def is_shipped(recipe_file: Path | None) -> bool:
+    return bool(recipe_file and recipe_file.parent == SHIPPED / "recipes")
+
+
+def _evaluate_sources(value: PerSpec[Mapping[str, Source]], spec: Spec) -> dict[str, Source]:
+    sources = evaluate(value, spec)
     require(sources, Mapping[str, Source], "its sources")
     return dict(sources)
 

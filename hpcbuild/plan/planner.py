@@ -15,7 +15,7 @@ from hpcbuild.lock.lockfile import Lock, find_lock, is_truncated, read_lock
 from hpcbuild.model.manifest import Waiver
 from hpcbuild.plan import interpreter, pins
 from hpcbuild.plan.base import resolve_base
-from hpcbuild.plan.components import ComponentResolver, check_from_table
+from hpcbuild.plan.components import PYTHON, ComponentResolver, check_from_table
 from hpcbuild.plan.conda import link_conda_groups
 from hpcbuild.plan.distro import validate_distro
 from hpcbuild.plan.model import Component, Plan, dependency_names
@@ -76,10 +76,13 @@ def create_plan(project: Project, image: Image, sm: SmList | None = None, *, req
         base = resolve_base(image)
         fabrics = sorted({machine.fabric for machine in machines if machine.fabric})
         resolver = ComponentResolver(project, image, base, fabrics, errors)
+        resolver = interpreter.with_image_python(resolver)
+        base = resolver.base
         components = _resolve_components(resolver)
     errors.raise_if_any()
 
     components = _in_build_order(link_conda_groups(image, _with_complete_blocks(resolver, components)))
+    components = _in_build_order(interpreter.link_interpreters(image, base, components))
     validate_versions(image, components)
     validate_distro(image, base.distro, components)
     requested_sms = sm or SmList()
@@ -106,7 +109,7 @@ def create_plan(project: Project, image: Image, sm: SmList | None = None, *, req
         checks=(*checks, *map(check_from_table, image.table.checks)),
         waivers=(*waivers, *(Waiver(**table.model_dump()) for table in image.table.waivers)),
         warnings=tuple(warnings),
-        interpreter_names=interpreter.interpreter_names(components),
+        interpreter_names=interpreter.interpreter_names(image, components),
     )
 
 
@@ -118,6 +121,7 @@ def _resolve_components(resolver: ComponentResolver) -> dict[str, Component]:
         raise ConfigError(f"{image.name} has more than {MAX_COMPONENTS} components", "Split it into several images.")
     pending = [name for name, table in tables.items() if table]
     pending += [TOOLKIT_COMPONENT] if resolver.base.cuda else []
+    pending += [PYTHON] if image.table.python else []
     pending += [PIP] if image.table.pip else []
     fabric_components = [name for fabric in resolver.fabrics for name in resolver.project.hardware.fabrics[fabric]]
     pending += [name for name in fabric_components if name not in tables]

@@ -99,7 +99,6 @@ class FetchContext:
     engine: EngineAccess
     offline: bool
 
-    @property
-    def python_key(self) -> tuple[str, ...]:
+    def python_key(self, version: str = "") -> tuple[str, ...]:
         """The part of a cache key for files that depend on the image's Python, and on its distro and platform."""
-        return (*self.system.cache_key, *self.engine.interpreter_id(self.stage))
+        return (*self.system.cache_key, *filter(None, [version]), *self.engine.interpreter_id(self.stage))

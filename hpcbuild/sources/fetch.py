@@ -97,7 +97,14 @@ class Fetcher:
                 return True
             return not self.options.refresh and (self.options.offline or handler.is_current(tree, context))
 
-        tree = self.cache.get_or_add(key, populate, is_current)
+        try:
+            tree = self.cache.get_or_add(key, populate, is_current)
+        except BuildError:
+            if not (self.options.offline and self.system.distro.python_is_packaged):
+                raise
+            # The first release stored wheels under a key that does not identify the interpreter.
+            earlier = replace(context, engine=replace(self.engine, interpreter_id=lambda stage: ()))
+            return self.cache.get_or_add(handler.cache_key(earlier), populate, is_current)
         for url, etag in transfer.etags.items():
             self.cache.write_record(("etag", url, tree.name), etag)
         if not handler.is_pinned:

@@ -56,6 +56,7 @@ class SourceHandler(Generic[S]):
     is_prebuilt: ClassVar[bool] = False  # it needs no build system, and accepts no patches
     is_inline: ClassVar[bool] = False  # its files are part of the rendered file, so nothing is fetched
     has_pins_file: ClassVar[bool] = False  # `fetch` adds PINS_FILE, which must not reach the build
+    runs_pip: ClassVar[bool] = False  # the image's Python selects and installs its files
     is_os_repository: ClassVar[bool] = False  # the lock file records its package versions, but does not pin them
     installs_at_prefix: ClassVar[bool] = False  # its files are fetched for the component's prefix, and unpacked there
 
@@ -95,6 +96,19 @@ class SourceHandler(Generic[S]):
     def may_provide_python(self) -> bool:
         """Whether the source is packages that can include a Python interpreter, if only as a dependency."""
         return False
+
+    @property
+    def python_versions(self) -> list[str] | None:
+        """The releases of Python 3 that the source accepts, if it asks for an interpreter by name."""
+        return None
+
+    def with_python_constraint(self, version: str) -> S:
+        """Return a source whose interpreter, if it includes one, has this version."""
+        return self.source
+
+    def for_python(self, version: str) -> S:
+        """Return a source whose wheels are for a version of Python other than the distro's."""
+        return self.source
 
     # Pinning
 

@@ -16,6 +16,11 @@ _USE_CA_BUNDLE = (
 _ENSURE_PIP = f"if ! {PIP} --version 2>/dev/null; then python3 -m ensurepip; fi"
 
 
+def python_suffix(version: str) -> str:
+    """Return the end of a lock key, which names the version of Python unless it is the distro's."""
+    return f" for Python {version}" if version else ""
+
+
 def run_with_index(*commands: str) -> Run:
     return Run([_USE_CA_BUNDLE, *commands], secrets=CLIENT_SECRETS, network=True)
 

@@ -14,30 +14,32 @@ from hpcbuild.sources.transfer import Transfer
 from hpcbuild.util.errors import BuildError
 
 
-def fetch_release(source: Pypi, distro: Distro, machine: str, path: Path, transfer: Transfer | None = None) -> None:
+def fetch_release(
+    source: Pypi, distro: Distro | None, machine: str, path: Path, transfer: Transfer | None = None
+) -> None:
     transfer = transfer or Transfer()
     link = _find_link(source, distro, machine, transfer)
     download([link.url_without_fragment], source.sha256 or _sha256(link.hash_option), path, transfer, link.filename)
 
 
-def published_sha256(source: Pypi, distro: Distro, machine: str, transfer: Transfer) -> str | None:
+def published_sha256(source: Pypi, distro: Distro | None, machine: str, transfer: Transfer) -> str | None:
     return _sha256(_find_link(source, distro, machine, transfer).hash_option)
 
 
 def find_links(
-    requirement: str, distro: Distro, machine: str, transfer: Transfer, *, wheel: bool | None = None
+    requirement: str, distro: Distro | None, machine: str, transfer: Transfer, *, wheel: bool | None = None
 ) -> list[Link]:
-    """Return the files that the distro's Python can install, best first. `wheel` selects one format."""
+    """Return the files that the distro's Python can install, or without one all files, best first.
+
+    `wheel` selects one format.
+    """
     settings = transfer.credentials.pip
-    platforms = [f"manylinux_2_{minor}_{machine}" for minor in range(distro.glibc, 4, -1)]
-    platforms += [f"manylinux{year}_{machine}" for year in ("2014", "2010", "1")]
-    python = tuple(map(int, distro.python.split(".")))
-    abi = f"cp{distro.python.replace('.', '')}{'m' if python < (3, 8) else ''}"  # 3.8 dropped the pymalloc flag
     with create_client(transfer) as client:
         finder = PackageFinder(
             cast(Fetcher, client),  # this is unearth's client, but it does not match unearth's protocol
             index_urls=[settings.index] if settings.index else [],
-            target_python=TargetPython(python, [abi], "cp", platforms),
+            target_python=_target_python(distro, machine) if distro else None,
+            ignore_compatibility=not distro,
             only_binary=[":all:"] if wheel else [],
             no_binary=[":all:"] if wheel is False else [],
         )
@@ -51,12 +53,21 @@ def find_links(
             ) from None
 
 
-def _find_link(source: Pypi, distro: Distro, machine: str, transfer: Transfer) -> Link:
+def _target_python(distro: Distro, machine: str) -> TargetPython:
+    platforms = [f"manylinux_2_{minor}_{machine}" for minor in range(distro.glibc, 4, -1)]
+    platforms += [f"manylinux{year}_{machine}" for year in ("2014", "2010", "1")]
+    python = tuple(map(int, distro.python.split(".")))
+    abi = f"cp{distro.python.replace('.', '')}{'m' if python < (3, 8) else ''}"  # 3.8 dropped the pymalloc flag
+    return TargetPython(python, [abi], "cp", platforms)
+
+
+def _find_link(source: Pypi, distro: Distro | None, machine: str, transfer: Transfer) -> Link:
     links = find_links(f"{source.name}=={source.version}", distro, machine, transfer, wheel=source.wheel)
     if not links:
         kind = f"wheel for {machine}" if source.wheel else "source distribution"
+        python = f" for Python {distro.python}" if distro else ""
         raise BuildError(
-            f"the package index returned no {kind} of {source.name} {source.version} for Python {distro.python}",
+            f"the package index returned no {kind} of {source.name} {source.version}{python}",
             "Check the version and pip's index-url. List prebuilt wheels under `pip` in the image file.",
         )
     return next((link for link in links if source.sha256 and _sha256(link.hash_option) == source.sha256), links[0])

@@ -19,6 +19,15 @@ from hpcbuild.render.graph.packages import compiler_packages, install, list_pack
 from hpcbuild.render.graph.runtime import FILES_STAGE, driver_stub_commands, files_stage, install_cuda_libraries
 from hpcbuild.util.quoting import Shell, command
 
+# Apptainer and other runtimes mount the home directory, whose ~/.local has packages for the host.
+_IGNORE_USER_SITE = Env({"PYTHONNOUSERSITE": "1"})
+# The link goes next to python3, as a virtual environment requires. A distro's /usr/bin/python is left for its scripts.
+_LINK_PYTHON = (
+    'if py=$(command -v python3) && [ "$(readlink -f "$py")" != "$(readlink -f "$(command -v python)")" ]; then \\\n'
+    'case $py in /usr/bin/* | /bin/*) mkdir -p /usr/local/bin && ln -sf "$py" /usr/local/bin/python ;; \\\n'
+    '*) ln -sf python3 "${py%3}" ;; esac; fi'
+)
+
 
 def final_stages(layout: Layout, final: str) -> list[Stage]:
     """Return the stages up to `final`. To avoid duplicates, only `final` gets the image's files, checks and labels."""
@@ -59,7 +68,8 @@ def _setup_steps(layout: Layout) -> list[Step]:
 
 
 def _environment(layout: Layout, components: Sequence[Component], without: Sequence[str] = ()) -> Env:
-    return combine([combine(layout.environments(components), without), env_from_table(layout.plan.table.env)])
+    of_components = combine(layout.environments(components), without)
+    return combine([_IGNORE_USER_SITE, of_components, env_from_table(layout.plan.table.env)])
 
 
 def _add_site_directories(directories: Sequence[str]) -> str:
@@ -92,7 +102,7 @@ def _final_steps(layout: Layout, components: Sequence[Component], final: str) ->
         commands += [f"{listing} >/etc/ld.so.conf.d/00-hpcbuild.conf", "ldconfig"]
     if directories := [directory for directory in paths.get("PYTHONPATH", ()) if directory.endswith(PYTHON_DIR)]:
         commands.append(_add_site_directories(directories))
-    yield from [Run(commands)] if commands else []
+    yield Run([*commands, _LINK_PYTHON])
     yield from metadata_steps(manifest.manifest(plan, final, layout.with_shared_prefix))
     settings = (table.user, table.workdir, table.entrypoint, table.cmd)
     yield ImageConfig(manifest.labels(plan, final), *settings, test=RUN_CHECKS, help=manifest.help_text(plan))

@@ -8,6 +8,7 @@ from pathlib import PurePosixPath
 from hpcbuild.model.build import WORK_DIR
 from hpcbuild.model.sources import Source
 from hpcbuild.model.stages import SOURCE_DIR, Copy, Env, Mount, Run, Stage, Step, component_of, lock_name, source_mount
+from hpcbuild.plan.interpreter import python_path
 from hpcbuild.plan.model import Component, Plan
 from hpcbuild.render.graph.environment import combine, env_from_table
 from hpcbuild.render.graph.packages import install
@@ -52,7 +53,7 @@ class Layout:
     def _interpreter_steps(self) -> list[Step]:
         """The steps that give a stage the `python3` that the image runs."""
         components = self.plan.interpreters
-        path = env_from_table({"PATH": self.plan.table.env.get("PATH", "")})
+        path = env_from_table({"PATH": python_path(self.plan.table.env, self.plan.base, bool(components))})
         env = combine([*self.environments(components), path])
         return [*self.install(components), *self.copies(components), env] if components or env.paths else []
 

@@ -15,11 +15,11 @@ from hpcbuild.model.build import WORK_DIR
 from hpcbuild.model.distros import DISTROS
 from hpcbuild.model.sources import Conda, Pin, Source
 from hpcbuild.model.stages import PINS_FILE, Stage, Step, Write
-from hpcbuild.sources.contexts import FetchContext, RenderContext
+from hpcbuild.sources.contexts import FetchContext, RenderContext, System
 from hpcbuild.sources.filetypes import package_stem
 from hpcbuild.sources.handler import PackagesHandler, Resolution, read_pins_file
 from hpcbuild.sources.mirrors import try_in_order
-from hpcbuild.sources.pip_client import PIP, TOOLS_DIR, run_with_index, stock_pip_client_stage
+from hpcbuild.sources.pip_client import TOOLS_DIR, run_with_index, stock_pip_client_stage
 from hpcbuild.sources.trees import walk
 from hpcbuild.util import process
 from hpcbuild.util.errors import BuildError
@@ -29,6 +29,8 @@ _SOLVE_SCRIPT = Path(__file__).parent / "scripts/conda-solve.py"
 _INSTALL_SCRIPT = _SOLVE_SCRIPT.with_name("conda-install.py")
 _SUBDIRS = {"linux/amd64": "linux-64", "linux/arm64": "linux-aarch64"}
 _RATTLER_MIN_PYTHON = Version("3.10")
+_PYTHON = "/usr/bin/python3"  # the distro's, since the base image's own may be too old for rattler
+_ASSUMED_GLIBC = 28
 
 
 class Handler(PackagesHandler[Conda]):
@@ -47,6 +49,14 @@ class Handler(PackagesHandler[Conda]):
     @property
     def may_provide_python(self) -> bool:
         return not self.source.group  # a group keeps its dependencies off the search paths
+
+    @property
+    def python_versions(self) -> list[str] | None:
+        specs = [spec for spec in self.source.specs if _is_python(spec)]
+        return _matching_python_versions(specs) if specs else None
+
+    def with_python_constraint(self, version: str) -> Conda:
+        return replace(self.source, constraints=(*self.source.constraints, f"python={version}"))
 
     @property
     def lock_key(self) -> str:
@@ -72,9 +82,15 @@ class Handler(PackagesHandler[Conda]):
         constraints = (f"--constraint={spec}" for spec in source.constraints)
         return [*source.specs, *constraints, *(f"--provided={spec}" for spec in source.solved_with)]
 
-    def _solve_arguments(self, subdir: str) -> list[str]:
+    def _glibc_arguments(self, system: System) -> list[str]:
+        """A new Python is the way to use a distro whose glibc is older than the solver assumes."""
+        has_python = any(map(_is_python, (*self.source.specs, *self.source.constraints)))
+        return [f"--glibc=2.{system.distro.glibc}"] if has_python and system.distro.glibc < _ASSUMED_GLIBC else []
+
+    def _solve_arguments(self, system: System) -> list[str]:
         # The isolate script runs patchelf, and then removes it.
-        return [subdir, *(["patchelf"] if self.private_directory else []), *self._requirements]
+        tools = ["patchelf"] if self.private_directory else []
+        return [_SUBDIRS[system.platform], *tools, *self._requirements, *self._glibc_arguments(system)]
 
     @property
     def _public_pattern(self) -> str:
@@ -89,7 +105,7 @@ class Handler(PackagesHandler[Conda]):
         return dict(sorted(subdirectories.items()))
 
     def cache_key(self, context: FetchContext) -> object:
-        packages = self._pins or self._requirements
+        packages = self._pins or [*self._requirements, *self._glibc_arguments(context.system)]
         if self.private_directory:
             packages += [f"--private={self.private_directory}"]
             packages += [f"--public={package_name(spec)}" for spec in self.source.specs]
@@ -100,7 +116,7 @@ class Handler(PackagesHandler[Conda]):
 
         def install(channel: str) -> None:
             run = partial(_run_script, context, channel)
-            pins = self._pins or run(_SOLVE_SCRIPT, *self._solve_arguments(subdir)).split()
+            pins = self._pins or run(_SOLVE_SCRIPT, *self._solve_arguments(context.system)).split()
             for subdirectory, packages in self._pins_by_subdirectory(pins).items():
                 run(_INSTALL_SCRIPT, f"{directory}{subdirectory}", f"{prefix}{subdirectory}", subdir, *packages)
             checksums = sorted(pin.split("#") for pin in pins)
@@ -116,7 +132,7 @@ class Handler(PackagesHandler[Conda]):
     def client_stage(self, context: RenderContext) -> Stage:
         is_too_old = Version(context.system.distro.stock.python) < _RATTLER_MIN_PYTHON
         pip = stock_pip_client_stage(context, DISTROS["debian12"] if is_too_old else None)
-        rattler = run_with_index(f"{PIP} install --no-cache-dir --target={TOOLS_DIR} 'py-rattler==0.30.*'")
+        rattler = run_with_index(f"{_PYTHON} -m pip install --no-cache-dir --target={TOOLS_DIR} 'py-rattler==0.30.*'")
         scripts = map(Write.script, (_SOLVE_SCRIPT, _INSTALL_SCRIPT))
         return context.client_stage("conda", [], [rattler, *scripts], parent=pip)
 
@@ -125,13 +141,13 @@ class Handler(PackagesHandler[Conda]):
 
         def install(subdirectory: str, *pins: str) -> str:
             directories = f"{context.directory}{subdirectory} {context.install_at}{subdirectory}"
-            return command(Shell(f"python3 {WORK_DIR}/{_INSTALL_SCRIPT.name} {directories} {subdir}"), *pins)
+            return command(Shell(f"{_PYTHON} {WORK_DIR}/{_INSTALL_SCRIPT.name} {directories} {subdir}"), *pins)
 
         if self._pins:
             subdirectories = self._pins_by_subdirectory(self._pins)
             return [run_with_index(*(install(name, *pins) for name, pins in subdirectories.items()))]
         solved, pattern = f"{WORK_DIR}/solved", quote(self._public_pattern)
-        solve = command(Shell(f"python3 {WORK_DIR}/{_SOLVE_SCRIPT.name}"), *self._solve_arguments(subdir))
+        solve = command(Shell(f"{_PYTHON} {WORK_DIR}/{_SOLVE_SCRIPT.name}"), *self._solve_arguments(context.system))
         if not self.private_directory:
             return [run_with_index(f"{solve} >{solved}", f"xargs -a {solved} {install('')}")]
         public = f"grep -E {pattern} {solved} | xargs {install('')}"
@@ -158,6 +174,23 @@ def as_group_member(source: Source | None) -> Conda | None:
 
 def package_name(spec: str) -> str:
     return re.split(r"[^\w.-]", spec.rpartition("::")[2].strip())[0]
+
+
+def _is_python(spec: str) -> bool:
+    return package_name(spec).lower() == "python"
+
+
+def _matching_python_versions(specs: Sequence[str]) -> list[str] | None:
+    """Return the conceivable releases of Python 3 that match every spec, or None if the solver will reject one."""
+    import rattler
+    from rattler.exceptions import InvalidMatchSpecError, InvalidVersionSpecError
+
+    try:
+        ranges = [rattler.VersionSpec(str(rattler.MatchSpec(spec).version or "*")) for spec in specs]
+    except (InvalidMatchSpecError, InvalidVersionSpecError):
+        return None
+    releases = (f"3.{minor}.{micro}" for minor in range(40) for micro in range(40))
+    return [release for release in releases if all(each.matches(rattler.Version(release)) for each in ranges)]
 
 
 def _pin(file: str, sha256: str) -> Pin:

@@ -1,14 +1,16 @@
 """The source distribution or the wheel of one release on a Python package index."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from hpcbuild.config.image_file import SourceTable
+from hpcbuild.model.distros import Distro
 from hpcbuild.model.platforms import PLATFORMS
 from hpcbuild.model.sources import Pin, Pypi
 from hpcbuild.model.stages import Stage, Step
 from hpcbuild.sources.contexts import FetchContext, RenderContext
 from hpcbuild.sources.handler import FileHandler, StableRepr, extract_commands, mkdir_and_cd, verify_commands
-from hpcbuild.sources.pip_client import PIP, pip_client_stage, run_with_index
+from hpcbuild.sources.pip_client import PIP, pip_client_stage, python_suffix, run_with_index
 from hpcbuild.sources.trees import sha256_of
 from hpcbuild.util.errors import ConfigError
 from hpcbuild.util.quoting import command
@@ -34,13 +36,17 @@ class Handler(FileHandler[Pypi]):
         is_same_release = (offered.name, offered.version) == (self.source.name, self.source.version)
         return offered if is_same_release and self.source.sha256 in (None, offered.sha256) else None
 
+    def for_python(self, version: str) -> Pypi:
+        return replace(self.source, python=version) if self.source.wheel else self.source
+
     @property
     def file_name(self) -> str:
         return "package"
 
     @property
     def lock_key(self) -> str:
-        return f"PyPI: the {'wheel' if self.source.wheel else 'source'} of {self.source.name} {self.source.version}"
+        source, kind = self.source, "wheel" if self.source.wheel else "source"
+        return f"PyPI: the {kind} of {source.name} {source.version}{python_suffix(source.python)}"
 
     def locked_file(self, sha256: str) -> Pin:
         return Pin(self.source.name, self.source.version, self.file_name, sha256)
@@ -49,18 +55,33 @@ class Handler(FileHandler[Pypi]):
         source = self.source
         return StableRepr("Pypi", name=source.name, version=source.version, sha256=None, wheel=source.wheel)
 
+    def cache_key(self, context: FetchContext) -> object:
+        if self.source.wheel and not self.is_pinned:
+            return self.unpinned_cache_key(), context.python_key(self.source.python)
+        return super().cache_key(context)
+
+    def _known_distro(self, context: FetchContext) -> Distro | None:
+        """Return the distro, unless only the engine can tell which Python the image runs."""
+        is_known = self.source.python or not context.engine.interpreter_id(context.stage)
+        return context.system.distro if is_known else None
+
     def is_current(self, tree: Path, context: FetchContext) -> bool:
         from hpcbuild.sources.pypi import published_sha256
 
-        distro, platform = context.system
-        published = published_sha256(self.source, distro, PLATFORMS[platform], context.transfer)
+        distro = self._known_distro(context)
+        if self.source.wheel and not distro:
+            return True
+        published = published_sha256(self.source, distro, PLATFORMS[context.system.platform], context.transfer)
         return published == sha256_of(tree / "source" / self.file_name)
 
     def fetch(self, directory: Path, context: FetchContext) -> None:
         from hpcbuild.sources.pypi import fetch_release
 
-        distro, platform = context.system
-        fetch_release(self.source, distro, PLATFORMS[platform], directory / self.file_name, context.transfer)
+        distro, machine = self._known_distro(context), PLATFORMS[context.system.platform]
+        if self.source.wheel and not (distro or self.is_pinned):
+            super().fetch(directory, context)
+        else:
+            fetch_release(self.source, distro, machine, directory / self.file_name, context.transfer)
 
     def client_stage(self, context: RenderContext) -> Stage:
         return pip_client_stage(context)

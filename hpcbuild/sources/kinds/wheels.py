@@ -1,6 +1,7 @@
 """Wheels for pip requirements. The image's Python must select them, so they are always fetched in the engine."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 
 from hpcbuild.model.sources import Pin, Wheels
@@ -8,12 +9,16 @@ from hpcbuild.model.stages import PINS_FILE, Stage, Step, Write
 from hpcbuild.sources.contexts import FetchContext, RenderContext
 from hpcbuild.sources.filetypes import package_stem
 from hpcbuild.sources.handler import PackagesHandler, Resolution, StableRepr, mkdir_and_cd, read_pins_file
-from hpcbuild.sources.pip_client import PIP, pip_client_stage, run_with_index
+from hpcbuild.sources.pip_client import PIP, pip_client_stage, python_suffix, run_with_index
 from hpcbuild.util.quoting import command
 
 
 class Handler(PackagesHandler[Wheels]):
     source_class = Wheels
+    runs_pip = True
+
+    def for_python(self, version: str) -> Wheels:
+        return replace(self.source, python=version)
 
     @property
     def _has_url_requirement(self) -> bool:
@@ -25,7 +30,7 @@ class Handler(PackagesHandler[Wheels]):
         requirements = [
             text.partition("@")[0].strip() + " by URL" if "@" in text else text for text in self.source.requirements
         ]
-        return f"wheels: {', '.join(sorted(requirements))}"
+        return f"wheels: {', '.join(sorted(requirements))}{python_suffix(self.source.python)}"
 
     def read_resolution(self, directory: Path) -> Resolution:
         if self._has_url_requirement:
@@ -43,7 +48,7 @@ class Handler(PackagesHandler[Wheels]):
 
     def cache_key(self, context: FetchContext) -> object:
         unpinned_key = StableRepr("Wheels", requirements=self.source.requirements, pins=())
-        return self.pins_cache_key() if self.is_pinned else unpinned_key, context.python_key
+        return self.pins_cache_key() if self.is_pinned else unpinned_key, context.python_key(self.source.python)
 
     def client_stage(self, context: RenderContext) -> Stage:
         return pip_client_stage(context)

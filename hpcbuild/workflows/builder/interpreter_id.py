@@ -5,7 +5,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from hpcbuild.model.stages import Stage, component_of
-from hpcbuild.plan.interpreter import PYTHON
+from hpcbuild.plan.components import PYTHON
+from hpcbuild.plan.interpreter import python_path
 from hpcbuild.render.dockerfile import stage_text
 from hpcbuild.sources.kinds import handler_for
 from hpcbuild.workflows.builder.image_build import ImageBuild
@@ -23,8 +24,7 @@ def interpreter_id(
     facts = [base_id()] if plan.base.may_have_own_python else []
     if component_of(stage.name) in plan.interpreter_names:
         return tuple(facts)
-    if plan.base.may_have_own_python or plan.interpreters:
-        facts += [plan.table.env["PATH"]] if "PATH" in plan.table.env else []
+    facts += filter(None, [python_path(plan.table.env, plan.base, bool(plan.interpreters))])
     stages = [each for each in build.online_rendering.stages if component_of(each.name) in plan.interpreter_names]
     sources = [s for s in stages if component_of(s.name) == PYTHON or handler_for(s.source).may_provide_python]
     trees = fetch(sources)

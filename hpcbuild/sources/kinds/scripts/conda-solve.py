@@ -11,6 +11,7 @@ parser.add_argument("subdir")
 parser.add_argument("specs", nargs="+")
 parser.add_argument("--constraint", action="append", default=[])
 parser.add_argument("--provided", action="append", default=[], help="Resolve this spec too, but do not print it.")
+parser.add_argument("--glibc", default="2.28")
 args = parser.parse_args()
 
 
@@ -18,8 +19,8 @@ def name_of(spec: str) -> str:
     return str(rattler.MatchSpec(spec).name.normalized)
 
 
-# Assume the glibc of Rocky Linux 8. The host provides the driver, so GPU builds are never excluded.
-versions = {"__glibc": "2.28", "__linux": "2.28", "__unix": "2.28", "__cuda": "99"}
+# The default is the glibc of Rocky Linux 8. The host provides the driver, so GPU builds are never excluded.
+versions = {"__glibc": args.glibc, "__linux": "2.28", "__unix": "2.28", "__cuda": "99"}
 virtual_packages = [
     rattler.GenericVirtualPackage(rattler.PackageName(name), rattler.Version(version), rattler.BuildString("0"))
     for name, version in versions.items()
