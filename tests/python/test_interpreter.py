@@ -5,7 +5,6 @@ import pytest
 from tests.support.stand_ins.nvidia_base_2020.images import BaseImagesOf2020
 
 pytestmark = pytest.mark.full("python")
-WAIVER = 'waivers = [{ rule = "missing-library", path = "*/libtk*", reason = "Tk needs X11" }]\n'
 PIP = 'pip = ["markupsafe"]\n'
 # It prints the file of a compiled module, whose name has the version of Python that it was built for.
 IMPORT = "python -c 'import sys, markupsafe._speedups as m; print(sys.executable, m.__file__)'"
@@ -27,7 +26,7 @@ def test_python_comes_from_conda_forge_and_extensions_build_against_it(project, 
     project.write("ext/ext.c", EXTENSION)
     project.write("ext/setup.py", SETUP)
     component = 'components.ext = { source.path = "../ext", build = "pip", packages.build = ["zlib1g-dev"] }'
-    project.image(f'python = "3.12"\n{PIP}{WAIVER}{component}')
+    project.image(f'python = "3.12"\n{PIP}{component}')
     tag = project.build().tag
     assert_runs(docker, tag, "/usr/local/python/bin", "3.12")
     assert docker.sh(tag, "python3 -c 'import ext, sqlite3, ssl; print(ext.__doc__)'").startswith("3.12.")
@@ -35,13 +34,13 @@ def test_python_comes_from_conda_forge_and_extensions_build_against_it(project, 
 
 
 def test_wheels_are_for_the_python_of_a_conda_component(project, docker):
-    project.image(f'{PIP}{WAIVER}components.env.source.conda = ["python=3.12"]')
+    project.image(f'{PIP}components.env.source.conda = ["python=3.12"]')
     tag = project.build().tag
     assert_runs(docker, tag, "/usr/local/env/bin", "3.12")
 
 
 def test_python_that_a_conda_package_pulls_in_has_the_version_and_is_the_only_one(project, docker):
-    project.image(f'python = "3.12"\n{PIP}{WAIVER}components.env.source.conda = ["six"]')
+    project.image(f'python = "3.12"\n{PIP}components.env.source.conda = ["six"]')
     tag = project.build().tag
     assert_runs(docker, tag, "/usr/local/env/bin", "3.12")
     assert docker.sh(tag, "python -c 'import six' && ls -A /usr/local/python") == ""
@@ -54,7 +53,7 @@ def test_standalone_dockerfile_builds_the_same_python(project, docker):
 
 
 def test_bundle_builds_offline(project, docker, monkeypatch, tmp_path):
-    project.image(f'python = "3.12"\n{PIP}{WAIVER}')
+    project.image(f'python = "3.12"\n{PIP}')
     project.run("lock", "app", *docker.flags)
     project.run("fetch", "app", "--locked", "--bundle", "app.bundle", *docker.flags)
     monkeypatch.setenv("HPCBUILD_CACHE", str(tmp_path / "empty"))
@@ -65,7 +64,7 @@ def test_bundle_builds_offline(project, docker, monkeypatch, tmp_path):
 def vendor_base(site, tmp_path_factory):
     """The flags for a base image that has the distro's Python, and Python 3.12 before it on PATH."""
     directory = tmp_path_factory.mktemp("vendor")
-    (directory / "a.toml").write_text(f'base = "debian:12"\npython = "3.12"\npackages = ["python3"]\n{WAIVER}')
+    (directory / "a.toml").write_text('base = "debian:12"\npython = "3.12"\npackages = ["python3"]')
     steps = "RUN mv /usr/local/python /opt/vendor && rm -r /usr/local/share/hpcbuild\nENV PATH=/opt/vendor/bin:$PATH"
     base = site.derive(site.hpcbuild_image(directory / "a.toml"), steps, directory)
     return ["--base", base, "--set=base.distro=debian12"]
@@ -88,7 +87,7 @@ def test_python_of_the_base_image_is_used(project, docker, vendor_base, setting,
 
 
 def test_old_distro_gets_a_current_python(project, docker):
-    project.image(f'python = "3.12"\n{PIP}{WAIVER}')
+    project.image(f'python = "3.12"\n{PIP}')
     assert_runs(docker, project.build(*BaseImagesOf2020.build(docker).flags()).tag, "/usr/local/python/bin", "3.12")
 
 
@@ -123,7 +122,7 @@ def test_packages_in_a_mounted_home_directory_do_not_win(project, docker, tmp_pa
 @pytest.mark.parametrize("engine", ["rootless podman", "apptainer"])
 def test_other_engines_fetch_wheels_with_the_python_of_the_image(fleet, engine):
     seat = fleet.seat(engine)
-    seat.image(f'python = "3.12"\npip = ["markupsafe", "six"]\n{WAIVER}', compilers=True)
+    seat.image('python = "3.12"\npip = ["markupsafe", "six"]', compilers=True)
     write_user_site(home := seat.root / "home", "3.12")
     image = seat.build().tag
     flags = [f"--home={home}"] if engine == "apptainer" else [f"--volume={home}:/home/me", "--env=HOME=/home/me"]
