@@ -8,8 +8,9 @@ REQUIREMENTS = ("boto3", "six")
 
 def packages(c: Spec) -> Packages:
     if c.distro.python in ("3.6", "3.7"):
+        owner = c.distro.name if c.distro.python == c.distro.stock.python else "the image"
         raise ConfigError(
-            f"AWS's training toolkit requires Python 3.8 or later, but the image has Python {c.distro.python}",
+            f"AWS's training toolkit requires Python 3.8 or later, but {owner} has Python {c.distro.python}",
             'Set python = "3.12" in the image file.',
         )
     return Packages.python(c.distro)

@@ -13,9 +13,10 @@ def wheels(c: Spec) -> dict[str, Source]:
 def needs(c: Spec) -> dict[str, str]:
     python_versions = ["3.9", "3.10", "3.11", *(["3.12"] if c.matches(">=2.16") else [])]
     if c.matches("<2.20") and c.distro.python not in python_versions:
+        owner = c.distro.name if c.distro.python == c.distro.stock.python else "the image"
         raise ConfigError(
             f"TensorFlow {c.series} requires Python {python_versions[0]} to {python_versions[-1]}, "
-            f"but the image has Python {c.distro.python}",
+            f"but {owner} has Python {c.distro.python}",
             f'Set python = "{python_versions[-1]}" in the image file.',
         )
     if c.machine != "x86_64":

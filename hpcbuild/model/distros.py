@@ -92,7 +92,8 @@ def series_of(version: str) -> str:
 
 def is_stock_image(image: str) -> bool:
     """Return whether an image is a distribution's or NVIDIA's CUDA image, so has no Python but the distribution's."""
-    return bool(re.search(r"(^|/)(debian|ubuntu|rockylinux|ubi\d*(-minimal)?|nvidia/cuda):", _without_registry(image)))
+    pattern = r"(^|/)(debian|ubuntu|rockylinux|ubi\d*(-minimal)?|nvidia/cuda)(:|$)"
+    return bool(re.search(pattern, _without_registry(image)))
 
 
 def _without_registry(image: str) -> str:

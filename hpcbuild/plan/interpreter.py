@@ -33,7 +33,6 @@ def with_image_python(resolver: ComponentResolver) -> ComponentResolver:
     # A name such as python:3.12-bookworm answers for 3.12, but not for 3.12.4.
     names = map(parse_python_version, (base.image, base.runtime))
     in_base = bool(version) and all(f"{name}.".startswith(f"{version}.") for name in names)
-
     use = "" if is_own else str(table.extra("use", "conda" if table.source else "")).lower()
 
     distro = base.distro
@@ -46,7 +45,7 @@ def with_image_python(resolver: ComponentResolver) -> ComponentResolver:
         return resolver
     is_installed = in_conda or in_base or not wanted or wanted == stock.python
     settings = {"version": wanted or distro.python, "use": use or ("installed" if is_installed else "any")}
-    return replace(resolver, python_table=table.model_copy(update=settings | (table.model_extra or {})))
+    return replace(resolver, python_table=table.model_copy(update={**settings, **(table.model_extra or {})}))
 
 
 def link_interpreters(image: Image, base: BaseImages, components: Mapping[str, Component]) -> dict[str, Component]:
@@ -180,7 +179,7 @@ def _without_needs_on_python_users(components: Mapping[str, Component], provider
     Whatever depends on the provider gets those dependencies instead.
     """
     linked = dict(components)
-    users = {name for name, component in components.items() if name not in providers and _uses_python(component)}
+    users = {name for name, c in components.items() if _uses_python(c) and (name == PYTHON or name not in providers)}
     for provider in (components[name] for name in providers):
         if provider.recipe_file or not handler_for(provider.source).is_prebuilt:
             continue

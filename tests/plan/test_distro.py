@@ -75,5 +75,5 @@ def test_rpm_whose_name_resembles_debians_is_accepted(project):
 
 def test_mpi4py_that_needs_a_newer_python_is_rejected(project):
     argv = ["render", "mpi-cuda-latest", "--base", "nvidia/cuda:12.9.1-devel-rockylinux8"]
-    assert "mpi4py 4.1.1 requires Python 3.8 or later, but the image has Python 3.6" in project.rejected(*argv)
+    assert "mpi4py 4.1.1 requires Python 3.8 or later, but rocky8 has Python 3.6" in project.rejected(*argv)
     project.run(*argv, "--set=components.mpi4py=3.1.6")

@@ -93,7 +93,7 @@ def test_a_circular_dependency_is_reported_with_its_cycle(project):
         (["--set", "components.cudnn=9.10.2.21"], "tensorflow 2.15.1 requires cudnn ==8.9.*"),
         (["--set", "components.rmm=26.10.0"], "requires cmake >=4"),
         (["--set", "components.cudf=26.10.2"], "cudf 26.10.2 requires rmm ==26.10.*"),
-        (["--base", "debian:13"], "the image has Python 3.13"),
+        (["--base", "debian:13"], "debian13 has Python 3.13"),
     ],
 )
 def test_hugectr_sok_rejects_incompatible_sms_and_versions(project, flags, message):

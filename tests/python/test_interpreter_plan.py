@@ -6,6 +6,7 @@ import pytest
 
 from hpcbuild.lock.lockfile import lock_key
 from hpcbuild.render.rendering import render
+from tests.support.servers import serve_python_package, sha256
 
 CONDA_PYTHON = 'components.env.source.conda = ["python=3.12"]\n'
 SEES = "[b.shell(f'echo sees {b.distro.python}')]"
@@ -92,6 +93,11 @@ def test_conda_component_that_needs_a_python_package_is_still_its_interpreter(pr
     plan = project.plan()
     assert "env" in plan.components["user"].needs
     assert [c.name for c in plan.dependencies(plan.components["last"])] == ["env", "user"]
+
+
+def test_conda_component_that_needs_the_component_python_provides_it(project):
+    project.image('python = "3.12"\ncomponents.env = { source.conda = ["python"], needs = ["python"] }')
+    assert [c.name for c in project.plan().interpreters] == ["env", "python"]
 
 
 def test_conda_component_that_asks_for_python_is_first_on_the_path(plan):
@@ -204,3 +210,28 @@ def test_offline_build_finds_wheels_under_the_key_of_the_first_release(project, 
     before = fetches(fake)
     project.build("--base", "vendor:bookworm", "--offline")
     assert fetches(fake) == before
+
+
+@pytest.fixture
+def wheel_index(web, monkeypatch):
+    files = {f"a-1-{abi}-{abi}-manylinux2010_x86_64.whl": abi.encode() for abi in ("cp311", "cp312")}
+    monkeypatch.setenv("PIP_INDEX_URL", serve_python_package(web, "a", files))
+    monkeypatch.setenv("PIP_EXTRA_INDEX_URL", f"{web.url}/empty")
+
+
+@pytest.mark.usefixtures("wheel_index")
+def test_wheel_of_a_recipe_is_selected_for_the_version(project, fake):
+    project.recipe("user", sources="{'wheel': Pypi('a', '1', wheel=True)}", paths="{'PYTHONPATH': ['lib']}")
+    for text, abi in (("", "cp311"), ('python = "3.12"\ncomponents.python.use = "installed"', "cp312")):
+        project.image(f"{text}\ncomponents.user = {{}}")
+        project.build(code=(0, 1))  # the checks of the fake engine run this machine's Python
+        assert (fake.requests[-1].contexts["user.source"] / "source/package").read_text() == abi
+
+
+@pytest.mark.usefixtures("wheel_index")
+def test_pinned_wheel_is_found_for_a_python_that_only_the_base_image_knows(project, fake):
+    project.recipe("user", sources=f"{{'wheel': Pypi('a', '1', '{sha256(b'cp312')}', wheel=True)}}")
+    project.image('base = "vendor:bookworm"\ncomponents.user = {}')
+    fake.load(project.write("vendor.tar", "1"), "vendor:bookworm")
+    project.build()
+    assert (fake.requests[-1].contexts["user.source"] / "source/package").read_text() == "cp312"
