@@ -150,7 +150,7 @@ def _source_components(name: str, source: LockedSource, *, include_root: bool) -
         yield Component(
             name=file.name if is_named else file.file,
             version=file.version or None,
-            bom_ref=f"source:{name}/{file.file}",
+            bom_ref="/".join(filter(None, [f"source:{name}", file.builds, file.file])),
             hashes=_sha256(file.sha256),
             purl=_purl(source, file),
             properties=_properties(file=file.file),

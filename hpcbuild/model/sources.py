@@ -102,6 +102,7 @@ class Pypi(Source):
     sha256: str | None = None
     _: KW_ONLY
     wheel: bool = False
+    python: str = ""  # set by the planner: the version that a wheel is for, if it is not the distro's
 
     def __str__(self) -> str:
         return f"PyPI's {self.name} {self.version}"
@@ -114,6 +115,7 @@ class Wheels(Source):
     requirements: tuple[str, ...]
     _: KW_ONLY
     pins: tuple[Pin, ...] = ()
+    python: str = ""  # set by the planner: the version that the wheels are for, if it is not the distro's
 
     def __str__(self) -> str:
         return f"wheels for {', '.join(self.requirements)}"
@@ -173,6 +175,7 @@ class Conda(Source):
     group: str | None = None
     constraints: tuple[str, ...] = ()  # these apply only to packages that get installed
     solved_with: tuple[str, ...] = ()  # set by the planner: the specs of the rest of the group
+    preferred: tuple[str, ...] = ()  # set by the planner: the files of a stale lock entry
     pins: tuple[Pin, ...] = ()
 
     def __str__(self) -> str:

@@ -59,13 +59,14 @@ def apply_lock(plan: Plan, lock: Lock) -> Plan:
 
 
 def apply_pins(plan: Plan, lock: Lock) -> Plan:
-    """Apply the valid pins. If the Python packages have to be resolved again, their pins become preferences."""
+    """Apply the valid pins, and use the others as preferences. Python packages are valid only all together."""
     together = plan.python_packages
     stale = () if all(lock_entry(lock, name, source) for name, source in together.items()) else together
 
     def pin_source(name: str, source: Source) -> Source:
-        entry = None if name in stale else lock_entry(lock, name, source)
-        return handler_for(source).with_pin(entry.resolution) if entry else source
+        if name not in stale and (entry := lock_entry(lock, name, source)):
+            return handler_for(source).with_pin(entry.resolution)
+        return handler_for(source).with_preferences(lock.sources[name].resolution) if name in lock.sources else source
 
     def pin_component(component: Component) -> Component:
         extra_sources = {
@@ -82,23 +83,13 @@ def apply_pins(plan: Plan, lock: Lock) -> Plan:
     return replace(
         plan,
         lock=lock,
-        python=plan.python and replace(plan.python, locked=locked_python_packages(plan.python, lock.sources)),
+        python=plan.python and replace(plan.python, locked=_locked_python_packages(plan.python, lock.sources)),
         base=replace(plan.base, digests=locked_digests | plan.base.explicit_digests),
         components={name: pin_component(component) for name, component in plan.components.items()},
     )
 
 
-def without_python_pins(plan: Plan, preferred: Mapping[str, Sequence[Pin]]) -> Plan:
-    """Return a plan whose Python packages have to be resolved again."""
-    components = dict(plan.components)
-    for name, source in plan.python_packages.items():
-        owner, _, key = name.partition(".")
-        sources = {**components[owner].extra_sources, key: replace(source, pins=None)}
-        components[owner] = replace(components[owner], extra_sources=sources)
-    return replace(plan, components=components, python=plan.python and replace(plan.python, locked=preferred))
-
-
-def locked_python_packages(
+def _locked_python_packages(
     environment: PythonEnvironment, sources: Mapping[str, LockedSource]
 ) -> dict[str, Sequence[Pin]]:
     keys = dict.fromkeys(environment.recipes, WHEELS) | dict(environment.targets)

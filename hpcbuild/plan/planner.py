@@ -17,7 +17,7 @@ from hpcbuild.model.manifest import Waiver
 from hpcbuild.model.requirements import Requirements
 from hpcbuild.plan import interpreter, pins, python
 from hpcbuild.plan.base import resolve_base
-from hpcbuild.plan.components import ComponentResolver, check_from_table
+from hpcbuild.plan.components import PYTHON, ComponentResolver, check_from_table
 from hpcbuild.plan.conda import link_conda_groups
 from hpcbuild.plan.distro import validate_distro
 from hpcbuild.plan.model import Component, Plan, dependency_names
@@ -93,11 +93,14 @@ def _create_plan(
         resolver = ComponentResolver(
             project, image, base, fabrics, errors, python.pip_requirements(image, requirements)
         )
+        resolver = interpreter.with_image_python(resolver) if requirements else resolver
+        base = resolver.base
         components = _resolve_components(resolver)
     errors.raise_if_any()
 
     components = _in_build_order(link_conda_groups(image, _with_complete_blocks(resolver, components)))
-    components = _in_build_order(python.with_pip_last(components)) if requirements else components
+    if requirements:
+        components = _in_build_order(python.with_pip_last(interpreter.link_interpreters(image, base, components)))
     validate_versions(image, components)
     validate_distro(image, base.distro, components)
     requested_sms = sm or SmList()
@@ -124,7 +127,7 @@ def _create_plan(
         checks=(*checks, *map(check_from_table, image.table.checks)),
         waivers=(*waivers, *(Waiver(**table.model_dump()) for table in image.table.waivers)),
         warnings=tuple(warnings),
-        interpreter_names=interpreter.interpreter_names(components),
+        interpreter_names=interpreter.interpreter_names(image, components) if requirements else (),
     )
     return python.with_environment(plan, requirements) if requirements else plan
 
@@ -138,6 +141,8 @@ def _resolve_components(resolver: ComponentResolver) -> dict[str, Component]:
     pending = [name for name, table in tables.items() if table]
     pending += [TOOLKIT_COMPONENT] if resolver.base.cuda else []
     pending += [] if resolver.pip is None else [PIP]
+    pending += [PYTHON] if image.table.python else []
+    pending += [PIP] if image.table.pip else []
     fabric_components = [name for fabric in resolver.fabrics for name in resolver.project.hardware.fabrics[fabric]]
     pending += [name for name in fabric_components if name not in tables]
     known_names = {*pending, *resolver.project.recipes(), *map(str, image.invalid_components)}

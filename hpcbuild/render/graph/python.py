@@ -6,20 +6,20 @@ from dataclasses import asdict, replace
 
 from hpcbuild.model.build import INSTALL_WHEELS, WORK_DIR
 from hpcbuild.model.sources import Local, PythonResolution
-from hpcbuild.model.stages import SOURCE_DIR, Env, Mount, Run, Stage, Step, Write, source_mount
+from hpcbuild.model.stages import SOURCE_DIR, TOOLCHAIN_STAGE, Env, Mount, Run, Stage, Step, Write, source_mount
 from hpcbuild.plan.model import Component, Plan, PythonEnvironment
 from hpcbuild.plan.python import UV, UV_VERSION
 from hpcbuild.render.graph.layout import Layout
 from hpcbuild.render.graph.packages import install, stage_packages
-from hpcbuild.render.graph.scripts import script
+from hpcbuild.render.graph.scripts import SCRIPTS_DIR, script
 from hpcbuild.sources.kinds import handler_for
 from hpcbuild.sources.kinds.python_packages import split_into_layers
 from hpcbuild.sources.pip_client import install_tools, pip_client_stage, run_with_index
-from hpcbuild.util.quoting import Shell, command
+from hpcbuild.util.quoting import command
 
 RESOLVE_STAGE = "pip.resolve"
 _INSTALLED_STAGE, _INSTALLED_DIR = "pip.installed", f"{WORK_DIR}/installed"
-_REQUEST_FILE = f"{WORK_DIR}/python/request.json"
+_REQUEST_FILE = f"{WORK_DIR}/resolver/request.json"
 _COPY_METADATA = (
     f"mkdir -p {_INSTALLED_DIR} && n=100 && python3 -c 'import sys; print(*sys.path[1:], sep=\"\\n\")' | \\\n"
     f"while read -r path; do n=$((n + 1)) && mkdir {_INSTALLED_DIR}/$n && \\\n"
@@ -27,7 +27,27 @@ _COPY_METADATA = (
 )
 
 
-def add_resolver(layout: Layout, environment: PythonEnvironment) -> None:
+def add_python_stages(layout: Layout) -> None:
+    """Add the stages that the components with Python packages share."""
+    if not (environment := layout.plan.python):
+        return
+    if layout.plan.needs_resolution:
+        _add_resolver(layout, environment)
+    if layout.is_standalone:  # download the installer only once
+        first, *others = environment.targets
+        mount = layout.mount(f"{first}.source.{UV}", layout.plan.components[first].extra_sources[UV])
+        for name in others:
+            layout.redirect(f"{name}.source.{UV}", mount)
+
+
+def install_script(layout: Layout, stage: str) -> list[Step]:
+    """A standalone file has the script once. In a build, it must not invalidate the stages that do not use it."""
+    targets = layout.plan.python.targets if layout.plan.python else {}
+    is_here = targets and (stage == TOOLCHAIN_STAGE if layout.is_standalone else stage in targets)
+    return [script("install-wheels")] if is_here else []
+
+
+def _add_resolver(layout: Layout, environment: PythonEnvironment) -> None:
     """Add the stage that resolves the packages. In a standalone file, it downloads them too."""
     plan = layout.plan
     directory = f"/sources/{RESOLVE_STAGE}" if layout.is_standalone else SOURCE_DIR
@@ -36,8 +56,9 @@ def add_resolver(layout: Layout, environment: PythonEnvironment) -> None:
     uv = install_tools(
         "--upgrade", "--ignore-requires-python", f"uv=={UV_VERSION}"
     )  # it is a program, so any Python will do
-    resolver = script("resolve-python.py")
-    client_steps: list[Step] = [run_with_index(tools, uv), resolver]
+    modules = sorted((SCRIPTS_DIR / "resolver").glob("*.py"))
+    resolver = [Write(f"{WORK_DIR}/resolver/{path.name}", path.read_text(encoding="utf-8")) for path in modules]
+    client_steps: list[Step] = [run_with_index(*tools, *uv), *resolver]
     client = context.client_stage("uv", [], client_steps, parent=pip_client_stage(context))
 
     installed: list[Step] = [*install(plan.base.distro, stage_packages(plan, "runtime")), *context.interpreter]
@@ -46,7 +67,7 @@ def add_resolver(layout: Layout, environment: PythonEnvironment) -> None:
 
     request = _request(plan, environment)
     arguments = [_REQUEST_FILE, directory, *(["--download"] if layout.is_standalone else [])]
-    resolve = run_with_index(command(Shell(f"python3 {resolver.path}"), *arguments))
+    resolve = run_with_index(f"cd {WORK_DIR}", f"python3 -m resolver {' '.join(arguments)}")
     steps: list[Step] = [
         *(step for name in environment.projects for step in _unpack_project(layout, plan.components[name])),
         Write(_REQUEST_FILE, request),
@@ -77,7 +98,7 @@ def _unpack_project(layout: Layout, component: Component) -> Iterator[Step]:
 
 
 def _request(plan: Plan, environment: PythonEnvironment) -> str:
-    """Return the input of resolve-python.py, with one key per line."""
+    """Return the input of scripts/resolver, with one key per line."""
 
     def project(component: Component) -> dict[str, object]:
         table = plan.table.components.get(component.name)

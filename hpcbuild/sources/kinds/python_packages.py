@@ -17,6 +17,7 @@ from hpcbuild.util.quoting import command
 
 class Handler(SourceHandler[PythonPackages]):
     source_class = PythonPackages
+    updates_single_packages = True
 
     @property
     def lock_key(self) -> str:
@@ -27,20 +28,24 @@ class Handler(SourceHandler[PythonPackages]):
         return self.source.pins is not None
 
     @property
-    def pinned_files(self) -> Sequence[Pin]:
+    def _pins(self) -> Sequence[Pin]:
         return self.source.pins or ()
 
+    @property
+    def pinned_files(self) -> Sequence[Pin]:
+        return () if self.source.is_tool else self._pins  # a bundle may have another release of a tool
+
     def declared_resolution(self) -> Resolution | None:
-        return Resolution(self.pinned_files) if self.is_pinned else None
+        return Resolution(self._pins) if self.is_pinned else None
 
     def read_resolution(self, directory: Path) -> Resolution:
-        return Resolution(self.pinned_files)
+        return Resolution(self._pins)
 
     def with_pin(self, resolution: Resolution) -> PythonPackages:
         return replace(self.source, pins=tuple(sorted(resolution.files)))
 
     def cache_key(self, context: FetchContext) -> object:
-        return _cache_key(self.pinned_files)
+        return _cache_key(self._pins)
 
     def fetch(self, directory: Path, context: FetchContext) -> None:
         """Cache each file on its own too, so that a changed list downloads only what is new."""
@@ -58,9 +63,9 @@ class Handler(SourceHandler[PythonPackages]):
             (directory / path).parent.mkdir(exist_ok=True)
             os.link(tree / "source" / pin.file, directory / path)
 
-        pins = {_path(pin): pin for pin in self.pinned_files}
+        pins = {_path(pin): pin for pin in self._pins}
         if len(pins) == 1:
-            return download(self.pinned_files[0], directory)
+            return download(self._pins[0], directory)
         with ThreadPoolExecutor(max_workers=8) as pool:
             list(pool.map(link, pins, pins.values()))
         return None
@@ -75,14 +80,14 @@ class Handler(SourceHandler[PythonPackages]):
         indexes += [f"--find-links={url}" for url in requirements.find_links]
         files, commands = [], [f"mkdir -p {context.directory}"]
         # Two source distributions may need different versions of a build requirement, so each has its own list.
-        for sdist, pins in groupby(sorted(self.pinned_files, key=by_sdist), by_sdist):
+        for sdist, pins in groupby(sorted(self._pins, key=by_sdist), by_sdist):
             path = f"{context.directory}{sdist and f'.{sdist}'}.txt"
             files.append(Write(path, "".join(map(self._requirement_line, pins))))
             destination = f"--dest={context.directory}{sdist and '/build'}"
             download = command(
                 PIP, "download", "--no-deps", "--ignore-requires-python", *indexes, destination, "-r", path
             )
-            commands.append(or_from_default_index(download) if self.source.is_tool else download)
+            commands += or_from_default_index(download) if self.source.is_tool else [download]
         return [*files, run_with_index(*commands)]
 
     def _requirement_line(self, pin: Pin) -> str:

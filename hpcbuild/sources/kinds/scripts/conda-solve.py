@@ -11,6 +11,8 @@ parser.add_argument("subdir")
 parser.add_argument("specs", nargs="+")
 parser.add_argument("--constraint", action="append", default=[])
 parser.add_argument("--provided", action="append", default=[], help="Resolve this spec too, but do not print it.")
+parser.add_argument("--prefer", action="append", default=[], help="Keep this SUBDIR/FILE if it still fits.")
+parser.add_argument("--glibc", default="2.28")
 args = parser.parse_args()
 
 
@@ -18,16 +20,21 @@ def name_of(spec: str) -> str:
     return str(rattler.MatchSpec(spec).name.normalized)
 
 
-# Assume the glibc of Rocky Linux 8. The host provides the driver, so GPU builds are never excluded.
-versions = {"__glibc": "2.28", "__linux": "2.28", "__unix": "2.28", "__cuda": "99"}
+# The default is the glibc of Rocky Linux 8. The host provides the driver, so GPU builds are never excluded.
+versions = {"__glibc": args.glibc, "__linux": "2.28", "__unix": "2.28", "__cuda": "99"}
 virtual_packages = [
     rattler.GenericVirtualPackage(rattler.PackageName(name), rattler.Version(version), rattler.BuildString("0"))
     for name, version in versions.items()
 ]
+channels = [rattler.Channel(os.environ.get("HPCBUILD_CONDA_FORGE", "conda-forge"))]
+subdirs = [rattler.Subdir(args.subdir), rattler.Subdir("noarch")]
+names = [file.split("/")[1].rsplit("-", 2)[0] for file in args.prefer]
+found = asyncio.run(rattler.Gateway().query(channels, subdirs, names, recursive=False)) if names else []
 solve = rattler.solve(
-    [rattler.Channel(os.environ.get("HPCBUILD_CONDA_FORGE", "conda-forge"))],
+    channels,
     [*args.specs, *args.provided],
-    platforms=[rattler.Subdir(args.subdir), rattler.Subdir("noarch")],
+    platforms=subdirs,
+    locked_packages=[r for records in found for r in records if f"{r.subdir}/{r.file_name}" in args.prefer],
     virtual_packages=virtual_packages,
     constraints=args.constraint,
 )
