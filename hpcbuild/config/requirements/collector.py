@@ -4,16 +4,14 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 from packaging.markers import Marker, UndefinedComparison, UndefinedEnvironmentName
-from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import canonicalize_name
 
 from hpcbuild.config.requirements import urls
+from hpcbuild.config.requirements.entries import Entry, Location
 from hpcbuild.config.requirements.projects import PythonProject, project_at
 from hpcbuild.model.requirements import Requirements
 from hpcbuild.util.errors import ConfigError, ErrorCollector
@@ -29,50 +27,6 @@ _IMAGE_MARKERS = {
     "sys_platform": "linux",
 }
 _PYTHON_VERSIONS = [f"3.{minor}.{patch}" for minor in range(6, 21) for patch in (0, 99)]
-
-
-@dataclass(frozen=True)
-class Location:
-    text: str  # FILE:LINE
-    directory: Path = field(default_factory=Path)  # what a path at this location is relative to
-
-    def __str__(self) -> str:
-        return self.text
-
-    @contextmanager
-    def prefix_errors(self) -> Iterator[None]:
-        try:
-            yield
-        except ConfigError as error:
-            raise ConfigError(urls.strip_credentials(f"{self}: {error.message}"), error.hint) from None
-
-
-@dataclass(frozen=True)
-class Entry:
-    """One requirement. Unlike in PEP 508, a URL or a path needs no name."""
-
-    name: str | None = None
-    extras: Collection[str] = ()
-    specifier: str = ""
-    url: str | None = None
-    marker: Marker | None = None
-
-    @classmethod
-    def of(cls, requirement: Requirement) -> "Entry":
-        name, specifier = canonicalize_name(requirement.name), str(requirement.specifier)
-        return cls(name, requirement.extras, specifier, requirement.url, requirement.marker)
-
-    def __str__(self) -> str:
-        extras = ",".join(sorted({canonicalize_name(extra) for extra in self.extras}))
-        version = f" @ {self.url}{' ' if self.marker else ''}" if self.url else self.specifier.lower()
-        return f"{self.name}{f'[{extras}]' if extras else ''}{version}{f'; {self.marker}' if self.marker else ''}"
-
-
-def parse_requirement(text: str) -> Entry:
-    try:
-        return Entry.of(Requirement(text))
-    except InvalidRequirement:
-        raise ConfigError(f"{text!r} is not a requirement", "Use the form of PEP 508, such as 'numpy>=2'.") from None
 
 
 class Collector:
@@ -127,19 +81,15 @@ class Collector:
 
     def add(self, entry: Entry, location: Location, hashes: Collection[str] = ()) -> None:
         """Add a requirement. Each of `hashes` has the form ALGORITHM:DIGEST."""
-        if entry.url is None:
-            self._packages.append(entry)
-        elif urls.is_remote_wheel(entry.url):
-            url = urls.checked(entry.url).partition("#")[0]
-            hashes = hashes or urls.fragment_hashes(entry.url)
-            entry = Entry(entry.name or urls.wheel_name(url), entry.extras, "", url, entry.marker)
-            self._packages.append(entry)
-        else:
-            if self.applies(entry.marker):
-                checksums = _sha256_checksums(hashes or urls.fragment_hashes(entry.url))
-                project = project_at(entry.url, location.directory, entry.name, checksums)
-                self.projects.append((project, entry.extras, location))
-            return
+        if url := entry.url:
+            hashes = hashes or urls.fragment_hashes(url)
+            if not urls.is_remote_wheel(url):
+                if self.applies(entry.marker):
+                    project = project_at(url, location.directory, entry.name, _sha256_checksums(hashes))
+                    self.projects.append((project, entry.extras, location))
+                return
+            entry = Entry(entry.name or urls.wheel_name(url), entry.extras, "", url.partition("#")[0], entry.marker)
+        self._packages.append(entry)
         self._add_hashes(entry, hashes)
 
     def add_constraint(self, entry: Entry, location: Location, hashes: Collection[str] = ()) -> None:

@@ -12,7 +12,8 @@ from packaging.utils import canonicalize_name
 from hpcbuild.config.documents import Document, normalize_key
 from hpcbuild.config.extends import Image
 from hpcbuild.config.image_file import ComponentTable
-from hpcbuild.config.requirements.collector import Collector, Location
+from hpcbuild.config.requirements.collector import Collector
+from hpcbuild.config.requirements.entries import Location
 from hpcbuild.config.requirements.projects import PythonProject
 from hpcbuild.util.errors import ConfigError
 

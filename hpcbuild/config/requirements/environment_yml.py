@@ -1,5 +1,6 @@
-"""conda's environment.yml. hpcbuild installs only from conda-forge, whose packages may be redistributed in images."""
+"""conda's environment.yml. Its packages come from conda-forge, the only channel that hpcbuild uses."""
 
+import os
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -9,7 +10,8 @@ import yaml
 from rattler import MatchSpec
 from rattler.exceptions import InvalidMatchSpecError
 
-from hpcbuild.config.requirements.collector import Collector, Location
+from hpcbuild.config.requirements.collector import Collector
+from hpcbuild.config.requirements.entries import Location
 from hpcbuild.util.errors import ConfigError, ErrorCollector, suggest
 from hpcbuild.util.files import display_path, read_text
 
@@ -66,7 +68,7 @@ def read_environment(path: Path) -> Environment:
     channels = set()
     for node in _items(environment, sections.get("channels")):
         with errors.collect(), environment.at(node).prefix_errors():
-            channels.add(_check_channel(_text(node), environment, node))
+            channels.add(_check_channel(os.path.expandvars(_text(node)), environment, node))
     is_from_anaconda = _CONDA_FORGE not in channels and bool(channels & {*_ANACONDA_CHANNELS})
     names = set()
     for node in dependencies:

@@ -8,8 +8,10 @@ from pathlib import Path
 
 from hpcbuild.config.extends import Image
 from hpcbuild.config.image_file import ComponentTable
-from hpcbuild.config.requirements.collector import Collector, Location, parse_requirement
+from hpcbuild.config.requirements.collector import Collector
 from hpcbuild.config.requirements.components import with_components
+from hpcbuild.config.requirements.entries import Location, parse_requirement
+from hpcbuild.config.requirements.urls import strip_credentials
 from hpcbuild.model.requirements import Requirements
 from hpcbuild.util.errors import ConfigError
 
@@ -52,7 +54,10 @@ def read_image(
             image = _with_variables(image, name, read_for_component(path, collector))
     collector.finish()
     image, extras = with_components(image, collector)
-    collector.errors.raise_if_any()
+    try:
+        collector.errors.raise_if_any()
+    except ConfigError as error:
+        raise ConfigError(strip_credentials(error.message), error.hint) from None
     return image, replace(collector.requirements(), extras=extras)
 
 

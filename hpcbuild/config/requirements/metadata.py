@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from hpcbuild.config.documents import read_document
+from hpcbuild.util.errors import ConfigError
 from hpcbuild.util.files import read_text
 
 _DECLARING_FILES = re.compile(r"setup\.py|setup\.cfg|pyproject\.toml|requirements.*\.txt", re.IGNORECASE)
@@ -17,8 +18,9 @@ def declared_metadata(directory: Path) -> str:
     """Return a line that changes if a project's dependencies or build requirements do. It can be a wheel or archive."""
     if not directory.is_dir():
         return f"file {_file_digest(directory)}" if directory.is_file() else ""
-    with suppress(ValueError, TypeError, AttributeError):  # the build backend reports a malformed table
-        if (static := _static_metadata(_pyproject(directory))) is not None:
+    pyproject = _pyproject(directory)
+    with suppress(ConfigError, TypeError, AttributeError):  # the build backend reports a malformed table
+        if (static := _static_metadata(pyproject)) is not None:
             return static
     files = sorted(path for path in directory.iterdir() if _DECLARING_FILES.fullmatch(path.name) and path.is_file())
     contents = [(path.name, read_text(path, "replace").rstrip()) for path in files]
@@ -63,12 +65,10 @@ def _static_metadata(pyproject: Any) -> str | None:
 
 
 def _normalized(texts: Iterable[str]) -> str:
-    from packaging.requirements import Requirement  # slow to import
-
-    from hpcbuild.config.requirements.collector import Entry
+    from hpcbuild.config.requirements.entries import parse_requirement  # slow to import
     from hpcbuild.config.requirements.urls import strip_credentials
 
-    return ", ".join(sorted({str(Entry.of(Requirement(strip_credentials(text)))) for text in texts}))
+    return ", ".join(sorted({str(parse_requirement(strip_credentials(text))) for text in texts}))
 
 
 def _file_digest(path: Path) -> str:

@@ -1,7 +1,7 @@
 """pylock.toml, the lock file format of PEP 751. Its default groups are installed, and none of its extras."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
 from urllib.parse import quote
@@ -12,7 +12,8 @@ from packaging.tags import compatible_tags, cpython_tags
 from packaging.utils import canonicalize_name, parse_wheel_filename
 
 from hpcbuild.config.documents import read_document
-from hpcbuild.config.requirements.collector import Collector, Entry, Location
+from hpcbuild.config.requirements.collector import Collector
+from hpcbuild.config.requirements.entries import Entry, Location
 from hpcbuild.config.requirements.toml_files import location_of
 from hpcbuild.util.errors import ConfigError
 from hpcbuild.util.files import display_path
@@ -54,7 +55,7 @@ def read(path: Path, collector: Collector) -> None:
                 _add(package, Entry(package.name, marker=marker), location, collector)
 
 
-def _without_groups(marker: Marker, groups: set[str]) -> Marker:
+def _without_groups(marker: Marker, groups: Collection[str]) -> Marker:
     """Replace the tests for extras and groups, which are valid only in a lock file, with their results."""
 
     def result(test: re.Match[str]) -> str:

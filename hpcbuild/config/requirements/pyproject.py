@@ -9,7 +9,8 @@ from packaging.markers import InvalidMarker, Marker
 from packaging.utils import canonicalize_name
 
 from hpcbuild.config.documents import Document, Key, read_document
-from hpcbuild.config.requirements.collector import Collector, Entry, Location, parse_requirement
+from hpcbuild.config.requirements.collector import Collector
+from hpcbuild.config.requirements.entries import Entry, Location, parse_requirement
 from hpcbuild.config.requirements.toml_files import Pyproject, UvSource, UvTable, location_of
 from hpcbuild.config.requirements.urls import is_remote_wheel
 from hpcbuild.util.errors import ConfigError, suggest
@@ -123,7 +124,8 @@ class _Dependencies:
                 if indexes[source.index].format != "flat":
                     url = self._collector.without_credentials(indexes[source.index].url, location)
                     self._collector.set_package_index(sourced, url)
-                self._collector.add(sourced if is_implied else entry, location)
+                if is_implied:  # uv applies a source only to a direct requirement
+                    self._collector.add(sourced, location)
             elif self._collector.applies(sourced.marker):
                 self._add_direct(sourced, source, replace(location, directory=owner.document.directory), root)
                 needs_index = False

@@ -7,11 +7,12 @@ from dataclasses import dataclass, field
 from optparse import Values
 from pathlib import Path
 
-import pip_requirements_parser as pip
+import pip_requirements_parser as pip  # type: ignore[import-untyped]
 from packaging.utils import canonicalize_name
 
 from hpcbuild.config.requirements import urls
-from hpcbuild.config.requirements.collector import Collector, Entry, Location
+from hpcbuild.config.requirements.collector import Collector
+from hpcbuild.config.requirements.entries import Entry, Location
 from hpcbuild.util.errors import ConfigError
 from hpcbuild.util.files import display_path, read_text
 from hpcbuild.util.limits import MAX_FILE_BYTES, MAX_NESTED_FILES
@@ -34,6 +35,8 @@ def logical_lines(text: str) -> Iterator[tuple[int, str]]:
 
 def parse_requirement_line(line: str) -> tuple[Entry, list[str]] | Values:
     """Return a line's requirement with its hashes, or its options if it has no requirement."""
+    if "\0" in line:  # PowerShell's >> appends UTF-16 to a UTF-8 file
+        raise ConfigError("this line is not UTF-8 text", "Save the file as UTF-8.")
     if option := _BUILD_OPTION.search(line):
         raise ConfigError(
             f"the option {option[1]} is not supported in a requirement",
@@ -64,6 +67,8 @@ def _syntax_error(line: str, error: Exception) -> ConfigError:
         return ConfigError(
             error.msg.partition("error: ")[2].strip(), "Use only the options of pip's requirements files."
         )
+    if isinstance(error, pip.InvalidWheelFilename):
+        return ConfigError(f"{line} is not the name of a wheel", "Restore the file's original name.")
     if re.fullmatch(r"[\w.-]+=[^=]+=\w+|@EXPLICIT", line):
         hint = "For conda packages, use the environment.yml that `conda env export --from-history` writes."
     elif re.fullmatch(r"[\w.-]+\s*=\s*[^=]+", line):
@@ -159,7 +164,7 @@ class Reader:
 
 
 def _decode(path: Path) -> str:
-    """Read a file. pip also accepts UTF-32, and an encoding that a comment declares."""
+    """Read a file. pip also accepts an encoding that a comment declares."""
     try:
         return read_text(path)
     except ConfigError as error:

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from pydantic import BaseModel, ConfigDict, Field
 
 from hpcbuild.config.documents import Document, Key
-from hpcbuild.config.requirements.collector import Location
+from hpcbuild.config.requirements.entries import Location
 from hpcbuild.config.values import OneOrMany, Shorthand
 
 

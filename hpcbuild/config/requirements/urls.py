@@ -16,13 +16,14 @@ CREDENTIALS_WARNING = (
 
 def strip_credentials(text: str) -> str:
     """Remove the user and password from each URL. For SSH, a user without a password is part of the address."""
-    return re.sub(r"(?i)(https?://)[^/\s]*@|(://[^/\s:]*):[^/\s]*(@)", r"\1\2\3", text)
+    text = re.sub(r"(://[^/\s:@\[]*):(?!\d*/)\S*?@", r"\1@", text)  # a password may have an unescaped /
+    return re.sub(r"(?i)(https?://)[^/\s]*@", r"\1", text)
 
 
 def checked(url: str) -> str:
     try:
         _ = urlsplit(url).port
-    except ValueError:  # the URL is not shown, because a password with an unescaped / causes this
+    except ValueError:  # the URL is not shown, because it may have a malformed password
         raise ConfigError("the host or port of this URL is invalid", "Correct it, and remove any password.") from None
     return url
 

@@ -11,7 +11,8 @@ from packaging.version import Version
 from uv import find_uv_bin
 
 from hpcbuild.config.documents import Document, read_document
-from hpcbuild.config.requirements.collector import Collector, Entry, Location
+from hpcbuild.config.requirements.collector import Collector
+from hpcbuild.config.requirements.entries import Entry, Location
 from hpcbuild.config.requirements.requirements_txt import logical_lines, parse_requirement_line
 from hpcbuild.config.requirements.toml_files import LockedPackage, Pyproject, UvLock, location_of, sibling
 from hpcbuild.config.requirements.urls import strip_credentials
@@ -73,7 +74,7 @@ def _export(lock: Document, pyproject: Document | None) -> str:
         result = process.run_unchecked([find_uv_bin(), *_EXPORT], cwd=directory, env=env)
     if result.returncode:
         message = " ".join(result.stderr.rpartition("error: ")[2].replace(f"{directory}/", "").split())
-        raise ConfigError(strip_credentials(f"{lock.name}: uv cannot export it: {message}"), "Run `uv lock` again.")
+        raise ConfigError(f"{lock.name}: uv cannot export it: {message}", "Run `uv lock` again.")
     return result.stdout
 
 
