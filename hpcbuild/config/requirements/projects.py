@@ -72,14 +72,13 @@ def _local_path(address: str, directory: Path) -> Path:
     if address.lower().startswith("file:"):
         parts = urlsplit(address)
         address = unquote(parts.path if parts.netloc in ("", "localhost") else parts.netloc + parts.path)
-    path = (directory / Path(address).expanduser()).resolve()
-    if not path.exists():
+    if not (path := directory / address).exists():
         raise ConfigError(
-            f"{path} does not exist",
+            f"{posixpath.normpath(path)} does not exist",
             f"Correct the path, which is relative to {directory.resolve()}. "
             "If `pip freeze` wrote it in a conda environment, use `pip list --format=freeze` instead.",
         )
-    return path
+    return path.resolve()
 
 
 def _project_name(directory: Path) -> str | None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
+from glob import glob
 from pathlib import Path
 from urllib.parse import quote
 
@@ -54,10 +55,11 @@ class _File:
         directory, workspace = self.document.directory, self.uv.workspace
         if not workspace:
             return []
-        included, excluded = (
-            {path.resolve() for pattern in patterns if Path(pattern).parts for path in directory.glob(pattern)}
-            for patterns in (workspace.members, workspace.exclude)
-        )
+
+        def matching(patterns: list[str]) -> set[Path]:  # Path.glob rejects "." and absolute patterns
+            return {(directory / name).resolve() for text in patterns for name in glob(text, root_dir=directory)}  # noqa: PTH207
+
+        included, excluded = matching(workspace.members), matching(workspace.exclude)
         return [directory, *(path for path in sorted(included - excluded) if (path / "pyproject.toml").is_file())]
 
     def workspace_root(self) -> "_File":
