@@ -172,7 +172,7 @@ class ImageTable(Table):
     components: Annotated[dict[v.Name, ComponentOrNone], BeforeValidator(partial(map_keys, transform=str.lower))] = {}
     packages: PackageLists = Field(default_factory=PackagesTable)
     python: v.PythonVersion | None = None
-    pip: list[v.PipRequirement] = []
+    pip: v.PipRequirements = []
     requirements: Annotated[list[v.LocalPath], v.OneOrMany] = []
     pip_indexes: Annotated[list[v.HttpUrl], v.OneOrMany] = []
     files: dict[v.ImagePath, v.LocalPath] = {}

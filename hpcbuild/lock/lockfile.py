@@ -35,7 +35,7 @@ class LockedFile(Table):
     version: v.PackageVersion = ""
     file: v.FileName
     sha256: v.Sha256
-    layer: int = Field(0, ge=0)
+    layer: int = Field(default=0, ge=0)
     builds: v.Package = ""
 
 
@@ -66,7 +66,7 @@ class LockedPackages(Table):
 
 
 class Lock(Table):
-    schema_: int = Field(1, ge=1)
+    schema_: int = Field(default=1, ge=1)
     distro: v.Line
     platform: v.Line
     unpinned: list[str] = []

@@ -15,6 +15,7 @@ from hpcbuild.config.build_systems import BUILD_SYSTEMS
 from hpcbuild.config.documents import toml_keys
 from hpcbuild.config.extends import Image
 from hpcbuild.config.image_file import BLOCK, BLOCK_OPTIONS, ComponentTable
+from hpcbuild.config.lists import extensible
 from hpcbuild.cuda.toolkits import TOOLKIT_COMPONENT
 from hpcbuild.model.recipe import Recipe
 from hpcbuild.model.sources import Source
@@ -55,7 +56,7 @@ def _invalid_keys(table: ComponentTable, block: str) -> list[tuple[str, str, str
     invalid = [(key, f"the {block} block does not accept `{key}`", hints[key]) for key in hints if values[key]]
     for key in sorted((table.model_extra or {}).keys() - {BLOCK, BLOCK_OPTIONS}):
         is_option = (option := key.replace("-", "_")) in option_kinds(block)
-        hint = suggest(key, [*toml_keys(ComponentTable), BLOCK_OPTIONS])
+        hint = suggest(key, [*toml_keys(extensible(ComponentTable)), BLOCK_OPTIONS])
         invalid.append((key, "unknown key", f"Set {BLOCK_OPTIONS}.{option} instead." if is_option else hint))
     return invalid
 

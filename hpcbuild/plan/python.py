@@ -45,11 +45,6 @@ def read_image_requirements(image: Image) -> tuple[Image, Requirements]:
             "python_version": ".".join(version.split(".")[:2]),
             "python_full_version": ".".join([*version.split("."), "0"][:3]),
             "platform_machine": PLATFORMS[image.table.platform],
-            "sys_platform": "linux",
-            "platform_system": "Linux",
-            "os_name": "posix",
-            "implementation_name": "cpython",
-            "platform_python_implementation": "CPython",
         }
         return read_requirements(image, markers)
     if image.table.requirements:  # the other components may depend on those that could not be read

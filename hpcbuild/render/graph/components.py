@@ -6,7 +6,7 @@ from hpcbuild.cuda.toolkits import TOOLKIT_COMPONENT
 from hpcbuild.model.build import WORK_DIR
 from hpcbuild.model.sources import Local
 from hpcbuild.model.stages import TOOLCHAIN_STAGE, Env, Run, Stage, Step, Workdir
-from hpcbuild.plan.model import Component, Plan
+from hpcbuild.plan.model import Component
 from hpcbuild.render.graph import python
 from hpcbuild.render.graph.environment import combine, env_from_table
 from hpcbuild.render.graph.hpccm_blocks import recipe_steps

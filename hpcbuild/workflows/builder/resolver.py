@@ -22,7 +22,6 @@ from hpcbuild.workflows.builder.image_build import ImageBuild
 from hpcbuild.workflows.builder.inputs import BuildInputs
 from hpcbuild.workflows.builder.python import resolve_python
 
-
 _STALE = "stale"  # no source has this lock key, so the entry's files are only preferences
 
 

@@ -23,7 +23,7 @@ def from_distribution(found: Any) -> Package:
 
 
 def installed(paths: Iterable[str]) -> Dict[str, Package]:
-    found = [from_distribution(each) for each in distributions(path=[*paths]) if (each.metadata or {}).get("Name")]
+    found = [from_distribution(each) for each in distributions(path=[*paths]) if "Name" in (each.metadata or ())]
     return {package.name: package for package in reversed(found)}
 
 
