@@ -4,7 +4,7 @@ import tomllib
 
 import pytest
 
-from hpcbuild.workflows.builder.resolver import pins_to_update
+from hpcbuild.workflows.builder.resolver import parse_update
 from tests.support.workspace import CHECKOUT
 
 MPI_GROUP = {"hwloc", "ucx", "openmpi"}
@@ -28,7 +28,7 @@ def test_names_prefixes_and_checks_match_a_source_build(project):
 
 
 def test_the_pins_of_a_group_are_updated_together(project):
-    assert pins_to_update(project.plan("mpi-cuda-prebuilt"), ["ucx"]) == MPI_GROUP
+    assert parse_update(project.plan("mpi-cuda-prebuilt"), None, ["ucx"]).pins == MPI_GROUP
     override = '--set=components.hwloc={ version = "2.12.2", source = "conda" }'
     stale = project.run("lock", "mpi-cuda-prebuilt", "--check", "--json", override, code=1).json["stale"]
     assert set(stale) == {f"{name} has changed" for name in MPI_GROUP}

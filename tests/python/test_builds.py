@@ -61,7 +61,7 @@ def test_a_small_package_is_added_without_reinstalling_a_large_one_or_rebuilding
     before, after = layers(docker, first), layers(docker, second.tag)
     assert [*after] == ["ops", "pip.layer", "pip.layer.legacy", "pip.layer.large"]
     assert [name for name in after if after[name] != before[name]] == ["pip.layer"]
-    assert {stage["name"]: stage["state"] for stage in second.json["images"][0]["stages"]}["ops"] == "cached"
+    assert {stage["name"]: stage["cached"] for stage in second.json["images"][0]["stages"]}["ops"]
 
 
 @pytest.mark.full("python")
