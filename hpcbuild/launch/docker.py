@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from hpcbuild.launch import distributed
 from hpcbuild.launch.job import IB_DEVICES_VARIABLE, SHELLCHECK_DIRECTIVE, Launch
 from hpcbuild.util.errors import ConfigError
 
@@ -15,8 +16,33 @@ INFINIBAND = Path("/dev/infiniband")
 _STACK_BYTES = 64 << 20
 _CAP_SYS_RESOURCE = 1 << 24
 
+# The container shares the host's network, and one script may run twice at once, so each run chooses its own port.
+_RANDOM_PORT = distributed.free_port("$(od -An -N2 -tu2 /dev/urandom)")
+# Without MPI, the shell starts the ranks. When one fails, the shell exits, and the others end with the container.
+_START_RANKS = """\
+if command -v mpirun >/dev/null; then
+  exec mpirun --allow-run-as-root --bind-to none -n {ranks} sh -c "$hpcbuild_start" sh "$@"
+fi
+hpcbuild_pids=
+trap "kill \\$hpcbuild_pids; wait; exit 143" INT TERM
+for hpcbuild_rank in $(seq 0 {last_rank}); do
+  HPCBUILD_RANK=$hpcbuild_rank sh -c "$hpcbuild_start" sh "$@" &
+  hpcbuild_pids="$hpcbuild_pids $!"
+done
+while [ -n "$hpcbuild_pids" ]; do
+  sleep 0.2
+  set --
+  for pid in $hpcbuild_pids; do
+    if kill -0 "$pid" 2>/dev/null; then set -- "$@" "$pid"; else wait "$pid" || exit; fi
+  done
+  hpcbuild_pids=$*
+done"""
 
-def docker_run(launch: Launch, warn: Callable[[str], None], *, with_mpirun: bool) -> str:
+
+def docker_run(launch: Launch, warn: Callable[[str], None], *, starts_ranks: bool) -> str:
+    """Return the command. Unless `starts_ranks` or torchrun is requested, the container is the job's only rank."""
+    if launch.torchrun and not launch.command:
+        raise ConfigError("--torchrun requires a command", "Pass the command at the end of the command line, after --.")
     if launch.is_file:
         raise ConfigError(f"Docker cannot run the image file {launch.image}", "Specify the image by its tag.")
     if launch.nodes > 1:
@@ -29,19 +55,36 @@ def docker_run(launch: Launch, warn: Callable[[str], None], *, with_mpirun: bool
         *launch.mounts,
         *(f"{Path(host).absolute()}:{container_path}" for container_path, host in directories.items() if host),
     ]
-    mpirun = ["mpirun", "--allow-run-as-root", "--bind-to", "none", "-n", str(launch.ranks)] if with_mpirun else []
+    env, wrapper = {"MASTER_ADDR": "127.0.0.1"}, []
+    if launch.torchrun:
+        wrapper = distributed.shell_wrapper([distributed.torchrun_line(launch)])
+    elif starts_ranks:
+        wrapper = _start_ranks(launch)
+    else:  # no wrapper, so that the image's entrypoint gets the command
+        env |= distributed.rank_variables(launch, 0, 0, 1, 1)
     lines = [
         ["docker", "run", "--rm", "--init", *["--gpus=all"] * launch.uses_gpus],
         ["--network=host", "--ipc=host", "--uts=host", "--security-opt=seccomp=unconfined"],
         [*_ulimit_flags(warn)],
         *([f"--device={device}"] for device in _infiniband_devices(launch, warn)),
         *([f"--volume={mount}"] for mount in mounts),
-        *([f"--env={name}={value}"] for name, value in launch.env.items()),
-        [launch.image, *mpirun, *launch.command],
+        *([f"--env={name}={value}"] for name, value in {**env, **launch.env}.items()),
+        [launch.image, *wrapper, *launch.command],
     ]
     commands = [*map(shlex.join, lines)]
     triggers_shellcheck = re.search(r"[\\$`~\u2018-\u201f]", "".join(commands))
+    if "MASTER_PORT" not in launch.env:
+        commands.insert(-1, f'--env=MASTER_PORT="{_RANDOM_PORT}"')
     return (f"{SHELLCHECK_DIRECTIVE}\n" if triggers_shellcheck else "") + " \\\n  ".join(commands) + "\n"
+
+
+def _start_ranks(launch: Launch) -> list[str]:
+    """Return a command prefix that starts the ranks, with mpirun if the image has it."""
+    rank = r"\${OMPI_COMM_WORLD_RANK-\$HPCBUILD_RANK}"
+    variables = distributed.rank_variables(launch, rank, rank, launch.ranks, launch.ranks)
+    start = [*(f"export {name}={value}" for name, value in variables.items()), r"exec \"\${@:?}\""]
+    script = _START_RANKS.format(ranks=launch.ranks, last_rank=launch.ranks - 1)
+    return distributed.shell_wrapper(['hpcbuild_start="', *(f"  {line}" for line in start), '"', *script.splitlines()])
 
 
 def _ulimit_flags(warn: Callable[[str], None]) -> Iterator[str]:

@@ -30,6 +30,7 @@ class Launch:
     env: Mapping[str, str]
     mounts: Sequence[str] = ()  # HOST_PATH:CONTAINER_PATH, optionally followed by :ro or :rw
     uses_gpus: bool = True
+    torchrun: bool = False  # one torchrun on each node starts the ranks
 
     @property
     def is_file(self) -> bool:

@@ -67,7 +67,6 @@ def training_request(launch: Launch, training: Training, number: int) -> Request
         )
     if minutes > _MAX_DAYS * _MINUTES_PER_DAY:
         raise ConfigError(f"the time limit exceeds SageMaker's maximum of {_MAX_DAYS} days", "Pass a shorter --time.")
-    mpi = {"sagemaker_mpi_enabled": "true", "sagemaker_mpi_num_of_processes_per_host": str(launch.ranks)}
     # The training toolkit parses each value as JSON. "False" is not JSON, so it would remain a string, which is truthy.
     user_hyperparameters = {
         key: value.lower() if value in ("True", "False") else value for key, value in training.hyperparameters.items()
@@ -77,7 +76,7 @@ def training_request(launch: Launch, training: Training, number: int) -> Request
         "TrainingJobName": _job_name(launch, number),
         "RoleArn": training.role,
         "AlgorithmSpecification": {"TrainingImage": launch.image, "TrainingInputMode": "File", **entrypoint},
-        "HyperParameters": {**(mpi if launch.nodes * launch.ranks > 1 else {}), **user_hyperparameters},
+        "HyperParameters": _distribution(launch) | user_hyperparameters,
         "Environment": dict(launch.env),
         "InputDataConfig": [_channel(name, uri) for name, uri in training.channels.items()],
         "OutputDataConfig": {"S3OutputPath": training.output_path},
@@ -94,6 +93,14 @@ def training_request(launch: Launch, training: Training, number: int) -> Request
             "Fix these values. If one is too long, put it in a file and pass that with --channel.",
         )
     return {key: value for key, value in request.items() if value}
+
+
+def _distribution(launch: Launch) -> dict[str, str]:
+    """Return the hyperparameters that make `train` start the ranks. AWS uses the same count for MPI and torchrun."""
+    if not launch.torchrun and launch.nodes * launch.ranks == 1:
+        return {}
+    switch = "sagemaker_torch_distributed_enabled" if launch.torchrun else "sagemaker_mpi_enabled"
+    return {switch: "true", "sagemaker_mpi_num_of_processes_per_host": str(launch.ranks)}
 
 
 def _channel(name: str, uri: str) -> Request:

@@ -4,6 +4,7 @@ import re
 import shlex
 from collections.abc import Iterator, Sequence
 
+from hpcbuild.launch.distributed import export_lines, free_port, rank_variables, shell_wrapper, torchrun_line
 from hpcbuild.launch.job import SHELLCHECK_DIRECTIVE, Launch
 from hpcbuild.model.manifest import WORLD_CHECK
 from hpcbuild.util.errors import ConfigError
@@ -17,6 +18,15 @@ _USER_NAMESPACE_ENV = {
     "OMPI_MCA_btl_vader_single_copy_mechanism": "none",
 }
 
+# Both runtimes pass the host's environment to the container, and may mount the home directory with its ~/.local.
+_PYTHON_ENV = {"PYTHONNOUSERSITE": "1"}
+_HOST_PYTHON_VARIABLES = ("PYTHONHOME", "PYTHONPATH")
+
+_RENDEZVOUS = rf"""# Rank 0 listens on the first node. Slurm's name for a node is not always a host name.
+hpcbuild_node=$(scontrol show hostnames "${{SLURM_JOB_NODELIST-}}" | sed -n 1p) || hpcbuild_node=$HOSTNAME
+hpcbuild_address=$(scontrol show node "$hpcbuild_node" | sed -nE 's/.* NodeAddr=([^ ]+).*/\1/p') || true
+hpcbuild_port={free_port("SLURM_JOB_ID")}
+export HPCBUILD_MASTER_ADDR="${{hpcbuild_address:-$hpcbuild_node}}" HPCBUILD_MASTER_PORT=$hpcbuild_port"""
 _NODE_PREFLIGHT = r"""
   node=$SLURMD_NODENAME
   # Some checks start their own MPI ranks, which must not try to join this job.
@@ -32,24 +42,15 @@ def sbatch(launch: Launch, runtime: str, pmi: str, *, preflight: bool) -> str:
         raise ConfigError(
             "a batch job requires a command", "Pass the command at the end of the command line, after --."
         )
-    ranks = launch.ranks
-    srun_flags = [f"--mpi={pmi}", f"--ntasks-per-node={ranks}", "--distribution=block:block", "--cpu-bind=cores"]
-    cores = f"$((SLURM_CPUS_ON_NODE < {ranks} ? 1 : SLURM_CPUS_ON_NODE / {ranks}))"
     sections = [
         [*_header(launch)],
         ["set -euo pipefail", *_exports(launch, runtime, pmi)],
         [*_mounts(launch)],
         [*(_pyxis if runtime == "pyxis" else _apptainer)(launch)],
-        [
-            "# Use the core count from Slurm, because the counts in run configs are often wrong.",
-            "on_each_rank() {",
-            "  hpcbuild_step=(" + " ".join(srun_flags),
-            f'    --cpus-per-task="{cores}" --kill-on-bad-exit=1)',
-            '  in_the_image "$@"',
-            "}",
-        ],
+        [] if launch.torchrun else [*_on_each_rank_function(launch, pmi)],
         [*_preflight(launch)] if preflight else [],
-        [f"on_each_rank {shlex.join(launch.command)}"],
+        [_RENDEZVOUS],
+        [*_command(launch)],
     ]
     return "\n\n".join("\n".join(lines) for lines in sections if lines) + "\n"
 
@@ -80,7 +81,10 @@ def _exports(launch: Launch, runtime: str, pmi: str) -> Iterator[str]:
     defaults = _PMIX_ENV if pmi.startswith("pmix") else {}
     if runtime == "pyxis" and launch.nodes > 1 and launch.target.machine.fabric == "infiniband":
         defaults = {**defaults, "MELLANOX_VISIBLE_DEVICES": "all"}  # makes enroot expose the InfiniBand adapters
-    return (f"export {name}={shlex.quote(value)}" for name, value in {**defaults, **launch.env}.items())
+    yield f"unset {' '.join(_HOST_PYTHON_VARIABLES)} # the host's Python packages must not replace the image's"
+    yield from (
+        f"export {name}={shlex.quote(value)}" for name, value in {**_PYTHON_ENV, **defaults, **launch.env}.items()
+    )
 
 
 def _mounts(launch: Launch) -> Iterator[str]:
@@ -140,10 +144,40 @@ def _in_the_image_function(*lines: str) -> Sequence[str]:
     return ["in_the_image() {", "  " + " \\\n    ".join(lines), "}"]
 
 
-def _preflight(launch: Launch) -> Iterator[str]:
-    yield "# Preflight: run the image's checks on every node, then verify that all ranks can communicate."
+def _on_each_rank_function(launch: Launch, pmi: str) -> Iterator[str]:
+    ranks = launch.ranks
+    cores = f"$((SLURM_CPUS_ON_NODE < {ranks} ? 1 : SLURM_CPUS_ON_NODE / {ranks}))"
+    yield "# Use the core count from Slurm, because the counts in run configs are often wrong."
+    yield "on_each_rank() {"
+    yield f"  hpcbuild_step=(--mpi={pmi} --ntasks-per-node={ranks} --distribution=block:block --cpu-bind=cores"
+    yield f'    --cpus-per-task="{cores}" --kill-on-bad-exit=1)'
+    yield '  in_the_image "$@"'
+    yield "}"
+
+
+def _one_task_per_node(*flags: str) -> Iterator[str]:
     yield 'hpcbuild_step=(--mpi=none --ntasks-per-node=1 --ntasks="$SLURM_JOB_NUM_NODES"'
-    yield '  --cpus-per-task="$SLURM_CPUS_ON_NODE")'
+    yield "  " + " ".join(['--cpus-per-task="$SLURM_CPUS_ON_NODE"', *flags]) + ")"
+
+
+def _preflight(launch: Launch) -> Iterator[str]:
+    yield "# Preflight: run the image's checks on every node."
+    yield from _one_task_per_node()
     yield f"in_the_image sh -c '{_NODE_PREFLIGHT.format(flags=' --require-gpu' * launch.uses_gpus)}'"
-    world_check = f'! command -v {WORLD_CHECK} >/dev/null || exec {WORLD_CHECK} "$SLURM_NTASKS" >/dev/null'
-    yield f"on_each_rank sh -c '{world_check}'"
+    if not launch.torchrun:
+        world_check = f'! command -v {WORLD_CHECK} >/dev/null || exec {WORLD_CHECK} "$SLURM_NTASKS" >/dev/null'
+        yield "# If the image has MPI, verify that all ranks can communicate."
+        yield f"on_each_rank sh -c '{world_check}'"
+
+
+def _command(launch: Launch) -> Iterator[str]:
+    """Start the command from a shell in the container, because only a task knows its rank."""
+    lines = export_lines({name: f"${{{name}:-$HPCBUILD_{name}}}" for name in ("MASTER_ADDR", "MASTER_PORT")})
+    if launch.torchrun:
+        lines.append(torchrun_line(launch, '"$SLURM_JOB_NUM_NODES"', '"$SLURM_PROCID"'))
+        yield from _one_task_per_node("--kill-on-bad-exit=1")
+    else:
+        values = ("$SLURM_PROCID", "$SLURM_LOCALID", "$SLURM_NTASKS", launch.ranks)
+        lines += [*export_lines(rank_variables(launch, *values)), 'exec "$@"']
+    function = "in_the_image" if launch.torchrun else "on_each_rank"
+    yield shlex.join([function, *shell_wrapper(lines), *launch.command])

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
+from hpcbuild.launch.distributed import RANK_VARIABLES, worker_command
 from hpcbuild.launch.job import IB_DEVICES_VARIABLE, Launch
 from hpcbuild.launch.sagemaker import Request, Training, training_request
 from hpcbuild.launch.targets import Target
@@ -25,6 +26,7 @@ class LaunchOptions:
     env: Mapping[str, str]
     mounts: Sequence[str]
     uses_gpus: bool
+    torchrun: bool = False
 
 
 def plan_launch(image: str, target: Target, options: LaunchOptions, reporter: Reporter) -> Launch:
@@ -34,7 +36,7 @@ def plan_launch(image: str, target: Target, options: LaunchOptions, reporter: Re
     launch = Launch(
         image=image,
         target=target,
-        command=options.command,
+        command=worker_command(options.command) if options.torchrun and options.command else options.command,
         name=options.name or default_name,
         nodes=options.nodes or target.nodes,
         ranks=options.ranks or target.gpus_per_node,
@@ -42,7 +44,10 @@ def plan_launch(image: str, target: Target, options: LaunchOptions, reporter: Re
         env={name: value for name, value in target.env.items() if name != IB_DEVICES_VARIABLE} | dict(options.env),
         mounts=options.mounts,
         uses_gpus=options.uses_gpus,
+        torchrun=options.torchrun,
     )
+    if launch.torchrun and (names := [name for name in RANK_VARIABLES if name in launch.env]):
+        reporter.warn(f"torchrun will replace your value of {', '.join(names)}")
     if not launch.is_file and not re.fullmatch(rf"{TAGGED_REFERENCE}(@sha256:[0-9a-f]{{64}})?", image, re.ASCII):
         raise ConfigError(f"'{image}' is not an image reference", "Pass NAME:TAG, or the path of a .sif or .sqsh file.")
     return launch

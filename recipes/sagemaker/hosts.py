@@ -26,7 +26,7 @@ def _tries(what: str) -> Iterator[None]:
     raise TimeoutError(f"timed out waiting for {what}")
 
 
-def _address(host: str) -> str:
+def resolve(host: str) -> str:
     for _ in _tries(f"the host name {host} to resolve"):
         with contextlib.suppress(socket.gaierror):
             return socket.gethostbyname(host)
@@ -36,7 +36,7 @@ def _address(host: str) -> str:
 def call(leader: str, own: str) -> socket.socket:
     for _ in _tries(leader):
         with contextlib.suppress(OSError):
-            line = socket.create_connection((_address(leader), PORT), timeout=10, source_address=(_address(own), 0))
+            line = socket.create_connection((resolve(leader), PORT), timeout=10, source_address=(resolve(own), 0))
             line.settimeout(None)
             line.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
             return line
@@ -45,8 +45,8 @@ def call(leader: str, own: str) -> socket.socket:
 
 def gather(own: str, workers: Sequence[str], folder: Path) -> list[socket.socket]:
     """Wait for every worker to connect. A command that is then written to `folder`/HOST is sent to that host."""
-    awaited, lines = {_address(host): host for host in workers}, []
-    with socket.create_server((_address(own), PORT)) as server:
+    awaited, lines = {resolve(host): host for host in workers}, []
+    with socket.create_server((resolve(own), PORT)) as server:
         server.settimeout(PATIENCE)
         while awaited:
             line, (address, _) = server.accept()

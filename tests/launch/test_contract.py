@@ -4,6 +4,7 @@ import pytest
 
 from hpcbuild.checks.sagemaker import training_job
 from hpcbuild.engines.docker import Docker
+from tests.support.ranks import PRINT_RANK, TORCHRUN_RECORDER, expected_ranks, printed_ranks, torchrun_calls
 
 pytestmark = pytest.mark.full
 CASES = ("a job succeeds", "a failure gives its reason", "SIGTERM reaches the program", "MPI spans two hosts")
@@ -16,6 +17,14 @@ def trainer(site, tmp_path_factory):
     file = tmp_path_factory.mktemp("trainer") / "trainer.toml"
     file.write_text('base = "debian:12"\ncomponents.sagemaker = {}\npackages = ["openmpi-bin"]')
     return site.hpcbuild_image(file)
+
+
+@pytest.fixture(scope="module")
+def trainer_without_mpi(site, trainer, tmp_path_factory):
+    context = tmp_path_factory.mktemp("without-mpi")
+    (context / "run.py").write_text(TORCHRUN_RECORDER)
+    steps = "RUN rm /usr/bin/mpirun\nCOPY run.py /recorder/torch/distributed/\nENV PYTHONPATH=/recorder"
+    return site.derive(trainer, steps, context)
 
 
 def statuses(project, image, code):
@@ -31,7 +40,7 @@ def test_every_simulated_job_passes_and_leaves_no_container(project, docker, tra
 
 def test_each_case_fails_on_a_broken_image(project, docker, trainer):
     defects = ["s/, .job.to_cmd_args()//", "s/if status and not/if 0 and/", "s/os.kill(pid, number)/os._exit(1)/"]
-    defects += ["s/if not is_on(job/if 1 or is_on(job/"]
+    defects += ["s/if not (with_mpi/if 1 or (with_mpi/"]
     script = "; ".join(defects)
     assert (
         statuses(project, docker.derive(trainer, f"RUN sed -i '{script}' {TRAIN}", project.root), 1) == ["failed"] * 4
@@ -57,3 +66,48 @@ def test_a_rank_that_fails_on_another_host_fails_the_job_with_its_reason(docker,
     with training_job(Docker.connect(), trainer, program, {"sagemaker_mpi_enabled": "true"}, 2) as hosts:
         assert [host.wait() for host in hosts] == [7, 0]
         assert "CUDA out of memory" in hosts[0].read("output/failure")[:1024]
+
+
+@pytest.mark.parametrize(
+    ("image", "is_enabled", "ranks"),
+    [("trainer", "true", 2), ("trainer_without_mpi", "true", 2), ("trainer", "false", 1)],
+)
+def test_each_rank_gets_the_variables_of_torch_distributed(docker, request, image, is_enabled, ranks):
+    settings = {"sagemaker_mpi_enabled": is_enabled, "sagemaker_mpi_num_of_processes_per_host": "2"}
+    with training_job(Docker.connect(), request.getfixturevalue(image), PRINT_RANK, settings, 2) as hosts:
+        assert [host.wait() for host in hosts] == [0, 0], hosts[0].log
+        assert printed_ranks("".join(host.log for host in hosts)) == expected_ranks(2, ranks, "algo-1", "7777")
+
+
+def test_without_mpi_a_failed_rank_ends_the_job_with_its_reason(docker, trainer_without_mpi):
+    program = '[ "$RANK" = 0 ] || { echo CUDA out of memory >&2; exit 7; }; while :; do seq 999 >&2; sleep 0.01; done'
+    settings = {"sagemaker_mpi_enabled": "true", "sagemaker_mpi_num_of_processes_per_host": "2"}
+    with training_job(Docker.connect(), trainer_without_mpi, program, settings) as [host]:
+        assert (host.wait(), host.read("output/failure")) == (7, "the program exited with status 7\nCUDA out of memory")
+
+
+def test_without_mpi_sigterm_gives_every_rank_its_time_to_save(docker, trainer_without_mpi):
+    program = "trap 'sleep $RANK; echo $RANK >>$SM_MODEL_DIR/result; exit 143' TERM; echo ready $RANK\n"
+    program += "while :; do sleep 0.1; done"
+    settings = {"sagemaker_mpi_enabled": "true", "sagemaker_mpi_num_of_processes_per_host": "2"}
+    with training_job(Docker.connect(), trainer_without_mpi, program, settings) as [host]:
+        for rank in (0, 1):
+            host.wait_for(f"ready {rank}")
+        host.stop()
+        assert (host.wait(), sorted(host.read("model/result").split())) == (143, ["0", "1"])
+
+
+def test_each_host_starts_one_torchrun(docker, trainer_without_mpi):
+    settings = {"sagemaker_torch_distributed_enabled": "true", "sagemaker_mpi_num_of_processes_per_host": "8"}
+    with training_job(Docker.connect(), trainer_without_mpi, "", settings | {"log": "x"}, 2) as hosts:
+        for number, host in enumerate(hosts):
+            assert host.wait() == 0
+            [(options, command)] = torchrun_calls(host.log)
+            assert options == {
+                "nnodes": "2",
+                "node_rank": str(number),
+                "nproc_per_node": "8",
+                "master_addr": "algo-1",
+                "master_port": "7777",
+            }
+            assert command == ["bash", "/opt/ml/code/program.sh", "--log", "x"]

@@ -3,7 +3,8 @@
 import pytest
 
 from tests.support.configs import AWKWARD_VALUES, OLD_STYLE_CONFIG, OLD_STYLE_CONFIG_NAME
-from tests.support.slurm import sbatch
+from tests.support.ranks import PRINT_RANK, TORCHRUN_RECORDER, expected_ranks, printed_ranks, torchrun_calls
+from tests.support.slurm import run_job, sbatch
 
 # Force UCX, which Open MPI selects by default only on hosts with InfiniBand.
 UCX_FLAGS = [f"--env=OMPI_MCA_{setting}" for setting in ("pml=ucx", "pml_ucx_tls=any", "pml_ucx_devices=any")]
@@ -75,3 +76,46 @@ def test_failed_preflight_stops_the_job(seat, flags, message):
         file.unlink()
     status, log = submit(seat, *flags)
     assert (bool(status), message in log, [*seat.root.glob("values.*")]) == (True, True, []), log
+
+
+@pytest.fixture(scope="module")
+def without_mpi(fleet):
+    """A seat with the image `job`. It has no MPI, and its Python allows the user site, as in the first release."""
+    seat, docker = fleet.seat("apptainer"), fleet.seat("docker")
+    docker.write("origin.py", "print('from the image')")
+    docker.write("run.py", TORCHRUN_RECORDER)
+    site = "/usr/lib/python3/dist-packages"
+    files = f'files = {{ "{site}/origin.py" = "origin.py", "{site}/torch/distributed/run.py" = "run.py" }}'
+    docker.write("job.toml", f'base = "debian:12"\npackages = ["python3"]\n{files}')
+    docker.run("build", "job.toml", "-o", "built.sif", "--tag", fleet.site.new_tag(), *fleet.site.flags)
+    (docker.root / "built.sif").rename(seat.root / "built.sif")
+    seat.command("apptainer", "build", "--sandbox", "job", "built.sif")  # a directory starts faster than --unsquash
+    for script in seat.root.glob("job/.singularity.d/env/*.sh"):
+        script.write_text("".join(line for line in script.read_text().splitlines(True) if "NOUSERSITE" not in line))
+    return seat
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(("nodes", "pmi"), [(1, "pmix"), (2, "none")])
+def test_each_rank_of_an_image_without_mpi_gets_the_variables(without_mpi, nodes, pmi):
+    argv = ["--on=dgx2", "--ranks=2", f"--mpi={pmi}", "--", "sh", "-c", PRINT_RANK]
+    status, log = run_job(without_mpi, "./job", *argv, nodes=nodes)
+    assert (status, printed_ranks(log)) == (0, expected_ranks(nodes, 2, "localhost", 20001)), log
+
+
+@pytest.mark.full
+def test_each_node_starts_one_torchrun(without_mpi):
+    argv = ["--on=dgx2", "--torchrun", "--", "train.py", *AWKWARD_VALUES]
+    status, log = run_job(without_mpi, "./job", *argv, nodes=2, env=["MASTER_PORT=1234"])
+    options = {"nnodes": "2", "nproc_per_node": "16", "master_addr": "localhost", "master_port": "1234"}
+    calls = [(options | {"node_rank": node}, ["python3", "-u", "train.py", *AWKWARD_VALUES]) for node in "01"]
+    assert (status, torchrun_calls(log)) == (0, calls), log
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("variable", ["PYTHONPATH={}/lib/python3.11/site-packages", "PYTHONUSERBASE={}"])
+def test_packages_of_the_host_do_not_replace_those_of_the_image(without_mpi, variable):
+    without_mpi.write("local/lib/python3.11/site-packages/origin.py", "print('from the host')")
+    argv = ["--on=dgx2", "--ranks=1", "--", "python3", "-c", "import origin"]
+    status, log = run_job(without_mpi, "./job", *argv, env=[variable.format(without_mpi.root / "local")])
+    assert (status, "from the image" in log, "from the host" in log) == (0, True, False), log

@@ -1,4 +1,4 @@
-"""A real single-node Slurm cluster.
+"""A real Slurm cluster, whose nodes all run on this host.
 
 It runs in its own network namespace with an overlay on /usr, so it exposes no server and installs no package on the
 host.
@@ -16,13 +16,15 @@ SlurmctldHost=localhost
 SlurmUser=root
 AuthInfo=socket=/run/munge.socket
 StateSaveLocation=/run/state
-SlurmdSpoolDir=/run/spool
+SlurmdSpoolDir=/run/spool-%n
+SlurmdPidFile=/run/slurmd-%n.pid
 ProctrackType=proctrack/linuxproc
 TaskPlugin=task/affinity
 SlurmdParameters=config_overrides
-NodeName=node7 NodeHostname=localhost CPUs=2 RealMemory=1000
+{nodes}
 PartitionName=all Nodes=ALL Default=YES
 """
+_NODE_SETTINGS = "NodeName=node{number} NodeHostname=localhost Port={port} CPUs=2 RealMemory=1000"
 
 _START_CLUSTER = """set -eu
 mount -t overlay overlay -o "lowerdir=/usr:$1/usr" /usr
@@ -35,27 +37,44 @@ ip link set near up
 ip link set far up
 hostname localhost
 mount -t tmpfs -o mode=755 tmpfs /run
-mkdir /run/state /run/spool
+mkdir /run/state
 printf %s "$SETTINGS" >"$SLURM_CONF"
 (umask 077; head -c 128 /dev/urandom >/run/munge.key)
 munged --key-file=/run/munge.key --socket=/run/munge.socket --pid-file=/run/munge.pid --log-file=/run/munge.log \
   --seed-file=/run/munge.seed
 slurmctld -D >&2 &
-slurmd -D -N node7 >&2 &
-timeout 60 sh -c 'until sinfo -h -t idle -o %n | grep -q .; do sleep 0.5; done'
+for node in $NODES; do slurmd -D -N "$node" >&2 & done
+timeout 60 sh -c 'until [ "$(sinfo -h -N -t idle -o %N | xargs)" = "$NODES" ]; do sleep 0.5; done'
 "$@"
 """
 
 
-def sbatch(seat, *argv):
-    """Submit a job as the seat's user and wait for it. The whole cluster stops when this call returns."""
+def run_job(seat, image, *argv, nodes=1, env=()):
+    """Run `hpcbuild launch IMAGE ARGV...` for Apptainer without GPUs, submit the job, and return its status and log."""
+    seat.run("launch", image, f"--nodes={nodes}", "--runtime=apptainer", "--no-gpu", "--output=job.sh", *argv)
+    status = sbatch(seat, "--output=log", "job.sh", nodes=nodes, env=env)
+    return status, (seat.root / "log").read_text()
+
+
+def sbatch(seat, *argv, nodes=1, env=()):
+    """Submit a job as the seat's user and wait for it. The whole cluster stops when this call returns.
+
+    The nodes are node7, node8 and so on, with two cores each. `env` has NAME=VALUE entries for the submitting shell.
+    """
     root = debian_programs("slurm", *PACKAGES.split())
     for daemon in root.glob("usr/sbin/*-wlm"):  # create the links that installing the packages would create
         if not (link := daemon.with_name(daemon.name.removesuffix("-wlm"))).exists():
             link.symlink_to(daemon.name)
     seat.account.own(seat.root)
-    submit = seat.account.argv("SLURM_CONF=/run/slurm.conf", "APPTAINER_UNSQUASH=1", "sbatch", "--wait", *argv)
+    submit = seat.account.argv("SLURM_CONF=/run/slurm.conf", "APPTAINER_UNSQUASH=1", *env, "sbatch", "--wait", *argv)
     unshare = ["unshare", "--net", "--uts", "--pid", "--fork", "--kill-child", "--mount-proc"]
-    env = {"SLURM_CONF": "/run/slurm.conf", "SETTINGS": CLUSTER_SETTINGS, "PATH": f"/usr/sbin:/usr/bin:{root}/bin"}
+    numbers = range(7, 7 + nodes)
+    node_lines = "\n".join(_NODE_SETTINGS.format(number=number, port=6900 + number) for number in numbers)
+    cluster_env = {
+        "SLURM_CONF": "/run/slurm.conf",
+        "SETTINGS": CLUSTER_SETTINGS.format(nodes=node_lines),
+        "NODES": " ".join(f"node{number}" for number in numbers),
+        "PATH": f"/usr/sbin:/usr/bin:{root}/bin",
+    }
     command = [*unshare, "sh", "-c", _START_CLUSTER, "sh", root, *submit]
-    return subprocess.run(command, env=env, cwd=seat.root, timeout=600).returncode
+    return subprocess.run(command, env=cluster_env, cwd=seat.root, timeout=600).returncode

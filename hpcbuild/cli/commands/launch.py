@@ -51,6 +51,9 @@ def main(
     ranks: Annotated[
         int | None, typer.Option("--ranks", min=1, help="The number of ranks per node. Defaults to one per GPU.")
     ] = None,
+    torchrun: Annotated[
+        bool, typer.Option("--torchrun", help="Start the ranks with one torchrun on each node.")
+    ] = False,
     time: Annotated[
         str | None, typer.Option("--time", help="The time limit, as minutes or HOURS:MINUTES:SECONDS.")
     ] = None,
@@ -100,6 +103,10 @@ def main(
         {"--role": role, "--output-path": output_path, "--hyperparameter": hyperparameters, "--channel": channels}
         | {"--volume-gb": volume, "--submit": submit, "--region": region, "--json": as_json},
     )
+    if torchrun and pmi not in (None, Pmi.none):
+        raise ConfigError(
+            f"--mpi {pmi} does not apply to the ranks that torchrun starts", "Remove --mpi or --torchrun."
+        )
     options = LaunchOptions(
         command=command or (),
         name=name,
@@ -109,6 +116,7 @@ def main(
         env=parse_pairs("--env", env or ()),
         mounts=[*map(parse_mount, mounts or ())],
         uses_gpus=not no_gpu,
+        torchrun=torchrun,
     )
     reporter, targets = ConsoleReporter(), find_targets(find_project(), on, machine, options.env)
     launches = [plan_launch(reference, target, options, reporter) for target in targets]
@@ -125,11 +133,10 @@ def main(
     elif launches[1:]:
         raise ConfigError(f"--format {format} writes only one job", "Pass a single target to --on.")
     elif format == Format.docker:
-        write_document(docker_run(launches[0], reporter.warn, with_mpirun=bool(ranks)), output)
+        write_document(docker_run(launches[0], reporter.warn, starts_ranks=bool(ranks)), output)
     else:
-        write_document(
-            sbatch(launches[0], runtime or Runtime.pyxis, pmi or Pmi.pmix, preflight=not no_preflight), output
-        )
+        pmi = pmi or (Pmi.none if torchrun else Pmi.pmix)
+        write_document(sbatch(launches[0], runtime or Runtime.pyxis, pmi, preflight=not no_preflight), output)
 
 
 def _require_format(required: Format, format: Format, flags: Mapping[str, object]) -> None:
