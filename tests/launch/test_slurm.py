@@ -105,9 +105,9 @@ def test_each_rank_of_an_image_without_mpi_gets_the_variables(without_mpi, nodes
 
 @pytest.mark.full
 def test_each_node_starts_one_torchrun(without_mpi):
-    argv = ["--on=dgx2", "--torchrun", "--", "train.py", *AWKWARD_VALUES]
+    argv = ["--on=dgx2", "--ranks=2", "--torchrun", "--", "train.py", *AWKWARD_VALUES]
     status, log = run_job(without_mpi, "./job", *argv, nodes=2, env=["MASTER_PORT=1234"])
-    options = {"nnodes": "2", "nproc_per_node": "16", "master_addr": "localhost", "master_port": "1234"}
+    options = {"nnodes": "2", "nproc_per_node": "2", "master_addr": "localhost", "master_port": "1234"}
     calls = [(options | {"node_rank": node}, ["python3", "-u", "train.py", *AWKWARD_VALUES]) for node in "01"]
     assert (status, torchrun_calls(log)) == (0, calls), log
 
