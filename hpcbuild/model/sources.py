@@ -175,7 +175,7 @@ class Conda(Source):
     group: str | None = None
     constraints: tuple[str, ...] = ()  # these apply only to packages that get installed
     solved_with: tuple[str, ...] = ()  # set by the planner: the specs of the rest of the group
-    preferred: tuple[str, ...] = ()  # set by the planner: the files of a stale lock entry
+    _preferred: tuple[str, ...] = ()  # set by the planner: the files of a stale lock entry
     pins: tuple[Pin, ...] = ()
 
     def __str__(self) -> str:

@@ -74,7 +74,7 @@ class Handler(PackagesHandler[Conda]):
     def with_preferences(self, resolution: Resolution) -> Conda:
         # Each source of a group solves the whole group, and they would disagree if they preferred different files.
         files = () if self.source.group else tuple(pin.file for pin in resolution.files)
-        return replace(self.source, preferred=files)
+        return replace(self.source, _preferred=files)
 
     def read_resolution(self, directory: Path) -> Resolution:
         return Resolution([_pin(file, sha256) for file, sha256 in read_pins_file(directory).items()])
@@ -92,7 +92,7 @@ class Handler(PackagesHandler[Conda]):
     def _requirements(self) -> list[str]:
         source = self.source
         constraints = (f"--constraint={spec}" for spec in source.constraints)
-        preferred = (f"--prefer={file}" for file in source.preferred)
+        preferred = (f"--prefer={file}" for file in source._preferred)
         return [*source.specs, *constraints, *(f"--provided={spec}" for spec in source.solved_with), *preferred]
 
     def _glibc_arguments(self, system: System) -> list[str]:
