@@ -21,7 +21,6 @@ _LINK_PATH_VARIABLES = ("CMAKE_PREFIX_PATH", "LD_LIBRARY_PATH")
 
 # `hpcbuild build` makes nproc print the job count of its job pool.
 JOBS = Shell('"$(nproc)"')
-_IMPLIED_PIP_FLAGS = ("--no-build-isolation", "--no-cache-dir", "--no-deps", "--no-index", "--use-pep517")
 _OPPOSITES = {"enable": "disable", "disable": "enable", "with": "without", "without": "with"}
 GENERATE_CONFIGURE = (
     "if [ ! -x configure ]; then if [ -x autogen.sh ]; then ./autogen.sh; "
@@ -169,14 +168,13 @@ class Build(Spec):
     def _install_project(self, uv: str, env: Mapping[str, str]) -> object:
         """Build the source with uv. It is not isolated, so it is compiled against the packages that it runs with."""
         tools, uv = f"{WORK_DIR}/build-requirements", self.directory_of(uv)
-        args = [arg for arg in self.args if arg not in _IMPLIED_PIP_FLAGS]
         return self.shell(
             *self._ignore_host_build(),
             command(INSTALL_WHEELS, uv, tools, self.directory_of(WHEELS)),
             _prepend_to_variable("PATH", [f"{tools}/bin"]),
             _prepend_to_variable("PYTHONPATH", [f"{tools}/{PYTHON_DIR}"]),
             *_exports(env),
-            command(INSTALL_WHEELS, uv, self.prefix, ".", "--no-build-isolation", *args),
+            command(INSTALL_WHEELS, uv, self.prefix, ".", "--no-build-isolation", *self.args),
             f"rm -r {tools}",
         )
 

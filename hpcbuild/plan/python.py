@@ -34,6 +34,7 @@ _UV_WHEELS = {
         "8e0f49f43a6b8dffa1101e53543e751f8ef2b89e2554b820dfd556bc4a4ae3c3",
     ),
 }
+_IMPLIED_PIP_FLAGS = ("--no-build-isolation", "--no-cache-dir", "--no-deps", "--no-index", "--use-pep517")
 
 
 def read_image_requirements(image: Image) -> tuple[Image, Requirements]:
@@ -99,12 +100,13 @@ def with_environment(plan: Plan, requirements: Requirements) -> Plan:
     for name, key in targets.items():
         component = components[name]
         request = f"wheels for {_describe_interpreter(plan)}: {'; '.join(_describe(plan, environment, component))}"
-        uv = _installer(component.spec.machine)
-        sources = {key: PythonPackages(request, Requirements() if component.pip else requirements), UV: uv}
+        packages = PythonPackages(request, Requirements() if component.pip else requirements)
         recipe = component.recipe
         if not component.pip:
             recipe = replace(recipe, build=partial(_build_project, component) if name in projects else lambda b: [])
-        components[name] = replace(component, recipe=recipe, extra_sources={**component.extra_sources, **sources})
+        args = tuple(arg for arg in component.args if name not in projects or arg not in _IMPLIED_PIP_FLAGS)
+        sources = {**component.extra_sources, key: packages, UV: _installer(component.spec.machine)}
+        components[name] = replace(component, recipe=recipe, args=args, extra_sources=sources)
     return replace(plan, components=components, python=environment)
 
 

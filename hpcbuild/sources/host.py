@@ -5,6 +5,7 @@ import os
 import platform
 import re
 import shutil
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -20,6 +21,7 @@ class PipSettings:
     extra_indexes: list[str]
     trusted_hosts: list[str]
     cert: str | None
+    find_links: Sequence[str] = ()  # only from the override, because a host's are usually directories
 
     @classmethod
     def read(cls, override: str | None = None) -> "PipSettings":
@@ -48,7 +50,10 @@ class PipSettings:
 
         # A container cannot reach an index in a directory on the host.
         indexes = [url for url in setting("extra-index-url").split() if url.startswith("http")]
-        return cls(setting("index-url") or None, indexes, setting("trusted-host").split(), setting("cert") or None)
+        links = [url for url in override_parser.get("global", "find-links", fallback="").split() if "://" in url]
+        return cls(
+            setting("index-url") or None, indexes, setting("trusted-host").split(), setting("cert") or None, links
+        )
 
     def to_pip_conf(self) -> str:
         lines = {

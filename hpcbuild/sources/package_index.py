@@ -31,7 +31,7 @@ def _find_url(pin: Pin, requirements: Requirements, transfer: Transfer) -> str:
                 index_urls=[index] if index else [],
                 ignore_compatibility=True,
             )
-            for url in requirements.find_links:
+            for url in (*requirements.find_links, *transfer.credentials.pip.find_links):
                 finder.add_find_links(url)
             try:
                 links = [match.link for match in finder.find_all_packages(pin.name, allow_yanked=True)]

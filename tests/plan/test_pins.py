@@ -73,7 +73,7 @@ def test_an_inherited_lock_file_is_applied_but_does_not_satisfy_locked(locked_pr
 @pytest.mark.parametrize(
     ("text", "hint"),
     [
-        (LOCK.replace("schema = 1", "schema = 2"), "Upgrade hpcbuild"),
+        (LOCK.replace("schema = 1", "schema = 3"), "Upgrade hpcbuild"),
         (f"<<<<<<< HEAD\n{LOCK}", "Restore it from version control"),
         (LOCK.replace(COMMIT, "main; id"), "Restore it from version control"),
         (LOCK.replace('file = "one.tgz"', 'file = "../../one.tgz"'), "Restore it from version control"),

@@ -1,5 +1,6 @@
 """`hpcbuild lock` with the real resolver script and the real uv, which run on the host here and not in an engine."""
 
+import bz2
 import json
 import os
 import shutil
@@ -14,6 +15,7 @@ from hpcbuild.model.stages import Write
 from hpcbuild.render.graph.scripts import SCRIPTS_DIR
 from hpcbuild.sources.kinds import python_resolution
 from hpcbuild.util.errors import BuildError
+from tests.support.archives import tar
 from tests.support.python_index import BINARY, PackageIndex, metadata, project_files, wheel
 from tests.support.servers import sha256, web_server
 
@@ -259,3 +261,39 @@ def test_a_package_that_pyproject_assigns_to_an_index_comes_only_from_there(proj
             index = [{{ name = "private", url = "{private.url}", explicit = true }}]"""
         project.write("pyproject.toml", pyproject)
         assert lock(project, 'requirements = "../pyproject.toml"') == {"bar": "1.0", "other": "1.0"}
+
+
+def test_pips_flags_that_are_always_in_effect_are_still_accepted_in_args(project):
+    write_project(project)
+    project.image(f'{OPS}args = ["--no-build-isolation", "--use-pep517", "--config-settings=fast=1"]')
+    words = project.run("render", "app").out.split()
+    assert [words.count(flag) for flag in ("--no-build-isolation", "--use-pep517", "--config-settings=fast=1")] == [
+        1,
+        0,
+        1,
+    ]
+
+
+def test_a_new_conda_package_moves_no_other_pin_and_update_moves_one(project, fake, web):
+    records = {}
+
+    def publish(name, version):
+        record = {"name": name, "version": version, "build": "0", "build_number": 0, "subdir": "noarch", "depends": []}
+        content = bz2.compress(tar({"info/index.json": json.dumps(record).encode(), "info/files": b""}))
+        web.serve(f"/channel/noarch/{name}-{version}-0.tar.bz2", content)
+        records[f"{name}-{version}-0.tar.bz2"] = record | {"sha256": sha256(content)}
+        web.serve("/channel/noarch/repodata.json", json.dumps({"packages": records}).encode())
+
+    def lock_conda(specs, *flags):
+        project.image(f"components.tools.source.conda = {specs}")
+        project.run("lock", "app", *flags)
+        return versions(project, "tools")
+
+    project.write("hpcbuild.toml", f'mirrors.conda-forge = "{web.url}/channel"')
+    for name in "abc":
+        publish(name, "1")
+    assert lock_conda(["a", "b"]) == {"a": "1", "b": "1"}
+    for name in "abc":
+        publish(name, "2")
+    assert lock_conda(["a", "b", "c"]) == {"a": "1", "b": "1", "c": "2"}
+    assert lock_conda(["a", "b", "c"], "--update", "b") == {"a": "1", "b": "2", "c": "2"}

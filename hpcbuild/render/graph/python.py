@@ -142,7 +142,7 @@ def _request(plan: Plan, environment: PythonEnvironment) -> str:
             "needs": [dependency.name for dependency in plan.dependencies(component)],
             "extras": environment.requirements.extras.get(component.name, ()),
             "is_wheel": handler_for(component.source).is_wheel,
-            "reads_requires": listed is None or "--no-build-isolation" not in component.args,
+            "reads_requires": listed is None or not (table and "--no-build-isolation" in table.args),
         } | ({} if listed is None else {"build_requires": listed})
 
     request = {

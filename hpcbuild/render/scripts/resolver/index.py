@@ -61,7 +61,10 @@ class Index:
         urls = {
             "default-index": [settings["index"]] if settings.get("index") else pip.get("index-url", []),
             "index": [*settings.get("extra_indexes", ()), *pip.get("extra-index-url", ())],
-            "find-links": settings.get("find_links", []),
+            "find-links": [
+                *settings.get("find_links", ()),
+                *(url for url in pip.get("find-links", ()) if "://" in url),
+            ],
             "allow-insecure-host": pip.get("trusted-host", []),
         }
         self.flags = [f"--{flag}={url}" for flag in urls for url in urls[flag]]
