@@ -2,10 +2,11 @@
 
 import bz2
 import gzip
+import hashlib
 import lzma
 import tarfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import IO, cast
 
@@ -29,6 +30,7 @@ class ForwardReader:
 
     def __init__(self, stream: IO[bytes]) -> None:
         self._stream, self._buffer, self._position = stream, b"", 0
+        self.on_read: Callable[[bytes], None] | None = None  # also receives the bytes that `seek` skips
 
     def peek(self, size: int) -> bytes:
         while len(self._buffer) < size and (chunk := self._stream.read(size - len(self._buffer))):
@@ -41,6 +43,8 @@ class ForwardReader:
         data = self.peek(size)
         self._buffer = self._buffer[size:]
         self._position += len(data)
+        if self.on_read:
+            self.on_read(data)
         return data
 
     def tell(self) -> int:
@@ -103,6 +107,15 @@ def iter_members(stream: ForwardReader) -> Iterator[tuple[tarfile.TarInfo, IO[by
     while trailer := stream.read():
         if trailer.strip(b"\0") or stream.tell() > end + _MAX_HEADER_BYTES:
             raise CorruptError("a tar entry has a corrupt header")
+
+
+def read_layer(stream: ForwardReader, tree: Tree) -> str:
+    """Add the members of an uncompressed layer to `tree`, and return the layer's diff ID."""
+    digest = hashlib.sha256()
+    stream.on_read = digest.update
+    for member, content in iter_members(stream):
+        add_member(tree, member, content)
+    return f"sha256:{digest.hexdigest()}"
 
 
 def add_member(tree: Tree, member: tarfile.TarInfo, content: IO[bytes] | None) -> None:

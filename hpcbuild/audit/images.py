@@ -5,19 +5,23 @@ import posixpath
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import IO, Any
+from typing import IO, TYPE_CHECKING, Any
 
 from hpcbuild.audit.archives import (
     NotAnArchiveError,
     add_member,
     iter_members,
     open_decompressed,
+    read_layer,
     translate_read_errors,
 )
 from hpcbuild.audit.artifact import Artifact, ImageConfig
 from hpcbuild.audit.bounded_reader import CorruptError
 from hpcbuild.audit.tree import Tree, normalize_path
 from hpcbuild.util.errors import ConfigError
+
+if TYPE_CHECKING:
+    from hpcbuild.audit.layer_cache import LayerCache
 
 _BLOB_PATH = re.compile(
     r"/(blobs/sha\d+/[0-9a-f]+|[^/]+/layer\.tar|(sha256:)?[0-9a-f]{64}(\.tar(\.\w+)?)?|[^/]+\.(json|tar(\.\w+)?))"
@@ -33,8 +37,12 @@ class ImageBlobs:
     layers: dict[str, Tree] = field(default_factory=dict)
     corruption: dict[str, str] = field(default_factory=dict)
     links: dict[str, str] = field(default_factory=dict)  # a duplicate layer is stored as a link to the first copy
+    cache: "LayerCache | None" = None  # only for an engine's export, in which a blob's name identifies its content
 
     def add(self, path: str, stream: IO[bytes]) -> None:
+        if self.cache and (cached := self.cache.get_blob(path)):
+            self.layers[path] = cached
+            return
         try:
             with translate_read_errors():
                 content = open_decompressed(stream)
@@ -43,6 +51,9 @@ class ImageBlobs:
                     self.documents[path] = json.loads(content.read(_MAX_JSON_BYTES))
                     return
                 tree = self.layers[path] = Tree()
+                if self.cache:
+                    self.cache.add(read_layer(content, tree), tree, path)
+                    return
                 for member, file in iter_members(content):
                     add_member(tree, member, file)
         except (CorruptError, RecursionError) as error:
@@ -59,7 +70,7 @@ class ImageBlobs:
         """Select the image for `platform` and apply its layers in order."""
         try:
             config_path, layer_paths = self._select_image(name, platform)
-            config = _parse_config(self._document(config_path).get("config") or {})
+            config = parse_config(self._document(config_path).get("config") or {})
         except (CorruptError, AttributeError, KeyError, TypeError, ValueError, RecursionError) as error:
             cause = (
                 str(error) if isinstance(error, CorruptError) else "the manifest is not a valid Docker or OCI manifest"
@@ -108,9 +119,9 @@ class ImageBlobs:
         return self.documents[path]
 
 
-def read_archive(name: str, stream: IO[bytes], platform: str) -> Artifact:
+def read_archive(name: str, stream: IO[bytes], platform: str, cache: "LayerCache | None" = None) -> Artifact:
     """Read an image archive or a plain tar archive. Which one it is becomes clear only at the end of the stream."""
-    blobs, tree, corruption = ImageBlobs(), Tree(), {}
+    blobs, tree, corruption = ImageBlobs(cache=cache), Tree(), {}
     try:
         with translate_read_errors():
             for member, content in iter_members(open_decompressed(stream)):
@@ -139,7 +150,7 @@ def _platform(config: Any) -> str:
     return f"{config.get('os')}/{config.get('architecture')}"
 
 
-def _parse_config(data: Any) -> ImageConfig:
+def parse_config(data: Any) -> ImageConfig:
     return ImageConfig(
         env={name: value for name, _, value in (entry.partition("=") for entry in data.get("Env") or ())},
         labels={name: str(value) for name, value in (data.get("Labels") or {}).items()},

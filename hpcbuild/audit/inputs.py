@@ -18,6 +18,7 @@ from hpcbuild.util.limits import ExtractionLimit
 
 if TYPE_CHECKING:
     from hpcbuild.engines.protocol import Engine
+    from hpcbuild.sources.cache import Cache
 
 _SUPPORTED_INPUTS_HINT = (
     "Pass an image, a Docker or OCI archive, a SIF file, a directory, a wheel, or an ELF library or executable."
@@ -26,23 +27,32 @@ _UNREADABLE = "unreadable files and directories"
 _VIRTUAL_FILE_SYSTEMS = ("/dev", "/proc", "/sys")
 
 
-def read_target(target: str, platform: str, engine_with: Callable[[str], "Engine"]) -> Artifact:
-    """Read `target` as a path if it exists, and otherwise as an image in the engine that `engine_with` returns."""
+def read_target(target: str, platform: str, read_from_engine: Callable[[str], Artifact]) -> Artifact:
+    """Read `target` as a path if it exists, and otherwise as the name of an image."""
     if target and Path(target).exists():
         return read_path(Path(target), platform)
     if not target or target.startswith(("/", ".", "~")) or target.endswith((".so", ".tar", ".gz", ".whl", ".sqsh")):
         raise ConfigError(f"there is no file or directory '{target}'", "Check the path.")
     try:
-        return read_image(engine_with(target), target, platform)
+        return read_from_engine(target)
     except PrerequisiteError as error:
         raise PrerequisiteError(f"'{target}' is not a file, and {error.message}", error.hint) from None
 
 
-def read_image(engine: "Engine", reference: str, platform: str) -> Artifact:
+def read_image(engine: "Engine", reference: str, platform: str, cache: "Cache | None" = None) -> Artifact:
+    """Read an image in an engine. With a cache, read only the layers that no earlier call has read."""
+    from hpcbuild.audit.engine_images import read_changed_layers
     from hpcbuild.audit.images import read_archive
+    from hpcbuild.audit.layer_cache import LayerCache
 
-    with engine.save(reference) as saved:
-        return read_path(saved, platform) if isinstance(saved, Path) else read_archive(reference, saved, platform)
+    image = engine.layered_image(reference, platform) if cache else None
+    layers = LayerCache(cache, image.diff_ids if image else ()) if cache else None
+    if layers and image and (artifact := read_changed_layers(engine, reference, image, layers)):
+        return artifact
+    with engine.save(image.id if image else reference) as saved:
+        if isinstance(saved, Path):
+            return read_path(saved, platform)
+        return read_archive(reference, saved, platform, layers)
 
 
 def read_path(path: Path, platform: str) -> Artifact:

@@ -1,9 +1,9 @@
 """An in-memory file tree that has every path, but only the file metadata that the rules use."""
 
 import posixpath
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Self, TypeAlias
 
 from hpcbuild.audit.elf import Elf
 
@@ -34,6 +34,36 @@ def normalize_path(name: str) -> str:
 class Tree:
     def __init__(self) -> None:
         self._root: Directory = {}
+
+    def flatten(self) -> tuple[list[dict[str, int | None]], list[File]]:
+        """Return the directories in breadth-first order, and the files other than OTHER_FILE.
+
+        An entry is None for a directory, 0 for OTHER_FILE, and otherwise a position among the files, starting at 1.
+        """
+        queue, positions = [self._root], {id(OTHER_FILE): 0}
+        directories: list[dict[str, int | None]] = []
+        files: list[File] = []
+        for directory in queue:
+            directories.append(dict.fromkeys(directory))
+            for name, node in directory.items():
+                if isinstance(node, dict):
+                    queue.append(node)
+                    continue
+                if id(node) not in positions:
+                    files.append(node)
+                directories[-1][name] = positions.setdefault(id(node), len(files))
+        return directories, files
+
+    @classmethod
+    def unflatten(cls, directories: Sequence[Mapping[str, int | None]], files: Sequence[File]) -> Self:
+        tree, by_position = cls(), [OTHER_FILE, *files]
+        queue = [tree._root]
+        for directory, entries in zip(queue, directories, strict=True):
+            for name, position in entries.items():
+                if position is None:
+                    queue.append({})
+                directory[name] = queue[-1] if position is None else by_position[position]
+        return tree
 
     def add(self, path: str, file: File | None) -> None:
         """Add a file, or a directory if `file` is None."""

@@ -4,7 +4,7 @@ import json
 import re
 import shutil
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from datetime import datetime
 from functools import cached_property
@@ -15,6 +15,7 @@ from typing import IO, TYPE_CHECKING, Any, Self
 from hpcbuild.engines.buildkit import BuildKitReader
 from hpcbuild.engines.docker_endpoint import CONNECT_TIMEOUT, DaemonUnreachable, Endpoint
 from hpcbuild.engines.events import BuildEnded, BuildRequest, CacheExportFailed, Event
+from hpcbuild.engines.layers import LayeredImage
 from hpcbuild.engines.oci import OciEngine, require_platform
 from hpcbuild.engines.protocol import ContainerSpec, RemoteBuilder
 from hpcbuild.engines.registry import Registry
@@ -193,6 +194,20 @@ class Docker(OciEngine):
             client.reading(client.get_image(image)) as archive,
         ):
             yield archive
+
+    def layered_image(self, reference: str, platform: str) -> LayeredImage | None:
+        """In the containerd store, an image can have several platforms, of which the daemon describes one."""
+        image = LayeredImage.from_inspection(self._inspect(reference))
+        return image if image and (image.platform == platform or not self.has_containerd_store) else None
+
+    def save_layers(self, image: LayeredImage, wanted: Collection[str], directory: Path) -> list[Path]:
+        from hpcbuild.engines import docker_containerd, docker_overlay2
+
+        if self.has_containerd_store:
+            return docker_containerd.save_layers(self.default_builder, image, wanted, directory)
+        if self.info.get("Driver") == "overlay2":
+            return docker_overlay2.save_layers(self._daemon, self.info["DockerRootDir"], image, wanted, directory)
+        return []
 
     @contextmanager
     def export(self, reference: str) -> Iterator[IO[bytes]]:

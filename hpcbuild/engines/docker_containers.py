@@ -3,7 +3,7 @@
 import io
 import struct
 import tarfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,7 +11,7 @@ from subprocess import CompletedProcess
 from typing import IO, Any, cast
 
 from docker.errors import APIError
-from docker.types import DeviceRequest
+from docker.types import DeviceRequest, Mount
 
 from hpcbuild.engines.docker_api import CHUNK_SIZE, Client, Daemon
 from hpcbuild.engines.docker_endpoint import DaemonTimeout
@@ -120,12 +120,19 @@ class DockerContainer:
 
     @classmethod
     @contextmanager
-    def create(cls, daemon: Daemon, spec: ContainerSpec) -> Iterator["DockerContainer"]:
+    def create(
+        cls, daemon: Daemon, spec: ContainerSpec, mounts: Mapping[str, str] | None = None
+    ) -> Iterator["DockerContainer"]:
+        """`mounts` has the directory on the daemon's machine for each read-only mount point."""
         name = container_name()
+        binds = [Mount(target, source, "bind", read_only=True) for target, source in (mounts or {}).items()]
         try:
             with daemon.session(f"create a container of {spec.image}") as client:
                 host = client.create_host_config(
-                    network_mode=spec.network, shm_size=spec.shared_memory, extra_hosts=dict(spec.hosts)
+                    network_mode=spec.network,
+                    shm_size=spec.shared_memory,
+                    extra_hosts=dict(spec.hosts),
+                    mounts=binds or None,
                 )
                 env = {**daemon.endpoint.proxy_variables, **spec.env}
                 client.create_container(
@@ -140,6 +147,15 @@ class DockerContainer:
         with (
             self.daemon.session("export a file system", interruptible=True) as client,
             client.reading(client.export(self.name, CHUNK_SIZE)) as archive,
+        ):
+            yield archive
+
+    @contextmanager
+    def archive(self, path: str) -> Iterator[IO[bytes]]:
+        """Yield a directory of the container as a tar archive, whose names start with the directory's own."""
+        with (
+            self.daemon.session(f"read {path} from a container", interruptible=True) as client,
+            client.reading(client.get_archive(self.name, path, CHUNK_SIZE)[0]) as archive,
         ):
             yield archive
 

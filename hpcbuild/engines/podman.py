@@ -5,22 +5,24 @@ import json
 import re
 import shutil
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from subprocess import CompletedProcess
 from typing import IO, Any, Self
 
 from hpcbuild.engines.events import BuildRequest, Event, SequentialSteps, StepOutput, StepState
+from hpcbuild.engines.layers import LayeredImage, is_small_part
 from hpcbuild.engines.oci import SHARED_MEMORY, OciEngine, container_name, require_platform
 from hpcbuild.engines.protocol import Container, ContainerSpec
 from hpcbuild.model.references import repository_of
 from hpcbuild.util import process
-from hpcbuild.util.errors import PrerequisiteError
+from hpcbuild.util.errors import BuildError, PrerequisiteError
 from hpcbuild.util.temporary import temporary_directory
 
 _INSTALL_HINT = "Install Podman 5 or later."
+_ERROR_STATUS = 125
 _STAGE = re.compile(r"(?m)^FROM (?:--\S+ )*(\S+) AS (\S+)\n")
 _STEP = re.compile(r"(?:\[(\d+)/\d+\] )?STEP (\d+)/(\d+): (.*)")
 
@@ -82,6 +84,37 @@ class Podman(OciEngine):
     def save(self, reference: str) -> AbstractContextManager[IO[bytes]]:
         """Save the image by ID, because a name without a tag would save every tag."""
         return process.stream(["podman", "save", "--", self.image_id(reference) or reference])
+
+    def layered_image(self, reference: str, platform: str) -> LayeredImage | None:
+        return LayeredImage.from_inspection(self._inspect(reference))
+
+    def _inspect(self, reference: str) -> Mapping[str, Any]:
+        result = process.run_unchecked(["podman", "image", "inspect", "--", reference])
+        return {} if result.returncode else dict(json.loads(result.stdout)[0])
+
+    def save_layers(self, image: LayeredImage, wanted: Collection[str], directory: Path) -> list[Path]:
+        """Save to an OCI layout with an empty file for every other layer. Podman skips the blobs that are there."""
+        sizes = self._layer_sizes(image)
+        if not sizes or not is_small_part(sum(sizes[diff_id] for diff_id in wanted), sum(sizes.values())):
+            return []
+        blobs = {diff_id: directory / "blobs" / diff_id.replace(":", "/") for diff_id in image.diff_ids}
+        for diff_id in blobs.keys() - wanted:
+            blobs[diff_id].parent.mkdir(parents=True, exist_ok=True)
+            blobs[diff_id].touch()
+        flags = ["--quiet", "--format=oci-dir", "--uncompressed", f"--output={directory}"]
+        status = process.run_unchecked(["podman", "save", *flags, image.id]).returncode
+        if status not in (0, _ERROR_STATUS):
+            raise BuildError(f"the export of {image.id} was interrupted")
+        return [blobs[diff_id] for diff_id in wanted if blobs[diff_id].is_file()]
+
+    def _layer_sizes(self, image: LayeredImage) -> dict[str, int]:
+        """Return nothing if the image's history does not match its layers."""
+        history = process.run_unchecked(["podman", "history", "--format=json", image.id]).stdout
+        with suppress(ValueError, LookupError, TypeError):
+            steps = zip(self._inspect(image.id)["History"], reversed(json.loads(history)), strict=True)
+            sizes = [listed["size"] for step, listed in steps if not step.get("empty_layer")]
+            return dict(zip(image.diff_ids, sizes, strict=True))
+        return {}
 
     @contextmanager
     def export(self, reference: str) -> Iterator[IO[bytes]]:

@@ -3,7 +3,7 @@
 # ruff: noqa: B027  (the optional methods do nothing by default)
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -13,6 +13,7 @@ from subprocess import CompletedProcess
 from typing import IO, Any, ClassVar, Protocol, Self
 
 from hpcbuild.engines.events import BuildRequest, Event
+from hpcbuild.engines.layers import LayeredImage
 from hpcbuild.engines.table import ENGINES, Capabilities
 from hpcbuild.util.errors import ConfigError, PrerequisiteError
 
@@ -168,6 +169,17 @@ class Engine(ABC):
     def tag_times(self, patterns: Sequence[str]) -> dict[str, datetime]:
         """Return, for each name that matches a pattern, when its image was last tagged."""
         return {}
+
+    def layered_image(self, reference: str, platform: str) -> LayeredImage | None:
+        """Describe the image that an audit for `platform` would select from the result of `save`, if that is known."""
+        return None
+
+    def save_layers(self, image: LayeredImage, wanted: Collection[str], directory: Path) -> list[Path]:
+        """Write the layers with these diff IDs to an empty directory, as tar archives that may be compressed.
+
+        Return nothing if the engine cannot do that, or if `save` is as fast. The caller must check the digests.
+        """
+        return []
 
     # The `tags` capability.
 

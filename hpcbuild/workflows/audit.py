@@ -3,30 +3,31 @@
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from hpcbuild.audit.inputs import read_target
+from hpcbuild.audit.artifact import Artifact
+from hpcbuild.audit.inputs import read_image, read_target
 from hpcbuild.audit.report import Report, audit
 from hpcbuild.cuda.drivers import parse_driver
 from hpcbuild.cuda.parse import parse_sm_list
 
 if TYPE_CHECKING:
     from hpcbuild.cuda.hardware import Hardware
-    from hpcbuild.engines.protocol import Engine
 
 
 def run_audit(
     target: str, sm: str | None, driver: str | None, *, strict: bool, platform: str, engine: str | None
 ) -> Report:
-    # Both imports take longer than the audit of a small file, which needs neither.
+    # These imports take longer than the audit of a small file, which needs none of them.
     def hardware() -> "Hardware":
         from hpcbuild.config.project import Project
 
         return Project.find(Path.cwd()).hardware
 
-    def find_engine(reference: str) -> "Engine":
+    def read_from_engine(reference: str) -> Artifact:
+        from hpcbuild.sources.cache import Cache
         from hpcbuild.workflows.built_image import engine_with_image
 
-        return engine_with_image(reference, engine)
+        return read_image(engine_with_image(reference, engine), reference, platform, Cache.locate())
 
     gpus = None if sm is None else parse_sm_list(sm, hardware)
     branch = None if driver is None else parse_driver(driver)
-    return audit(read_target(target, platform, find_engine), gpus, branch, strict=strict)
+    return audit(read_target(target, platform, read_from_engine), gpus, branch, strict=strict)

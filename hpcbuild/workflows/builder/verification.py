@@ -63,7 +63,7 @@ def _audit_and_check(build: ImageBuild, inputs: BuildInputs, runner: ContainerRu
 
     def audit_image() -> Report:
         with activity("auditing the image"):
-            return audit(read_image(inputs.engine, name, build.platform), build.sm)
+            return audit(read_image(inputs.engine, name, build.platform, inputs.cache), build.sm)
 
     with ThreadPoolExecutor(1) as pool, process.terminate_all_on_signal():
         report = pool.submit(audit_image)
