@@ -1,16 +1,17 @@
-"""Usage: python -m tools.bench [SCENARIO...]
+"""Runs the given scenarios, or by default all except `pip`, and prints the results as Markdown tables."""
 
-Runs the given scenarios, or all of them by default, and prints the results as Markdown tables.
-"""
-
+import argparse
 import compileall
 import os
 import signal
 import sys
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from pathlib import Path
 
 from tools.bench.audit import compare_audit
 from tools.bench.harness import create_harness
+from tools.bench.pip import LARGE_REQUIREMENTS, add_package
 from tools.bench.scenarios import BuildScenarios, Comparison, render, scale, source
 from tools.testbed import TOOLS
 
@@ -39,14 +40,23 @@ def print_profiles(rows: Sequence[Comparison]) -> None:
         print(f"| {name} | {run.seconds:.0f} | {stages} | {run.image['proof_seconds']:.1f} |")
 
 
-def main(selected: Sequence[str]) -> None:
-    known = [*STANDALONE_SCENARIOS, *BUILD_SCENARIOS, "audit"]
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser("python -m tools.bench", description=__doc__)
+    parser.add_argument("scenarios", nargs="*", metavar="SCENARIO")
+    parser.add_argument("--directory", type=Path, default=TOOLS, help="where to create the directory `bench`")
+    parser.add_argument("--requirement", action="append", help="for `pip`: a requirement in place of torch and numpy")
+    parser.add_argument("--classic-store", action="store_true", help="for `pip`: use Docker's classic image store")
+    return parser.parse_intermixed_args()
+
+
+def main(arguments: argparse.Namespace) -> None:
+    default = [*STANDALONE_SCENARIOS, *BUILD_SCENARIOS, "audit"]
+    selected, known = arguments.scenarios or default, [*default, "pip"]  # it needs about 50 GB
     if unknown := {*selected} - {*known}:
         sys.exit(f"unknown scenario {min(unknown)}. Choose from: {', '.join(known)}")
-    selected = selected or known
     compileall.compile_dir(TOOLS.parent / "hpcbuild", quiet=1)  # pip has done the same for HPCCM
     builds = [name for name in BUILD_SCENARIOS if name in selected]
-    harness = create_harness(TOOLS / "bench", with_sources=bool(builds))
+    harness = create_harness(arguments.directory.resolve() / "bench", with_sources=bool(builds))
     rows: list[Comparison] = []
     for name in filter(selected.__contains__, STANDALONE_SCENARIOS):
         print_rows(STANDALONE_SCENARIOS[name](harness), rows)
@@ -55,6 +65,10 @@ def main(selected: Sequence[str]) -> None:
             scenarios = BuildScenarios(machine)
             for name in builds:
                 print_rows(getattr(scenarios, name)(), rows)
+    if "pip" in selected:
+        harness = replace(harness, has_containerd_store=not arguments.classic_store)
+        print_rows(add_package(harness, arguments.requirement or LARGE_REQUIREMENTS), rows)
+    if any(row.profile for row in rows):
         print_profiles(rows)
     if "audit" in selected:
         print()
@@ -64,4 +78,4 @@ def main(selected: Sequence[str]) -> None:
 
 # Exit cleanly on SIGTERM, as on Ctrl-C, so that the private engines are stopped.
 signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
-main(sys.argv[1:])
+main(parse_arguments())

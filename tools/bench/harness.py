@@ -26,7 +26,6 @@ from tools.testbed.programs import debian_programs
 STACK_DIR = Path(__file__).with_name("stack")
 BASE_IMAGES = ("bench-cuda:devel", "bench-cuda:runtime")
 _DEBIAN = DISTROS["debian12"]
-_CONTAINERD_STORE = {"features": {"containerd-snapshotter": True}}  # required for a registry cache
 
 
 @dataclass(frozen=True)
@@ -44,6 +43,7 @@ class TimedRun:
 class Harness:
     directory: Path
     env: Mapping[str, str]
+    has_containerd_store: bool = True  # required for a registry cache
 
     def run(self, *argv: str | Path) -> TimedRun:
         """Run and time a command in the stack directory. Its standard error is appended to bench.log."""
@@ -85,7 +85,7 @@ class Harness:
         home = self.directory / name
         home.mkdir()
         try:
-            with private_engine(home, _CONTAINERD_STORE) as env:
+            with private_engine(home, {"features": {"containerd-snapshotter": self.has_containerd_store}}) as env:
                 harness = replace(self, env={**env, "HPCBUILD_CACHE": str(home / "cache")})
                 if with_bases and not (self.directory / "bases.tar").exists():
                     harness._build_base_images()
@@ -127,6 +127,10 @@ class Harness:
                 yield host
             finally:
                 server.terminate()
+
+    def registry_bytes(self) -> int:
+        """Return the size of all blobs and manifests that have been pushed."""
+        return sum(file.stat().st_size for file in self.directory.glob("registry/docker/registry/v2/blobs/*/*/*/data"))
 
 
 def create_harness(directory: Path, *, with_sources: bool) -> Harness:
