@@ -124,6 +124,7 @@ def test_rejected_requests_are_build_errors(engine, docker, project):
 
 
 def test_connection_lost_during_a_save_is_not_a_corrupt_image(project, docker, small_image, monkeypatch):
+    monkeypatch.setenv("HPCBUILD_CACHE", str(project.root / "cache"))  # no layer is cached, so the image is saved
     sizes = []
     with daemon_proxy(on_response=lambda data: sizes.append(len(data)) or (b"" if sum(sizes) > 5e6 else None)) as port:
         monkeypatch.setenv("DOCKER_HOST", f"tcp://127.0.0.1:{port}")
@@ -141,6 +142,7 @@ def test_connection_lost_during_a_run_is_not_a_failed_check(docker, small_image,
 
 
 def test_full_disk_of_the_daemon_is_a_prerequisite_error(project, docker, small_image, monkeypatch):
+    monkeypatch.setenv("HPCBUILD_CACHE", str(project.root / "cache"))
     full = http_error(500, "write /var/lib/docker/tmp/a: no space left on device")
     with daemon_proxy(on_request=lambda data: full if b"/get " in data else None) as port:
         monkeypatch.setenv("DOCKER_HOST", f"tcp://127.0.0.1:{port}")
