@@ -5,7 +5,10 @@ import shutil
 from pathlib import Path
 
 from hpcbuild.lock.bundle import Bundle
+from hpcbuild.lock.lockfile import lock_key
 from hpcbuild.model.manifest import MANIFEST_PATH, parse_manifest
+from hpcbuild.model.stages import lock_name
+from hpcbuild.render.rendering import render_as_built
 from hpcbuild.sources.cache import Cache
 from tests.support.archives import docker_archive, tar
 
@@ -56,3 +59,19 @@ def test_version_1_labels_and_manifests_can_be_read(project):
     assert (check.expect, check.reject, check.gpu, check.timeout) == (("done",), ("nan",), True, 300)
     assert {waiver.rule for waiver in manifest.waivers} == {"partial-sm", "stray-sm"}
     assert [component.name for component in manifest.components if component.device_code] == ["library", "solver"]
+
+
+def test_a_version_2_lock_file_pins_the_python_packages_and_their_layers(project):
+    """A bundle stores each layer under the name of its stage."""
+    shutil.copytree(HERE / "version-2", project.root / "images")
+    project.run("lock", "app", "--check")
+    stages = render_as_built(project.plan()).stages
+    files = {lock_name(s.name): [pin.name for pin in s.source.pins] for s in stages if s.source and lock_key(s.source)}
+    assert files == {
+        "ops.uv": ["uv"],
+        "ops.wheels": ["flit-core"],
+        "pip.uv": ["uv"],
+        "pip.wheels.numpy": ["numpy"],
+        "pip.wheels.docopt": ["docopt", "packaging", "setuptools", "wheel"],
+        "pip.wheels": ["six"],
+    }
