@@ -55,3 +55,4 @@ class Violation:
     path: str
     message: str
     may_be_inherited: bool = True  # False if the image's own settings make a file from the base image harmful
+    waiver: str | None = None  # the reason of the built-in waiver that accepts it

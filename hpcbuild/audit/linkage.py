@@ -98,7 +98,7 @@ class Linkage:
             for provider in self.providers[dependency.name]
             if dependency.versions <= self._artifact.binaries[provider].versions_defined
         ]
-        if any(map(self._is_in_python_package, compatible)):
+        if any(map(self.is_in_python_package, compatible)):
             return True
         return root not in self._search_path_files and any(
             self._is_loaded_before(provider, root) for provider in compatible
@@ -118,7 +118,7 @@ class Linkage:
             and (self._has_dependents(provider) or (is_below and uses_origin))
         )
 
-    def _is_in_python_package(self, path: str) -> bool:
+    def is_in_python_package(self, path: str) -> bool:
         """Return whether a library belongs to a Python package.
 
         Python packages load their own and each other's libraries by absolute path before their extension modules.

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from hpcbuild.audit.context import AuditContext, Violation
+from hpcbuild.audit.waivers import built_in_waiver
 
 REASON = "An empty entry stands for the working directory, so a job may load unintended files from there."
 REQUIRES = "rootfs"
@@ -23,6 +24,7 @@ def check(context: AuditContext) -> Iterator[Violation]:
                 path,
                 f"has an empty entry in its RPATH: {search_path!r}. "
                 "Install the file with its build system instead of copying it from the build directory.",
+                waiver=built_in_waiver("empty-path-entry", path),
             )
 
 

@@ -4,7 +4,9 @@ import posixpath
 from collections.abc import Iterator
 
 from hpcbuild.audit.context import AuditContext, Violation
+from hpcbuild.audit.remedies import remedy
 from hpcbuild.audit.rule_helpers import loaded_by_clause
+from hpcbuild.audit.waivers import built_in_waiver
 
 REASON = "A binary cannot start unless the dynamic loader finds every library that it requires."
 REQUIRES = "rootfs"
@@ -24,9 +26,11 @@ def check(context: AuditContext) -> Iterator[Violation]:
                 f"the loader does not search {posixpath.dirname(providers[0])}. Add that directory to LD_LIBRARY_PATH"
             )
         else:
-            cause = "it is not installed. Add the package that provides it to the image's `run` packages"
+            cause = f"it is not installed. {remedy(context.artifact, dependency.requester, dependency.name)}"
+        failing = (dependency.requester, *context.linkage.graph.affected_roots(dependency))
         yield Violation(
             "error",
             dependency.requester,
             f"requires {dependency.name}{loaded_by_clause(root, dependency.requester)}, but {cause}.",
+            waiver=None if dependency.found else built_in_waiver("missing-library", *failing, library=dependency.name),
         )

@@ -6,6 +6,7 @@ from hpcbuild.audit.context import AuditContext, Violation
 from hpcbuild.audit.coverage import gpu_coverage, oldest_driver
 from hpcbuild.audit.fatbin import GpuCode
 from hpcbuild.audit.rule_helpers import USE_SM_LIST_HINT
+from hpcbuild.audit.waivers import built_in_waiver
 from hpcbuild.cuda.drivers import describe_driver
 from hpcbuild.cuda.sm import SmList
 
@@ -35,9 +36,11 @@ def check(context: AuditContext) -> Iterator[Violation]:
             yield Violation("error", path, f"{message} {_describe_code(code)} {USE_SM_LIST_HINT}")
         failing = [gpu for gpu in context.gpus if context.coverage[path][gpu].verdict == "none" and gpu not in ignored]
         if missing := SmList(gpu for gpu in failing if with_any_driver[gpu] == "none"):
-            yield Violation(
-                "error", path, f"no code for SM {missing}. {_describe_code(code)} Build it with --sm {context.gpus}."
-            )
+            hint = f"Build it with --sm {context.gpus}."
+            if not component and context.linkage.is_in_python_package(path):
+                hint = f"Install a version of its package that supports SM {missing}, or build the package from source."
+            message = f"no code for SM {missing}. {_describe_code(code)} {hint}"
+            yield Violation("error", path, message, waiver=built_in_waiver("missing-sm", path))
         if needs_newer_driver := SmList(gpu for gpu in failing if gpu not in missing):
             required = max(oldest_driver(code, gpu.number) for gpu in needs_newer_driver)
             yield Violation(

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from hpcbuild.audit.context import AuditContext, Violation
 from hpcbuild.audit.rule_helpers import USE_SM_LIST_HINT
+from hpcbuild.audit.waivers import built_in_waiver
 from hpcbuild.cuda.sm import Sm, SmList
 
 REASON = "If a component's GPU code does not match the SM list, its build will probably ignore other SM lists too."
@@ -25,4 +26,4 @@ def check(context: AuditContext) -> Iterator[Violation]:
         extra = SmList(set(artifact.gpu_code[path].cubins) - {*map(Sm.of, manifest.sm)})
         if extra and all(coverage.verdict == "native" for coverage in context.coverage[path].values()):
             message = f"{component.name} was built for SM {extra}, which is not in the SM list."
-            yield Violation("warning", path, f"{message} {USE_SM_LIST_HINT}")
+            yield Violation("warning", path, f"{message} {USE_SM_LIST_HINT}", waiver=built_in_waiver("stray-sm", path))
