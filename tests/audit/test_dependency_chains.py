@@ -5,18 +5,10 @@ from dataclasses import replace
 import pytest
 
 from hpcbuild.audit.artifact import Artifact, ImageConfig
-from hpcbuild.audit.elf import Elf
 from hpcbuild.audit.loader import Loader
 from hpcbuild.audit.report import audit
 from hpcbuild.audit.tree import File, Tree
-
-
-def library(soname, *needed, **fields):
-    return Elf("x86_64", soname=soname, needed=needed, **fields)
-
-
-def program(*needed, **fields):
-    return library(None, *needed, interpreter="/lib/ld.so", **fields)
+from tests.support.trees import library, program
 
 
 def chain(length, directory, *end, **fields):

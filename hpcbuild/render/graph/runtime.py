@@ -1,10 +1,11 @@
 """Trims components to the files that are needed at run time, and collects the CUDA libraries that they load."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import PurePosixPath
 
+from hpcbuild.cuda.libraries import known_libraries
 from hpcbuild.cuda.toolkits import TOOLKIT_COMPONENT
-from hpcbuild.model.build import WORK_DIR
+from hpcbuild.model.build import PYTHON_DIR, WORK_DIR
 from hpcbuild.model.manifest import STUBS_DIR
 from hpcbuild.model.stages import Copy, Mount, Run, Stage, Step
 from hpcbuild.plan.model import Component, Plan
@@ -12,10 +13,11 @@ from hpcbuild.render.graph.layout import Layout
 from hpcbuild.render.graph.manifest import stage_checks
 from hpcbuild.render.graph.scripts import script
 from hpcbuild.util.errors import ConfigError
-from hpcbuild.util.quoting import Shell, command, quote_glob
+from hpcbuild.util.quoting import Shell, command, quote, quote_glob
 
 FILES_STAGE = "runtime.files"
 _LIBRARIES_DIR = f"{WORK_DIR}/libraries"
+_HEADERS_DIR = f"{WORK_DIR}/libraries/.include"
 _BUILD_DIRECTORIES = "include lib*/cmake lib*/pkgconfig share/aclocal share/doc share/man"
 _BUILD_FILES = r"'.*\.(a|la|h|hh|hpp|cuh|inl|c|cc|cpp|cu|pxd|pyx)'"
 
@@ -68,13 +70,35 @@ def library_steps(layout: Layout, *, trims: bool) -> list[Step]:
         return [Run(trim)] if trim else []
     providers = [c for c in all_components.values() if not c.runtime and "LD_LIBRARY_PATH" in c.paths]
     directories = dict.fromkeys(directory for c in providers for directory in c.paths["LD_LIBRARY_PATH"])
-    loaded = dict.fromkeys(glob for c in all_components.values() for glob in c.loads)
-    globs = dict.fromkeys(str(PurePosixPath(directory, glob)) for glob in loaded for directory in directories)
+    globs = dict.fromkeys(glob for c in all_components.values() for glob in c.loads)
     is_listed = trims and sum(c.trim for c in components) > 1
     prefixes = [Shell('"$@"') if is_listed and c.trim else layout.output_directory(c) for c in components]
     collect = script("collect-libraries")
     arguments = (" ".join(directories), " ".join(globs), *dict.fromkeys(prefixes))
-    return [collect, Run([*trim, command(collect.path, *arguments), *stubs])]
+    for_python = _python_package_commands(layout.plan, collect.path, [*directories])
+    return [collect, Run([*trim, command(collect.path, *arguments), *for_python, *stubs])]
+
+
+def _python_directories(plan: Plan) -> list[str]:
+    paths = (path for c in plan.runtime_components for path in c.paths.get("PYTHONPATH", ()))
+    return [*dict.fromkeys(path for path in paths if path.endswith(PYTHON_DIR))]
+
+
+def _python_package_commands(plan: Plan, collect: str, directories: Sequence[str]) -> Iterator[str]:
+    """Collect the libraries that Python packages open at run time, and the headers that they compile against.
+
+    The step looks for each package, because the plan does not know those that are installed as dependencies.
+    """
+    if not (python_directories := _python_directories(plan)):
+        return
+    headers = dict.fromkeys(f"{PurePosixPath(directory).parent}/include/." for directory in directories)
+    for package, globs in known_libraries().python_packages.items():
+        is_installed = " || ".join(f"[ -d {directory}/{package} ]" for directory in python_directories)
+        yield (
+            f"if {is_installed}; then \\\n"
+            f"{collect} {quote(' '.join(directories))} \\\n {quote(' '.join(globs))} && \\\n"
+            f'for dir in {" ".join(headers)}; do [ ! -d "$dir" ] || cp -RL "$dir" {_HEADERS_DIR} || exit; done; fi'
+        )
 
 
 def driver_stub_commands(plan: Plan, final: str) -> list[str]:
@@ -91,10 +115,11 @@ def driver_stub_commands(plan: Plan, final: str) -> list[str]:
 
 
 def install_cuda_libraries(plan: Plan) -> list[Run]:
-    """Return the step that installs the collected libraries that the runtime base image does not have."""
+    """Return the step that installs the collected libraries and headers that the runtime base image does not have."""
     if TOOLKIT_COMPONENT not in plan.components:
         return []
-    target = f"{plan.components[TOOLKIT_COMPONENT].prefix}/lib64"
+    prefix = plan.components[TOOLKIT_COMPONENT].prefix
+    target = f"{prefix}/lib64"
     commands = [
         f"mkdir -p {target}",
         r"""soname() { sed 's|.*/||; s/\(\.so\.[0-9]*\).*/\1/'; }""",
@@ -103,4 +128,7 @@ def install_cuda_libraries(plan: Plan) -> list[Run]:
         f'readlink -f "$file" | soname | grep -qxF "$present" || [ ! -e "$file" ] || cp -P "$file" {target} || exit; '
         "done",
     ]
+    if _python_directories(plan):
+        is_needed = f"[ -d {_HEADERS_DIR} ] && [ ! -e {prefix}/include/cuda_runtime.h ]"
+        commands.append(f'if {is_needed}; then cp -R {_HEADERS_DIR}/. "$(readlink -m {prefix}/include)"; fi')
     return [Run(commands, [Mount(FILES_STAGE, _LIBRARIES_DIR, _LIBRARIES_DIR)])]

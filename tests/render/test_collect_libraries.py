@@ -1,0 +1,28 @@
+"""Runs the script that selects the CUDA libraries of the runtime stage, on small stand-ins for those libraries."""
+
+from hpcbuild.render.graph.scripts import SCRIPTS_DIR
+
+# The RPATH and the RUNPATH follow the wheels of torch 2.9.1 and nvidia-cublas-cu12 12.8.4.1.
+SETUP = """set -e; echo 'int f(void) { return 0; }' >/f.c
+lib() { file=$1; shift; mkdir -p ${file%/*}; gcc -shared /f.c -Wl,-soname,${file##*/},--no-as-needed "$@" -o $file; }
+for name in cublasLt.so.12 cufft.so.11 nvrtc.so.12 nvrtc-builtins.so.12.9 curand.so.10; do lib /toolkit/lib$name; done
+wheel=/pip/nvidia/cublas/lib
+lib $wheel/libcublasLt.so.12
+lib $wheel/libcublas.so.12 $wheel/libcublasLt.so.12 -Wl,--enable-new-dtags,-rpath,'$ORIGIN'
+lib /pip/torch/lib/libtorch_cuda.so $wheel/libcublas.so.12 /toolkit/libcufft.so.11 \\
+  -Wl,--disable-new-dtags,-rpath,'$ORIGIN/../../nvidia/cublas/lib'
+lib /jit/libjit.so /toolkit/libnvrtc.so.12
+lib /solver/libsolver.so /toolkit/libcublasLt.so.12
+export LD_LIBRARY_PATH=/toolkit
+collect() { sh -e /collect /toolkit "$@"; echo $(ls /hpcbuild/libraries); rm -r /hpcbuild/libraries; }
+"""
+
+
+def test_collects_what_files_link_or_open_but_no_second_copy_of_a_wheel(docker, toolkit):
+    runs = "collect '' /pip; collect '' /pip /solver; collect 'libcurand.so.*' /jit"
+    output = docker.sh(toolkit, SETUP + runs, f"--volume={SCRIPTS_DIR}/collect-libraries:/collect:ro")
+    assert output.splitlines() == [
+        "libcufft.so.11",
+        "libcublasLt.so.12 libcufft.so.11",
+        "libcurand.so.10 libnvrtc-builtins.so.12.9 libnvrtc.so.12",
+    ]
