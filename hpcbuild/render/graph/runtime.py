@@ -91,14 +91,12 @@ def _python_package_commands(plan: Plan, collect: str, directories: Sequence[str
     """
     if not (python_directories := _python_directories(plan)):
         return
-    headers = dict.fromkeys(f"{PurePosixPath(directory).parent}/include/." for directory in directories)
+    headers = dict.fromkeys(f"{PurePosixPath(directory).parent}/include" for directory in directories)
+    copy_headers = [f"{{ [ ! -d {path} ] || cp -RLT {path} {_HEADERS_DIR}; }}" for path in headers]
     for package, globs in known_libraries().python_packages.items():
         is_installed = " || ".join(f"[ -d {directory}/{package} ]" for directory in python_directories)
-        yield (
-            f"if {is_installed}; then \\\n"
-            f"{collect} {quote(' '.join(directories))} \\\n {quote(' '.join(globs))} && \\\n"
-            f'for dir in {" ".join(headers)}; do [ ! -d "$dir" ] || cp -RL "$dir" {_HEADERS_DIR} || exit; done; fi'
-        )
+        collect_files = f"{collect} {quote(' '.join(directories))} \\\n {quote(' '.join(globs))}"
+        yield f"if {is_installed}; then \\\n" + " && \\\n".join([collect_files, *copy_headers]) + "; fi"
 
 
 def driver_stub_commands(plan: Plan, final: str) -> list[str]:
