@@ -19,7 +19,7 @@ def remedy(artifact: Artifact, requester: str, soname: str) -> str:
     cuda = artifact.manifest.cuda if artifact.manifest else None
     major, majors = (cuda or "").partition(".")[0], provider.cuda_majors(version)
     if provider.wheels:
-        return _add_wheel(provider, majors or [major])
+        return _add_wheel(provider, [major] if major in majors else majors)
     if cuda and majors and major not in majors:
         return (
             f"It is part of CUDA {' and '.join(majors)}, but the image has CUDA {cuda}. "
@@ -27,12 +27,17 @@ def remedy(artifact: Artifact, requester: str, soname: str) -> str:
         )
     if majors:
         return _add_toolkit_library(artifact, requester, provider, majors)
-    line = f"`{provider.component} = {provider.values[version]}`"
-    component = _component(artifact, provider.component)
+    return _add_component(artifact, provider, soname)
+
+
+def _add_component(artifact: Artifact, provider: Provider, soname: str) -> str:
+    line = f"`{provider.component} = {provider.values[split_soname(soname)[1]]}`"
+    component, other = _component(artifact, provider.component), _other_major_version(artifact, soname)
     if not component:
-        return f"The component {provider.component} provides it: add {line} to [components]"
+        add = f"The component {provider.component} provides it: add {line} to [components]"
+        return f"{add}. Or use a build of this file for {other}, which the image has" if other else add
     has = f"The image has {component.name} {component.version}".rstrip()
-    if other := _other_major_version(artifact, soname):
+    if other:
         return f"{has}, whose library is {other}. Use a build of this file for that version, or set {line}"
     if component.in_base:
         return f"{has} from its base, but the base of this stage lacks the library. Use one that has it, or set {line}"
@@ -40,8 +45,7 @@ def remedy(artifact: Artifact, requester: str, soname: str) -> str:
 
 
 def _add_wheel(provider: Provider, majors: list[str]) -> str:
-    known = [major for major in majors if major in provider.wheels]
-    wheels = (f'"{name}" for CUDA {major}' for major, name in provider.wheels.items() if major in known or not known)
+    wheels = (f'"{provider.wheels[major]}" for CUDA {major}' for major in majors)
     return (
         f"No component provides it. Add its wheel to `pip` ({', or '.join(wheels)}), "
         "and the wheel's lib directory to LD_LIBRARY_PATH in `env`"
@@ -87,6 +91,6 @@ def _is_collected_for(artifact: Artifact, path: str) -> bool:
 
 
 def _other_major_version(artifact: Artifact, soname: str) -> str | None:
-    name = split_soname(soname)[0]
-    sonames = (elf.soname for elf in artifact.binaries.values() if elf.soname)
-    return next((other for other in sonames if split_soname(other)[0] == name), None)
+    prefix = f"{split_soname(soname)[0]}.so."
+    sonames = (elf.soname or "" for elf in artifact.binaries.values())
+    return next((other for other in sonames if other.startswith(prefix) and other != soname), None)

@@ -33,7 +33,7 @@ class Libraries:
         name, version = split_soname(soname)
         for provider in self.providers:
             versions = [*provider.values, *provider.sonames.values()]
-            if any(fnmatchcase(name, glob) for glob in provider.libraries) and (version in versions or not versions):
+            if any(fnmatchcase(name, glob) for glob in provider.libraries) and version in versions:
                 return provider
         return None
 

@@ -42,6 +42,8 @@ def message(project, image, needed, path=EXTENSION, **others):
         (CUDA_LIBS, "libcutensor.so.2", 'Add its wheel to `pip` ("cutensor-cu12" for CUDA 12), and'),
         ("", "libcufile.so.0", '("nvidia-cufile-cu12" for CUDA 12, or "nvidia-cufile" for CUDA 13)'),
         (CUDA_LIBS, "libnvjpeg.so.13", '("nvidia-nvjpeg" for CUDA 13)'),
+        (CUDA_LIBS, "libcutensor.so.1", "Add the package that provides it"),  # the wheel has only version 2
+        (NVIDIA_BASE, "libcublas.so.13", "but the image has CUDA 12.9"),
         (CUDA_LIBS, "libpng16.so.16", "Add the package that provides it to the image's `run` packages."),
     ],
 )
@@ -60,6 +62,11 @@ def test_other_major_version_of_a_component_is_reported(project):
     text = message(project, "components.cudnn = {}", "libcudnn.so.8", installed="libcudnn.so.9")
     assert "The image has cudnn 9.10.2.21, whose library is libcudnn.so.9" in text
     assert 'set `cudnn = "8.9.7.29"`' in text
+
+
+def test_other_mpi_is_reported(project):
+    text = message(project, "components.openmpi = {}", "libmpi.so.12", installed="libmpi.so.40")
+    assert text.endswith("Or use a build of this file for libmpi.so.40, which the image has.")
 
 
 @pytest.mark.parametrize("image", ["", CUDA_LIBS])

@@ -9,7 +9,9 @@ from dataclasses import replace
 import pytest
 
 from hpcbuild.audit.waivers import built_in_waivers
-from hpcbuild.model.manifest import AUDIT_RULES
+from hpcbuild.model.manifest import AUDIT_RULES, MANIFEST_PATH
+from hpcbuild.render.graph.manifest import manifest
+from tests.support.samples import CUDA_MAKE, custom_component
 from tests.support.trees import audit_files, gpu_code, library, program
 
 PIP = "/usr/local/pip/lib/python"
@@ -90,6 +92,18 @@ def test_nvidia_libraries_may_have_units_for_other_gpus():
     others = [f"{PIP}/torch/lib/libtorch_cuda.so", "/usr/local/nccl/lib/libnccl.so.2"]
     report = audit_files(dict.fromkeys([*(f"{PIP}/{path}" for path in vendor), *others], partial), sm="80")
     assert sorted(found(report)) == [("partial-sm", "warning", path) for path in sorted(others)]
+
+
+def test_device_code_component_is_not_blamed_for_the_nvidia_libraries_that_it_bundles(project):
+    project.image(custom_component(project, "ops", CUDA_MAKE, device_code="true"))
+    own = "/usr/local/ops/lib/libops.so"
+    files = {
+        MANIFEST_PATH: manifest(project.plan(sm="80"), "runtime", ()).encode(),
+        "/usr/local/ops/lib/libcublasLt.so.12": with_code([80, 90], [90]),
+        "/usr/local/ops/lib/libcudnn_ops.so.9": with_code([80, 90]),
+        own: with_code([80], [90]),
+    }
+    assert found(audit_files(files)) == [("partial-sm", "error", own)]
 
 
 def test_units_that_the_driver_cannot_load_are_not_waived():

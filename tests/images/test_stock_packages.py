@@ -21,7 +21,8 @@ if hasattr(core, "add_runtime_include_dirs"):
 else:
     options = core.assemble_cupy_compiler_options(())
 source = "#include <cupy/carray.cuh>\\n#include <cuda_fp16.h>\\n__global__ void f(__half *x) { *x = __hneg(*x); }"
-code, _ = compiler._NVRTCProgram(source, method="cubin").compile((*options, "-arch=sm_80"))
+options += ("-arch=sm_80", "--device-as-default-execution-space")  # CuPy adds these once it has a GPU
+code, _ = compiler._NVRTCProgram(source, method="cubin").compile(options)
 print(code[1:4].decode())
 """
 
