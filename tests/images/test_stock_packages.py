@@ -59,5 +59,5 @@ def test_conda_python_passes_and_works(project, docker, packages):
         assert (
             docker.sh(outcome.tag, "python3 -c 'import scipy.linalg as l; print(l.det([[6, 0], [0, 7]]))'") == "42.0\n"
         )
-    # The distribution's programs now find conda's libtinfo, liblzma, libuuid and libstdc++ first.
+    # conda has its own libtinfo, liblzma, libuuid and libstdc++, which these programs link.
     assert docker.sh(outcome.tag, "bash -c 'apt-get --version && dpkg -l bash && lsblk -V' 2>&1 >/dev/null") == ""

@@ -11,6 +11,7 @@ lib $wheel/libcublasLt.so.12
 lib $wheel/libcublas.so.12 $wheel/libcublasLt.so.12 -Wl,--enable-new-dtags,-rpath,'$ORIGIN'
 lib /pip/torch/lib/libtorch_cuda.so $wheel/libcublas.so.12 /toolkit/libcufft.so.11 \\
   -Wl,--disable-new-dtags,-rpath,'$ORIGIN/../../nvidia/cublas/lib'
+lib /base/libnccl.so.2
 lib /jit/libjit.so /toolkit/libnvrtc.so.12
 lib /solver/libsolver.so /toolkit/libcublasLt.so.12
 export LD_LIBRARY_PATH=/toolkit
@@ -19,10 +20,10 @@ collect() { sh -e /collect /toolkit "$@"; echo $(ls /hpcbuild/libraries); rm -r 
 
 
 def test_collects_what_files_link_or_open_but_no_second_copy_of_a_wheel(docker, toolkit):
-    runs = "collect '' /pip; collect '' /pip /solver; collect 'libcurand.so.*' /jit"
+    runs = "collect '' /pip; collect '' /pip /solver; collect 'libcurand.so.* /base/*.so.* absent' /jit"
     output = docker.sh(toolkit, SETUP + runs, f"--volume={SCRIPTS_DIR}/collect-libraries:/collect:ro")
     assert output.splitlines() == [
         "libcufft.so.11",
         "libcublasLt.so.12 libcufft.so.11",
-        "libcurand.so.10 libnvrtc-builtins.so.12.9 libnvrtc.so.12",
+        "libcurand.so.10 libnccl.so.2 libnvrtc-builtins.so.12.9 libnvrtc.so.12",
     ]
