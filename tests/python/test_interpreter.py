@@ -116,7 +116,7 @@ def test_packages_in_a_mounted_home_directory_do_not_win(project, docker, tmp_pa
     flags = [f"--volume={tmp_path}/home:/home/me:ro", "--env=HOME=/home/me"]
     project.image('pip = ["six"]')
     assert docker.sh(project.build().tag, FIND_SIX, *flags).startswith("/usr/local/pip/")
-    assert docker.sh(project.build('--set=env.PYTHONNOUSERSITE=""').tag, FIND_SIX, *flags).startswith("/home/me/")
+    assert docker.sh(project.build("--set=env.PYTHONNOUSERSITE=0").tag, FIND_SIX, *flags).startswith("/home/me/")
 
 
 @pytest.mark.parametrize("engine", ["rootless podman", "apptainer"])

@@ -194,7 +194,7 @@ def test_wheels_are_fetched_again_for_another_interpreter(project, fake):
     project.build("--base", "vendor:bookworm")
     project.build("--base", "vendor:bookworm")
     assert fetches(fake) == 2
-    project.build("--base", "vendor:bookworm", '--set=env.PATH="/opt/venv/bin"')
+    project.build("--base", "vendor:bookworm", "--set=env.PATH=/opt/venv/bin")
     assert fetches(fake) == 3
     assert "/opt/venv/bin" in next(request.text for request in reversed(fake.requests) if request.export_to)
     fake.load(project.write("vendor.tar", "2"), "vendor:bookworm")
