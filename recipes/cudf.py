@@ -218,12 +218,9 @@ def left_out(c: Spec) -> dict[str, str]:
 
 
 def waivers(c: Spec) -> list[Waiver]:
-    optional = [*(f"cupy_backends/cuda/libs/{name}" for name in ("cudnn", "cutensor", "nccl")), "numba/*/tbbpool"]
-    reason = "an optional module of CuPy or Numba, which works once its library is added"
     return [
         *(Waiver("python-dependency", f"{PYTHON_DIR}/lib*.dist-info:{name}", why) for name, why in left_out(c).items()),
         *(Waiver(rule, "*/libnvcomp*", "nvCOMP is prebuilt") for rule in ("partial-sm", "stray-sm")),
-        *(Waiver("missing-library", f"{PYTHON_DIR}/{module}.*", reason) for module in optional if c.options["python"]),
     ]
 
 

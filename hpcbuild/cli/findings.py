@@ -7,15 +7,20 @@ from hpcbuild.cli.output import print_status
 from hpcbuild.model.manifest import PYTHON_RULE
 
 _MAX_FINDINGS = 20  # for each rule
+_MAX_WAIVED = 5  # stock PyTorch has dozens
 _INDENT = " " * 7
 _REASONS = {rule.name: rule.reason for rule in RULES} | {
     PYTHON_RULE: "A package with an unmet requirement can fail on import. If that is intended, add it to `waivers`."
 }
 
 
-def print_findings(report: Report, *, stderr: bool) -> None:
+def print_findings(report: Report, *, stderr: bool, counts_waived: bool = False) -> None:
     for rule, reason in _REASONS.items():
-        findings = [finding for finding in (*report.findings, *report.waived) if finding.rule == rule]
+        waived = [finding for finding in report.waived if finding.rule == rule]
+        if counts_waived and len(waived) > _MAX_WAIVED:
+            print_status("waived ", f"[{rule}] {len(waived)} findings. Use --json to see them.", stderr=stderr)
+            waived = []
+        findings = [*(finding for finding in report.findings if finding.rule == rule), *waived]
         for finding in findings[:_MAX_FINDINGS]:
             level = "waived" if finding.waiver else finding.level
             text = printable(f"{finding.path}: {finding.message}") + finding_suffix(finding)

@@ -60,7 +60,7 @@ class ProgressReporter(ConsoleReporter):
 
     def audit(self, report: Report) -> None:
         self._live.stop()
-        print_findings(report, stderr=True)
+        print_findings(report, stderr=True, counts_waived=True)
         print_status("passed " if report.ok else "failed ", f"{self._prefix}audit: {report.summary}")
 
     def check(self, result: CheckResult) -> None:

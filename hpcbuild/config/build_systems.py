@@ -6,12 +6,13 @@ The sources and steps that use pip here are those for a lock file of schema 1. O
 import re
 import tomllib
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
+from hpcbuild.config.values import conda_files
 from hpcbuild.cuda.toolkits import TOOLKIT_COMPONENT
 from hpcbuild.model.build import PYTHON_DIR, WHEELS, Build
-from hpcbuild.model.recipe import Packages, PerSpec, Recipe, Spec
+from hpcbuild.model.recipe import DEFAULT_PATHS, Packages, PerSpec, Recipe, Spec
 from hpcbuild.model.sources import Source, Wheels
 from hpcbuild.util.errors import ConfigError
 from hpcbuild.util.files import read_text
@@ -41,6 +42,7 @@ class BuildSystem:
     paths: Mapping[str, Sequence[str]] | None = None  # None selects DEFAULT_PATHS
     extra_sources: Callable[["ComponentTable"], Mapping[str, Source]] = lambda table: {}
     accepts_build_requires: bool = False
+    trim: bool = True
 
 
 def _gencode_variable(b: Build, device_code: bool) -> dict[str, str]:
@@ -105,9 +107,18 @@ BUILD_SYSTEMS: dict[str, BuildSystem] = {
 }
 # For a component without a `build` key, whose source is binary packages.
 _PREBUILT = BuildSystem(steps=lambda b, device_code: [])
+# Like `conda activate`, it stays off LD_LIBRARY_PATH, where its OpenSSL would break the distribution's ssh.
+_CONDA_ENVIRONMENT = replace(
+    _PREBUILT,
+    paths={name: entries for name, entries in DEFAULT_PATHS.items() if name != "LD_LIBRARY_PATH"}
+    | {"LD_RUN_PATH": ["lib"]},
+    trim=False,
+)
 
 
 def build_system_of(table: "ComponentTable") -> BuildSystem:
+    if table.source and conda_files(table.source.conda or ()):
+        return _CONDA_ENVIRONMENT
     return BUILD_SYSTEMS[table.build] if table.build else _PREBUILT
 
 
@@ -123,6 +134,7 @@ def custom_recipe(table: "ComponentTable", source: Source) -> Recipe:
         needs=dict.fromkeys([TOOLKIT_COMPONENT, *system.needs] if device_code else system.needs, ""),
         packages=system.packages,
         paths=system.paths,
+        trim=system.trim,
         job_memory=2048 if device_code else 512,
         build=lambda b: system.steps(b, device_code),
     )

@@ -53,6 +53,7 @@ def test_a_small_package_is_added_without_reinstalling_a_large_one_or_rebuilding
     project.image(f'pip = ["large", "legacy"]\n{OPS}')
     first = project.build(*index.flags).tag
     assert versions(docker, first, "ops", "config", "large", "legacy") == ["1.0"] * 4
+    assert "/usr/local/pip/lib/python" in docker.sh(first, "python -c 'import site; print(site.getsitepackages())'")
     assert "generator" not in docker.sh(first, "ls /usr/local/*/lib/python")
 
     index.web.requests.clear()

@@ -76,15 +76,22 @@ def test_an_environment_file_in_requirements_becomes_a_component(project, save):
     image, requirements = read(project, "env/Environment.YML")
     assert (requirements, requirements.warnings) == (REQUIREMENTS, ())
     assert components_of(image) == {
-        "conda": {"source": {"conda": SPECS}, "env": {"OMP_NUM_THREADS": "1", "MODE": "train"}},
+        "conda": {
+            "source": {"conda": [str(project.root / "env/Environment.YML")]},
+            "env": {"OMP_NUM_THREADS": "1", "MODE": "train"},
+        },
         "pip-ops": built_with_pip(path=project.root / "env/ops"),
     }
     assert create_plan(Project.find(project.root), image).components["conda"].source == Conda(tuple(SPECS))
+    assert "LD_LIBRARY_PATH" not in project.run("render", "app").out
 
 
 def test_the_component_gets_another_name_if_conda_is_taken(project):
     image, _ = read(project, "env/environment.yml", text='components.conda.source.conda = "cmake"')
-    assert [components_of(image)[name]["source"]["conda"] for name in ("conda", "conda-2")] == [["cmake"], SPECS]
+    assert [components_of(image)[name]["source"]["conda"] for name in ("conda", "conda-2")] == [
+        ["cmake"],
+        [str(project.root / "env/environment.yml")],
+    ]
 
 
 def test_anacondas_channels_and_unknown_keys_get_a_warning(project):

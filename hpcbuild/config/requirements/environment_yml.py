@@ -37,7 +37,7 @@ class Environment:
 def read(path: Path, collector: Collector) -> None:
     """Read a file of the `requirements` key, whose conda packages become a new component."""
     environment = _collect(path, collector)
-    table = {"source": {"conda": environment.specs}, "env": environment.variables}
+    table = {"source": {"conda": [str(path)]}, "env": environment.variables}
     collector.conda_components.append((table, environment.location))
 
 

@@ -7,7 +7,7 @@ from hpcbuild.model.build import PYTHON_DIR
 from hpcbuild.model.manifest import BUILD_PACKAGES, STUBS_DIR
 from hpcbuild.model.sources import Local
 from hpcbuild.model.stages import TOOLCHAIN_STAGE, Copy, Env, ImageConfig, Run, Stage, Step
-from hpcbuild.plan.model import Component
+from hpcbuild.plan.model import Component, Plan
 from hpcbuild.plan.pins import requested_os_packages
 from hpcbuild.render.graph import manifest
 from hpcbuild.render.graph.base_listing import COPY_BASE_LISTING, LIST_BASE_FILES, base_listing_stage
@@ -69,15 +69,29 @@ def _setup_steps(layout: Layout) -> list[Step]:
 
 def _environment(layout: Layout, components: Sequence[Component], without: Sequence[str] = ()) -> Env:
     of_components = combine(layout.environments(components), without)
-    return combine([_IGNORE_USER_SITE, of_components, env_from_table(layout.plan.table.env)])
+    for_python = _IGNORE_USER_SITE if _may_have_python(layout.plan) else Env()
+    return combine([for_python, of_components, env_from_table(layout.plan.table.env)])
+
+
+def _may_have_python(plan: Plan) -> bool:
+    """A stock Debian or Ubuntu image has none, but any OS package may depend on it."""
+    base = plan.base
+    return bool(
+        base.may_have_own_python or not base.distro.uses_apt or plan.interpreters or requested_os_packages(plan)
+    )
 
 
 def _add_site_directories(directories: Sequence[str]) -> str:
     """Return a command that registers the directories as Python site directories.
 
     Packages such as setuptools and numba-cuda rely on their .pth files, which Python does not process on PYTHONPATH.
+    CuPy and nvmath look for NVIDIA's wheels only in the directories that `site.getsitepackages` returns.
     """
-    print_lines = command(Shell("printf 'import site; site.addsitedir(\"%s\")\\n'"), *directories)
+    line = (
+        'import site; d = "%s"; site.addsitedir(d); '
+        "site.getsitepackages = lambda prefixes=None, d=d, get=site.getsitepackages: [*get(prefixes), d]"
+    )
+    print_lines = command(Shell(f"printf '{line}\\n'"), *directories)
     print_site = "python3 -c 'import site; print(site.getsitepackages()[0])' 2>/dev/null"
     return f'if site=$({print_site}); then \\\n mkdir -p "$site" && {print_lines} >"$site/hpcbuild.pth"; fi'
 
@@ -102,7 +116,8 @@ def _final_steps(layout: Layout, components: Sequence[Component], final: str) ->
         commands += [f"{listing} >/etc/ld.so.conf.d/00-hpcbuild.conf", "ldconfig"]
     if directories := [directory for directory in paths.get("PYTHONPATH", ()) if directory.endswith(PYTHON_DIR)]:
         commands.append(_add_site_directories(directories))
-    yield Run([*commands, _LINK_PYTHON])
+    commands += [_LINK_PYTHON] if _may_have_python(plan) else []
+    yield from [Run(commands)] if commands else []
     yield from metadata_steps(manifest.manifest(plan, final, layout.with_shared_prefix))
     settings = (table.user, table.workdir, table.entrypoint, table.cmd)
     yield ImageConfig(manifest.labels(plan, final), *settings, test=RUN_CHECKS, help=manifest.help_text(plan))

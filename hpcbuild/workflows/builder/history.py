@@ -123,7 +123,7 @@ class BuildHistory:
 @cache
 def hpcbuild_digest() -> str:
     """Hash hpcbuild's own code for cache keys, since another version may build or audit the same input differently."""
-    modules = sorted(Path(__file__).parents[2].rglob("*.py"))
+    modules = sorted(path for pattern in ("*.py", "*.toml") for path in Path(__file__).parents[2].rglob(pattern))
     return hashlib.sha256(b"".join(map(Path.read_bytes, modules))).hexdigest()
 
 
