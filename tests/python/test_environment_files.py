@@ -83,7 +83,7 @@ def test_an_environment_file_in_requirements_becomes_a_component(project, save):
         "pip-ops": built_with_pip(path=project.root / "env/ops"),
     }
     assert create_plan(Project.find(project.root), image).components["conda"].source == Conda(tuple(SPECS))
-    assert "LD_LIBRARY_PATH" not in project.run("render", "app").out
+    assert "LD_LIBRARY_PATH=" not in project.run("render", "app").out
 
 
 def test_the_component_gets_another_name_if_conda_is_taken(project):

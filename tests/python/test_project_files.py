@@ -7,6 +7,7 @@ import pytest
 from hpcbuild.config.requirements import declared_metadata
 from hpcbuild.config.requirements.urls import pypi_url
 from hpcbuild.model.requirements import Requirements
+from tests.support.python_index import wheel
 from tests.support.requirements import (
     SAVED_AS,
     built_with_pip,
@@ -16,14 +17,13 @@ from tests.support.requirements import (
     read,
     serve_to_uv,
     uv,
-    wheel,
 )
 from tests.support.servers import sha256, web_server
 
 SITE = "https://example.com"
 BUILD_SYSTEM = '[build-system]\nrequires = ["hatchling"]\nbuild-backend = "hatchling.build"'
 WHEELS = {
-    "alpha": wheel("alpha", "1", "beta<2", "unwanted"),
+    "alpha": wheel("alpha", "1", ["beta<2", "unwanted"]),
     "beta": wheel("beta", "2"),
     "windows": wheel("windows", "1"),
     "linter": wheel("linter", "1"),

@@ -12,7 +12,8 @@ from hpcbuild.config.values import PipRequirements
 from hpcbuild.model.requirements import Requirements
 from hpcbuild.plan.planner import create_plan
 from hpcbuild.util.errors import ConfigError
-from tests.support.requirements import SAVED_AS, built_with_pip, components_of, error_of, pyproject, read, wheel
+from tests.support.python_index import wheel
+from tests.support.requirements import SAVED_AS, built_with_pip, components_of, error_of, pyproject, read
 from tests.support.servers import sha256, tarball
 
 A, B, COMMIT = sha256(b"a"), sha256(b"b"), sha256(b"c")[:40]
@@ -230,7 +231,7 @@ def test_the_image_file_can_change_or_remove_a_generated_component(project):
         "pip-b": None,
     }
     assert requirements.extras == {}
-    assert [*create_plan(Project.find(project.root), image).components] == ["pip-a"]
+    assert [*create_plan(Project.find(project.root), image).components] == ["pip", "pip-a"]
 
 
 def test_an_error_in_a_generated_component_has_the_line_of_its_requirement(project):

@@ -1,10 +1,8 @@
 """Reads the requirements of a test project, and creates small Python packages."""
 
-import io
 import os
 import subprocess
 import sys
-import zipfile
 
 import pytest
 from uv import find_uv_bin
@@ -50,21 +48,6 @@ def built_with_pip(subdir=None, **source):
 
 def pyproject(name, *dependencies, rest=""):
     return f'[project]\nname = "{name}"\nversion = "1"\ndependencies = {[*dependencies]}\n{rest}\n'
-
-
-def wheel(name, version, *dependencies, tag="py3-none-any"):
-    """Return the file name and the content of a wheel."""
-    info, content = f"{name}-{version}.dist-info", io.BytesIO()
-    requires = "".join(f"Requires-Dist: {dependency}\n" for dependency in dependencies)
-    files = {
-        f"{info}/METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n{requires}",
-        f"{info}/WHEEL": f"Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: {tag}\n",
-        f"{info}/RECORD": "",
-    }
-    with zipfile.ZipFile(content, "w") as archive:
-        for path, text in files.items():
-            archive.writestr(zipfile.ZipInfo(path), text)
-    return f"{name}-{version}-{tag}.whl", content.getvalue()
 
 
 def serve_to_uv(web, name, files):
