@@ -135,8 +135,6 @@ class PythonEnvironment:
     provided: Mapping[str, str]  # by package name, the versions of those that are the source of a component
     projects: Sequence[str]  # the components with build = "pip"
     locked: Mapping[str, Sequence[Pin]] = field(default_factory=dict)  # these are kept where possible
-    # Creates the plan of the first release, which installed each list on its own. None if it cannot express the image.
-    plan_for_schema_1: "Callable[[], Plan] | None" = field(default=None, compare=False)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -152,6 +150,16 @@ class Plan:
     lock: Lock | None = None  # the lock file that has been applied
     interpreter_names: tuple[str, ...] = ()
     python: PythonEnvironment | None = None
+    # Creates the plan of the first release, if that differs from this one and can express the image.
+    for_schema_1: "Callable[[], Plan] | None" = field(default=None, compare=False)
+
+    @property
+    def needs_schema_2(self) -> bool:
+        """Whether the first release, whose lock files have schema 1, selected the Python packages in another way."""
+        has_other_python = self.interpreters or self.base.distro != self.base.distro.stock
+        return bool(
+            self.python or (has_other_python and any("PYTHONPATH" in c.paths for c in self.components.values()))
+        )
 
     @property
     def python_packages(self) -> dict[str, PythonPackages]:

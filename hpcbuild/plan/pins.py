@@ -12,18 +12,18 @@ from hpcbuild.sources.kinds import handler_for
 
 def empty_lock(plan: Plan) -> Lock:
     lock = Lock(distro=plan.base.distro.name, platform=plan.table.platform)
-    return lock.model_copy(update={"schema_": SCHEMA}) if plan.python else lock
+    return lock.model_copy(update={"schema_": SCHEMA}) if plan.needs_schema_2 else lock
 
 
 def plan_for_lock(plan: Plan, lock: Lock) -> Plan:
     """Return the plan that the first release made, if the lock file has the wheels that it pinned for this image."""
-    if not (lock.schema_ == 1 and plan.needs_resolution and plan.python and plan.python.plan_for_schema_1):
+    if lock.schema_ != 1 or not plan.for_schema_1 or (plan.lock and plan.lock.schema_ != 1):
         return plan
-    earlier = plan.python.plan_for_schema_1()
-    sources = lockable_sources(earlier)
-    names = [name for name in plan.python_packages if name in sources]
-    if any(c.pip for c in earlier.components.values()) or not all(lock_entry(lock, n, sources[n]) for n in names):
-        return plan
+    earlier = plan.for_schema_1()
+    for name, source in lockable_sources(earlier).items():
+        is_python = name.endswith(f".{WHEELS}") or name in plan.interpreter_names or handler_for(source).is_wheel
+        if is_python and not lock_entry(lock, name, source):
+            return plan
     return apply_pins(earlier, plan.lock) if plan.lock else earlier
 
 

@@ -66,9 +66,9 @@ def create_plan(project: Project, image: Image, sm: SmList | None = None, *, req
     create = partial(_create_plan, project, sm=sm, require_sm=require_sm)
     with_generated_components, requirements = python.read_image_requirements(image)
     plan = create(with_generated_components, requirements)
-    if plan.python and not (table.python or table.requirements or table.pip_indexes):
-        return replace(plan, python=replace(plan.python, plan_for_schema_1=partial(create, image, None)))
-    return plan
+    has_new_recipe = any(c.pip or (c.name == PYTHON and is_shipped(c.recipe_file)) for c in plan.components.values())
+    is_new = has_new_recipe or table.python or table.requirements or table.pip_indexes
+    return replace(plan, for_schema_1=partial(create, image, None)) if plan.needs_schema_2 and not is_new else plan
 
 
 def _create_plan(
@@ -89,6 +89,7 @@ def _create_plan(
                 raise ConfigError(f"{path} does not exist", "Correct the path, which is relative to the image file.")
     with errors.collect():
         base = resolve_base(image)
+        base = base if requirements else replace(base, distro=base.distro.stock)
         fabrics = sorted({machine.fabric for machine in machines if machine.fabric})
         resolver = ComponentResolver(
             project, image, base, fabrics, errors, python.pip_requirements(image, requirements)

@@ -130,8 +130,8 @@ def _validate_python(plan: Plan, requirements: Requirements) -> None:
     from packaging.specifiers import SpecifierSet
 
     version = plan.base.distro.python
-    if plan.base.may_have_own_python and not plan.table.python:
-        return
+    if (plan.base.may_have_own_python or plan.interpreters) and not plan.table.python:
+        return  # the version may not be known
     for location, specifier in requirements.requires_python.items():
         if not any(f"{version}.{micro}" in SpecifierSet(specifier) for micro in range(30)):
             raise ConfigError(

@@ -61,7 +61,7 @@ def test_a_small_package_is_added_without_reinstalling_a_large_one_or_rebuilding
     assert versions(docker, second.tag, "small", "large") == ["1.0"] * 2
     before, after = layers(docker, first), layers(docker, second.tag)
     assert [*after] == ["ops", "pip.layer", "pip.layer.legacy", "pip.layer.large"]
-    assert [name for name in after if after[name] != before[name]] == ["pip.layer"]
+    assert [name for name in after if after[name] == before[name]][-2:] == ["pip.layer.legacy", "pip.layer.large"]
     assert {stage["name"]: stage["cached"] for stage in second.json["images"][0]["stages"]}["ops"]
 
 

@@ -297,3 +297,16 @@ def test_a_new_conda_package_moves_no_other_pin_and_update_moves_one(project, fa
         publish(name, "2")
     assert lock_conda(["a", "b", "c"]) == {"a": "1", "b": "1", "c": "2"}
     assert lock_conda(["a", "b", "c"], "--update", "b") == {"a": "1", "b": "2", "c": "2"}
+
+
+def test_wheels_that_the_first_release_locked_for_the_distributions_python_stay_valid_until_conda_changes(project):
+    project.recipe("tool", extra_sources="{'wheels': Wheels(('a',))}", paths="{'PYTHONPATH': [PYTHON_DIR]}")
+    project.image('components = { tool = {}, env = { source = { conda = "python=3.12" } } }')
+    pin = f'files = [{{ name = "a", version = "1", file = "noarch/a-1-0.conda", sha256 = "{"1" * 64}" }}]'
+    sources = (
+        f'[sources."tool.wheels"]\nasks = "wheels: a"\n{pin}\n[sources.env]\nasks = "conda-forge: python=3.12"\n{pin}'
+    )
+    project.write("images/app.lock", f'schema = 1\ndistro = "debian12"\nplatform = "linux/amd64"\n{sources}')
+    project.run("lock", "app", "--check")
+    stale = project.run("lock", "app", "--check", "--set", "components.env.source.conda=python=3.13", code=1).err
+    assert "tool.wheels has changed" in stale

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import takewhile
 
 from hpcbuild.config.build_systems import PIP
 from hpcbuild.model.build import WHEELS
@@ -10,6 +11,7 @@ from hpcbuild.render.graph.components import setup_stage
 from hpcbuild.render.graph.layout import Layout
 from hpcbuild.render.graph.python import layer_directory
 from hpcbuild.render.graph.runtime import FILES_STAGE, library_steps, trim_commands
+from hpcbuild.sources.kinds import handler_for
 from hpcbuild.sources.kinds.python_packages import split_into_layers
 
 
@@ -84,7 +86,14 @@ def copy_python_layers(stages: Sequence[Stage], layout: Layout) -> list[Stage]:
         Copy(s.name, layer_directory(PIP, layer), prefix) for s, layer in zip(chain, layers, strict=True)
     ]
     *earlier, final = (each for stage in stages for each in (chain if stage is whole else [stage]))
-    return [*earlier, *rewrite_steps([final], lambda step: copies if step == Copy(PIP, prefix, prefix) else [step])]
+    if (whole_copy := Copy(PIP, prefix, prefix)) not in final.steps:
+        return [*earlier, final]
+    # Docker's default image store repeats every layer after a changed one, so the shared layer precedes only local code.
+    steps, start = [*final.steps], final.steps.index(whole_copy)
+    local = {c.prefix for c in layout.built_components if handler_for(c.source).local_files}
+    between = [*takewhile(lambda step: isinstance(step, Copy) and step.target not in local, steps[start + 1 :])]
+    steps[start : start + 1 + len(between)] = [*copies[:-1], *between, copies[-1]]
+    return [*earlier, replace(final, steps=steps)]
 
 
 def link_copies(stages: Sequence[Stage]) -> list[Stage]:

@@ -9,4 +9,4 @@ class Handler(SourceHandler[PythonResolution]):
     source_class = PythonResolution
 
     def cache_key(self, context: FetchContext) -> object:
-        return self.source.request, context.python_key, [*map(context.engine.base_id, self.source.bases)]
+        return self.source.request, context.python_key(), [*map(context.engine.base_id, self.source.bases)]

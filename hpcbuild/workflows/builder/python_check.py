@@ -37,7 +37,7 @@ class PythonCheck:
 def has_legacy_pins(plan: Plan) -> bool:
     """Return whether the wheels come from a lock file or bundle that is older than this check, and must still build."""
     wheels = {name: source for name, source in lockable_sources(plan).items() if name.endswith(f".{WHEELS}")}
-    if plan.python or not (lock := plan.lock):
+    if plan.needs_schema_2 or not (lock := plan.lock):
         return False
     return lock.schema_ == 1 and all(lock_entry(lock, name, source) for name, source in wheels.items())
 
