@@ -17,7 +17,7 @@ from hpcbuild.model.manifest import Waiver
 from hpcbuild.model.requirements import Requirements
 from hpcbuild.plan import interpreter, pins, python
 from hpcbuild.plan.base import resolve_base
-from hpcbuild.plan.components import PYTHON, ComponentResolver, check_from_table
+from hpcbuild.plan.components import PYTHON, ComponentResolver, check_from_table, is_shipped
 from hpcbuild.plan.conda import link_conda_groups
 from hpcbuild.plan.distro import validate_distro
 from hpcbuild.plan.model import Component, Plan, dependency_names

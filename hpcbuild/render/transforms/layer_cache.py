@@ -88,7 +88,7 @@ def copy_python_layers(stages: Sequence[Stage], layout: Layout) -> list[Stage]:
     *earlier, final = (each for stage in stages for each in (chain if stage is whole else [stage]))
     if (whole_copy := Copy(PIP, prefix, prefix)) not in final.steps:
         return [*earlier, final]
-    # Docker's default image store repeats every layer after a changed one, so the shared layer precedes only local code.
+    # Docker's classic image store repeats every layer after a changed one, so only local code follows the shared layer.
     steps, start = [*final.steps], final.steps.index(whole_copy)
     local = {c.prefix for c in layout.built_components if handler_for(c.source).local_files}
     between = [*takewhile(lambda step: isinstance(step, Copy) and step.target not in local, steps[start + 1 :])]
