@@ -31,7 +31,7 @@ def index(project, fake, web, monkeypatch, tmp_path):
     fake.registry.digests["debian:12"] = fake.tags["debian:12"]
 
     def resolve_on_the_host(handler, directory, context):
-        request = json.loads(next(step.text for step in context.stage.steps if isinstance(step, Write)))
+        request = json.loads([step.text for step in context.stage.steps if isinstance(step, Write)][-1])
         request["installed"] = str(installed)
         for each in request["projects"]:
             each["directory"] = str(shutil.copytree(project.root / each["name"], directory.parent / each["name"]))
