@@ -19,6 +19,7 @@ recipe = Recipe(
     device_code=True,
     takes_sm=lambda c, sm: int(sm.rstrip("af")) >= 70,
     job_memory=2048,
+    replaceable=True,
     build=build,
     checks=[
         Check.loads("libgpu_cache.so"),

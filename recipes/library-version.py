@@ -11,6 +11,7 @@ recipe = Recipe(
     version="1",
     versions="==1",
     sources={"own": Inline.from_files(__file__, "library-version/library-version.c")},
+    replaceable=True,
     build=build,
     paths={"PATH": ["bin"]},
 )

@@ -132,13 +132,16 @@ class Recipe(Typed):
     versions: str = ""
     version_for_cuda: Mapping[str, str] = field(default_factory=dict)
     options: Mapping[str, Option] = field(default_factory=dict)
+    replaceable: bool = False
     extra_sources: PerSpec[Mapping[str, Source]] = field(default_factory=dict)
+    provides: PerSpec[Mapping[str, str]] = field(default_factory=dict)
     needs: PerSpec[Mapping[str, str]] = field(default_factory=dict)
     pip: PerSpec[Sequence[str]] = ()
     packages: PerSpec[Packages] = field(default_factory=Packages)
     prefix: str | None = None
     device_code: PerSpec[bool] = False
     takes_sm: Callable[[Spec, str], bool] = lambda spec, sm: True
+    prebuilt_sms: PerSpec[Mapping[str, Sequence[int]]] = field(default_factory=dict)
     ptx: PerSpec[bool] = True
     paths: PerSpec[Mapping[str, Sequence[str]] | None] = None
     env: PerSpec[Mapping[str, str]] = field(default_factory=dict)

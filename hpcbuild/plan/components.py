@@ -131,7 +131,7 @@ class ComponentResolver:
             return pip_recipe(self.image.table.pip), None
         with self.image.at("components", name):
             recipes = self.project.recipes()
-            if not table.build and name in recipes:
+            if not table.build and name in recipes and not _replaces_recipe(table, self.project.recipe(name)):
                 return self.project.recipe(name), recipes[name]
             if not table.build and name.replace("-", "_") in SUPPORTED and table.source is None:
                 hint = f'To use the HPCCM building block, set block = "{name.replace("-", "_")}".'
@@ -180,6 +180,14 @@ class ComponentResolver:
                 options[key] = _parse_option(recipe.options[key], value)
         options |= {key: True for key, option in recipe.options.items() if option.for_fabric in self.fabrics}
         return options
+
+
+def _replaces_recipe(table: ComponentTable, recipe: Recipe) -> bool:
+    """Return whether the table's source defines a custom component, as it did before the recipe was shipped."""
+    if not (recipe.replaceable and table.source):
+        return False
+    source = source_from_table(table.source, table.version or "")
+    return not recipe.sources or bool(source and handler_for(source).is_prebuilt)
 
 
 def _evaluate_sources(field: PerSpec[Mapping[str, Source]], spec: Spec) -> dict[str, Source]:
@@ -247,6 +255,7 @@ def _create_component(
         subdir=table.subdir,
         args=tuple(table.args),
         needs=dict(sorted({**dependencies, **evaluate(recipe.needs, spec)}.items())),
+        provides=dict(evaluate(recipe.provides, spec)),
         packages=evaluate(recipe.packages, spec) + Packages(**table.packages.model_dump()),
         prefix=prefix,
         device_code=device_code,

@@ -73,6 +73,7 @@ class Component:
     subdir: str | None
     args: tuple[str, ...]
     needs: Mapping[str, str]  # the direct dependencies, each with its version specifier
+    provides: Mapping[str, str]  # the components that it includes, each with its version
     packages: Packages
     prefix: str
     device_code: bool

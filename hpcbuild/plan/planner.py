@@ -19,6 +19,7 @@ from hpcbuild.plan.components import ComponentResolver, check_from_table
 from hpcbuild.plan.conda import link_conda_groups
 from hpcbuild.plan.distro import validate_distro
 from hpcbuild.plan.model import Component, Plan, dependency_names
+from hpcbuild.plan.provides import without_provided
 from hpcbuild.plan.validation import any_supported_sm, validate_sm_list, validate_versions
 from hpcbuild.sources.kinds import handler_for
 from hpcbuild.util.errors import ConfigError, ErrorCollector, VerificationError, suggest
@@ -79,6 +80,7 @@ def create_plan(project: Project, image: Image, sm: SmList | None = None, *, req
         components = _resolve_components(resolver)
     errors.raise_if_any()
 
+    components = without_provided(image, components)
     components = _in_build_order(link_conda_groups(image, _with_complete_blocks(resolver, components)))
     validate_versions(image, components)
     validate_distro(image, base.distro, components)

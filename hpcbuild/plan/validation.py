@@ -1,13 +1,16 @@
 """Validates that the components, the CUDA toolkit and the SM list are compatible, before anything is built."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 
-from packaging.version import InvalidVersion
+from packaging.version import InvalidVersion, Version
 
 from hpcbuild.config.extends import Image
 from hpcbuild.config.project import recipe_errors
+from hpcbuild.cuda.compat import fit
 from hpcbuild.cuda.sm import Sm, SmList
 from hpcbuild.cuda.toolkits import TOOLKIT_COMPONENT, TOOLKITS, Toolkit, require_support
+from hpcbuild.model.recipe import evaluate
 from hpcbuild.plan.model import BaseImages, Component
 from hpcbuild.util.errors import ConfigError
 
@@ -46,7 +49,7 @@ def validate_sm_list(sms: SmList, base: BaseImages, components: Mapping[str, Com
     toolkit = TOOLKITS[components[TOOLKIT_COMPONENT].spec.cuda]
     # Validate the components first, because changing the toolkit does not help if a component rejects an SM.
     for component in components.values():
-        _validate_component_sms(component, sms, toolkit)
+        _validate_component_sms(component, sms, toolkit, components)
     require_support(toolkit, sms)
     if device_code_components and not base.cuda and base.distro.gcc > (toolkit.newest_gcc or base.distro.gcc):
         oldest_compatible = next(other for other in TOOLKITS.values() if (other.newest_gcc or 0) >= base.distro.gcc)
@@ -68,14 +71,34 @@ def any_supported_sm(components: Mapping[str, Component]) -> SmList:
 
 def _supported_sms(component: Component, sms: Iterable[Sm]) -> set[Sm]:
     with recipe_errors(component.recipe_file):
-        return {sm for sm in sms if component.recipe.takes_sm(component.spec, str(sm))}
+        cubins = evaluate(component.recipe.prebuilt_sms, component.spec).get(component.spec.version)
+        accepted = {sm for sm in sms if component.recipe.takes_sm(component.spec, str(sm))}
+    return {sm for sm in accepted if cubins is None or _runs_on(cubins, sm)}
 
 
-def _validate_component_sms(component: Component, sms: SmList, toolkit: Toolkit) -> None:
+def _runs_on(cubins: Sequence[int], sm: Sm) -> bool:
+    return fit(map(Sm, cubins), (), sm.number) == "native"
+
+
+def _validate_component_sms(
+    component: Component, sms: SmList, toolkit: Toolkit, components: Mapping[str, Component]
+) -> None:
     supported = _supported_sms(component, (*sms, *toolkit.sms))
     if unsupported := SmList(set(sms) - supported):
         usable = SmList(toolkit.sms & supported)
-        raise ConfigError(
-            f"{component} does not support SM {unsupported}",
-            f"Choose from the SMs that it supports with CUDA {toolkit.version}: {usable}.",
-        )
+        hint = f"Choose from the SMs that it supports with CUDA {toolkit.version}: {usable}."
+        with recipe_errors(component.recipe_file):
+            hint += _other_version_hint(component, sms, components)
+        raise ConfigError(f"{component} does not support SM {unsupported}", hint)
+
+
+def _other_version_hint(component: Component, sms: SmList, components: Mapping[str, Component]) -> str:
+    """Name the latest version that has prebuilt code for the SM list, preferably one that needs no other change."""
+    hints = {}
+    for version, cubins in evaluate(component.recipe.prebuilt_sms, component.spec).items():
+        if all(_runs_on(cubins, sm) for sm in sms):
+            needs = evaluate(component.recipe.needs, replace(component.spec, version=version)).items()
+            unmet = [f"{n} {s}" for n, s in needs if s and n in components and not _satisfies(components[n], s)]
+            hint = f' Or set components.{component.name} = "{version}", which has code for SM {sms}'
+            hints[not unmet, Version(version)] = f"{hint} and requires {', '.join(unmet)}." if unmet else f"{hint}."
+    return hints[max(hints)] if hints else ""

@@ -41,7 +41,7 @@ def recipe_steps(plan: Plan, component: Component, extra_directories: Mapping[st
         name=component.name,
         prefix=component.prefix,
         args=component.args,
-        _prefixes={dependency.name: dependency.prefix for dependency in plan.dependencies(component)},
+        _prefixes={name: c.prefix for c in plan.dependencies(component) for name in (c.name, *c.provides)},
         _directories=extra_directories,
         _paths=component.paths,
         _sm=plan.sm if component.device_code else None,
