@@ -1,5 +1,6 @@
 // Registers torch.ops.fused_ops.bias_relu, for the CPU and for CUDA.
 #include <ATen/core/Tensor.h>
+#include <ATen/cuda/CUDAContext.h>
 #include <c10/cuda/CUDAException.h>
 #include <c10/cuda/CUDAGuard.h>
 #include <torch/library.h>
@@ -16,7 +17,7 @@ static at::Tensor bias_relu_cuda(const at::Tensor& input, const at::Tensor& bias
   at::Tensor output = input.new_empty(input.sizes());
   if (output.numel() == 0) return output;
   launch_bias_relu(input.contiguous().data_ptr<float>(), bias.contiguous().data_ptr<float>(),
-                   output.data_ptr<float>(), output.numel(), bias.size(0), c10::cuda::getCurrentCUDAStream());
+                   output.data_ptr<float>(), output.numel(), bias.size(0), at::cuda::getCurrentCUDAStream());
   C10_CUDA_KERNEL_LAUNCH_CHECK();
   return output;
 }
