@@ -1,4 +1,7 @@
-"""Creates the recipes that need no recipe file: those for custom components, and the one for pip requirements."""
+"""Creates the recipes that need no recipe file: those for custom components, and the one for pip requirements.
+
+The sources and steps that use pip here are those for a lock file of schema 1. Otherwise, plan.python replaces them.
+"""
 
 import re
 import tomllib
@@ -57,16 +60,21 @@ def _make_steps(b: Build, device_code: bool) -> list[object]:
     return [b.make(*(f"{name}={value}" for name, value in _gencode_variable(b, device_code).items()))]
 
 
-def _pip_steps(b: Build, device_code: bool) -> list[object]:
+def sm_variables(b: Build, device_code: bool) -> dict[str, str]:
+    """Return the SM list in each variable that the build of a Python package may read."""
     architectures = {"CUDAARCHS": b.sm.cmake, "TORCH_CUDA_ARCH_LIST": b.sm.torch} if device_code else {}
-    return [b.pip("--no-deps", ".", env=_gencode_variable(b, device_code) | architectures)]
+    return _gencode_variable(b, device_code) | architectures
+
+
+def _pip_steps(b: Build, device_code: bool) -> list[object]:
+    return [b.pip("--no-deps", ".", env=sm_variables(b, device_code))]
 
 
 def _python_packages(spec: Spec) -> Packages:
     return Packages.python(spec.distro)
 
 
-def _build_requirements(table: "ComponentTable") -> tuple[str, ...]:
+def build_requirements(table: "ComponentTable") -> tuple[str, ...]:
     """Return `build-requires`, or what a local source declares in pyproject.toml, or setuptools and wheel."""
     if table.build_requires is not None:
         return tuple(table.build_requires)
@@ -91,7 +99,7 @@ BUILD_SYSTEMS: dict[str, BuildSystem] = {
         steps=_pip_steps,
         packages=_python_packages,
         paths=_PYTHON_PATHS,
-        extra_sources=lambda table: {WHEELS: Wheels(_build_requirements(table))},
+        extra_sources=lambda table: {WHEELS: Wheels(build_requirements(table))},
         accepts_build_requires=True,
     ),
 }

@@ -10,7 +10,7 @@ from hpcbuild.blocks.options import FEATURE
 from hpcbuild.config import values as v
 from hpcbuild.config.build_systems import BUILD_SYSTEMS
 from hpcbuild.config.documents import Table, map_keys, normalize_key
-from hpcbuild.model.manifest import AUDIT_RULES
+from hpcbuild.model.manifest import WAIVABLE_RULES
 from hpcbuild.model.platforms import PLATFORMS
 
 # How thoroughly an image has been verified, from least to most.
@@ -27,10 +27,12 @@ SOURCE_KINDS: dict[str, dict[str, Any]] = {
     "local": {"path": v.LocalPath, "prebuilt": (Annotated[list[v.SourcePath], v.OneOrMany], [])},
     "pypi": {"pypi": v.PipRequirement, "sha256": v.Sha256},
     "apt_source": {"apt-source": v.Name, "sha256": v.Sha256},
-    "conda": {"conda": Annotated[list[v.Line], v.OneOrMany]},
+    "conda": {"conda": Annotated[list[v.CondaSpecOrFile], v.OneOrMany]},
     "from_base": {},
     "inline": {},
     "os_packages": {},
+    "python_packages": {},
+    "python_resolution": {},
     "wheels": {},
 }
 # The keys that select a source, each with its kind. `name` selects one of the recipe's sources, whatever its kind.
@@ -73,7 +75,7 @@ class CheckTable(Table):
 
 
 class WaiverTable(Table):
-    rule: Annotated[str, v.OneOf("audit rule", AUDIT_RULES)]
+    rule: Annotated[str, v.OneOf("audit rule", WAIVABLE_RULES)]
     path: v.Line = "*"
     reason: v.Reason
 

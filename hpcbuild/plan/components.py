@@ -13,6 +13,7 @@ from hpcbuild.config.build_systems import BUILD_SYSTEMS, PIP, build_system_of, c
 from hpcbuild.config.documents import normalize_key, toml_keys
 from hpcbuild.config.extends import Image
 from hpcbuild.config.image_file import BLOCK, CheckTable, ComponentTable, SourceTable
+from hpcbuild.config.lists import extensible
 from hpcbuild.config.project import Project, recipe_errors
 from hpcbuild.config.values import COMPONENT_NAME
 from hpcbuild.cuda.toolkits import TOOLKIT_COMPONENT, find_toolkit
@@ -39,6 +40,7 @@ class ComponentResolver:
     base: BaseImages
     fabrics: Collection[str]  # the network fabrics of the target machines
     errors: ErrorCollector
+    pip: Sequence[str] | None  # the requirements of the component `pip`, if the image has one
 
     def resolve(self, name: str) -> Component:
         """Resolve a component. For a building block, return an outline that `complete_block` must complete."""
@@ -95,11 +97,16 @@ class ComponentResolver:
                         "If this base image does include CUDA, set base.cuda to its version.",
                     )
             spec = replace(spec, source=source_name, version_is_known=bool(table.version) or not is_in_base)
+        with self.image.at("components", name, "patches"):
+            if missing := next((patch for patch in table.patches if not patch.is_file()), None):
+                raise ConfigError(
+                    f"the patch {missing} does not exist", "Correct the path, which is relative to the image file."
+                )
         with self.image.at("components", name):
             return _create_component(name, recipe, recipe_file, table, spec, source)
 
     def _is_pip_requirements(self, name: str) -> bool:
-        return name == PIP and bool(self.image.table.pip) and name not in self.image.table.components
+        return name == PIP and self.pip is not None and name not in self.image.table.components
 
     def _validate_name(self, name: str) -> None:
         if name in (*_RESERVED_STAGE_NAMES, PIP) or not re.fullmatch(COMPONENT_NAME, name):
@@ -128,7 +135,7 @@ class ComponentResolver:
     def _recipe(self, name: str, table: ComponentTable) -> tuple[Recipe, Path | None]:
         """Return a component's recipe, and the path of its file unless the recipe is generated."""
         if self._is_pip_requirements(name):
-            return pip_recipe(self.image.table.pip), None
+            return pip_recipe(self.pip or ()), None
         with self.image.at("components", name):
             recipes = self.project.recipes()
             if not table.build and name in recipes and not _replaces_recipe(table, self.project.recipe(name)):
@@ -175,7 +182,7 @@ class ComponentResolver:
             key = keys_by_normalized.get(table_key, table_key)
             with self.errors.collect(), self.image.at("components", name, key):
                 if key not in options:
-                    valid_keys = [*options, *toml_keys(ComponentTable)]
+                    valid_keys = [*options, *toml_keys(extensible(ComponentTable))]
                     raise ConfigError(f"{name} has no option '{key}'", suggest(key, valid_keys))
                 options[key] = _parse_option(recipe.options[key], value)
         options |= {key: True for key, option in recipe.options.items() if option.for_fabric in self.fabrics}
@@ -215,11 +222,6 @@ def _parse_option(option: Option, value: object) -> OptionValue:
 def _create_component(
     name: str, recipe: Recipe, recipe_file: Path | None, table: ComponentTable, spec: Spec, source: Source | None
 ) -> Component:
-    for patch in table.patches:
-        if not patch.is_file():
-            raise ConfigError(
-                f"the patch {patch} does not exist", "Correct the path, which is relative to the image file."
-            )
     handler = handler_for(source)
     if handler.is_prebuilt and (table.patches or table.args or table.subdir):
         raise ConfigError(
@@ -242,6 +244,8 @@ def _create_component(
         paths = {} if prefix == "/usr" else DEFAULT_PATHS
     dependencies = dict.fromkeys([*table.needs, *([TOOLKIT_COMPONENT] if device_code else [])], "")
     checks = [*evaluate(recipe.checks, spec), *map(check_from_table, table.checks)]
+    pip = tuple(evaluate(recipe.pip, spec))
+    packages = evaluate(recipe.packages, spec) + Packages(**table.packages.model_dump())
     return Component(
         name=name,
         recipe=recipe,
@@ -256,7 +260,8 @@ def _create_component(
         args=tuple(table.args),
         needs=dict(sorted({**dependencies, **evaluate(recipe.needs, spec)}.items())),
         provides=dict(evaluate(recipe.provides, spec)),
-        packages=evaluate(recipe.packages, spec) + Packages(**table.packages.model_dump()),
+        pip=pip,
+        packages=packages + Packages.python(spec.distro) if pip else packages,
         prefix=prefix,
         device_code=device_code,
         ptx=device_code and evaluate(recipe.ptx, spec),

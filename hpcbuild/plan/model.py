@@ -1,6 +1,6 @@
 """The types of a plan, which is a fully resolved image that is ready to be rendered."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -9,13 +9,15 @@ from hpcbuild.config.image_file import ImageTable
 from hpcbuild.cuda.sm import SmList
 from hpcbuild.cuda.toolkits import TOOLKIT_COMPONENT
 from hpcbuild.lock.lockfile import Lock
-from hpcbuild.model.distros import Distro
+from hpcbuild.model.distros import Distro, is_stock_image
 from hpcbuild.model.manifest import Waiver
 from hpcbuild.model.recipe import Check, Packages, Recipe, Spec
 from hpcbuild.model.references import repository_of
-from hpcbuild.model.sources import Source
+from hpcbuild.model.requirements import Requirements
+from hpcbuild.model.sources import Pin, PythonPackages, Source
 from hpcbuild.sources.contexts import System
 from hpcbuild.sources.kinds import handler_for
+from hpcbuild.sources.kinds.python_packages import as_python_packages
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,10 @@ class BaseImages:
     bootstrapped: bool
     digests: Mapping[str, str] = field(default_factory=dict)  # the pinned digest for each image name
     copies: Mapping[str, str] = field(default_factory=dict)  # for each image name, the tag of its copy from a bundle
+
+    @property
+    def may_have_own_python(self) -> bool:
+        return not (self.bootstrapped or is_stock_image(self.image))
 
     @property
     def pullable_images(self) -> list[str]:
@@ -74,6 +80,7 @@ class Component:
     args: tuple[str, ...]
     needs: Mapping[str, str]  # the direct dependencies, each with its version specifier
     provides: Mapping[str, str]  # the components that it includes, each with its version
+    pip: tuple[str, ...]  # the requirements that its recipe has the image's resolver install
     packages: Packages
     prefix: str
     device_code: bool
@@ -120,6 +127,20 @@ def dependency_names(components: Mapping[str, Component], component: Component) 
 
 
 @dataclass(frozen=True, kw_only=True)
+class PythonEnvironment:
+    """What the image's Python packages are resolved from. The keys are the names of components, in build order."""
+
+    requirements: Requirements
+    targets: Mapping[str, str]  # for each component that gets pins, the name of the extra source that has them
+    recipes: Mapping[str, Sequence[str]]  # the requirements that recipes install
+    provided: Mapping[str, str]  # by package name, the versions of those that are the source of a component
+    projects: Sequence[str]  # the components with build = "pip"
+    locked: Mapping[str, Sequence[Pin]] = field(default_factory=dict)  # these are kept where possible
+    # Creates the plan of the first release, which installed each list on its own. None if it cannot express the image.
+    plan_for_schema_1: "Callable[[], Plan] | None" = field(default=None, compare=False)
+
+
+@dataclass(frozen=True, kw_only=True)
 class Plan:
     name: str
     table: ImageTable
@@ -130,6 +151,24 @@ class Plan:
     waivers: tuple[Waiver, ...]
     warnings: tuple[str, ...]
     lock: Lock | None = None  # the lock file that has been applied
+    interpreter_names: tuple[str, ...] = ()
+    python: PythonEnvironment | None = None
+
+    @property
+    def python_packages(self) -> dict[str, PythonPackages]:
+        """The sources that are resolved together, by their names in a lock file."""
+        keys = self.python.targets.items() if self.python else ()
+        sources = {f"{name}.{key}": self.components[name].extra_sources[key] for name, key in keys}
+        return {name: packages for name, source in sources.items() if (packages := as_python_packages(source))}
+
+    @property
+    def needs_resolution(self) -> bool:
+        return any(source.pins is None for source in self.python_packages.values())
+
+    @property
+    def interpreters(self) -> list[Component]:
+        """The components that may put another `python3` on PATH, with their dependencies, in build order."""
+        return [self.components[name] for name in self.interpreter_names]
 
     @property
     def system(self) -> System:

@@ -1,6 +1,6 @@
 """Wheels for pip requirements. The image's Python must select them, so they are always fetched in the engine."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from hpcbuild.model.sources import Pin, Wheels
@@ -14,6 +14,10 @@ from hpcbuild.util.quoting import command
 
 class Handler(PackagesHandler[Wheels]):
     source_class = Wheels
+
+    @property
+    def requirements(self) -> Sequence[str]:
+        return self.source.requirements
 
     @property
     def _has_url_requirement(self) -> bool:
@@ -43,7 +47,7 @@ class Handler(PackagesHandler[Wheels]):
 
     def cache_key(self, context: FetchContext) -> object:
         unpinned_key = StableRepr("Wheels", requirements=self.source.requirements, pins=())
-        return self.pins_cache_key() if self.is_pinned else unpinned_key, context.system.cache_key
+        return self.pins_cache_key() if self.is_pinned else unpinned_key, context.python_key
 
     def client_stage(self, context: RenderContext) -> Stage:
         return pip_client_stage(context)
