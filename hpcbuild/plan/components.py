@@ -3,7 +3,7 @@
 import posixpath
 import re
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from packaging.version import InvalidVersion, Version
@@ -14,7 +14,7 @@ from hpcbuild.config.documents import normalize_key, toml_keys
 from hpcbuild.config.extends import Image
 from hpcbuild.config.image_file import BLOCK, CheckTable, ComponentTable, SourceTable
 from hpcbuild.config.lists import extensible
-from hpcbuild.config.project import Project, recipe_errors
+from hpcbuild.config.project import SHIPPED, Project, recipe_errors
 from hpcbuild.config.values import COMPONENT_NAME
 from hpcbuild.cuda.toolkits import TOOLKIT_COMPONENT, find_toolkit
 from hpcbuild.model.platforms import PLATFORMS
@@ -28,6 +28,7 @@ from hpcbuild.plan.sources import BASE_IMAGE_SOURCE, choose_source, source_from_
 from hpcbuild.sources.kinds import handler_for
 from hpcbuild.util.errors import ConfigError, ErrorCollector, suggest
 
+PYTHON = "python"
 _RESERVED_STAGE_NAMES = ("base", "context", "scratch", *FINAL_STAGES)
 
 
@@ -41,6 +42,14 @@ class ComponentResolver:
     fabrics: Collection[str]  # the network fabrics of the target machines
     errors: ErrorCollector
     pip: Sequence[str] | None  # the requirements of the component `pip`, if the image has one
+    python_table: ComponentTable | None = field(default=None, kw_only=True)  # for the shipped recipe `python`
+
+    @property
+    def has_own_python_component(self) -> bool:
+        """Whether the name `python` stands for the user's own component or recipe, instead of the shipped recipe."""
+        table = self.image.table.components.get(PYTHON) or ComponentTable()
+        has_source = table.build or table.extra(BLOCK) or (table.source and not table.source.name)
+        return bool(has_source) or not is_shipped(self.project.recipes()[PYTHON])
 
     def resolve(self, name: str) -> Component:
         """Resolve a component. For a building block, return an outline that `complete_block` must complete."""
@@ -115,6 +124,8 @@ class ComponentResolver:
 
     def _table(self, name: str) -> ComponentTable:
         """Return a component's table. If the base image includes CUDA, the toolkit's table selects that copy."""
+        if name == PYTHON and self.python_table:
+            return self.python_table
         table = self.image.table.components.get(name) or ComponentTable()
         if name != TOOLKIT_COMPONENT or not self.base.cuda:
             return table
@@ -138,7 +149,8 @@ class ComponentResolver:
             return pip_recipe(self.pip or ()), None
         with self.image.at("components", name):
             recipes = self.project.recipes()
-            if not table.build and name in recipes and not _replaces_recipe(table, self.project.recipe(name)):
+            is_replaced = name == PYTHON and self.has_own_python_component and is_shipped(recipes[name])
+            if not table.build and name in recipes and not is_replaced and not self._replaces_recipe(name, table):
                 return self.project.recipe(name), recipes[name]
             if not table.build and name.replace("-", "_") in SUPPORTED and table.source is None:
                 hint = f'To use the HPCCM building block, set block = "{name.replace("-", "_")}".'
@@ -160,6 +172,14 @@ class ComponentResolver:
             if not is_prebuilt and not table.build:
                 raise ConfigError(f"{name} has no build system", f"Set `build` to one of: {', '.join(BUILD_SYSTEMS)}.")
             return custom_recipe(table, source), None
+
+    def _replaces_recipe(self, name: str, table: ComponentTable) -> bool:
+        """Return whether the table's source defines a custom component, as it did before the recipe was shipped."""
+        recipe = self.project.recipe(name)
+        if not (recipe.replaceable and table.source):
+            return False
+        source = source_from_table(table.source, table.version or "")
+        return not recipe.sources or bool(source and handler_for(source).is_prebuilt)
 
     def _version(self, name: str, table: ComponentTable, recipe: Recipe) -> str:
         if table.version and table.version != recipe.version:
@@ -189,16 +209,12 @@ class ComponentResolver:
         return options
 
 
-def _replaces_recipe(table: ComponentTable, recipe: Recipe) -> bool:
-    """Return whether the table's source defines a custom component, as it did before the recipe was shipped."""
-    if not (recipe.replaceable and table.source):
-        return False
-    source = source_from_table(table.source, table.version or "")
-    return not recipe.sources or bool(source and handler_for(source).is_prebuilt)
+def is_shipped(recipe_file: Path | None) -> bool:
+    return bool(recipe_file and recipe_file.parent == SHIPPED / "recipes")
 
 
-def _evaluate_sources(field: PerSpec[Mapping[str, Source]], spec: Spec) -> dict[str, Source]:
-    sources = evaluate(field, spec)
+def _evaluate_sources(value: PerSpec[Mapping[str, Source]], spec: Spec) -> dict[str, Source]:
+    sources = evaluate(value, spec)
     require(sources, Mapping[str, Source], "its sources")
     return dict(sources)
 

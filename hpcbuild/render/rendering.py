@@ -23,7 +23,7 @@ from hpcbuild.render.dockerfile import dockerfile
 from hpcbuild.render.graph.components import add_component, toolchain_stage
 from hpcbuild.render.graph.final_stages import final_stages
 from hpcbuild.render.graph.layout import Layout
-from hpcbuild.render.graph.python import add_resolver
+from hpcbuild.render.graph.python import add_python_stages
 from hpcbuild.render.singularity import definition, shell_script
 from hpcbuild.render.transforms import inheritance, job_pool, layer_cache, sources, tidy
 from hpcbuild.render.transforms.flatten import flatten
@@ -192,12 +192,11 @@ def _stage_graph(layout: Layout, final: str) -> list[Stage]:
     plan = layout.plan
     for component in (c for c in layout.built_components if c.name in plan.interpreter_names):
         add_component(layout, component)
-    if plan.python and plan.needs_resolution:
-        add_resolver(layout, plan.python)
+    add_python_stages(layout)
     for component in (c for c in layout.built_components if c.name not in plan.interpreter_names):
         add_component(layout, component)
     finals = final_stages(layout, final)
-    return _in_build_order([toolchain_stage(plan), *layout.clients.values(), *layout.stages, *finals])
+    return _in_build_order([toolchain_stage(layout), *layout.clients.values(), *layout.stages, *finals])
 
 
 def _in_build_order(stages: Sequence[Stage]) -> list[Stage]:

@@ -36,8 +36,8 @@ def index(project, fake, web, monkeypatch, tmp_path):
         (tmp_path / "request.json").write_text(json.dumps(request))
         env = {"PIP_CONFIG_FILE": str(tmp_path / "pip.conf"), "UV_NO_CACHE": "1", "TMPDIR": str(tmp_path)}
         env["PATH"] = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
-        argv = [sys.executable, SCRIPTS_DIR / "resolve-python.py", tmp_path / "request.json", directory]
-        result = subprocess.run(argv, env=env, capture_output=True, text=True)
+        argv = [sys.executable, "-m", "resolver", tmp_path / "request.json", directory]
+        result = subprocess.run(argv, cwd=SCRIPTS_DIR, env=env, capture_output=True, text=True)
         if result.returncode:
             raise BuildError(result.stderr)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
+from glob import glob
 from pathlib import Path
 from urllib.parse import quote
 
@@ -9,7 +10,8 @@ from packaging.markers import InvalidMarker, Marker
 from packaging.utils import canonicalize_name
 
 from hpcbuild.config.documents import Document, Key, read_document
-from hpcbuild.config.requirements.collector import Collector, Entry, Location, parse_requirement
+from hpcbuild.config.requirements.collector import Collector
+from hpcbuild.config.requirements.entries import Entry, Location, parse_requirement
 from hpcbuild.config.requirements.toml_files import Pyproject, UvSource, UvTable, location_of
 from hpcbuild.config.requirements.urls import is_remote_wheel
 from hpcbuild.util.errors import ConfigError, suggest
@@ -53,10 +55,11 @@ class _File:
         directory, workspace = self.document.directory, self.uv.workspace
         if not workspace:
             return []
-        included, excluded = (
-            {path.resolve() for pattern in patterns if Path(pattern).parts for path in directory.glob(pattern)}
-            for patterns in (workspace.members, workspace.exclude)
-        )
+
+        def matching(patterns: list[str]) -> set[Path]:  # Path.glob rejects "." and absolute patterns
+            return {(directory / name).resolve() for text in patterns for name in glob(text, root_dir=directory)}  # noqa: PTH207
+
+        included, excluded = matching(workspace.members), matching(workspace.exclude)
         return [directory, *(path for path in sorted(included - excluded) if (path / "pyproject.toml").is_file())]
 
     def workspace_root(self) -> "_File":
@@ -123,7 +126,8 @@ class _Dependencies:
                 if indexes[source.index].format != "flat":
                     url = self._collector.without_credentials(indexes[source.index].url, location)
                     self._collector.set_package_index(sourced, url)
-                self._collector.add(sourced if is_implied else entry, location)
+                if is_implied:  # uv applies a source only to a direct requirement
+                    self._collector.add(sourced, location)
             elif self._collector.applies(sourced.marker):
                 self._add_direct(sourced, source, replace(location, directory=owner.document.directory), root)
                 needs_index = False

@@ -6,7 +6,7 @@ from hpcbuild.cuda.toolkits import TOOLKIT_COMPONENT
 from hpcbuild.model.build import WORK_DIR
 from hpcbuild.model.sources import Local
 from hpcbuild.model.stages import TOOLCHAIN_STAGE, Env, Run, Stage, Step, Workdir
-from hpcbuild.plan.model import Component, Plan
+from hpcbuild.plan.model import Component
 from hpcbuild.render.graph import python
 from hpcbuild.render.graph.environment import combine, env_from_table
 from hpcbuild.render.graph.hpccm_blocks import recipe_steps
@@ -24,9 +24,10 @@ def setup_stage(component: str) -> str:
     return f"{component}.setup"
 
 
-def toolchain_stage(plan: Plan) -> Stage:
-    base = plan.base
+def toolchain_stage(layout: Layout) -> Stage:
+    plan, base = layout.plan, layout.plan.base
     steps: list[Step] = [*install(base.distro, compiler_packages(base.distro)), *map(script, _SCRIPTS)]
+    steps += python.install_script(layout, TOOLCHAIN_STAGE)
     if base.cuda:
         # The SM list was validated against the declared CUDA version, so check that the base image really has it.
         nvcc = f"{plan.components[TOOLKIT_COMPONENT].prefix}/bin/nvcc"
@@ -51,7 +52,7 @@ def add_component(layout: Layout, component: Component) -> None:
         *layout.copies(dependencies),
         combine([*layout.environments(dependencies), env_from_table(component.env)]),
         Workdir(directory),
-        *([script("install-wheels")] if plan.python and name in plan.python.targets else []),
+        *python.install_script(layout, name),
         *([_MAKE_WRAPPER_PATH] if component.has_local_directory else []),
         *_source_steps(layout, component, directory, extra_directories),
     ]

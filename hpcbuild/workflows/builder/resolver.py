@@ -7,7 +7,7 @@ from packaging.utils import canonicalize_name
 
 from hpcbuild.engines.registry import Registry
 from hpcbuild.lock.changes import BASE, OS_PACKAGES
-from hpcbuild.lock.lockfile import UNPINNED_BASE, Lock, LockedPackages
+from hpcbuild.lock.lockfile import UNPINNED_BASE, Lock, LockedPackages, LockedSource
 from hpcbuild.model.references import repository_of
 from hpcbuild.model.stages import component_of, lock_name
 from hpcbuild.plan import pins
@@ -15,11 +15,14 @@ from hpcbuild.plan.conda import conda_groups
 from hpcbuild.plan.model import Plan
 from hpcbuild.plan.resolution import resolved_lock
 from hpcbuild.sources.kinds import handler_for
+from hpcbuild.sources.kinds.conda import as_group_member
 from hpcbuild.util.errors import BuildError, ConfigError, PrerequisiteError, suggest
 from hpcbuild.workflows.builder.drift import fetched_package_versions
 from hpcbuild.workflows.builder.image_build import ImageBuild
 from hpcbuild.workflows.builder.inputs import BuildInputs
 from hpcbuild.workflows.builder.python import resolve_python
+
+_STALE = "stale"  # no source has this lock key, so the entry's files are only preferences
 
 
 @dataclass(frozen=True)
@@ -27,32 +30,47 @@ class Update:
     """What `--update` selects."""
 
     pins: Collection[str] = ()
-    python_packages: Collection[str] = ()
+    packages: Collection[str] = ()  # single Python and conda packages
 
 
 def parse_update(plan: Plan, old: Lock | None, names: Collection[str]) -> Update:
     """Expand names to pins. A component includes all its sources, and a conda source includes its whole group."""
-    known = [BASE, OS_PACKAGES, *pins.lockable_sources(plan)]
+    sources, groups = pins.lockable_sources(plan), conda_groups(plan.components)
+    known = [BASE, OS_PACKAGES, *sources]
     choices = {*known, *map(component_of, known)}
-    entries = old.sources.items() if old else ()
-    owners = {file.name: name for name, entry in entries if name not in plan.python_packages for file in entry.files}
-    packages = {file.name for name, entry in entries if name in plan.python_packages for file in entry.files}
-    for name in (name for name in names if name not in choices and canonicalize_name(name) not in packages):
-        if owner := owners.get(canonicalize_name(name)):
-            raise ConfigError(f"{name} cannot be updated on its own", f"Pass --update {owner}, which includes it.")
-        raise ConfigError(f"the lock file has no pin '{name}' to update", suggest(name, choices | packages))
+    entries = {name: entry for name, entry in old.sources.items() if name in sources} if old else {}
+    files = [(canonicalize_name(file.name), name) for name, entry in entries.items() for file in entry.files]
+    movable = {package for package, name in files if _updates_single_packages(plan, name)}
+    packages = {canonicalize_name(name) for name in names if name not in choices}
+    for package in sorted(packages - movable):
+        if owner := dict(files).get(package):
+            raise ConfigError(f"{package} cannot be updated on its own", f"Pass --update {owner}, which includes it.")
+        raise ConfigError(f"the lock file has no pin '{package}' to update", suggest(package, choices | movable))
     selected = {name for name in known if name in names or component_of(name) in names}
-    groups = (group for group in conda_groups(plan.components) if selected & group.keys())
-    return Update(selected.union(*groups), {canonicalize_name(name) for name in names if name not in choices})
+    return Update(selected.union(*(group for group in groups if selected & group.keys())), packages)
+
+
+def _updates_single_packages(plan: Plan, name: str) -> bool:
+    source = pins.lockable_sources(plan).get(name)
+    return handler_for(source).updates_single_packages and not as_group_member(source)
+
+
+def _kept_sources(plan: Plan, old: Lock, update: Update) -> Iterator[tuple[str, LockedSource]]:
+    for name, entry in old.sources.items():
+        files = [file for file in entry.files if canonicalize_name(file.name) not in update.packages]
+        if files != entry.files and _updates_single_packages(plan, name):
+            entry = entry.model_copy(update={"asks": _STALE, "files": files})
+        if name not in update.pins:
+            yield name, entry
 
 
 def resolve_lock(plan: Plan, old: Lock | None, update: Update, inputs: BuildInputs, *, truncated: bool = False) -> Lock:
     """Resolve a lock file, keeping every pin in `old` that is still valid and is not selected by `update`."""
     old = old if old and pins.matches_platform(old, plan) else pins.empty_lock(plan)
     bases, unpinned = _lock_bases(plan, {} if BASE in update.pins else old.bases, inputs, newest=BASE in update.pins)
-    kept_sources = {name: entry for name, entry in old.sources.items() if name not in update.pins}
-    kept = old.model_copy(update={"bases": bases, "sources": kept_sources})
-    plan = pins.apply_pins(plan, kept) if update.python_packages else pins.apply_lock(plan, kept)
+    kept = old.model_copy(update={"bases": bases, "sources": dict(_kept_sources(plan, old, update))})
+    unlocked = pins.plan_for_lock(plan, kept)
+    plan = pins.apply_pins(unlocked, kept)
     build = ImageBuild.from_plan(plan, inputs.engine.format, offline=True)
     stages = {lock_name(stage.name): stage for stage in build.rendering.stages if stage.source}
 
@@ -60,8 +78,11 @@ def resolve_lock(plan: Plan, old: Lock | None, update: Update, inputs: BuildInpu
     unresolved = sorted(pins.lockable_sources(plan).keys() - resolved)
     trees = inputs.fetch_sources(build, [stages[name] for name in unresolved], refresh=True)
     # Another base image, interpreter or project may require other Python packages. Those that still fit do not move.
-    if plan.python and (plan.needs_resolution or unresolved or update.python_packages or bases != old.bases):
-        plan = _resolve_python_again(pins.apply_pins(plan, resolved_lock(plan, trees)), kept, update, inputs)
+    if plan.python and (plan.needs_resolution or unresolved or bases != old.bases):
+        names = kept.sources.keys() & plan.python_packages
+        stale = {name: kept.sources[name].model_copy(update={"asks": _STALE}) for name in names}
+        current = kept.model_copy(update={"sources": resolved_lock(plan, trees).sources | stale})
+        plan = resolve_python(pins.apply_pins(unlocked, current), inputs, refresh=True)
 
     packages = old.os_packages
     is_incomplete = truncated or not packages.versions or packages.asks != pins.requested_os_packages(plan)
@@ -78,16 +99,6 @@ def resolve_lock(plan: Plan, old: Lock | None, update: Update, inputs: BuildInpu
     return lock.model_copy(
         update={"os_packages": packages, "unpinned": [*unpinned, *_unpinned_reasons(build, plan, lock)]}
     )
-
-
-def _resolve_python_again(plan: Plan, kept: Lock, update: Update, inputs: BuildInputs) -> Plan:
-    assert plan.python
-    current = {name: e for name, e in resolved_lock(plan, {}).sources.items() if name not in plan.python_packages}
-    locked = {
-        name: [pin for pin in files if pin.name not in update.python_packages]
-        for name, files in pins.locked_python_packages(plan.python, kept.sources | current).items()
-    }
-    return resolve_python(pins.without_python_pins(plan, locked), inputs, refresh=True)
 
 
 def _lock_bases(
