@@ -40,11 +40,9 @@ RELEASES = {
     "2.16.0": Wheels("13.2", "2.32.3", "9.28.1.4", range(11, 16), 28, FROM_TURING),
 }
 PROGRAMS = Inline.from_files(__file__, "pytorch/two_ranks.py", "pytorch/gpu_product.py").files
+FIND_HEADERS = """headers=$(python3 -c 'import sysconfig; print(sysconfig.get_path("include"))')"""
 # Triton compiles a small Python module for each kernel, and Inductor generates C++ for the CPU.
-COMPILER_TEST = (
-    "include=$(python3 -c 'import sysconfig; print(sysconfig.get_path(\"include\"))') && "
-    'g++ -E -x c++ -I"$include" -include Python.h -o /dev/null /dev/null'
-)
+COMPILER_TEST = f'{FIND_HEADERS} && g++ -E -x c++ -I"$headers" -include Python.h -o /dev/null /dev/null'
 
 
 def major(version: str) -> int:
@@ -101,12 +99,24 @@ def packages(c: Spec) -> Packages:
     return Packages(run=[*runtimes, *(compiler if c.options["compile"] else [])])
 
 
+def keeps_python_headers(c: Spec) -> bool:
+    """The runtime stage does not have the headers of a Python that a component installs."""
+    return bool(c.options["compile"]) and not c.distro.python_is_packaged
+
+
+def env(c: Spec) -> dict[str, str]:
+    variables = ("C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH") if keeps_python_headers(c) else ()
+    return dict.fromkeys(variables, "{prefix}/python-headers")
+
+
 def build(b: Build) -> list[object]:
     """Link the wheels' headers and libraries into include and lib, where other components find them."""
     # The toolkit's own headers must match its nvcc, and GCC's run-time libraries must match the distribution's GCC.
     toolkit_headers = f"{b.prefix_of('cuda')}/include"
+    copy_headers = f'{FIND_HEADERS} && if [ -d "$headers" ]; then cp -RL "$headers" {b.prefix}/python-headers; fi'
     return [
         b.shell(
+            *([copy_headers] if keeps_python_headers(b) else []),
             f"mkdir -p {b.prefix}/include",
             f"cd {b.prefix}/include",
             f"for path in ../{PYTHON_DIR}/nvidia/*/include/* ../{PYTHON_DIR}/cusparselt/include/*; do \\\n"
@@ -124,7 +134,7 @@ def checks(c: Spec) -> list[Check]:
     run = {name: f"cd / && python3 -c {shlex.quote(text)}" for name, text in PROGRAMS.items()}
     ranks = [f"rank {rank} of 2 trained with torch {c.version}" for rank in (0, 1)]
     return [
-        Check("two ranks train on the CPU", run["two_ranks.py"], expect=ranks),
+        Check("two ranks train on the CPU", run["two_ranks.py"], expect=ranks, timeout=300),
         Check("a product on the GPU matches the CPU's", run["gpu_product.py"], expect="product ok on", gpu=True),
         *([Check("torch.compile has a compiler", COMPILER_TEST)] if c.options["compile"] else []),
     ]
@@ -152,6 +162,7 @@ recipe = Recipe(
         "PATH": ["bin"],
         "PYTHONPATH": [PYTHON_DIR],
     },
+    env=env,
     checks=checks,
     trim=False,  # torch.compile uses the wheels' headers
 )

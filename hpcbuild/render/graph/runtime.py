@@ -76,7 +76,13 @@ def library_steps(layout: Layout, *, trims: bool) -> list[Step]:
     collect = script("collect-libraries")
     arguments = (" ".join(directories), " ".join(globs), *dict.fromkeys(prefixes))
     for_python = _python_package_commands(layout.plan, collect.path, [*directories])
-    return [collect, Run([*trim, command(collect.path, *arguments), *for_python, *stubs])]
+    # A component that includes the CUDA libraries has the only copy, even of those that another one lists in `loads`.
+    remove_copies = [
+        f'for link in {layout.output_directory(c)}/lib/*.so; do rm -f "{_LIBRARIES_DIR}/${{link##*/}}"*; done'
+        for c in components
+        if c.provides
+    ]
+    return [collect, Run([*trim, command(collect.path, *arguments), *for_python, *remove_copies, *stubs])]
 
 
 def _python_directories(plan: Plan) -> list[str]:
