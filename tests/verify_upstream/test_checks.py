@@ -8,6 +8,7 @@ import pytest
 from hpcbuild.lock.lockfile import LockedSource, format_lock_file
 from hpcbuild.model.sources import Pin
 from hpcbuild.plan.pins import empty_lock, lockable_sources
+from hpcbuild.plan.python import UV_VERSION
 from hpcbuild.sources.handler import Resolution
 from tests.support.archives import tar
 from tests.support.fetch import fetch_app, url_source
@@ -17,6 +18,13 @@ ARCHIVE = tarball({"Makefile": "all:"})
 WRONG = sha256(b"another file")
 CONDA_INDEX = {"name": "greeting", "version": "1", "build": "0", "build_number": 0, "subdir": "noarch", "depends": []}
 CONDA_PACKAGE = bz2.compress(tar({"info/index.json": json.dumps(CONDA_INDEX).encode(), "info/files": b""}))
+
+
+@pytest.fixture
+def installer(web, monkeypatch):
+    """A stand-in for the wheel of uv, which every image with Python packages downloads."""
+    monkeypatch.setattr("hpcbuild.plan.python._UV_WHEELS", {"x86_64": ("any", sha256(b"uv"))})
+    serve_python_package(web, "uv", {f"uv-{UV_VERSION}-py3-none-any.whl": b"uv"})
 
 
 def write_image(project, name="app", preamble="", **sources):
@@ -165,7 +173,7 @@ def test_the_cache_and_the_mirrors_do_not_hide_a_missing_source(project, web, gi
         assert mirror.requests == []
 
 
-def test_each_pin_of_a_lock_file_is_checked(project, web, check):
+def test_each_pin_of_a_lock_file_is_checked(project, web, installer, check):
     serve_python_package(web, "good", {"good-1-py3-none-any.whl": b"good"})
     serve_python_package(web, "changed", {"changed-1-py3-none-any.whl": b"changed"})
     web.serve("/conda/noarch/good-1-0.conda", b"good")
@@ -193,7 +201,7 @@ def test_a_locked_branch_may_move_but_a_locked_tag_may_not(project, git, check):
 
 
 @pytest.mark.parametrize(("requirement", "status"), [("mine>=1", "unpinned"), ("mine>=2", "FAILED")])
-def test_a_requirement_needs_a_file_for_the_images_python(project, web, check, requirement, status):
+def test_a_requirement_needs_a_file_for_the_images_python(project, web, installer, check, requirement, status):
     wheel = "mine-1-cp311-cp311-manylinux2014_x86_64.whl"
     files = {wheel: b"for 3.11", "mine-2-cp312-cp312-manylinux2014_x86_64.whl": b"for 3.12"}
     serve_python_package(web, "mine", files)
@@ -202,7 +210,13 @@ def test_a_requirement_needs_a_file_for_the_images_python(project, web, check, r
     assert_lines([line for line in check(status) if "mine" in line], **{"pip.wheels": expected})
 
 
-def test_the_output_says_what_was_not_checked_and_why(project, web, check):
+def test_a_recipes_requirements_are_checked(project, installer, check):
+    project.recipe("framework", pip='["gone"]')
+    project.image("components.framework = {}")
+    assert_lines(check("FAILED"), **{"framework.pip": "the requirement gone for Python 3.11"})
+
+
+def test_the_output_says_what_was_not_checked_and_why(project, web, installer, check):
     serve_python_package(web, "mine", {"mine-1-py3-none-any.whl": b"mine"})
     project.recipe("online", network="True")
     project.recipe("included", sources="{'base': FromBase()}")
@@ -212,5 +226,5 @@ def test_the_output_says_what_was_not_checked_and_why(project, web, check):
         packages="OS packages: the base image's package manager resolves them",
         online="downloads of build steps: the component's own build files choose them",
         included="components of base images: only a build looks inside",
-        **{"pip.wheels": "dependencies of pip requirements without a lock file: the image's pip resolves them"},
+        **{"pip.wheels": "dependencies of pip requirements without a lock file: a build resolves them"},
     )

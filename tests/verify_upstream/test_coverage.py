@@ -6,13 +6,19 @@ from unittest.mock import create_autospec
 import pytest
 
 from hpcbuild.config.project import Project
-from hpcbuild.model.sources import Wheels
+from hpcbuild.model.sources import PythonPackages, Wheels
 from hpcbuild.render.rendering import render
 from hpcbuild.sources.kinds import handler_for
 from tests.support.workspace import CHECKOUT, SHIPPED_IMAGES
 from tools.verify_upstream.checks import Check, checks_of
 from tools.verify_upstream.command import plan_image
 from tools.verify_upstream.upstream import Upstream
+
+
+def unpinned_parts(source):
+    if isinstance(source, PythonPackages):
+        return source.requirements.packages
+    return source.requirements if isinstance(source, Wheels) else [source]
 
 
 @pytest.mark.parametrize("image", SHIPPED_IMAGES)
@@ -30,11 +36,10 @@ def test_upstream_is_asked_for_everything_that_the_dockerfile_and_the_lock_file_
     downloads = [stage.source for stage in stages if handler_for(stage.source).lock_key]
     assert downloads
     for source in downloads:
-        if pins := handler_for(source).pinned_files:
+        if pins := getattr(source, "pins", None):
             assert {pin.sha256 for pin in pins} <= asked_hashes, source
         else:
-            wanted = source.requirements if isinstance(source, Wheels) else [source]
-            assert [item for item in wanted if item not in asked] == []
+            assert [item for item in unpinned_parts(source) if item not in asked] == []
 
     lock = CHECKOUT / f"images/{image}.lock"
     entries = tomllib.loads(lock.read_text())["sources"].values() if lock.exists() else ()
