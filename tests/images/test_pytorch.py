@@ -229,6 +229,25 @@ def test_adding_a_small_package_rebuilds_neither_pytorch_nor_the_extension(proje
     assert "/usr/local/pip/" in docker.sh(outcome.tag, "python -c 'import six; print(six.__file__)'")
 
 
+@real_build
+def test_runtime_stage_has_conda_pythons_headers_and_no_library_from_the_toolkit(project, docker):
+    """To stay small, this installs only the CUDA runtime's wheel with the recipe's steps."""
+    shortened = f"""
+        import dataclasses, runpy
+        shipped = runpy.run_path("{CHECKOUT}/recipes/pytorch.py")["recipe"]
+        recipe = dataclasses.replace(shipped, pip=["nvidia-cuda-runtime-cu12"], checks=lambda c: shipped.checks(c)[2:])
+    """
+    project.write("recipes/pytorch.py", shortened)
+    project.recipe("opener", loads='["libcudart.so.*"]')
+    project.image('python = "3.12"\ncomponents = { cuda = "12.8", pytorch = true, opener = true }')
+    outcome = project.build("--json")
+    statuses = {check["name"]: check["status"] for check in outcome.json["images"][0]["checks"]}
+    assert statuses["pytorch: torch.compile has a compiler"] == "passed"
+    assert docker.sh(outcome.tag, "find /usr/local -type f -name 'libcudart*'").split() == [
+        "/usr/local/pytorch/lib/python/nvidia/cuda_runtime/lib/libcudart.so.12"
+    ]
+
+
 @contextmanager
 def apptainer_sandbox(docker, image, directory):
     """Mount a container's files as a sandbox directory, because a SIF file and each of its ranks would copy them."""
