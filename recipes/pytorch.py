@@ -61,7 +61,8 @@ def obstacle(wheels: Wheels, c: Spec) -> tuple[str, str] | None:
         return problem, "use a newer distribution"
     if int(c.distro.python.split(".")[1]) not in wheels.python:
         supported = f"3.{wheels.python[0]} to 3.{wheels.python[-1]}"
-        return f"requires Python {supported}, but the image has Python {c.distro.python}", 'set python = "3.12"'
+        owner = c.distro.name if c.distro.python_is_packaged else "the image"
+        return f"requires Python {supported}, but {owner} has Python {c.distro.python}", 'set python = "3.12"'
     return None
 
 

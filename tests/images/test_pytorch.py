@@ -73,7 +73,7 @@ def test_no_version_is_suggested_if_none_has_the_whole_sm_list(project, sm, sett
     [
         (["components.cuda=13.0", "components.pytorch=2.9.1"], "is built for CUDA 12", 'pytorch = "2.16.0", or set'),
         (["components.pytorch=2.11.0"], "is built for CUDA 13", '"2.10.0", or set components.cuda = "13.0"'),
-        (["base.image=rockylinux:9"], "3.10 to 3.14, but the image has Python 3.9", '"2.8.0", or set python = "3.12"'),
+        (["base.image=rockylinux:9"], "3.10 to 3.14, but rocky9 has Python 3.9", '"2.8.0", or set python = "3.12"'),
         (["python=3.15"], "3.10 to 3.14, but the image has Python 3.15", 'Set python = "3.12"'),
         (["base.image=ubuntu:18.04", "python=3.12"], "requires glibc 2.28", '"2.6.0", or use a newer distribution'),
         (["platform=linux/arm64"], "has no GPU wheel for aarch64", "Use CUDA 13 and PyTorch 2.11.0 or later"),
