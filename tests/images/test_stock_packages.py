@@ -21,7 +21,8 @@ if hasattr(core, "add_runtime_include_dirs"):
 else:
     options = core.assemble_cupy_compiler_options(())
 source = "#include <cupy/carray.cuh>\\n#include <cuda_fp16.h>\\n__global__ void f(__half *x) { *x = __hneg(*x); }"
-code, _ = compiler._NVRTCProgram(source, method="cubin").compile((*options, "-arch=sm_80"))
+options += ("-arch=sm_80", "--device-as-default-execution-space")  # CuPy adds these once it has a GPU
+code, _ = compiler._NVRTCProgram(source, method="cubin").compile(options)
 print(code[1:4].decode())
 """
 
@@ -58,5 +59,5 @@ def test_conda_python_passes_and_works(project, docker, packages):
         assert (
             docker.sh(outcome.tag, "python3 -c 'import scipy.linalg as l; print(l.det([[6, 0], [0, 7]]))'") == "42.0\n"
         )
-    # The distribution's programs now find conda's libtinfo, liblzma, libuuid and libstdc++ first.
+    # conda has its own libtinfo, liblzma, libuuid and libstdc++, which these programs link.
     assert docker.sh(outcome.tag, "bash -c 'apt-get --version && dpkg -l bash && lsblk -V' 2>&1 >/dev/null") == ""

@@ -4,9 +4,21 @@ import json
 from collections.abc import Iterator
 from dataclasses import asdict, replace
 
-from hpcbuild.model.build import INSTALL_WHEELS, WORK_DIR
+from hpcbuild.config.build_systems import PIP
+from hpcbuild.model.build import INSTALL_WHEELS, WHEELS, WORK_DIR
 from hpcbuild.model.sources import Local, PythonResolution
-from hpcbuild.model.stages import SOURCE_DIR, TOOLCHAIN_STAGE, Env, Mount, Run, Stage, Step, Write, source_mount
+from hpcbuild.model.stages import (
+    SOURCE_DIR,
+    TOOLCHAIN_STAGE,
+    Env,
+    Mount,
+    Run,
+    Stage,
+    Step,
+    Write,
+    lock_name,
+    source_mount,
+)
 from hpcbuild.plan.model import Component, Plan, PythonEnvironment
 from hpcbuild.plan.python import UV, UV_VERSION
 from hpcbuild.render.graph.layout import Layout
@@ -15,7 +27,7 @@ from hpcbuild.render.graph.scripts import SCRIPTS_DIR, script
 from hpcbuild.sources.kinds import handler_for
 from hpcbuild.sources.kinds.python_packages import split_into_layers
 from hpcbuild.sources.pip_client import install_tools, pip_client_stage, run_with_index
-from hpcbuild.util.quoting import command
+from hpcbuild.util.quoting import Shell, command
 
 RESOLVE_STAGE = "pip.resolve"
 _INSTALLED_STAGE, _INSTALLED_DIR = "pip.installed", f"{WORK_DIR}/installed"
@@ -31,7 +43,9 @@ def add_python_stages(layout: Layout) -> None:
     """Add the stages that the components with Python packages share."""
     if not (environment := layout.plan.python):
         return
-    if layout.plan.needs_resolution:
+    if layout.plan.needs_resolution and layout.is_standalone and _is_plain_list(layout.plan, environment):
+        _add_pip_download(layout, environment)
+    elif layout.plan.needs_resolution:
         _add_resolver(layout, environment)
     if layout.is_standalone:  # download the installer only once
         first, *others = environment.targets
@@ -47,6 +61,25 @@ def install_script(layout: Layout, stage: str) -> list[Step]:
     return [script("install-wheels")] if is_here else []
 
 
+def _is_plain_list(plan: Plan, environment: PythonEnvironment) -> bool:
+    """Return whether there is nothing to keep or to combine, so that a standalone file can do without the resolver."""
+    os_packages = {*stage_packages(plan, "runtime")} - {"python3-distutils"}
+    has_packages = plan.base.may_have_own_python or plan.interpreters or any("python3-" in n for n in os_packages)
+    has_settings = environment.requirements.as_json().keys() - {"packages", "extra_indexes"}
+    return not (has_packages or has_settings or environment.recipes or environment.projects or environment.locked)
+
+
+def _add_pip_download(layout: Layout, environment: PythonEnvironment) -> None:
+    stage, directory, requirements = f"{PIP}.source.{WHEELS}", f"/sources/{PIP}.{WHEELS}", environment.requirements
+    indexes = (f"--extra-index-url={url}" for url in requirements.extra_indexes)
+    download = command(Shell("python3 -m pip wheel"), f"--wheel-dir={directory}", *indexes, *requirements.packages)
+    provided = [f"rm -f {directory}/{name.replace('-', '_')}-*" for name in environment.provided]
+    run = run_with_index(f"mkdir -p {directory}", *[download] * bool(requirements.packages), *provided)
+    client, source = pip_client_stage(layout.render_context(stage, directory)), layout.plan.python_packages
+    layout.stages.append(Stage(stage, "Fetch the Python packages", [run], client.name, source=source[lock_name(stage)]))
+    layout.redirect(stage, replace(source_mount(stage), source=directory))
+
+
 def _add_resolver(layout: Layout, environment: PythonEnvironment) -> None:
     """Add the stage that resolves the packages. In a standalone file, it downloads them too."""
     plan = layout.plan
@@ -58,8 +91,7 @@ def _add_resolver(layout: Layout, environment: PythonEnvironment) -> None:
     )  # it is a program, so any Python will do
     modules = sorted((SCRIPTS_DIR / "resolver").glob("*.py"))
     resolver = [Write(f"{WORK_DIR}/resolver/{path.name}", path.read_text(encoding="utf-8")) for path in modules]
-    client_steps: list[Step] = [run_with_index(*tools, *uv), *resolver]
-    client = context.client_stage("uv", [], client_steps, parent=pip_client_stage(context))
+    client = context.client_stage("uv", [], [run_with_index(*tools, *uv)], parent=pip_client_stage(context))
 
     installed: list[Step] = [*install(plan.base.distro, stage_packages(plan, "runtime")), *context.interpreter]
     comment = "The metadata of the Python packages that the image has already"
@@ -69,6 +101,7 @@ def _add_resolver(layout: Layout, environment: PythonEnvironment) -> None:
     arguments = [_REQUEST_FILE, directory, *(["--download"] if layout.is_standalone else [])]
     resolve = run_with_index(f"cd {WORK_DIR}", f"python3 -m resolver {' '.join(arguments)}")
     steps: list[Step] = [
+        *resolver,
         *(step for name in environment.projects for step in _unpack_project(layout, plan.components[name])),
         Write(_REQUEST_FILE, request),
         Env(paths={"PATH": [f"{WORK_DIR}/tools/bin"]}),
@@ -109,7 +142,7 @@ def _request(plan: Plan, environment: PythonEnvironment) -> str:
             "needs": [dependency.name for dependency in plan.dependencies(component)],
             "extras": environment.requirements.extras.get(component.name, ()),
             "is_wheel": handler_for(component.source).is_wheel,
-            "reads_requires": listed is None or "--no-build-isolation" not in component.args,
+            "reads_requires": listed is None or not (table and "--no-build-isolation" in table.args),
         } | ({} if listed is None else {"build_requires": listed})
 
     request = {
