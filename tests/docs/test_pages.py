@@ -97,7 +97,8 @@ def test_each_toml_example_is_valid(docs_project, page, text):
     if text.startswith("# hpcbuild.toml"):
         docs_project.write("hpcbuild.toml", text)
         text = ""
-    for path in ("images/src/CMakeLists.txt", "src/parser.c", "src/third_party/lib/libblob.a"):
+    sources = ("images/src/CMakeLists.txt", "ops/setup.py", "src/parser.c", "src/third_party/lib/libblob.a")
+    for path in (*sources, "requirements.txt"):
         docs_project.write(path, "")
     docs_project.image(text)
     assert "FROM " in docs_project.run("render", "app", "--sm=70,80").out
