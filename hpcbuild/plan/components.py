@@ -150,7 +150,7 @@ class ComponentResolver:
         with self.image.at("components", name):
             recipes = self.project.recipes()
             is_replaced = name == PYTHON and self.has_own_python_component and is_shipped(recipes[name])
-            if not table.build and name in recipes and not is_replaced:
+            if not table.build and name in recipes and not is_replaced and not self._replaces_recipe(name, table):
                 return self.project.recipe(name), recipes[name]
             if not table.build and name.replace("-", "_") in SUPPORTED and table.source is None:
                 hint = f'To use the HPCCM building block, set block = "{name.replace("-", "_")}".'
@@ -172,6 +172,14 @@ class ComponentResolver:
             if not is_prebuilt and not table.build:
                 raise ConfigError(f"{name} has no build system", f"Set `build` to one of: {', '.join(BUILD_SYSTEMS)}.")
             return custom_recipe(table, source), None
+
+    def _replaces_recipe(self, name: str, table: ComponentTable) -> bool:
+        """Return whether the table's source defines a custom component, as it did before the recipe was shipped."""
+        recipe = self.project.recipe(name)
+        if not (recipe.replaceable and table.source):
+            return False
+        source = source_from_table(table.source, table.version or "")
+        return not recipe.sources or bool(source and handler_for(source).is_prebuilt)
 
     def _version(self, name: str, table: ComponentTable, recipe: Recipe) -> str:
         if table.version and table.version != recipe.version:
@@ -267,6 +275,7 @@ def _create_component(
         subdir=table.subdir,
         args=tuple(table.args),
         needs=dict(sorted({**dependencies, **evaluate(recipe.needs, spec)}.items())),
+        provides=dict(evaluate(recipe.provides, spec)),
         pip=pip,
         packages=packages + Packages.python(spec.distro) if pip else packages,
         prefix=prefix,

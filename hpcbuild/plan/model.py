@@ -79,6 +79,7 @@ class Component:
     subdir: str | None
     args: tuple[str, ...]
     needs: Mapping[str, str]  # the direct dependencies, each with its version specifier
+    provides: Mapping[str, str]  # the components that it includes, each with its version
     pip: tuple[str, ...]  # the requirements that its recipe has the image's resolver install
     packages: Packages
     prefix: str
