@@ -130,7 +130,9 @@ def test_a_recipes_packages_are_kept_and_never_moved_by_the_images_requirements(
     assert lock(project, 'pip = ["vision", "files<2"]\ncomponents.framework = {}') == {"files": "1.0", "vision": "1.0"}
     assert versions(project, "framework.pip") == {"engine": "1.0", "files": "2.0"}
     project.image('pip = ["engine==2.0"]\ncomponents.framework = {}')
-    assert "engine==1.0 and engine==2.0" in " ".join(project.run("lock", "app", code=4).err.split())
+    error = " ".join(project.run("lock", "app", code=4).err.split())
+    assert "engine==1.0 and engine==2.0" in error
+    assert "framework requires engine==1.0. To change that, set the component's version." in error
 
 
 def test_a_package_that_a_component_builds_is_not_installed_again(project, index):

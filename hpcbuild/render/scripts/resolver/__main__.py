@@ -9,7 +9,7 @@ from typing import Dict, Iterable, List, Sequence
 import requests
 import tomli
 
-from .index import Index, Json, fail, is_pure, temporary_directory
+from .index import HINT, Index, Json, fail, is_pure, temporary_directory
 from .installed import Package, installed, metadata_wheel
 from .projects import describe, sdist_tools
 
@@ -50,7 +50,9 @@ def resolve_all(request: Json, host_index: Index, index: Index) -> Dict[str, Lis
         wheel = metadata_wheel(package, temporary_directory(), [each.name for each, _ in described])
         roots.append(f"{package.name}[{','.join(project['extras'])}] @ {wheel.as_uri()}")
     if "pip" in request["targets"]:
-        add("pip", rules.get("packages", ()), index, rules)
+        fixed = "".join(f" {name} requires {', '.join(texts)}." for name, texts in request["recipes"].items())
+        hint = HINT + (fixed and f"{fixed} To change that, set the component's version.")
+        add("pip", rules.get("packages", ()), index, dict(rules, hint=hint))
 
     # An extension must be compiled against the version of a binary package that it will run with.
     binaries = [pin for pins in result.values() for pin in pins if not is_pure(pin)]

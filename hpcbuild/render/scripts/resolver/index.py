@@ -20,6 +20,7 @@ from packaging.version import InvalidVersion, Version
 from .installed import Package, metadata_wheel
 
 Json = Dict[str, Any]
+HINT = "Correct the requirements or the package index."
 TAG_RANKS = {tag: rank for rank, tag in enumerate(sys_tags())}
 
 
@@ -117,7 +118,7 @@ class Index:
             (directory / "pylock.toml").write_text(tomli_w.dumps(earlier))  # uv prefers the versions in its output file
             result = self.uv("compile", *arguments, f"--find-links={directory}")
             if result.returncode:
-                fail(f"cannot resolve {subject}:\n{result.stdout}", "Correct the requirements or the package index.")
+                fail(f"cannot resolve {subject}:\n{result.stdout}", rules.get("hint", HINT))
             packages = tomli.loads((directory / "pylock.toml").read_text(encoding="utf-8")).get("packages", [])
             return [p for p in packages if p["name"] not in kept or preferred.get(p["name"]) != p.get("version")]
 
