@@ -55,6 +55,7 @@ def test_a_small_package_is_added_without_reinstalling_a_large_one_or_rebuilding
     assert versions(docker, first, "ops", "config", "large", "legacy") == ["1.0"] * 4
     assert "/usr/local/pip/lib/python" in docker.sh(first, "python -c 'import site; print(site.getsitepackages())'")
     assert "generator" not in docker.sh(first, "ls /usr/local/*/lib/python")
+    assert "large.cpython" in docker.sh(first, "ls /usr/local/pip/lib/python/__pycache__")
 
     index.web.requests.clear()
     second = project.build(*index.flags, "--json", "--set", 'extend-pip=["small"]')
