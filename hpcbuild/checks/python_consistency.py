@@ -108,12 +108,14 @@ def _interpreter_problems(distribution: Distribution, environment: PythonEnviron
     version = ".".join(map(str, environment.version))
     actual = f"python3 is Python {version} on {environment.markers['platform_machine']} ({environment.executable})"
     try:
-        is_accepted = SpecifierSet(distribution.requires_python).contains(version)
+        specifier = SpecifierSet(distribution.requires_python)
     except InvalidSpecifier:  # pip ignores it too
-        is_accepted = True
-    if not is_accepted:
+        specifier = SpecifierSet()
+    if version not in specifier:
         message = f"{distribution} requires Python {distribution.requires_python}, but {actual}. {_PYTHON_HINT}"
-        yield _problem(distribution, "python", message)
+        # uv ignores an upper bound, since most only mean that the newer Python was not tested.
+        is_upper_bound = any(f"3.{minor}.99" in specifier for minor in range(environment.version[1]))
+        yield _problem(distribution, "python", message, is_error=not is_upper_bound)
     elif distribution.tags and not any(_is_supported(tag, environment) for tag in distribution.tags):
         # Some wheels are renamed after they are built, so their WHEEL file is wrong although they work.
         suffixes = distribution.extension_suffixes

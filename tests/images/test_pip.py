@@ -31,3 +31,10 @@ def test_jupyter_finds_its_data_files(project, docker):
     assert "<html" in docker.sh(tag, CONVERT_NOTEBOOK)
     assert "'jupyterlab': True" in docker.sh(tag, f"python3 -c '{LIST_SERVER_EXTENSIONS}'")
     assert "index.html" in docker.sh(tag, "ls $(jupyter lab path | sed -n 's/^Application directory: *//p')/static")
+
+
+def test_release_that_excludes_python_3_6_without_a_lower_bound_is_not_selected(project, docker, base_of_2020):
+    """Send2Trash 2.0.0 has `!=3.6.*` in Requires-Python."""
+    project.image('pip = ["send2trash<=2.0.0"]')
+    listing = docker.sh(project.build(*base_of_2020.flags()).tag, "ls /usr/local/pip/lib/python").lower()
+    assert "send2trash-1." in listing

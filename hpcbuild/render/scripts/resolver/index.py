@@ -3,6 +3,7 @@
 import configparser
 import hashlib
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -129,7 +130,22 @@ class Index:
             preferred.update(replaced)
             kept = {name: kept[name] for name in kept if name not in replaced}
             packages = compile()
-        return [self.pin(package, locked, rules) for package in packages if "path" not in package.get("archive", ())]
+        pins = [self.pin(package, locked, rules) for package in packages if "path" not in package.get("archive", ())]
+        new = [pin for pin in pins if pinned.get(pin["name"]) != pin["version"]]
+        excluded = [f"{pin['name']}!={pin['version']}" for pin in new if self.excludes_this_python(pin)]
+        if excluded:
+            constraints = [*rules.get("constraints", ()), *excluded]
+            return self.resolve(requirements, kept, locked, dict(rules, constraints=constraints), subject)
+        return pins
+
+    def excludes_this_python(self, pin: Json) -> bool:
+        """uv reads only the lower bound of Requires-Python, but some packages drop old releases with `!=3.6.*`."""
+        major, minor = sys.version_info[:2]
+        with suppress(requests.HTTPError):
+            if minor < 10 and pin["file"].endswith(".whl"):
+                metadata = self.get(f"{pin['url']}.metadata").text
+                return bool(re.search(rf"(?m)^Requires-Python:.*!= *{major}\.{minor}\.\*", metadata))
+        return False
 
     def pin(self, package: Json, locked: Sequence[Json], rules: Json) -> Json:
         """Select the file that the lock file has, or else the one that suits this interpreter best."""
