@@ -41,8 +41,10 @@ RELEASES = {
 }
 PROGRAMS = Inline.from_files(__file__, "pytorch/two_ranks.py", "pytorch/gpu_product.py").files
 FIND_HEADERS = """headers=$(python3 -c 'import sysconfig; print(sysconfig.get_path("include"))')"""
-# Triton compiles a small Python module for each kernel, and Inductor generates C++ for the CPU.
-COMPILER_TEST = f'{FIND_HEADERS} && g++ -E -x c++ -I"$headers" -include Python.h -o /dev/null /dev/null'
+# Triton compiles a small Python module for each kernel, and Inductor generates C++ and hashes it with openssl.
+COMPILER_TEST = (
+    f'{FIND_HEADERS} && g++ -E -x c++ -I"$headers" -include Python.h -o /dev/null /dev/null && openssl version'
+)
 
 
 def major(version: str) -> int:
@@ -96,7 +98,7 @@ def requirements(c: Spec) -> list[str]:
 
 def packages(c: Spec) -> Packages:
     runtimes = c.distro.pick(apt=["libgfortran5", "libgomp1"], dnf=["libgfortran", "libgomp"])
-    compiler = [c.distro.pick(apt="g++", dnf="gcc-c++"), *Packages.python(c.distro).build]
+    compiler = [c.distro.pick(apt="g++", dnf="gcc-c++"), "openssl", *Packages.python(c.distro).build]
     return Packages(run=[*runtimes, *(compiler if c.options["compile"] else [])])
 
 
@@ -146,7 +148,7 @@ recipe = Recipe(
     license="BSD-3-Clause AND LicenseRef-NVIDIA-CUDA-EULA AND LicenseRef-NVIDIA-cuDNN-SLA",
     version="2.9.1",
     version_for_cuda={"13": "2.16.0"},
-    options={"compile": Option(True, "Keep g++ and Python's headers in the runtime stage, for torch.compile")},
+    options={"compile": Option(True, "Keep g++, openssl and Python's headers in the runtime stage, for torch.compile")},
     sources={},
     replaceable=True,
     pip=requirements,

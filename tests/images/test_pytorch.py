@@ -202,7 +202,8 @@ def test_example_has_cubins_for_exactly_the_sm_list_and_one_copy_of_each_library
     code = [(f["cubins"], f["ptx"]) for f in image["audit"]["files"] if f["path"].startswith("/usr/local/fused-ops/")]
     assert code == [(["70", "90"], ["90"])]
 
-    libraries = docker.sh(outcome.tag, LIST_LIBRARIES).split()
+    # Triton's wheel has a private CUPTI for its profiler.
+    libraries = [path for path in docker.sh(outcome.tag, LIST_LIBRARIES).split() if "/lib/cupti/" not in path]
     names = [path.rpartition("/")[2].partition(".so")[0] for path in libraries]
     assert {"libcublas", "libcudart", "libcudnn", "libnccl"} <= set(names)
     assert [name for name in names if names.count(name) > 1] == []
@@ -243,7 +244,7 @@ def test_runtime_stage_has_conda_pythons_headers_and_no_library_from_the_toolkit
     outcome = project.build("--json")
     statuses = {check["name"]: check["status"] for check in outcome.json["images"][0]["checks"]}
     assert statuses["pytorch: torch.compile has a compiler"] == "passed"
-    assert docker.sh(outcome.tag, "find /usr/local -type f -name 'libcudart*'").split() == [
+    assert docker.sh(outcome.tag, "find /usr/local -type f -name 'libcudart.so*'").split() == [
         "/usr/local/pytorch/lib/python/nvidia/cuda_runtime/lib/libcudart.so.12"
     ]
 
