@@ -31,7 +31,7 @@ def index(project, fake, web, monkeypatch, tmp_path):
     fake.registry.digests["debian:12"] = fake.tags["debian:12"]
 
     def resolve_on_the_host(handler, directory, context):
-        request = json.loads(next(step.text for step in context.stage.steps if isinstance(step, Write)))
+        request = json.loads([step.text for step in context.stage.steps if isinstance(step, Write)][-1])
         request["installed"] = str(installed)
         for each in request["projects"]:
             each["directory"] = str(shutil.copytree(project.root / each["name"], directory.parent / each["name"]))
@@ -130,7 +130,9 @@ def test_a_recipes_packages_are_kept_and_never_moved_by_the_images_requirements(
     assert lock(project, 'pip = ["vision", "files<2"]\ncomponents.framework = {}') == {"files": "1.0", "vision": "1.0"}
     assert versions(project, "framework.pip") == {"engine": "1.0", "files": "2.0"}
     project.image('pip = ["engine==2.0"]\ncomponents.framework = {}')
-    assert "engine==1.0 and engine==2.0" in " ".join(project.run("lock", "app", code=4).err.split())
+    error = " ".join(project.run("lock", "app", code=4).err.split())
+    assert "engine==1.0 and engine==2.0" in error
+    assert "framework requires engine==1.0. To change that, set the component's version." in error
 
 
 def test_a_package_that_a_component_builds_is_not_installed_again(project, index):
