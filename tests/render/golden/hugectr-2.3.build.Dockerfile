@@ -463,9 +463,10 @@ shift 3
 [ ! -d "$directory/build" ] || [ "$directory" = . ] || set -- "$@" --find-links="$directory/build"
 packages=$([ "$directory" = . ] && echo . || find "$directory" -maxdepth 1 -type f)
 mkdir -p "$prefix/lib/python"
-set -- --compile-bytecode --python="$(command -v python3)" --target="$prefix/lib/python" "$@"
+set -- --python="$(command -v python3)" --target="$prefix/lib/python" "$@"
 [ -z "$packages" ] || $uv pip install --no-config --no-cache --offline --no-index --no-deps --no-sources "$@" $packages
 cd "$prefix" && rm -f $uv lib/python/.lock
+python3 -W ignore -m compileall -qq -j 0 "$prefix/lib/python" || true # as pip does, ignoring invalid files
 if [ -d lib/python/bin ]; then cp -a lib/python/bin . && rm -r lib/python/bin; fi
 EOF
 
