@@ -9,7 +9,7 @@ from hpcbuild.lock.lockfile import LockedFile, LockedSource
 from hpcbuild.model.sources import Pin
 from hpcbuild.plan import pins
 from hpcbuild.plan.model import Plan
-from hpcbuild.render.graph.python import RESOLVE_STAGE
+from hpcbuild.render.graph.python_resolver import RESOLVE_STAGE
 from hpcbuild.workflows.builder.image_build import ImageBuild
 from hpcbuild.workflows.builder.inputs import BuildInputs
 
