@@ -3,11 +3,7 @@
 from collections.abc import Iterator
 
 from hpcbuild.model.build import INSTALL_WHEELS, WORK_DIR
-from hpcbuild.model.stages import (
-    TOOLCHAIN_STAGE,
-    Run,
-    Step,
-)
+from hpcbuild.model.stages import TOOLCHAIN_STAGE, Run, Step
 from hpcbuild.plan.model import Component, Plan
 from hpcbuild.plan.python import UV
 from hpcbuild.render.graph.layout import Layout
