@@ -50,7 +50,7 @@ conda = {{ source = {{ conda = "tzdata" }} }}"""
     assert lock["bases"] == {"debian:12": registry.digest(base)}
     assert (sources["git"]["commit"], sources["git"]["submodules"]) == (commit, {"inner": inner})
     assert sources["url"]["files"][0]["sha256"] == sha256(archive)
-    assert [file["name"] for file in sources["pip.wheels"]["files"]] == ["pip", "python-dateutil", "six"]
+    assert [file["name"] for file in sources["pip.wheels"]["files"]] == ["python-dateutil", "six"]
     assert [file["name"] for file in sources["conda"]["files"]] == ["tzdata"]
     assert {"gcc", "libc6", "python3-dev"} <= lock["os-packages"]["versions"].keys()
     assert not re.search(rf"://|127\.0\.0\.1|{TOKEN}", text)
