@@ -218,3 +218,12 @@ def test_a_lock_file_and_a_bundle_of_the_first_release_build_what_they_built_the
     (project.root / "old.lock").rename(project.root / "images/app.lock")
     assert "pip.wheels: added idna" in project.run("lock", "app", "--update", "pip", *docker.flags).out
     assert {"six.py", "idna"} & {*docker.sh(project.build("--locked").tag, listing).split()} == {"idna"}
+
+
+@pytest.mark.full("python")
+@pytest.mark.parametrize("engine", ["rootless podman", "apptainer"])
+def test_other_engines_resolve_a_project_and_install_layers(fleet, engine):
+    seat = fleet.seat(engine)
+    seat.write("ops/setup.py", "import setuptools; setuptools.setup(name='ops', install_requires=['six'])")
+    seat.image(f'pip = ["numpy"]\n{OPS}', compilers=True)
+    assert seat.start(seat.build().tag, "python", "-c", "import numpy, six; print('imported')") == "imported\n"
