@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from hpcbuild.audit.bounded_reader import BoundedReader, CorruptError
 from hpcbuild.audit.fatbin import GpuCode, read_gpu_code
+from hpcbuild.pruner import marker
 
 MAGIC = b"\x7fELF"
 MACHINES = {62: "x86_64", 183: "aarch64", 21: "powerpc64le"}
@@ -85,11 +86,11 @@ def read_elf(file: BoundedReader) -> Elf:
     sections = _read_sections(file, sections_offset, section_count, names_index) if sections_offset else {}
     if any(sections[name].kind == _SHT_NOBITS for name in (".text", ".dynamic") if name in sections):
         return Elf()
-    linked, relocatable = (
+    linked, relocatable, pruning_marker = (
         file.slice(sections[name].offset, sections[name].size, name) if name in sections else None
-        for name in (".nv_fatbin", "__nv_relfatbin")
+        for name in (".nv_fatbin", "__nv_relfatbin", marker.SECTION)
     )
-    elf = Elf(MACHINES[machine], gpu_code=read_gpu_code(linked, relocatable))
+    elf = Elf(MACHINES[machine], gpu_code=read_gpu_code(linked, relocatable, pruning_marker))
     if kind not in (_ET_EXEC, _ET_DYN):
         return elf
     table = file.read(segments_offset, segment_count * _SEGMENT.size, "the program header table")

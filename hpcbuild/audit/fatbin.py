@@ -1,18 +1,20 @@
 """Parses the fatbin headers in an ELF section. NVIDIA does not publish the format; docs/audit.md describes it."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from struct import Struct
 
 from hpcbuild.audit.bounded_reader import BoundedReader, CorruptError
 from hpcbuild.cuda.sm import Sm
+from hpcbuild.pruner.marker import decode_marker
 
 _MAGIC = 0xBA55ED50
 _FATBIN_HEADER = Struct("<I2xHQ")
 _ENTRY_HEADER = Struct("<H2xIQI4xHHI8xQ8xQ")
 _PTX, _CUBIN, _LTO_IR = 1, 2, 8
 _ARCH_SPECIFIC, _FAMILY_SPECIFIC, _LZ4, _ZSTD = 0x100000, 0x200000, 0x2000, 0x8000
+_MAX_FATBINS = 1 << 20
 _MAX_EMPTY_ENTRY_BYTES = 64 << 10  # an entry without kernels is about 1.5 KB, and more with variables
 
 
@@ -34,6 +36,15 @@ class Fatbin:
 
 
 @dataclass(frozen=True, slots=True)
+class Pruned:
+    """What a pruned file records about its origin."""
+
+    sm: str
+    original_size: int
+    original_sha256: str
+
+
+@dataclass(frozen=True, slots=True)
 class GpuCode:
     """All fatbins of one ELF file."""
 
@@ -41,6 +52,8 @@ class GpuCode:
     relocatable: Mapping[Fatbin, int]
     sizes: Mapping[str, int]  # in bytes, with keys such as "80" for cubins and "ptx80" for PTX
     has_lto_ir: bool
+    linked_sizes: Mapping[Fatbin, Mapping[CodeObject, int]] = field(default_factory=dict)  # summed over occurrences
+    pruned: Pruned | None = None
 
     @property
     def fatbins(self) -> Mapping[Fatbin, int]:
@@ -86,9 +99,12 @@ class _Entry:
             raise CorruptError(f"the GPU code for SM {self.code.sm} cannot be decompressed") from None
 
 
-def read_gpu_code(linked: BoundedReader | None, relocatable: BoundedReader | None) -> GpuCode | None:
+def read_gpu_code(
+    linked: BoundedReader | None, relocatable: BoundedReader | None, marker: BoundedReader | None = None
+) -> GpuCode | None:
     sizes: Counter[str] = Counter()
-    counts: tuple[Counter[Fatbin], ...] = (Counter(), Counter())
+    linked_sizes: dict[Fatbin, Counter[CodeObject]] = defaultdict(Counter)
+    pruned, counts = _read_marker(marker) if marker else (None, [Counter[Fatbin](), Counter[Fatbin]()])
     has_lto_ir = False
     for section, section_counts in zip((linked, relocatable), counts, strict=True):
         for body in _fatbins(section) if section else ():
@@ -98,12 +114,25 @@ def read_gpu_code(linked: BoundedReader | None, relocatable: BoundedReader | Non
             # Linking without an architecture flag adds a cubin that has no kernels. Ignore such fatbins.
             if any(entry.has_kernels() for entry in entries):
                 cubins, ptx = (frozenset(e.code for e in entries if e.kind == kind) for kind in (_CUBIN, _PTX))
-                section_counts[Fatbin(cubins, ptx)] += 1
+                section_counts[fatbin := Fatbin(cubins, ptx)] += 1
                 for entry in entries:
                     sizes[f"{'ptx' if entry.kind == _PTX else ''}{entry.code.sm}"] += entry.payload.size
+                    if section is linked:
+                        linked_sizes[fatbin][entry.code] += entry.payload.size
     if not (sizes or has_lto_ir):
         return None
-    return GpuCode(_with_relocatable_ptx(*counts), counts[1], dict(sizes), has_lto_ir)
+    return GpuCode(_with_relocatable_ptx(*counts), counts[1], dict(sizes), has_lto_ir, dict(linked_sizes), pruned)
+
+
+def _read_marker(section: BoundedReader) -> tuple[Pruned, list[Counter[Fatbin]]]:
+    """Also return the linked and relocatable fatbins that pruning emptied, which have no code for any GPU."""
+    try:
+        marker = decode_marker(section.read(0, min(section.size, 4096), section.name))
+    except (ValueError, RecursionError):
+        raise CorruptError(f"the section {section.name} is invalid") from None
+    empty = Fatbin(frozenset(), frozenset())
+    counts = [+Counter({empty: min(n, _MAX_FATBINS)}) for n in (marker.emptied_linked, marker.emptied_relocatable)]
+    return Pruned(marker.sm, marker.original_size, marker.original_sha256), counts
 
 
 def _with_relocatable_ptx(linked: Counter[Fatbin], relocatable: Counter[Fatbin]) -> Mapping[Fatbin, int]:
