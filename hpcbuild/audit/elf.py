@@ -98,6 +98,13 @@ def read_elf(file: BoundedReader) -> Elf:
     return _with_dynamic_section(replace(elf, x86_level=_x86_level(file, segments)), file, segments)
 
 
+def named_sections(file: BoundedReader) -> dict[str, BoundedReader]:
+    """Return the sections of a 64-bit ELF file that lie in the file. Others only reserve memory."""
+    *_, offset, _, _, _, count, names_index = file.unpack(_HEADER, 0, "the ELF header")
+    sections = _read_sections(file, offset, count, names_index) if offset else {}
+    return {name: file.slice(s.offset, s.size, name) for name, s in sections.items() if s.offset + s.size <= file.size}
+
+
 def _x86_level(file: BoundedReader, segments: list[_Segment]) -> int:
     """Read the note that GCC writes with -mneeded. Each property is padded to 8 bytes, and each level is one bit."""
     for segment in (segment for segment in segments if segment.kind == _PT_GNU_PROPERTY):

@@ -1,16 +1,17 @@
 """Parses the fatbin headers in an ELF section. NVIDIA does not publish the format; docs/audit.md describes it."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from struct import Struct
+from typing import Self
 
 from hpcbuild.audit.bounded_reader import BoundedReader, CorruptError
 from hpcbuild.cuda.sm import Sm
 from hpcbuild.pruner.marker import decode_marker
 
-_MAGIC = 0xBA55ED50
-_FATBIN_HEADER = Struct("<I2xHQ")
+MAGIC = b"\x50\xed\x55\xba"
+_FATBIN_HEADER = Struct("<4s2xHQ")
 _ENTRY_HEADER = Struct("<H2xIQI4xHHI8xQ8xQ")
 _PTX, _CUBIN, _LTO_IR = 1, 2, 8
 _ARCH_SPECIFIC, _FAMILY_SPECIFIC, _LZ4, _ZSTD = 0x100000, 0x200000, 0x2000, 0x8000
@@ -26,6 +27,11 @@ class CodeObject:
     ptx_version: tuple[int, int] | None  # the PTX ISA version, which the driver must support; None for a cubin
     zstd: bool
 
+    @property
+    def key(self) -> str:
+        """Its key in `GpuCode.sizes`."""
+        return f"ptx{self.sm}" if self.ptx_version else str(self.sm)
+
 
 @dataclass(frozen=True, slots=True)
 class Fatbin:
@@ -33,6 +39,27 @@ class Fatbin:
 
     cubins: frozenset[CodeObject]
     ptx: frozenset[CodeObject]
+
+    @classmethod
+    def of(cls, objects: Collection[CodeObject]) -> Self:
+        return cls(frozenset(c for c in objects if not c.ptx_version), frozenset(c for c in objects if c.ptx_version))
+
+
+@dataclass(frozen=True, slots=True)
+class KernelGroup:
+    """Kernels that do their work in some code objects of a fatbin, and are missing or only stubs in others."""
+
+    fatbin: Fatbin
+    working: frozenset[CodeObject]
+    lacking: frozenset[CodeObject]
+    count: int
+    example: str  # the mangled name of one of them
+
+
+@dataclass(frozen=True, slots=True)
+class KernelComparison:
+    groups: tuple[KernelGroup, ...]
+    is_complete: bool  # False if some code was too large to unpack, or not understood
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,6 +81,9 @@ class GpuCode:
     has_lto_ir: bool
     linked_sizes: Mapping[Fatbin, Mapping[CodeObject, int]] = field(default_factory=dict)  # summed over occurrences
     pruned: Pruned | None = None
+    unpacked_size: int = 0  # of the fatbins that have several code objects, whose kernels can be compared
+    kernels: KernelComparison | None = None  # None if the code was not unpacked
+    cuda_major: int = 0  # the toolkit version that a standalone file records
 
     @property
     def fatbins(self) -> Mapping[Fatbin, int]:
@@ -70,7 +100,9 @@ class GpuCode:
 
 
 @dataclass(frozen=True, slots=True)
-class _Entry:
+class Entry:
+    """A code object and its payload."""
+
     kind: int
     code: CodeObject
     flags: int
@@ -78,13 +110,18 @@ class _Entry:
     compressed_size: int
     uncompressed_size: int
 
+    @property
+    def unpacked_size(self) -> int:
+        return max(self.uncompressed_size, self.payload.size)
+
     def has_kernels(self) -> bool:
-        if max(self.uncompressed_size, self.payload.size) > _MAX_EMPTY_ENTRY_BYTES:
+        if self.unpacked_size > _MAX_EMPTY_ENTRY_BYTES:
             return True
-        content = self._content()
+        content = self.unpack()
         return b".text." in content if self.kind == _CUBIN else b".entry" in content or b".func" in content
 
-    def _content(self) -> bytes:
+    def unpack(self) -> bytes:
+        """Return at most `unpacked_size` bytes, which the caller must check first."""
         if not self.flags & (_LZ4 | _ZSTD):
             return self.payload.read(0, self.payload.size, "GPU code")
         import lz4.block
@@ -94,7 +131,7 @@ class _Entry:
         try:
             if self.flags & _LZ4:
                 return bytes(lz4.block.decompress(compressed, uncompressed_size=self.uncompressed_size))
-            return zstandard.ZstdDecompressor().stream_reader(compressed).read(_MAX_EMPTY_ENTRY_BYTES)
+            return zstandard.ZstdDecompressor().stream_reader(compressed).read(self.unpacked_size)
         except (lz4.block.LZ4BlockError, zstandard.ZstdError, ValueError):
             raise CorruptError(f"the GPU code for SM {self.code.sm} cannot be decompressed") from None
 
@@ -105,23 +142,30 @@ def read_gpu_code(
     sizes: Counter[str] = Counter()
     linked_sizes: dict[Fatbin, Counter[CodeObject]] = defaultdict(Counter)
     pruned, counts = _read_marker(marker) if marker else (None, [Counter[Fatbin](), Counter[Fatbin]()])
-    has_lto_ir = False
+    has_lto_ir, unpacked_size = False, 0
     for section, section_counts in zip((linked, relocatable), counts, strict=True):
-        for body in _fatbins(section) if section else ():
-            entries = list(_entries(body))
-            has_lto_ir |= any(entry.kind == _LTO_IR for entry in entries)
-            entries = [entry for entry in entries if entry.kind in (_PTX, _CUBIN)]
+        for entries, with_lto_ir in read_fatbins(section) if section else ():
+            has_lto_ir |= with_lto_ir
             # Linking without an architecture flag adds a cubin that has no kernels. Ignore such fatbins.
             if any(entry.has_kernels() for entry in entries):
-                cubins, ptx = (frozenset(e.code for e in entries if e.kind == kind) for kind in (_CUBIN, _PTX))
-                section_counts[fatbin := Fatbin(cubins, ptx)] += 1
+                section_counts[fatbin := Fatbin.of([entry.code for entry in entries])] += 1
+                unpacked_size += sum(entry.unpacked_size for entry in entries) if len(entries) > 1 else 0
                 for entry in entries:
-                    sizes[f"{'ptx' if entry.kind == _PTX else ''}{entry.code.sm}"] += entry.payload.size
+                    sizes[entry.code.key] += entry.payload.size
                     if section is linked:
                         linked_sizes[fatbin][entry.code] += entry.payload.size
     if not (sizes or has_lto_ir):
         return None
-    return GpuCode(_with_relocatable_ptx(*counts), counts[1], dict(sizes), has_lto_ir, dict(linked_sizes), pruned)
+    return GpuCode(
+        _with_relocatable_ptx(*counts), counts[1], dict(sizes), has_lto_ir, dict(linked_sizes), pruned, unpacked_size
+    )
+
+
+def read_fatbins(section: BoundedReader) -> Iterator[tuple[list[Entry], bool]]:
+    """Yield the cubins and PTX of each fatbin, and whether it also has LTO IR."""
+    for body in _fatbins(section):
+        entries = list(_entries(body))
+        yield [e for e in entries if e.kind in (_PTX, _CUBIN)], any(e.kind == _LTO_IR for e in entries)
 
 
 def _read_marker(section: BoundedReader) -> tuple[Pruned, list[Counter[Fatbin]]]:
@@ -156,13 +200,13 @@ def _fatbins(section: BoundedReader) -> Iterator[BoundedReader]:
             offset += padding
             continue
         magic, header_size, size = section.unpack(_FATBIN_HEADER, offset, "a fatbin")
-        if magic != _MAGIC or header_size < _FATBIN_HEADER.size:
+        if magic != MAGIC or header_size < _FATBIN_HEADER.size:
             raise CorruptError(f"{section.name} has no valid fatbin header at byte {offset}")
         yield section.slice(offset + header_size, size, "a fatbin")
         offset += header_size + size
 
 
-def _entries(body: BoundedReader) -> Iterator[_Entry]:
+def _entries(body: BoundedReader) -> Iterator[Entry]:
     offset = 0
     while offset < body.size:
         kind, header_size, size, compressed_size, minor, major, number, flags, uncompressed_size = body.unpack(
@@ -172,7 +216,7 @@ def _entries(body: BoundedReader) -> Iterator[_Entry]:
             raise CorruptError("a fatbin entry has an invalid header")
         sm = Sm(number, "a" if flags & _ARCH_SPECIFIC else "f" if flags & _FAMILY_SPECIFIC else "")
         code = CodeObject(sm, (major, minor) if kind == _PTX else None, bool(flags & _ZSTD))
-        yield _Entry(
+        yield Entry(
             kind,
             code,
             flags,
