@@ -4,6 +4,7 @@ pyelftools is not used, because importing it takes longer than this module needs
 the counts in a file. The tests compare the two readers.
 """
 
+import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from struct import Struct
@@ -11,6 +12,7 @@ from typing import NamedTuple
 
 from hpcbuild.audit.bounded_reader import BoundedReader, CorruptError
 from hpcbuild.audit.fatbin import GpuCode, read_gpu_code
+from hpcbuild.audit.named_libraries import CALLER_SONAME, read_named_libraries
 from hpcbuild.pruner import marker
 
 MAGIC = b"\x7fELF"
@@ -48,6 +50,7 @@ class Elf:
     versions_defined: frozenset[str] = frozenset()
     gpu_code: GpuCode | None = None
     x86_level: int = 0  # the x86-64 level that it is marked as needing, from 1 to 4, or 0 without a mark
+    named_libraries: tuple[str, ...] = ()  # what it passes to dlopen; read only from a few well-known libraries
 
     @property
     def is_executable(self) -> bool:
@@ -95,7 +98,10 @@ def read_elf(file: BoundedReader) -> Elf:
         return elf
     table = file.read(segments_offset, segment_count * _SEGMENT.size, "the program header table")
     segments = [*map(_Segment._make, _SEGMENT.iter_unpack(table))]
-    return _with_dynamic_section(replace(elf, x86_level=_x86_level(file, segments)), file, segments)
+    elf = _with_dynamic_section(replace(elf, x86_level=_x86_level(file, segments)), file, segments)
+    if re.match(CALLER_SONAME, elf.soname or "") and (rodata := named_sections(file).get(".rodata")):
+        return replace(elf, named_libraries=read_named_libraries(rodata))
+    return elf
 
 
 def named_sections(file: BoundedReader) -> dict[str, BoundedReader]:
