@@ -13,6 +13,7 @@ from typing import IO, cast
 import zstandard
 
 from hpcbuild.audit.bounded_reader import CorruptError
+from hpcbuild.audit.permissions import shared_permissions
 from hpcbuild.audit.scan import scan_file, symlink
 from hpcbuild.audit.tree import OTHER_FILE, Tree, normalize_path
 from hpcbuild.util.limits import ExtractionLimit
@@ -119,13 +120,13 @@ def read_layer(stream: ForwardReader, tree: Tree) -> str:
 
 
 def add_member(tree: Tree, member: tarfile.TarInfo, content: IO[bytes] | None) -> None:
-    path = normalize_path(member.name)
+    path, permissions = normalize_path(member.name), shared_permissions(member.mode, member.uid, member.gid)
     if content:
-        tree.add(path, scan_file(path, content, member.size, int(member.mtime)))
+        tree.add(path, scan_file(path, content, member.size, int(member.mtime), permissions))
     elif member.issym():
         tree.add(path, symlink(member.linkname, int(member.mtime)))
     elif member.islnk():
         target = tree.file(normalize_path(member.linkname), follow=False)
         tree.add(path, target[1] if target else symlink(normalize_path(member.linkname)))
     else:
-        tree.add(path, None if member.isdir() else OTHER_FILE)
+        tree.add(path, None if member.isdir() else OTHER_FILE, permissions)

@@ -14,6 +14,7 @@ from hpcbuild.audit.tree import File, Tree
 from hpcbuild.cuda.nvidia_require import Requirement, read_requirements
 from hpcbuild.model.manifest import BASE_LISTING, MANIFEST_PATH, Manifest, ManifestComponent, parse_manifest
 
+DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"  # of Docker and Apptainer
 _LIBC_DIRECTORIES = ("/lib64", "/lib", "/usr/lib64", "/usr/lib")
 
 
@@ -25,6 +26,11 @@ class ImageConfig:
     labels: Mapping[str, str] = field(default_factory=dict)
     workdir: str = "/"
     is_singularity: bool = False
+    entrypoint: tuple[str, ...] = ()
+    cmd: tuple[str, ...] = ()
+    user: str = ""  # USER[:GROUP], as names or numbers
+    volumes: tuple[str, ...] = ()
+    has_start_script: bool = False  # whether a shell script starts the command, as in a SIF or enroot file
 
 
 @dataclass(frozen=True)

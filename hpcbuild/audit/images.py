@@ -155,4 +155,13 @@ def parse_config(data: Any) -> ImageConfig:
         env={name: value for name, _, value in (entry.partition("=") for entry in data.get("Env") or ())},
         labels={name: str(value) for name, value in (data.get("Labels") or {}).items()},
         workdir=str(data.get("WorkingDir") or "/"),
+        entrypoint=_arguments(data.get("Entrypoint")),
+        cmd=_arguments(data.get("Cmd")),
+        user=str(data.get("User") or ""),
+        volumes=tuple(map(str, data.get("Volumes") or ())),
     )
+
+
+def _arguments(value: Any) -> tuple[str, ...]:
+    """Docker also accepts one string in place of the list."""
+    return (value,) if isinstance(value, str) else tuple(map(str, value or ()))

@@ -3,13 +3,14 @@
 import os
 import re
 import stat
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from hpcbuild.audit.artifact import Artifact
 from hpcbuild.audit.bounded_reader import CorruptError
 from hpcbuild.audit.elf import MAGIC
+from hpcbuild.audit.permissions import Permissions, shared_permissions
 from hpcbuild.audit.scan import STATIC_ARCHIVE_MAGIC, UNREADABLE, scan_file, symlink
 from hpcbuild.audit.sif import is_squashfs_image
 from hpcbuild.audit.squashfs import read_singularity_config, read_squashfs_image
@@ -97,13 +98,18 @@ def _single_file_artifact(path: Path, file: File) -> Artifact:
     return Artifact(str(path), tree, prefix=str(path.parent))
 
 
-def _read_directory(root: Path) -> Tree:
+def _read_directory(root: Path, recorded: Mapping[str, Permissions] | None = None) -> Tree:
+    """`recorded` has the permissions of extracted files, because those on disk depend on who extracted them."""
     tree, pending = Tree(), [""]
     hard_links: dict[tuple[int, int], File] = {}
+
+    def permissions(name: str, status: os.stat_result) -> Permissions | None:
+        return recorded.get(name) if recorded else shared_permissions(status.st_mode, status.st_uid, status.st_gid)
+
     while pending:
         directory = pending.pop()
-        tree.add(directory, None)
         try:
+            tree.add(directory, None, permissions(directory, Path(f"{root}{directory}").stat()))
             entries = list(os.scandir(f"{root}{directory}"))
         except OSError:
             if not directory:
@@ -113,13 +119,18 @@ def _read_directory(root: Path) -> Tree:
         for entry in entries:
             path = f"{directory}/{entry.name}"
             if not entry.is_dir(follow_symlinks=False):
-                tree.add(path, _read_entry(path, Path(entry), hard_links))
+                tree.add(path, _read_entry(path, Path(entry), permissions, hard_links))
             elif not (path in _VIRTUAL_FILE_SYSTEMS and os.path.ismount(entry)):
                 pending.append(path)
     return tree
 
 
-def _read_entry(name: str, path: Path, hard_links: dict[tuple[int, int], File]) -> File:
+def _read_entry(
+    name: str,
+    path: Path,
+    permissions: Callable[[str, os.stat_result], Permissions | None],
+    hard_links: dict[tuple[int, int], File],
+) -> File:
     try:
         status = path.lstat()
         if stat.S_ISLNK(status.st_mode):
@@ -127,7 +138,9 @@ def _read_entry(name: str, path: Path, hard_links: dict[tuple[int, int], File]) 
         if not stat.S_ISREG(status.st_mode):
             return OTHER_FILE
         with path.open("rb") as stream:
-            file = scan_file(name, stream, status.st_size, int(status.st_mtime), seekable=True)
+            file = scan_file(
+                name, stream, status.st_size, int(status.st_mtime), permissions(name, status), seekable=True
+            )
     except OSError:
         return File(skipped_as=UNREADABLE)
     # As in a layer, hard links share one object, so that their size counts once.

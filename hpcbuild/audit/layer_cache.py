@@ -9,10 +9,12 @@ from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import zstandard
 
 from hpcbuild.audit.codec import codec_for
+from hpcbuild.audit.permissions import Permissions, shared_permissions
 from hpcbuild.audit.tree import File, Tree
 from hpcbuild.sources.cache import Cache
 from hpcbuild.util.errors import HpcbuildError
@@ -58,9 +60,8 @@ class LayerCache:
 
     def _store(self, path: Path, tree: Tree) -> None:
         directories, files = tree.flatten()
-        encode = codec_for(File).encode
-        records = [file.size if file.is_plain else encode(file) for file in files]
-        body = zstandard.compress(json.dumps([directories, records]).encode())
+        entries = [[names, *_encode_permissions(permissions)] for permissions, names in directories]
+        body = zstandard.compress(json.dumps([entries, [*map(_encode_file, files)]]).encode())
         with atomic_write(path) as temporary:
             temporary.write_bytes(_checksum(path, body) + body)
 
@@ -69,11 +70,33 @@ class LayerCache:
         checksum, body = record[:_CHECKSUM_BYTES], record[_CHECKSUM_BYTES:]
         if checksum != _checksum(path, body):
             raise ValueError(f"{path} is corrupt")
-        directories, records = json.loads(zstandard.decompress(body))
+        entries, records = json.loads(zstandard.decompress(body))
         with suppress(OSError):
             os.utime(path)  # record the last use, for pruning
-        decode = codec_for(File).decode
-        return Tree.unflatten(directories, [File(size=r) if isinstance(r, int) else decode(r) for r in records])
+        directories = [(_decode_permissions(permissions), names) for names, *permissions in entries]
+        return Tree.unflatten(directories, [*map(_decode_file, records)])
+
+
+def _encode_file(file: File) -> Any:
+    """Write a plain file as numbers, because the general form is several times as slow."""
+    if file.is_plain:
+        return [file.size, file.mtime, *_encode_permissions(file.permissions)]
+    return {"file": codec_for(File).encode(file)}
+
+
+def _decode_file(record: Any) -> File:
+    if isinstance(record, list):
+        return File(size=record[0], mtime=record[1], permissions=_decode_permissions(record[2:]))
+    file: File = codec_for(File).decode(record["file"])
+    return file
+
+
+def _encode_permissions(permissions: Permissions | None) -> list[int]:
+    return [permissions.mode, permissions.uid, permissions.gid] if permissions else []
+
+
+def _decode_permissions(numbers: list[int]) -> Permissions | None:
+    return shared_permissions(*numbers) if numbers else None
 
 
 def _checksum(path: Path, body: bytes) -> bytes:

@@ -2,56 +2,82 @@
 
 import re
 import shutil
+from dataclasses import replace
 from io import BytesIO
 from typing import IO
 
 from hpcbuild.audit.bounded_reader import BoundedReader, CorruptError
 from hpcbuild.audit.elf import CUBIN, MAGIC, read_elf
 from hpcbuild.audit.packages import read_database
+from hpcbuild.audit.permissions import Permissions
 from hpcbuild.audit.tree import File
 from hpcbuild.util.temporary import temporary_directory
 
 STATIC_ARCHIVE_MAGIC = b"!<arch>\n"
 UNREADABLE = "unreadable files and directories"
-_CONFIG_FILE = re.compile(r"/ld\.so\.|/share/hpcbuild/|/os-release$|^/etc/(.*\.conf|environment)$|^/\.singularity\.d/")
+SHEBANG_BYTES = 256  # BINPRM_BUF_SIZE in Linux 5.1 and later
+_SHEBANG_STARTS = (b"#!", b"\xef\xbb\xbf#!")  # the second has a byte order mark, which the kernel does not accept
+_CONFIG_FILE = re.compile(
+    r"/ld\.so\.|/share/hpcbuild/|/os-release$|^/etc/(.*\.conf|environment|passwd|group|rc)$|^/\.singularity\.d/"
+)
 _GPU_CODE_SUFFIXES = (".cubin", ".fatbin", ".ptx")
 _STANDALONE_GPU_CODE = "standalone cubin, fatbin and PTX files"
 _MAX_IN_MEMORY_BYTES = 16 << 20
 
 
-def scan_file(path: str, stream: IO[bytes], size: int, mtime: int = 0, *, seekable: bool = False) -> File:
+def scan_file(
+    path: str,
+    stream: IO[bytes],
+    size: int,
+    mtime: int = 0,
+    permissions: Permissions | None = None,
+    *,
+    seekable: bool = False,
+) -> File:
+    is_executable = bool(permissions and permissions.is_executable)
+    if file := _scan_content(path, stream, size, is_executable, seekable):
+        return replace(file, size=size, mtime=mtime, permissions=permissions)
+    # Of the other files, only executable ones are in the listing of a base image.
+    return File(size=size, mtime=mtime if is_executable else 0, permissions=permissions)
+
+
+def _scan_content(path: str, stream: IO[bytes], size: int, is_executable: bool, seekable: bool) -> File | None:
     """Parse an ELF file or a package database, or keep the content of a configuration file. Classify the others."""
     if database := read_database(path, stream):
-        return File(database=database, size=size)
+        return File(database=database)
     head = stream.read(len(STATIC_ARCHIVE_MAGIC))
     if head.startswith(MAGIC):
         if seekable:
-            return _scan_elf(stream, size, mtime)
+            return _scan_elf(stream, size)
         if size <= _MAX_IN_MEMORY_BYTES:
-            return _scan_elf(BytesIO(head + stream.read(size)), size, mtime)
+            return _scan_elf(BytesIO(head + stream.read(size)), size)
         with temporary_directory() as directory, (directory / "binary").open("w+b") as copy:
             copy.write(head)
             shutil.copyfileobj(stream, copy, 1 << 20)
-            return _scan_elf(copy, size, mtime)
+            return _scan_elf(copy, size)
     if head == STATIC_ARCHIVE_MAGIC:
-        return File(skipped_as="static archives", size=size)
+        return File(skipped_as="static archives")
     if path.endswith(_GPU_CODE_SUFFIXES):
-        return File(skipped_as=_STANDALONE_GPU_CODE, size=size)
+        return File(skipped_as=_STANDALONE_GPU_CODE)
+    shebang = None
+    if is_executable and head.startswith(_SHEBANG_STARTS):
+        head += stream.read(SHEBANG_BYTES - len(head))
+        shebang = head.partition(b"\n")[0]
     if _CONFIG_FILE.search(path) and size <= _MAX_IN_MEMORY_BYTES:
-        return File(content=head + stream.read(size), size=size, mtime=mtime)
-    return File(size=size)
+        return File(content=head + stream.read(size), shebang=shebang)
+    return File(shebang=shebang) if shebang else None
 
 
 def symlink(target: str, mtime: int = 0) -> File:
     return File(link=target, size=len(target.encode(errors="surrogateescape")), mtime=mtime)
 
 
-def _scan_elf(stream: IO[bytes], size: int, mtime: int) -> File:
+def _scan_elf(stream: IO[bytes], size: int) -> File:
     try:
         elf = read_elf(BoundedReader(stream, size))
     except CorruptError as error:
-        return File(corruption=str(error), size=size, mtime=mtime)
+        return File(corruption=str(error))
     if elf.machine == CUBIN:
-        return File(skipped_as=_STANDALONE_GPU_CODE, size=size)
+        return File(skipped_as=_STANDALONE_GPU_CODE)
     has_lto_ir = elf.gpu_code and elf.gpu_code.has_lto_ir
-    return File(elf=elf, skipped_as="LTO IR" if has_lto_ir else None, size=size, mtime=mtime)
+    return File(elf=elf, skipped_as="LTO IR" if has_lto_ir else None)

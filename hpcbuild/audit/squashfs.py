@@ -4,11 +4,13 @@ import errno
 import json
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 from pathlib import Path
 
-from hpcbuild.audit.artifact import Artifact, ImageConfig
+from hpcbuild.audit.artifact import DEFAULT_PATH, Artifact, ImageConfig
 from hpcbuild.audit.bounded_reader import BoundedReader, CorruptError
+from hpcbuild.audit.permissions import Permissions, shared_permissions
 from hpcbuild.audit.sif import squashfs_offset
 from hpcbuild.audit.tree import Tree
 from hpcbuild.util import process
@@ -16,22 +18,20 @@ from hpcbuild.util.limits import ExtractionLimit
 from hpcbuild.util.temporary import temporary_directory
 
 _ENV_SCRIPTS = "/.singularity.d/env"
+_MODE_BITS = str.maketrans("rwxst-ST", "11111000")
 _EXPORT = re.compile(r"(?m)^\s*export (\w+)=(.*)$")
 _VARIABLE = re.compile(r"\$(\w+)|\$\{(\w+)(?::([-+])((?:\\.|[^}\\])*))?\}")
 
 
-def read_squashfs_image(path: Path, read_directory: Callable[[Path], Tree]) -> Artifact:
+def read_squashfs_image(path: Path, read_directory: Callable[[Path, Mapping[str, Permissions]], Tree]) -> Artifact:
     name = str(path)
     try:
         with path.open("rb") as file:
             offset = squashfs_offset(BoundedReader(file, path.stat().st_size))
     except CorruptError as error:
         return Artifact(name, Tree(), corruption={name: str(error)})
-    unsquashfs, extraction_limit = [process.squashfs_tool("unsquashfs"), "-offset", str(offset)], ExtractionLimit()
-    for size in re.findall(
-        r"(?m)^-\S+ +\S+ +([0-9]+) ", process.run_unchecked([*unsquashfs, "-lln", path.absolute()]).stdout
-    ):
-        extraction_limit.add(int(size))
+    unsquashfs = [process.squashfs_tool("unsquashfs"), "-offset", str(offset)]
+    permissions = _read_listing(process.run_unchecked([*unsquashfs, "-lln", path.absolute()]).stdout)
     with temporary_directory() as directory:
         flags = ["-no-progress", "-no-xattrs", "-no-exit-code", "-dest", f"{directory}/root"]
         result = process.run_unchecked([*unsquashfs, *flags, path.absolute()])
@@ -40,8 +40,19 @@ def read_squashfs_image(path: Path, read_directory: Callable[[Path], Tree]) -> A
             if "No space left" in result.stderr:
                 raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
             return Artifact(name, Tree(), corruption={name: f"cannot extract the squashfs file system ({cause})"})
-        tree = read_directory(Path(directory, "root"))
-    return Artifact(name, tree, read_singularity_config(tree) or ImageConfig(_enroot_environment(tree)))
+        tree = read_directory(Path(directory, "root"), permissions)
+    return Artifact(name, tree, read_singularity_config(tree) or _with_command(tree, _enroot_config(tree)))
+
+
+def _read_listing(listing: str) -> dict[str, Permissions]:
+    """Return the permissions of each file and directory, and refuse files that are too large to extract."""
+    permissions, extraction_limit = {}, ExtractionLimit()
+    for entry in re.finditer(r"(?m)^([-d])(\S{9}) +([0-9]+)/([0-9]+) +([0-9]+) [^/\n]*(.*)", listing):
+        kind, letters, uid, gid, size, name = entry.groups()
+        if kind == "-":
+            extraction_limit.add(int(size))
+        permissions[name] = shared_permissions(int(letters.translate(_MODE_BITS), 2), int(uid), int(gid))
+    return permissions
 
 
 def read_singularity_config(tree: Tree) -> ImageConfig | None:
@@ -49,7 +60,7 @@ def read_singularity_config(tree: Tree) -> ImageConfig | None:
     scripts = [name for name in tree.names(_ENV_SCRIPTS) if name.startswith(("10-", "90-", "91-"))]
     if not tree.names(_ENV_SCRIPTS):
         return None
-    env = {"PATH": "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"}
+    env = {"PATH": DEFAULT_PATH}
     for name, expression in _EXPORT.findall(
         "\n".join(line for s in scripts for line in tree.lines(f"{_ENV_SCRIPTS}/{s}"))
     ):
@@ -60,7 +71,18 @@ def read_singularity_config(tree: Tree) -> ImageConfig | None:
         }
     except (ValueError, AttributeError):
         labels = {}
-    return ImageConfig(env, labels, is_singularity=True)
+    return _with_command(tree, ImageConfig(env, labels, is_singularity=True))
+
+
+def _with_command(tree: Tree, config: ImageConfig) -> ImageConfig:
+    """Add what the image's runscript, or its /etc/rc for enroot, starts."""
+    from hpcbuild.model.start_scripts import RUNSCRIPT, parse_enroot_rc, parse_runscript
+
+    script, parse = (RUNSCRIPT, parse_runscript) if config.is_singularity else ("/etc/rc", parse_enroot_rc)
+    if not (start := parse((tree.content(script) or b"").decode(errors="surrogateescape"))):
+        return config
+    entrypoint, cmd = tuple(start.entrypoint), tuple(start.cmd)
+    return replace(config, entrypoint=entrypoint, cmd=cmd, workdir=start.workdir or "/", has_start_script=True)
 
 
 def _expand_shell_value(expression: str, env: dict[str, str]) -> str:
@@ -83,9 +105,6 @@ def _expand_shell_value(expression: str, env: dict[str, str]) -> str:
     )
 
 
-def _enroot_environment(tree: Tree) -> dict[str, str]:
-    return {
-        name: value
-        for name, equals, value in (line.partition("=") for line in tree.lines("/etc/environment"))
-        if equals
-    }
+def _enroot_config(tree: Tree) -> ImageConfig:
+    assignments = (line.partition("=") for line in tree.lines("/etc/environment"))
+    return ImageConfig({name: value for name, equals, value in assignments if equals})

@@ -1,12 +1,13 @@
 """An in-memory file tree that has every path, but only the metadata that the audit uses."""
 
 import posixpath
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Self, TypeAlias
+from typing import Self
 
 from hpcbuild.audit.elf import Elf
 from hpcbuild.audit.packages import Database
+from hpcbuild.audit.permissions import Permissions
 
 _WHITEOUT, _OPAQUE = ".wh.", ".wh..wh..opq"
 _MAX_SYMLINKS = 40  # MAXSYMLINKS in Linux
@@ -22,16 +23,31 @@ class File:
     database: Database | None = None
     size: int = 0
     mtime: int = 0
+    permissions: Permissions | None = None  # None for a symlink, and if the input does not record them
+    shebang: bytes | None = None  # the first line of an executable script, as far as the kernel reads it
+
+    @property
+    def is_executable(self) -> bool:
+        return self.permissions.is_executable if self.permissions else self is not OTHER_FILE
 
     @property
     def is_plain(self) -> bool:
-        """Whether only its size is known, as for most files."""
-        has_facts = self.mtime or self.elf or self.database or self.corruption or self.skipped_as
+        """Whether nothing is known about its content, as for most files."""
+        has_facts = self.shebang or self.elf or self.database or self.corruption or self.skipped_as
         return not has_facts and self.link is None and self.content is None
 
 
 OTHER_FILE = File()  # shared by devices, sockets and pipes
-Directory: TypeAlias = "dict[str, Directory | File]"
+
+
+class Directory(dict[str, "Directory | File"]):
+    __slots__ = ("permissions",)
+
+    def __init__(self, permissions: Permissions | None = None) -> None:
+        self.permissions = permissions  # None if an archive has no entry for the directory itself
+
+
+FlatDirectory = tuple[Permissions | None, dict[str, int | None]]
 
 
 def normalize_path(name: str) -> str:
@@ -41,55 +57,60 @@ def normalize_path(name: str) -> str:
 
 class Tree:
     def __init__(self) -> None:
-        self._root: Directory = {}
+        self._root = Directory()
 
-    def flatten(self) -> tuple[list[dict[str, int | None]], list[File]]:
+    def flatten(self) -> tuple[list[FlatDirectory], list[File]]:
         """Return the directories in breadth-first order, and the files other than OTHER_FILE.
 
         An entry is None for a directory, 0 for OTHER_FILE, and otherwise a position among the files, starting at 1.
         """
         queue, positions = [self._root], {id(OTHER_FILE): 0}
-        directories: list[dict[str, int | None]] = []
+        directories: list[FlatDirectory] = []
         files: list[File] = []
         for directory in queue:
-            directories.append(dict.fromkeys(directory))
+            entries: dict[str, int | None] = dict.fromkeys(directory)
+            directories.append((directory.permissions, entries))
             for name, node in directory.items():
                 if isinstance(node, dict):
                     queue.append(node)
                     continue
                 if id(node) not in positions:
                     files.append(node)
-                directories[-1][name] = positions.setdefault(id(node), len(files))
+                entries[name] = positions.setdefault(id(node), len(files))
         return directories, files
 
     @classmethod
-    def unflatten(cls, directories: Sequence[Mapping[str, int | None]], files: Sequence[File]) -> Self:
+    def unflatten(cls, directories: Sequence[FlatDirectory], files: Sequence[File]) -> Self:
         tree, by_position = cls(), [OTHER_FILE, *files]
         queue = [tree._root]
-        for directory, entries in zip(queue, directories, strict=True):
+        for directory, (permissions, entries) in zip(queue, directories, strict=True):
+            directory.permissions = permissions
             for name, position in entries.items():
                 if position is None:
-                    queue.append({})
+                    queue.append(Directory())
                 directory[name] = queue[-1] if position is None else by_position[position]
         return tree
 
-    def add(self, path: str, file: File | None) -> None:
-        """Add a file, or a directory if `file` is None."""
+    def add(self, path: str, file: File | None, permissions: Permissions | None = None) -> None:
+        """Add a file, or a directory with these permissions if `file` is None."""
         parts = [part for part in normalize_path(path).split("/") if part]
         directory = self._root
         for part in parts[:-1] if file else parts:
             child = directory.get(part)
             if not isinstance(child, dict):
-                child = directory[part] = {}
+                child = directory[part] = Directory()
             directory = child
         if file and parts:
             directory[parts[-1]] = file
+        elif permissions:
+            directory.permissions = permissions
 
     def apply(self, layer: "Tree") -> None:
         """Apply an OCI layer on top of this tree. Whiteouts remove only the entries of lower layers."""
         pending = [(self._root, layer._root)]
         while pending:
             lower, upper = pending.pop()
+            lower.permissions = upper.permissions or lower.permissions
             if _OPAQUE in upper:
                 lower.clear()
             for name in upper:
@@ -103,10 +124,10 @@ class Tree:
                     continue
                 lower_child = lower.get(name)
                 if not isinstance(lower_child, dict):
-                    lower_child = lower[name] = {}
+                    lower_child = lower[name] = Directory()
                 pending.append((lower_child, node))
 
-    def resolve(self, path: str, *, follow: bool = True) -> tuple[str, "Directory | File"] | None:
+    def resolve(self, path: str, *, follow: bool = True) -> tuple[str, Directory | File] | None:
         """Return the real path and the node at `path`, or None if it does not exist.
 
         Symlinks are resolved inside the tree. A symlink in the last component is followed only if `follow` is true.

@@ -6,9 +6,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from hpcbuild.launch.image_config import ImageConfig
 from hpcbuild.launch.search_paths import ExtendedPath
 from hpcbuild.launch.targets import Target
+from hpcbuild.model.image_config import ImageConfig
 from hpcbuild.model.manifest import PMI_LABEL
 from hpcbuild.util.errors import ConfigError
 

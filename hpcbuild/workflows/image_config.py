@@ -10,9 +10,9 @@ from pathlib import Path
 from hpcbuild.audit.bounded_reader import BoundedReader, CorruptError
 from hpcbuild.audit.sif import is_sif, is_squashfs_image, json_document, squashfs_offset
 from hpcbuild.engines.table import ENGINES
-from hpcbuild.launch.image_config import ImageConfig
-from hpcbuild.launch.start_scripts import RUNSCRIPT, parse_enroot_rc, parse_runscript
+from hpcbuild.model.image_config import ImageConfig
 from hpcbuild.model.manifest import IMAGE_CONFIG_PATH
+from hpcbuild.model.start_scripts import RUNSCRIPT, parse_enroot_rc, parse_runscript
 from hpcbuild.sources.cache import Cache
 from hpcbuild.util import process
 from hpcbuild.util.errors import HpcbuildError

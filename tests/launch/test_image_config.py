@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import pytest
 
-from hpcbuild.launch.image_config import ImageConfig
+from hpcbuild.model.image_config import ImageConfig
 from hpcbuild.workflows.image_config import read_image_config
 from tools.testbed.programs import install_program
 

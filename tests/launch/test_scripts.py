@@ -11,7 +11,7 @@ import sys
 import pytest
 
 from hpcbuild.launch import docker as docker_format
-from hpcbuild.launch.image_config import ImageConfig
+from hpcbuild.model.image_config import ImageConfig
 from tests.support.configs import AWKWARD_VALUES, OLD_STYLE_CONFIG, OLD_STYLE_CONFIG_NAME
 from tests.support.stand_ins.pyxis.node.importer import parse_uri
 

@@ -15,12 +15,25 @@ class Link:
     kind: bytes = tarfile.SYMTYPE
 
 
+@dataclass
+class Owned:
+    entry: object
+    mode: int
+    uid: int = 0
+    gid: int = 0
+
+
 def tar(entries):
-    """Return a tar archive. Each entry is bytes, the path of a file, a `Link`, or None for a directory."""
+    """Return a tar archive. Each entry is bytes, the path of a file, a `Link`, or None for a directory.
+
+    It belongs to root and has mode 755, unless it is wrapped in `Owned`.
+    """
     buffer = io.BytesIO()
     with tarfile.open(fileobj=buffer, mode="w") as archive:
-        for name, entry in entries.items():
+        for name, given in entries.items():
             member, data = tarfile.TarInfo(name), b""
+            owned = given if isinstance(given, Owned) else Owned(given, 0o755)
+            entry, member.mode, member.uid, member.gid = owned.entry, owned.mode, owned.uid, owned.gid
             if entry is None:
                 member.type = tarfile.DIRTYPE
             elif isinstance(entry, Link):

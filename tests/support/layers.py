@@ -7,7 +7,7 @@ import tarfile
 from pathlib import Path
 
 from hpcbuild.audit.tree import OTHER_FILE
-from tests.support.archives import Link, tar
+from tests.support.archives import Link, Owned, tar
 from tests.support.servers import sha256
 
 PROGRAM = Path("/bin/sh").resolve()
@@ -31,6 +31,9 @@ def small_layer(text):
             "opt/becomes-directory/": None,
             "opt/becomes-directory/link": Link("../program"),
             "opt/corrupt.so": PROGRAM.read_bytes()[:100],
+            "opt/private": Owned(None, 0o750, 1000, 100),
+            "opt/private/script": Owned(b"#!/bin/sh\n", 0o700, 1000, 100),
+            "opt/private/data": Owned(b"1", 0o640, 1000, 100),
             "opt/static.a": b"!<arch>\n",
             os.fsdecode(b"etc/caf\xe9.conf"): b"\xff\0",
             f"etc/{'long' * 50}.conf": b"long",
@@ -59,6 +62,10 @@ def contents(artifact):
     def walk(directory):
         for name in artifact.tree.names(directory):
             path, node = artifact.tree.resolve(f"{directory}/{name}", follow=False)
-            yield from [(path, None), *walk(path)] if isinstance(node, dict) else [(path, (node, node is OTHER_FILE))]
+            yield from (
+                [(path, node.permissions), *walk(path)]
+                if isinstance(node, dict)
+                else [(path, (node, node is OTHER_FILE))]
+            )
 
     return artifact.name, dict(walk("")), artifact.config, artifact.corruption

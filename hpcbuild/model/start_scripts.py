@@ -7,7 +7,7 @@ import re
 import shlex
 from dataclasses import replace
 
-from hpcbuild.launch.image_config import ImageConfig
+from hpcbuild.model.image_config import ImageConfig
 
 RUNSCRIPT = "/.singularity.d/runscript"
 
