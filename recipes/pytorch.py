@@ -39,6 +39,10 @@ RELEASES = {
     "2.15.0": Wheels("13.2", "2.30.7", "9.26.0.51", range(11, 16), 28, FROM_TURING),
     "2.16.0": Wheels("13.2", "2.32.3", "9.28.1.4", range(11, 16), 28, FROM_TURING),
 }
+# The wheels for CUDA 13 have no suffix such as -cu12.
+CUDA_LIBS = [
+    f"nvidia-{name}*" for name in ("cublas", "cuda-nvrtc", "cufft", "curand", "cusolver", "cusparse", "nvjitlink")
+]
 PROGRAMS = Inline.from_files(__file__, "pytorch/two_ranks.py", "pytorch/gpu_product.py").files
 FIND_HEADERS = """headers=$(python3 -c 'import sysconfig; print(sysconfig.get_path("include"))')"""
 # Triton compiles a small Python module for each kernel, and Inductor generates C++ and hashes it with openssl.
@@ -154,6 +158,7 @@ recipe = Recipe(
     pip=requirements,
     needs=lambda c: {"cuda": f"=={major(release(c).cuda)}.*"},
     provides=lambda c: {"cuda-libs": "", "cudnn": release(c).cudnn, "nccl": release(c).nccl},
+    provided_packages={"cuda-libs": CUDA_LIBS, "cudnn": ["nvidia-cudnn-*"], "nccl": ["nvidia-nccl-*"]},
     prebuilt_sms=lambda c: {version: wheels.sms.get(c.machine, []) for version, wheels in RELEASES.items()},
     packages=packages,
     build=build,

@@ -36,7 +36,8 @@ def code_for(gpu: Gpu, manifest: Manifest) -> GpuCode | None:
     """Return which of the image's GPU code this GPU runs, or None if the image has no SM list."""
     if not manifest.sm:
         return None
-    return fit_sm_list(SmList(map(Sm.of, manifest.sm)), gpu.sm, has_ptx=manifest.has_ptx) if gpu.sm else "unknown"
+    sms = SmList(map(Sm.of, manifest.sm))
+    return fit_sm_list(sms, gpu.sm, has_ptx=manifest.has_ptx, is_pruned=manifest.is_pruned) if gpu.sm else "unknown"
 
 
 def why_not_native(code_by_gpu: Iterable[tuple[str, GpuCode | None]]) -> str | None:

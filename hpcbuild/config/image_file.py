@@ -186,6 +186,7 @@ class ImageTable(Table):
     pip: v.PipRequirements = []
     requirements: Annotated[list[v.LocalPath], v.OneOrMany] = []
     pip_indexes: Annotated[list[v.HttpUrl], v.OneOrMany] = []
+    prune_sm: Annotated[list[v.NameOrGlob], v.OneOrMany] = []
     files: dict[v.ImagePath, File] = {}
     run: RunLines = []
     env: dict[v.Variable, v.Value] = {}

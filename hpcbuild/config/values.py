@@ -165,6 +165,9 @@ PythonVersion = Annotated[Version, matches(r"3\.[0-9]+(\.[0-9]+)?", "a Python ve
 PipRequirement = Annotated[Line, AfterValidator(_validate_requirement)]
 PipRequirements = Annotated[list[PipRequirement], BeforeValidator(_reject_file_name)]
 CondaSpecOrFile = Annotated[Line, AfterValidator(_resolve_conda_file)]
+NameOrGlob = Annotated[
+    str, matches(r"[\w*?][\w.*?-]*", 'the name of a component or a Python package, or a glob such as "nvidia-*"')
+]
 Reference = Annotated[
     str, matches(rf"{TAGGED_REFERENCE}(@sha256:[0-9a-f]{{64}})?", "an image reference, such as debian:12")
 ]

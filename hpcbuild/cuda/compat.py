@@ -18,8 +18,14 @@ def fit(cubins: Iterable[Sm], ptx: Iterable[Sm], gpu: int) -> Fit:
     return "jit" if any(_ptx_loads(ptx_target, gpu) for ptx_target in ptx) else "none"
 
 
-def fit_sm_list(sms: SmList, gpu: int, *, has_ptx: bool) -> Fit:
-    """Return how the GPU runs code that was built for a non-empty SM list, with or without its PTX."""
+def fit_sm_list(sms: SmList, gpu: int, *, has_ptx: bool, is_pruned: bool = False) -> Fit:
+    """Return how the GPU runs code that was built for a non-empty SM list, with or without its PTX.
+
+    Pruning also removes the kernels that a library selects only on a later GPU of the same family, so it keeps no
+    promise for a GPU outside the list.
+    """
+    if is_pruned:
+        return "native" if any(sm.number == gpu for sm in sms) else "none"
     return fit(sms, [sms.ptx] if has_ptx else [], gpu)
 
 

@@ -66,6 +66,8 @@ class ManifestComponent:
     in_base: bool = False
     shares_prefix: bool = False
     cpe: str = ""  # VENDOR:PRODUCT
+    pruned: bool = False  # `prune-sm` names the whole component
+    pruned_packages: tuple[str, ...] = ()  # otherwise, globs for those of its Python packages that it names
 
     @property
     def file_list(self) -> str:
@@ -101,6 +103,10 @@ class Manifest:
     @property
     def has_ptx(self) -> bool:
         return all(component.ptx for component in self.components if component.device_code)
+
+    @property
+    def is_pruned(self) -> bool:
+        return any(component.pruned or component.pruned_packages for component in self.components)
 
     def __post_init__(self) -> None:
         if not all(re.fullmatch(r"[0-9]+[af]?", sm) for sm in self.sm) or not re.match(r"[0-9]+\.", self.cuda or "0."):

@@ -145,6 +145,7 @@ class Recipe(Typed):
     replaceable: bool = False
     extra_sources: PerSpec[Mapping[str, Source]] = field(default_factory=dict)
     provides: PerSpec[Mapping[str, str]] = field(default_factory=dict)
+    provided_packages: PerSpec[Mapping[str, Sequence[str]]] = field(default_factory=dict)
     needs: PerSpec[Mapping[str, str]] = field(default_factory=dict)
     pip: PerSpec[Sequence[str]] = ()
     packages: PerSpec[Packages] = field(default_factory=Packages)

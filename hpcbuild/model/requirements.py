@@ -6,6 +6,11 @@ from dataclasses import dataclass, field, fields
 from urllib.parse import unquote, urlsplit
 
 
+def normalize_name(name: str) -> str:
+    """Normalize the name of a Python package, or a glob for such names, as PEP 503 does."""
+    return re.sub(r"[-_.]+", "-", name).lower()
+
+
 @dataclass(frozen=True, kw_only=True)
 class Requirements:
     """Names are normalized and lists are sorted, so that equivalent files give equal values. No URL has credentials.

@@ -160,6 +160,14 @@ class PythonEnvironment:
     locked: Mapping[str, Sequence[Pin]] = field(default_factory=dict)  # these are kept where possible
 
 
+@dataclass(frozen=True)
+class Pruning:
+    """The key `prune-sm`. What its names select depends on the pins, so plan.pruning works that out when asked."""
+
+    names: tuple[str, ...]  # normalized
+    location: str = field(compare=False)  # of the key, for error messages
+
+
 @dataclass(frozen=True, kw_only=True)
 class Plan:
     name: str
@@ -176,6 +184,7 @@ class Plan:
     interpreter_names: tuple[str, ...] = ()
     python: PythonEnvironment | None = None
     repositories: tuple[Repository, ...] = ()
+    pruning: Pruning | None = None
     # Creates the plan of the first release, if that differs from this one and can express the image.
     for_schema_1: "Callable[[], Plan] | None" = field(default=None, compare=False)
     # Creates the plan in which no automatic option replaces a component's OS packages with a source.

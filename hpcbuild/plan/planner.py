@@ -27,6 +27,7 @@ from hpcbuild.plan.from_base import known_second_copies
 from hpcbuild.plan.machines import with_machine_warnings
 from hpcbuild.plan.model import Component, Plan, dependency_names
 from hpcbuild.plan.provides import without_provided
+from hpcbuild.plan.pruning import validate_names, with_pruning
 from hpcbuild.plan.repositories import with_repositories
 from hpcbuild.plan.templates import expand_templates, literal_placeholder_warnings
 from hpcbuild.plan.toolchain import with_toolchain
@@ -57,6 +58,7 @@ def apply_lock_file(project: Project, image: Image, plan: Plan, *, locked: bool 
                 )
             warnings.append(f"{display_path(path)} is stale, so only the pins that are still valid are used: {reasons}")
         plan = pins.apply_lock(plan, lock)
+        validate_names(plan)
     return replace(plan, warnings=(*plan.warnings, *warnings, *_unverified_source_warnings(plan)))
 
 
@@ -137,7 +139,7 @@ def _create_plan(
     validate_host_compiler(image, base, compiler, components)
     components = expand_templates(image, components, sm)
     warnings = [*image.warnings, *literal_placeholder_warnings(image), *known_second_copies(base, components)]
-    if sm and TOOLKIT_COMPONENT not in components:
+    if sm and TOOLKIT_COMPONENT not in components and not image.table.prune_sm:
         warnings.append("the image has no CUDA toolkit, so the SM list has no effect")
         sm = SmList()
     if (toolkit := components.get(TOOLKIT_COMPONENT)) and is_later_minor_version(cuda := toolkit.spec.cuda):
@@ -159,6 +161,7 @@ def _create_plan(
     )
     plan = with_repositories(image, plan)
     plan = python.with_environment(plan, requirements) if requirements else plan
+    plan = with_pruning(image, plan, require_sm=require_sm)
     return with_machine_warnings(with_toolchain(image, plan, compiler), project.hardware)
 
 

@@ -65,12 +65,12 @@ def with_pip_last(components: Mapping[str, Component]) -> dict[str, Component]:
     needs = {
         name: ""
         for name, component in components.items()
-        if name != PIP and _installed_requirements(component) and PIP not in dependency_names(components, component)
+        if name != PIP and installed_requirements(component) and PIP not in dependency_names(components, component)
     }
     return {**components, PIP: replace(components[PIP], needs={**components[PIP].needs, **needs})}
 
 
-def _installed_requirements(component: Component) -> Sequence[str]:
+def installed_requirements(component: Component) -> Sequence[str]:
     """The wheels of a recipe that compiles its source are mostly build tools, so they do not count."""
     is_compiled = component.source and not handler_for(component.source).is_wheel
     is_importable = "PYTHONPATH" in component.paths and component.recipe_file and not is_compiled
@@ -89,7 +89,7 @@ def with_environment(plan: Plan, requirements: Requirements) -> Plan:
     environment = PythonEnvironment(
         requirements=requirements,
         targets=targets,
-        recipes={name: installed for name, c in components.items() if (installed := _installed_requirements(c))},
+        recipes={name: installed for name, c in components.items() if (installed := installed_requirements(c))},
         provided=dict(_provided_packages([c for name, c in components.items() if name not in projects])),
         projects=projects,
     )

@@ -4,6 +4,10 @@ import json
 from typing import NamedTuple
 
 SECTION = ".hpcbuild.pruned"
+NOTICE = (
+    "A pruned file is a modified copy. NVIDIA's license terms restrict the modification and redistribution of its "
+    "closed-source libraries."
+)
 
 
 class Marker(NamedTuple):

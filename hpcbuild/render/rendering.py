@@ -29,6 +29,7 @@ from hpcbuild.render.singularity import definition, shell_script
 from hpcbuild.render.transforms import inheritance, job_pool, layer_cache, outside_prefix, sources, tidy
 from hpcbuild.render.transforms.flatten import flatten
 from hpcbuild.render.transforms.offline import install_packages_offline
+from hpcbuild.render.transforms.pruning import prune_final_stage
 from hpcbuild.render.transforms.repositories import add_repositories
 from hpcbuild.render.transforms.squash import squash_to_layer_limit
 from hpcbuild.sources.kinds import handler_for
@@ -138,6 +139,7 @@ def render(plan: Plan, format: str = "docker", stage: str = "runtime") -> Render
     stages = tidy.join_unpack_steps(stages, plan)
     stages = inheritance.set_search_paths_once(stages, layout)
     stages = inheritance.inherit_build_environments(stages, layout)
+    stages = prune_final_stage(stages, layout)
     stages = tidy.omit_unneeded_network_flags(stages, plan)
     stages = tidy.select_scripts(stages, plan)
     stages = tidy.order_by_first_use(stages, plan)
@@ -170,6 +172,7 @@ def render_as_built(
         stages = layer_cache.trim_in_separate_stages(stages, layout)
         stages = layer_cache.copy_python_layers(stages, layout)
         stages = layer_cache.link_copies(stages)
+    stages = prune_final_stage(stages, layout)
     stages = outside_prefix.embed_record(stages, plan)
     if offline:
         stages = install_packages_offline(stages, plan)

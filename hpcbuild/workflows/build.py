@@ -12,6 +12,7 @@ from hpcbuild.engines.table import ENGINES
 from hpcbuild.lock.bundle import Bundle
 from hpcbuild.model.cpus import CPUINFO, cpu_mismatch
 from hpcbuild.plan.model import Plan
+from hpcbuild.pruner.marker import NOTICE
 from hpcbuild.util.errors import BuildError, ConfigError, HpcbuildError
 from hpcbuild.workflows.builder.export import ImageExport, plan_export, require_distinct_tags
 from hpcbuild.workflows.builder.failure import StageError
@@ -48,6 +49,8 @@ def run_build(
     """Build, verify and export each image. With several images, an error is recorded in its result and not raised."""
     inputs, builds, exports, builders = _prepare(project, images, options, reporter)
     is_matrix = len(builds) > 1
+    if any(build.plan and build.plan.pruning for build in builds):
+        reporter.warn(NOTICE)
 
     def build_one(
         image: LoadedImage, build: ImageBuild, export: ImageExport, remote: RemoteBuilder | None

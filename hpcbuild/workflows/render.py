@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from hpcbuild.config.project import Project
 from hpcbuild.plan.pins import lockable_sources
 from hpcbuild.plan.resolution import resolved_lock
+from hpcbuild.pruner.marker import NOTICE
 from hpcbuild.render import bake
 from hpcbuild.render.rendering import Rendering, render, render_as_built
 from hpcbuild.util.errors import ConfigError
@@ -43,6 +44,7 @@ def render_image(selection: Selection, format: str, stage: str, reporter: Report
             raise ConfigError("--format bash applies only to plain HPCCM recipes", hint)
         plan = selection.plan(Project.find(Path.cwd()), reporter)
         reporter.warn_all(singularity_warnings(plan.table, format))
+        reporter.warn_all([NOTICE] if plan.pruning else [])
         return RenderResult(render(plan, format, stage))
     rendered = selection.recipe(stage).render(format)
     rendered.report(reporter.warn)

@@ -4,12 +4,13 @@ import json
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict
 
-from hpcbuild.cuda.compat import fit
+from hpcbuild.cuda.compat import fit_sm_list
 from hpcbuild.cuda.sm import SmList
 from hpcbuild.cuda.toolkits import KNOWN_SMS
 from hpcbuild.model.manifest import CPU_LABEL, PMI_LABEL, SCHEMA, SM_LABEL, Waiver
 from hpcbuild.model.recipe import Check
-from hpcbuild.plan.model import Plan
+from hpcbuild.plan.model import Component, Plan
+from hpcbuild.plan.pruning import scope_of
 
 
 def labels(plan: Plan, stage: str) -> dict[str, str]:
@@ -21,6 +22,7 @@ def labels(plan: Plan, stage: str) -> dict[str, str]:
         "hpcbuild.stage": stage,
         "hpcbuild.cuda": plan.cuda or "",
         SM_LABEL: str(plan.sm),
+        **({"hpcbuild.pruned": ",".join(plan.pruning.names)} if plan.pruning else {}),
         **({CPU_LABEL: plan.cpu} if plan.cpu else {}),
         **({PMI_LABEL: plan.pmi} if plan.pmi or (plan.pmi == "" and not plan.base.is_stock) else {}),
         "hpcbuild.components": ",".join(
@@ -50,7 +52,8 @@ def manifest(plan: Plan, stage: str, with_shared_prefix: Collection[str]) -> str
         | ({"license": c.license} if c.license else {})
         | ({"cpe": c.recipe.cpe} if c.recipe.cpe and c.is_built else {})
         | ({"needs": [*c.needs]} if c.needs else {})
-        | ({"device_code": True, "ptx": c.ptx} if c.device_code else {})
+        | ({"device_code": True, "ptx": c.ptx and not scope_of(plan, c)} if c.device_code else {})
+        | _pruning_json(plan, c)
         | ({} if c.is_built else {"in_base": True})
         | ({"shares_prefix": True} if c.name in with_shared_prefix else {})
         for c in plan.components.values()
@@ -62,10 +65,16 @@ def manifest(plan: Plan, stage: str, with_shared_prefix: Collection[str]) -> str
         | ({"workdir": workdir} if (workdir := plan.table.workdir) else {}),
         plan.sm,
         has_ptx=plan.has_ptx,
+        is_pruned=bool(plan.pruning),
         components=components,
         checks=stage_checks(plan, stage),
         waivers=plan.waivers,
     )
+
+
+def _pruning_json(plan: Plan, component: Component) -> dict[str, object]:
+    scope = scope_of(plan, component)
+    return {"pruned": True} if scope.is_whole else {"pruned_packages": [*scope.packages]} if scope else {}
 
 
 def manifest_text(
@@ -73,18 +82,20 @@ def manifest_text(
     sm: SmList,
     *,
     has_ptx: bool,
+    is_pruned: bool = False,
     checks: Sequence[Check],
     components: Sequence[object] = (),
     waivers: Sequence[Waiver] = (),
 ) -> str:
     """Format a manifest as JSON, with one component or check per line and without keys that have a default value."""
+    numbers = sorted({gpu.number for gpu in KNOWN_SMS}) if sm else []
     head = {
         "schema": SCHEMA,
         **fields,
         "sm": [*map(str, sm)],
         # Precomputed so that the embedded check runner does not have to implement the SM compatibility rules.
-        "native_on": sorted({gpu.number for gpu in KNOWN_SMS if fit(sm, (), gpu.number) == "native"}),
-        "jit_from": sm.ptx.number if sm and has_ptx else None,
+        "native_on": [n for n in numbers if fit_sm_list(sm, n, has_ptx=False, is_pruned=is_pruned) == "native"],
+        "jit_from": sm.ptx.number if sm and has_ptx and not is_pruned else None,
     }
     lines = [f"  {json.dumps(key)}: {json.dumps(value, ensure_ascii=False)}" for key, value in head.items()]
     lines += [_json_array("components", components), _json_array("checks", [*map(_check_json, checks)])]

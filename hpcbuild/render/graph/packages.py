@@ -42,12 +42,18 @@ def compiler_packages(distro: Distro) -> list[str]:
     return distro.pick(apt=["dpkg-dev", "file", "g++", "pkg-config", "unzip"], dnf=toolchain_packages(distro))
 
 
+def pruner_packages(plan: Plan) -> list[str]:
+    """No final stage gets these, and a lock file does not ask for them, so `prune-sm` does not make one stale."""
+    return ["python3"] if plan.pruning else []
+
+
 def stage_packages(plan: Plan, stage: str) -> list[str]:
-    """Return every OS package that the devel or runtime stage adds to its base image."""
+    """Return every OS package that is added to the base image of the devel or runtime stage."""
     distro, image_packages = plan.base.distro, plan.table.packages
     if stage == "devel":
         component_packages = [name for c in plan.components.values() for name in (*c.packages.build, *c.packages.run)]
-        return sorted({*toolchain_packages(distro), *component_packages, *image_packages.build, *image_packages.run})
+        tools = [*toolchain_packages(distro), *pruner_packages(plan)]
+        return sorted({*tools, *component_packages, *image_packages.build, *image_packages.run})
     names = {*image_packages.run, *(name for c in plan.runtime_components for name in c.packages.run)}
     if any(c.runtime and c.is_built for c in plan.components.values()):
         # The compiler links these libraries implicitly whenever a build uses OpenMP or C++.
@@ -76,7 +82,7 @@ def install_commands(distro: Distro, names: Sequence[str], flags: Sequence[str])
 def repository_stages(plan: Plan) -> list[Stage]:
     """Return the stages that create the offline repositories for devel and runtime.
 
-    Two are enough, because every other stage installs a subset of devel's packages.
+    Two are enough, because every other stage installs a subset of those that `stage_packages` lists for devel.
     """
     distro, stages = plan.base.distro, []
     create_repository = Shell(f"sh {WORK_DIR}/repository.sh {distro.pick(apt='apt', dnf='dnf')}")

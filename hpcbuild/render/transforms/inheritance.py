@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from itertools import takewhile
 
 from hpcbuild.model.stages import TOOLCHAIN_STAGE, Copy, Env, Run, Stage, Step, Workdir
+from hpcbuild.plan.pruning import scope_of
 from hpcbuild.render.graph.components import setup_stage
 from hpcbuild.render.graph.environment import combine
 from hpcbuild.render.graph.layout import Layout
@@ -91,6 +92,9 @@ def inherit_build_environments(stages: Sequence[Stage], layout: Layout) -> list[
         environment = _Environment.of(setup.name, shared)
         candidates = [environments[n] for n in (component.needs if component else environments) if n in environments]
         if not component:
+            # As the final stage, devel would keep the layers of a parent that has the unpruned files.
+            pruned = {c.name for c in layout.built_components if stage is stages[-1] and scope_of(layout.plan, c)}
+            candidates = [each for each in candidates if pruned.isdisjoint(copy.stage for copy in each.copies)]
             candidates = [each for each in candidates if each.layers <= _MAX_INHERITED_LAYERS]
         parent, own, layers = _derive(environment, _best_parent(environment, candidates), layout)
         environments[stage.name] = replace(environment, layers=layers)

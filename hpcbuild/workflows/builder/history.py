@@ -121,6 +121,8 @@ class BuildHistory:
         if plan and name in plan.components:
             inputs |= _settings(plan.components[name])
             inputs |= {"the SM list": str(plan.sm)} if plan.components[name].device_code else {}
+        if plan and plan.pruning and name == self.build.stage:
+            inputs |= {"the SM list": str(plan.sm), "prune-sm": str(plan.pruning.names)}
         return inputs
 
 

@@ -106,6 +106,7 @@ class BuildResult:
             "gpu_checked_in": verification and verification.gpu_checked_in,
             "drift": verification.drift if verification else [],
             "replaced_packages": [*map(asdict, verification.replacements)] if verification else [],
+            "pruning": verification and verification.pruning and asdict(verification.pruning),
             "remembered": bool(verification and verification.cached),
             "proof_seconds": round(verification.seconds, 2) if verification else 0,
         }

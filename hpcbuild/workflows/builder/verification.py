@@ -21,6 +21,7 @@ from hpcbuild.workflows.builder.history import hpcbuild_digest
 from hpcbuild.workflows.builder.image_build import ImageBuild
 from hpcbuild.workflows.builder.inputs import BuildInputs
 from hpcbuild.workflows.builder.outside_prefix import outside_prefix_warnings
+from hpcbuild.workflows.builder.pruning import PruningReport, read_pruning_report
 from hpcbuild.workflows.builder.python_check import as_check_results, check_python, has_legacy_pins
 
 SIF = "sif"
@@ -35,6 +36,7 @@ class Verification:
     seconds: float = 0.0
     cached: bool = False
     warnings: Sequence[str] = ()
+    pruning: PruningReport | None = None
     checked_in: str | None = None  # SIF, or the name of the engine whose image the checks ran in
     gpu_checked_in: str | None = None  # the same for the checks that need a GPU, if one was attached
 
@@ -84,6 +86,8 @@ def verify(
         if verification.ok and image.startswith("sha256:"):
             inputs.cache.write_record(key, TypeAdapter(Verification).dump_python(verification, mode="json"))
     reporter.warn_all(printable(str(each)) for each in (*verification.warnings, *verification.replacements))
+    if verification.pruning:
+        verification.pruning.send_to(reporter)
     reporter.audit(verification.audit)
     if verification.drift:
         reporter.warn(drift_message(verification.drift))
@@ -103,9 +107,10 @@ def _audit_and_check(build: ImageBuild, inputs: BuildInputs, runner: ContainerRu
         checks = run_checks(runner, inputs.reporter.check) if build.has_checks else []
         drift = image_package_drift(build.plan.lock if build.plan else None, runner)
         warnings = outside_prefix_warnings(build.plan, runner)
-        if python := build.plan and check_python(build.plan, runner):
-            return Verification(python.added_to(report.result()), checks, drift, python.replacements, warnings=warnings)
-        return Verification(report.result(), checks, drift, warnings=warnings)
+        pruning = read_pruning_report(build.plan, runner)
+        python = build.plan and check_python(build.plan, runner)
+        found = Verification(report.result(), checks, drift, warnings=warnings, pruning=pruning)
+        return replace(found, audit=python.added_to(found.audit), replacements=python.replacements) if python else found
 
 
 def _read_cached(cache: Cache, key: object) -> Verification | None:
