@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from hpcbuild.audit.bounded_reader import BoundedReader, CorruptError
 from hpcbuild.audit.fatbin import GpuCode, read_gpu_code
+from hpcbuild.audit.foreign_elf import read_foreign_elf
 from hpcbuild.audit.named_libraries import CALLER_SONAME, read_named_libraries
 from hpcbuild.pruner import marker
 
@@ -20,7 +21,7 @@ MACHINES = {62: "x86_64", 183: "aarch64", 21: "powerpc64le"}
 CUBIN = "cubin"
 
 _HEADER = Struct("<4xBB10xHH12xQQ6xHHHHH")
-_SEGMENT = Struct("<I4xQQ8xQ16x")
+_SEGMENT = Struct("<IIQQ8xQ16x")
 _SECTION = Struct("<II16xQQI20x")
 _DYN = Struct("<qQ")
 _VERNEED, _VERNAUX = Struct("<2xHIII"), Struct("<4xH2xII")
@@ -29,6 +30,7 @@ _VERDEF, _VERDAUX = Struct("<12xII"), Struct("<I")
 
 _EM_CUDA, _ET_EXEC, _ET_DYN, _ET_CORE = 190, 2, 3, 4
 _PT_LOAD, _PT_DYNAMIC, _PT_INTERP, _PT_GNU_PROPERTY = 1, 2, 3, 0x6474E553
+_PT_GNU_STACK, _PF_X = 0x6474E551, 1
 _X86_ISA_1_NEEDED = 0xC0008002
 _SHT_NOBITS, _SHN_XINDEX = 8, 0xFFFF
 _DT_NEEDED, _DT_STRTAB, _DT_SONAME, _DT_RPATH, _DT_RUNPATH = 1, 5, 14, 15, 29
@@ -49,6 +51,8 @@ class Elf:
     versions_needed: Mapping[str, frozenset[str]] = field(default_factory=dict)  # by library
     versions_defined: frozenset[str] = frozenset()
     gpu_code: GpuCode | None = None
+    foreign_machine: str = ""  # the architecture, if that is why `machine` is empty
+    needs_executable_stack: bool = False
     x86_level: int = 0  # the x86-64 level that it is marked as needing, from 1 to 4, or 0 without a mark
     named_libraries: tuple[str, ...] = ()  # what it passes to dlopen; read only from a few well-known libraries
 
@@ -59,6 +63,7 @@ class Elf:
 
 class _Segment(NamedTuple):
     kind: int
+    flags: int
     offset: int
     address: int
     size: int
@@ -74,15 +79,17 @@ class _Section(NamedTuple):
 
 def read_elf(file: BoundedReader) -> Elf:
     if file.read(4, 2, "the ELF header") in (b"\1\1", b"\1\2", b"\2\2"):
-        return Elf()
+        return _foreign(file)
     elf_class, byte_order, kind, machine, segments_offset, sections_offset, *sizes = file.unpack(
         _HEADER, 0, "the ELF header"
     )
     segment_size, segment_count, section_size, section_count, names_index = sizes
     if (elf_class, byte_order) != (2, 1):
         raise CorruptError("the ELF header has an invalid class or byte order")
-    if machine not in MACHINES or kind == _ET_CORE:
-        return Elf(CUBIN if machine == _EM_CUDA else "")
+    if machine not in MACHINES:
+        return Elf(CUBIN) if machine == _EM_CUDA else _foreign(file)
+    if kind == _ET_CORE:
+        return Elf()
     if (segment_count and segment_size != _SEGMENT.size) or (sections_offset and section_size != _SECTION.size):
         raise CorruptError("the ELF header has an invalid program header or section header size")
 
@@ -98,6 +105,7 @@ def read_elf(file: BoundedReader) -> Elf:
         return elf
     table = file.read(segments_offset, segment_count * _SEGMENT.size, "the program header table")
     segments = [*map(_Segment._make, _SEGMENT.iter_unpack(table))]
+    elf = replace(elf, needs_executable_stack=_needs_executable_stack(elf.machine, segments))
     elf = _with_dynamic_section(replace(elf, x86_level=_x86_level(file, segments)), file, segments)
     if re.match(CALLER_SONAME, elf.soname or "") and (rodata := named_sections(file).get(".rodata")):
         return replace(elf, named_libraries=read_named_libraries(rodata))
@@ -109,6 +117,16 @@ def named_sections(file: BoundedReader) -> dict[str, BoundedReader]:
     *_, offset, _, _, _, count, names_index = file.unpack(_HEADER, 0, "the ELF header")
     sections = _read_sections(file, offset, count, names_index) if offset else {}
     return {name: file.slice(s.offset, s.size, name) for name, s in sections.items() if s.offset + s.size <= file.size}
+
+
+def _foreign(file: BoundedReader) -> Elf:
+    machine, interpreter = read_foreign_elf(file)
+    return Elf(foreign_machine=machine, interpreter=interpreter)
+
+
+def _needs_executable_stack(machine: str, segments: list[_Segment]) -> bool:
+    """Without a PT_GNU_STACK segment, glibc assumes that it does on x86-64, and that it does not on AArch64."""
+    return next((bool(s.flags & _PF_X) for s in segments if s.kind == _PT_GNU_STACK), machine == "x86_64")
 
 
 def _x86_level(file: BoundedReader, segments: list[_Segment]) -> int:

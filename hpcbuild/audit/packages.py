@@ -15,6 +15,7 @@ _RPM = "^/(?:var/lib|usr/lib/sysimage|usr/share)/rpm"
 # Each group is the name of a reader. An OS's database counts only at the root, and not in a chroot.
 _DATABASE_PATH = re.compile(
     r"(?P<dpkg>^/var/lib/dpkg/status(?:\.d/[^/]+(?<!\.md5sums))?$)"
+    r"|(?P<dpkg_files>^/var/lib/dpkg/info/[^/]+\.list$)"
     r"|(?P<apk>^(?:/usr)?/lib/apk/db/installed$)"
     rf"|(?P<rpm>{_RPM}/(?:rpmdb\.sqlite(?:-wal)?|Packages(?:\.db)?)$)"
     r"|(?P<python>\.dist-info/METADATA$|\.egg-info(?:/PKG-INFO)?$|/EGG-INFO/PKG-INFO$)"
@@ -26,6 +27,7 @@ _DATABASE_PATH = re.compile(
 class Database:
     packages: tuple[Package, ...] = ()
     error: str | None = None  # why it could not be read
+    programs: tuple[str, ...] = ()  # the files in bin and sbin directories that these OS or conda packages installed
 
 
 def read_database(path: str, stream: IO[bytes]) -> Database | None:
@@ -34,10 +36,27 @@ def read_database(path: str, stream: IO[bytes]) -> Database | None:
         return None
     try:
         kind = str(match.lastgroup)
-        packages = tuple(_read_rpm(path, stream) if kind == "rpm" else _TEXT_READERS[kind](_read_text(stream)))
+        if kind == "rpm":
+            records = _read_rpm(path, stream)
+            packages, programs = tuple(each for each, _ in records), [name for _, names in records for name in names]
+        else:
+            text = _read_text(stream)
+            packages, programs = tuple(_TEXT_READERS[kind](text)), _listed_programs(kind, path, text)
     except CorruptError as error:
         return Database(error=str(error))
-    return Database(packages) if all(map(_is_valid, packages)) else Database(error="a name or a version is invalid")
+    if not all(map(_is_valid, packages)):
+        return Database(error="a name or a version is invalid")
+    return Database(packages, programs=tuple(programs))
+
+
+def _listed_programs(kind: str, path: str, text: str) -> list[str]:
+    if kind == "dpkg_files":
+        return [line for line in text.split("\n") if line.rpartition("/")[0].endswith("bin")]
+    if kind == "apk":  # a directory is followed by its files, each with its attributes
+        directories = re.findall(r"(?m)^F:(.*bin)\n((?:[^F\n].*\n)*)", text)
+        return [f"/{parent}/{name}" for parent, lines in directories for name in re.findall(r"(?m)^R:(.*)", lines)]
+    names = re.findall(r'"(s?bin/[^"/]+)"', text) if kind == "conda" else []
+    return [f"{path.rpartition('/conda-meta/')[0]}/{name}" for name in dict.fromkeys(names)]
 
 
 def _is_valid(package: Package) -> bool:
@@ -55,7 +74,7 @@ def _read_text(stream: IO[bytes]) -> str:
     return data.decode(errors="replace").replace("\r\n", "\n")
 
 
-def _read_rpm(path: str, stream: IO[bytes]) -> list[Package]:
+def _read_rpm(path: str, stream: IO[bytes]) -> list[rpm.Record]:
     if path.endswith(".db"):
         raise CorruptError("rpm's ndb format is not supported")
     if not path.endswith("-wal"):
@@ -111,6 +130,7 @@ def _read_conda(text: str) -> Iterator[Package]:
 
 _TEXT_READERS: dict[str, Callable[[str], Iterator[Package]]] = {
     "dpkg": _read_dpkg,
+    "dpkg_files": lambda _: iter(()),
     "apk": _read_apk,
     "python": _read_python,
     "conda": _read_conda,

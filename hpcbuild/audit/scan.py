@@ -34,14 +34,13 @@ def scan_file(
     *,
     seekable: bool = False,
 ) -> File:
-    is_executable = bool(permissions and permissions.is_executable)
-    if file := _scan_content(path, stream, size, is_executable, seekable):
+    if file := _scan_content(path, stream, size, seekable):
         return replace(file, size=size, mtime=mtime, permissions=permissions)
     # Of the other files, only executable ones are in the listing of a base image.
-    return File(size=size, mtime=mtime if is_executable else 0, permissions=permissions)
+    return File(size=size, mtime=mtime if permissions and permissions.is_executable else 0, permissions=permissions)
 
 
-def _scan_content(path: str, stream: IO[bytes], size: int, is_executable: bool, seekable: bool) -> File | None:
+def _scan_content(path: str, stream: IO[bytes], size: int, seekable: bool) -> File | None:
     """Parse an ELF file or a package database, or keep the content of a configuration file. Classify the others."""
     if database := read_database(path, stream):
         return File(database=database)
@@ -60,7 +59,7 @@ def _scan_content(path: str, stream: IO[bytes], size: int, is_executable: bool, 
     if path.endswith(_GPU_CODE_SUFFIXES):
         return File(skipped_as=_STANDALONE_GPU_CODE)
     shebang = None
-    if is_executable and head.startswith(_SHEBANG_STARTS):
+    if head.startswith(_SHEBANG_STARTS):
         head += stream.read(SHEBANG_BYTES - len(head))
         shebang = head.partition(b"\n")[0]
     if _CONFIG_FILE.search(path) and size <= _MAX_IN_MEMORY_BYTES:

@@ -24,7 +24,7 @@ class File:
     size: int = 0
     mtime: int = 0
     permissions: Permissions | None = None  # None for a symlink, and if the input does not record them
-    shebang: bytes | None = None  # the first line of an executable script, as far as the kernel reads it
+    shebang: bytes | None = None  # the first line of a script, as far as the kernel reads it
 
     @property
     def is_executable(self) -> bool:
@@ -47,12 +47,17 @@ class Directory(dict[str, "Directory | File"]):
         self.permissions = permissions  # None if an archive has no entry for the directory itself
 
 
+Entry = tuple[str, Directory | File]
 FlatDirectory = tuple[Permissions | None, dict[str, int | None]]
 
 
 def normalize_path(name: str) -> str:
     """Convert the name of an archive member to an absolute path that cannot escape the root."""
     return posixpath.normpath("/" + name.lstrip("/"))
+
+
+def _join(stack: Sequence[Entry]) -> str:
+    return "/".join(name for name, _ in stack) or "/"
 
 
 class Tree:
@@ -127,15 +132,18 @@ class Tree:
                     lower_child = lower[name] = Directory()
                 pending.append((lower_child, node))
 
-    def resolve(self, path: str, *, follow: bool = True) -> tuple[str, Directory | File] | None:
+    def resolve(self, path: str, *, follow: bool = True, trail: list[Entry] | None = None) -> Entry | None:
         """Return the real path and the node at `path`, or None if it does not exist.
 
         Symlinks are resolved inside the tree. A symlink in the last component is followed only if `follow` is true.
+        `trail` receives each entry in which a name is looked up, with its real path.
         """
-        stack: list[tuple[str, Directory | File]] = [("", self._root)]
+        stack: list[Entry] = [("", self._root)]
         pending, links = path.split("/")[::-1], 0
         while pending:
             part, current = pending.pop(), stack[-1][1]
+            if trail is not None:
+                trail.append((_join(stack), current))
             if not isinstance(current, dict):
                 return None
             if part in ("", ".", ".."):
@@ -148,7 +156,7 @@ class Tree:
                 del stack[1 if node.link.startswith("/") else len(stack) :]
             else:
                 stack.append((part, node))
-        return "/".join(name for name, _ in stack) or "/", stack[-1][1]
+        return _join(stack), stack[-1][1]
 
     def file(self, path: str, *, follow: bool = True) -> tuple[str, File] | None:
         found = self.resolve(path, follow=follow)
