@@ -4,9 +4,10 @@ from pathlib import Path
 from typing import BinaryIO, Dict, List, NamedTuple, Optional
 
 from . import marker
-from .elf import MAGIC, Elf, Section, UnsupportedError
+from .elf import MAGIC, Elf, UnsupportedError
 from .fatbins import LINKED, RELOCATABLE, Fatbin, read_fatbins
-from .layout import Layout, pack
+from .layout import Layout
+from .packing import pack
 from .references import find_references
 from .selection import count_emptied, require_device_linked, select_linked, select_relocatable
 from .verification import verify
@@ -47,15 +48,14 @@ def prune_binary(source: Path, destination: Path, sm: str, name: str) -> Optiona
 def _prune(elf: Elf, fatbins: Dict[str, List[Fatbin]], output: BinaryIO, sm: str) -> None:
     if elf.header.kind not in (_ET_EXEC, _ET_DYN):
         raise UnsupportedError("it is an object file, which NVIDIA's nvprune can prune")
-    if elf.has_trailing_data:  # as in a self-extracting or signed file, which is read from its end
-        raise UnsupportedError("it has data after the end of its ELF content")
+    elf.require_consistent()
     gpus = sorted({int(each.rstrip("af")) for each in sm.split(",")})
     references = find_references(elf)
     require_device_linked(fatbins[LINKED], fatbins[RELOCATABLE], references.device_linked, gpus)
     kept = {LINKED: select_linked(fatbins[LINKED], gpus), RELOCATABLE: select_relocatable(fatbins[RELOCATABLE], gpus)}
     addresses = [fatbin.address for section in kept.values() for fatbin in section]
     fixed = references.fixed(addresses)
-    sections = [pack(_mapped_section(elf, name), kept[name], fixed) for name in kept if kept[name]]
+    sections = [pack(elf.by_name[name], kept[name], fixed) for name in kept if kept[name]]
     layout = Layout(elf, sections)
     if not any(fatbin.has_code_for(gpu) for fatbin in kept[LINKED] for gpu in gpus):
         raise UnsupportedError(f"it has no code for SM {sm}")
@@ -63,14 +63,7 @@ def _prune(elf: Elf, fatbins: Dict[str, List[Fatbin]], output: BinaryIO, sm: str
     pointers = [(offset, moved[address]) for offset, address in references.pointers]
     write_file(elf, output, sections, layout, pointers, _marker(elf, fatbins, kept, sm))
     output.flush()
-    verify(elf, Elf(output), gpus)
-
-
-def _mapped_section(elf: Elf, name: str) -> Section:
-    section = elf.by_name[name]
-    if elf.offset_of(section.address, section.size) != section.offset:
-        raise UnsupportedError(f"the section and program headers disagree about {name}")
-    return section
+    verify(elf, output, gpus)
 
 
 def _marker(elf: Elf, fatbins: Dict[str, List[Fatbin]], kept: Dict[str, List[Fatbin]], sm: str) -> marker.Marker:

@@ -3,16 +3,18 @@
 import hashlib
 import os
 from struct import Struct
-from typing import Any, BinaryIO, Dict, Iterator, NamedTuple, Tuple
+from typing import Any, BinaryIO, Dict, Iterator, List, NamedTuple, Tuple
 
 MAGIC = b"\x7fELF\2\1"
 HEADER, SEGMENT, SECTION = Struct("<16sHHIQQQIHHHHHH"), Struct("<IIQQQQQQ"), Struct("<IIQQQQIIQQ")
-PT_LOAD, PT_INTERP, PT_PHDR = 1, 3, 6
-SHT_PROGBITS, SHT_RELA, SHT_NOBITS, SHT_DYNSYM = 1, 4, 8, 11
+PT_LOAD, PT_PHDR = 1, 6
+SHT_PROGBITS, SHT_RELA, SHT_DYNAMIC, SHT_NOTE, SHT_NOBITS, SHT_DYNSYM = 1, 4, 6, 7, 8, 11
 SHF_ALLOC = 2
 
 _CHUNK_BYTES = 1 << 20
 _MAX_NAMES_BYTES = 16 << 20
+_MAX_ADDRESS = 1 << 63
+_CORRUPT = "it is truncated or corrupt"
 
 
 class UnsupportedError(Exception):
@@ -78,28 +80,36 @@ class Elf:
         return range(self.header.sections_offset, self.header.sections_offset + len(self.sections) * SECTION.size)
 
     @property
-    def has_trailing_data(self) -> bool:
+    def loaded_sections(self) -> List[Section]:
+        return [s for s in self.sections if s.flags & SHF_ALLOC and s.kind != SHT_NOBITS and s.size]
+
+    def require_consistent(self) -> None:
+        """The pruner plans with the section headers, but the loader reads the program headers. They must agree."""
+        for section in self.loaded_sections:
+            if self.address_of(section.offset, section.size) != section.address:
+                raise UnsupportedError(f"{self.name_of(section)} is not mapped at its address")
         ends = [section.offset + section.size for section in self.sections if section.kind != SHT_NOBITS]
         end = max(self.section_table.stop, *ends, *(segment.offset + segment.size for segment in self.segments))
-        return any(chunk.strip(b"\0") for chunk in self.chunks(end, self.size - end))
+        fits = (s.size <= s.memory_size < _MAX_ADDRESS - max(s.address, s.physical_address) for s in self.segments)
+        if end > self.size or not all(fits):
+            raise UnsupportedError(_CORRUPT)
+        # A self-extracting or signed file is read from its end.
+        if any(chunk.strip(b"\0") for chunk in self.chunks(end, self.size - end)):
+            raise UnsupportedError("it has data after the end of its ELF content")
 
     def name_of(self, section: Section) -> str:
         return self.names[section.name : section.name + 64].partition(b"\0")[0].decode(errors="replace")
 
-    def segment_at(self, address: int, size: int) -> Segment:
+    def address_of(self, offset: int, size: int = 1) -> int:
+        """Return the address at which the loader maps a part of the file."""
         for segment in self.segments:
-            if segment.kind == PT_LOAD and segment.address <= address <= segment.address + segment.size - size:
-                return segment
-        raise UnsupportedError(f"no segment maps the address {address:#x}")
-
-    def offset_of(self, address: int, size: int) -> int:
-        """Return the part of the file that the loader maps to an address."""
-        segment = self.segment_at(address, size)
-        return segment.offset + address - segment.address
+            if segment.kind == PT_LOAD and segment.offset <= offset <= segment.offset + segment.size - size:
+                return segment.address + offset - segment.offset
+        raise UnsupportedError(f"no segment maps byte {offset}")
 
     def read(self, offset: int, size: int) -> bytes:
         if not 0 <= offset <= offset + size <= self.size:
-            raise UnsupportedError("it is truncated or corrupt")
+            raise UnsupportedError(_CORRUPT)
         self._file.seek(offset)
         return self._file.read(size)
 

@@ -3,7 +3,7 @@
 from struct import Struct
 from typing import Iterator, List, NamedTuple, Set
 
-from .elf import SHT_PROGBITS, Elf, Section, UnsupportedError
+from .elf import Elf, Section, UnsupportedError
 from .targets import Target, best_for
 
 LINKED, RELOCATABLE = ".nv_fatbin", "__nv_relfatbin"
@@ -43,7 +43,7 @@ class Fatbin(NamedTuple):
 
 def read_fatbins(elf: Elf, name: str) -> List[Fatbin]:
     section = elf.by_name.get(name)
-    if not section or section.kind != SHT_PROGBITS:  # a file of debug symbols has the section, but not its content
+    if not section or section not in elf.loaded_sections:  # a file of debug symbols has only the section's header
         return []
     if sum(elf.name_of(each) == name for each in elf.sections) > 1:
         raise UnsupportedError(f"it has several {name} sections")

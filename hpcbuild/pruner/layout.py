@@ -1,109 +1,110 @@
-"""Packs the fatbins, and removes the freed pages from the file. No other address changes."""
+"""Decides which pages to cut out of the file, and computes the headers that describe what remains.
 
-from typing import Iterator, List, NamedTuple, Sequence, Set
+Each cut splits a segment in two, so that the addresses after it stay the same. The program header table therefore
+grows, and the notes and tables that follow it move into freed space. Moving the table itself would be simpler, but
+`strip` corrupts such a file.
+"""
 
-from .elf import PT_INTERP, PT_LOAD, PT_PHDR, SEGMENT, Elf, Section, Segment, UnsupportedError
-from .fatbins import ALIGNMENT, Fatbin
+from typing import Iterator, List, Sequence, Tuple, TypeVar
+
+from .elf import PT_LOAD, PT_PHDR, SEGMENT, SHT_NOBITS, SHT_NOTE, Elf, Section, Segment, UnsupportedError
+from .fatbins import ALIGNMENT
+from .packing import Packed
+from .references import table_pointers
 
 _MIN_PAGE_BYTES = 4096
-_NOTHING_TO_CUT = "it has too little code for other GPUs to become smaller"
-
-
-class Packed(NamedTuple):
-    """The new content of a section."""
-
-    section: Section  # as it was
-    fatbins: List[Fatbin]
-
-    @property
-    def start(self) -> int:
-        return self.fatbins[0].address
-
-    @property
-    def end(self) -> int:
-        return self.fatbins[-1].address + self.fatbins[-1].size
-
-    def offset_of(self, address: int) -> int:
-        return self.section.offset + address - self.section.address
-
-
-def pack(section: Section, fatbins: Sequence[Fatbin], fixed: Set[int]) -> Packed:
-    """Move the fatbins together in their order, up to the first one with a fixed address, or else to the start."""
-    first = next((index for index, fatbin in enumerate(fatbins) if fatbin.address in fixed), 0)
-    address = fatbins[first].address - sum(fatbin.size for fatbin in fatbins[:first])
-    moved = []
-    for fatbin in fatbins:
-        address = fatbin.address if fatbin.address in fixed else address
-        moved.append(fatbin._replace(address=address))
-        address += fatbin.size
-    return Packed(section, moved)
+_TABLE_ALIGNMENT = 64
+_Header = TypeVar("_Header", Section, Segment)
 
 
 class Layout:
-    """The byte ranges to cut out of the file, and the program headers that map what remains.
+    """All offsets are those of the original file, until `shift` converts them."""
 
-    Each cut splits a segment in two. The longer program header table moves into freed space, so that no other header,
-    such as that of the build ID, has to make room.
-    """
-
-    def __init__(self, elf: Elf, sections: Sequence[Packed]) -> None:
-        self._elf = elf
-        free = sorted((each for packed in sections for each in _free_ranges(packed)), key=lambda each: each.start)
-        table_size = (len(elf.segments) + len(free)) * SEGMENT.size
-        index = next((index for index, each in enumerate(free) if len(each) >= table_size + ALIGNMENT), None)
-        if index is None:
-            raise UnsupportedError(_NOTHING_TO_CUT)
-        table = free[index].start + -free[index].start % ALIGNMENT
-        free[index] = range(table + table_size, free[index].stop)
+    def __init__(self, elf: Elf, packed: Sequence[Packed]) -> None:
+        self._elf, self._packed = elf, packed
+        free = sorted((each for section in packed for each in section.free_ranges), key=lambda each: each.start)
         # A segment's offset and address must stay congruent, for the largest page size that the file supports.
         step = max(_MIN_PAGE_BYTES, *(segment.alignment for segment in elf.segments if segment.kind == PT_LOAD))
-        self.cuts = [each[: len(each) // step * step] for each in free if len(each) >= step]
-        if not self.cuts:
-            raise UnsupportedError(_NOTHING_TO_CUT)
-        self.table_offset = self.shift(table)
-        self.segments = self._segments(table)
+        free = [each for each in free if len(each) >= step]
+        self.displaced = _displaced_range(elf, len(free)) if free else range(0)
+        room = len(self.displaced) + _TABLE_ALIGNMENT
+        index = next((index for index, each in enumerate(free) if len(each) >= room), None)
+        if index is not None:
+            self.destination = free[index].start + (self.displaced.start - free[index].start) % _TABLE_ALIGNMENT
+            free[index] = free[index][room:]
+        self._cuts = [each[: len(each) // step * step] for each in free if len(each) >= step]
+        if index is None or not self._cuts:
+            raise UnsupportedError("it has too little code for other GPUs to become smaller")
 
     def shift(self, offset: int) -> int:
-        """Convert an offset in the original file to one in the new file."""
-        return offset - sum(len(cut) for cut in self.cuts if cut.stop <= offset)
+        return offset - sum(len(cut) for cut in self._cuts if cut.stop <= offset)
 
-    def _segments(self, table: int) -> List[Segment]:
-        old = self._elf.segments
-        loads = [segment for segment in old if segment.kind == PT_LOAD]
-        others = [segment for segment in old if segment.kind != PT_LOAD]
-        if any(s.offset < cut.stop and cut.start < s.offset + s.size for s in others for cut in self.cuts):
-            raise UnsupportedError("its GPU code is part of a segment that cannot be split")
-        address = next(s.address + table - s.offset for s in loads if s.offset <= table < s.offset + s.size)
-        is_program = any(segment.kind == PT_INTERP for segment in old)
-        # Linux before 5.18 assumes that a program's first segment also maps the table.
-        if is_program and address - self.table_offset != loads[0].address - loads[0].offset:
-            raise UnsupportedError("there is no place for a larger program header table")
-        new = [piece for segment in old for piece in (self._split(segment) if segment.kind == PT_LOAD else [segment])]
-        size = len(new) * SEGMENT.size
-        return [
-            Segment(PT_PHDR, segment.flags, self.table_offset, address, address, size, size, ALIGNMENT)
-            if segment.kind == PT_PHDR
-            else segment._replace(offset=self.shift(segment.offset))
-            for segment in new
-        ]
+    def sections(self) -> List[Section]:
+        return [self._placed(self._shrunk(section)) for section in self._elf.sections]
+
+    def segments(self) -> List[Segment]:
+        pieces = [piece for segment in self._elf.segments for piece in self._split(segment)]
+        size = len(pieces) * SEGMENT.size
+        return [self._placed_segment(piece, size) for piece in pieces]
+
+    def table_pointers(self) -> Iterator[Tuple[int, int]]:
+        """Yield the offset and the new value of each entry of the dynamic section that locates a table."""
+        addresses = {old.address: new.address for old, new in zip(self._elf.sections, self.sections()) if old.size}
+        return ((offset, addresses.get(address, address)) for offset, address in table_pointers(self._elf))
+
+    def _placed_segment(self, segment: Segment, table_size: int) -> Segment:
+        if segment.kind == PT_LOAD:
+            return segment._replace(offset=self.shift(segment.offset))
+        if segment.kind == PT_PHDR:
+            return segment._replace(size=table_size, memory_size=table_size)
+        placed = self._placed(segment)
+        return placed._replace(physical_address=placed.address)
+
+    def _placed(self, header: _Header) -> _Header:
+        if header.offset not in self.displaced:
+            return header._replace(offset=self.shift(header.offset))
+        offset = self.destination + header.offset - self.displaced.start
+        return header._replace(offset=self.shift(offset), address=self._elf.address_of(offset))
+
+    def _shrunk(self, section: Section) -> Section:
+        for packed in self._packed:
+            if packed.section == section:
+                start, size = packed.start, packed.end - packed.start
+                return section._replace(address=start, offset=packed.offset_of(start), size=size, alignment=ALIGNMENT)
+        return section
 
     def _split(self, segment: Segment) -> Iterator[Segment]:
-        for cut in self.cuts:
-            if segment.offset <= cut.start < segment.offset + segment.size:
-                head, skipped = cut.start - segment.offset, cut.stop - segment.offset
-                if head:
-                    yield segment._replace(size=head, memory_size=head)
-                segment = segment._replace(
-                    offset=cut.stop,
-                    address=segment.address + skipped,
-                    physical_address=segment.physical_address + skipped,
-                    size=segment.size - skipped,
-                    memory_size=segment.memory_size - skipped,
-                )
-        if segment.memory_size:
+        cuts = [cut for cut in self._cuts if segment.offset < cut.stop and cut.start < segment.offset + segment.size]
+        if cuts and segment.kind != PT_LOAD:
+            raise UnsupportedError("its GPU code is part of a segment that cannot be split")
+        for cut in cuts:
+            head, skipped = cut.start - segment.offset, cut.stop - segment.offset
+            if head > 0:
+                yield segment._replace(size=head, memory_size=head)
+            segment = segment._replace(
+                offset=cut.stop,
+                address=segment.address + skipped,
+                physical_address=segment.physical_address + skipped,
+                size=segment.size - skipped,
+                memory_size=segment.memory_size - skipped,
+            )
+        if segment.memory_size or not cuts:
             yield segment
 
 
-def _free_ranges(packed: Packed) -> List[range]:
-    start, end = packed.section.offset, packed.section.offset + packed.section.size
-    return [range(start, packed.offset_of(packed.start)), range(packed.offset_of(packed.end), end)]
+def _displaced_range(elf: Elf, new_segments: int) -> range:
+    """Return the bytes that must move, in whole sections and segments, to make room for more program headers."""
+    start = elf.header.segments_offset + len(elf.segments) * SEGMENT.size
+    end = start + new_segments * SEGMENT.size
+    sections = [section for section in elf.sections if section.size and section.kind != SHT_NOBITS]
+    segments = [segment for segment in elf.segments if segment.size and segment.kind != PT_LOAD]
+    for offset, size in sorted([(s.offset, s.size) for s in sections] + [(s.offset, s.size) for s in segments]):
+        if start <= offset < end:
+            end = max(end, offset + size)
+    tables = {address for _, address in table_pointers(elf)}
+    for section in sections:
+        is_movable = section.kind == SHT_NOTE or section.address in tables or elf.name_of(section) == ".interp"
+        if start <= section.offset < end and not is_movable:
+            raise UnsupportedError(f"{elf.name_of(section)} leaves no room for more program headers")
+    elf.address_of(start - 1, end - start + 1)  # raises an error unless the table's segment has the room
+    return range(start, end)

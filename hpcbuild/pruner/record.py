@@ -24,5 +24,5 @@ def updated(record: bytes, changes: Mapping[str, Tuple[str, str]]) -> bytes:
     """Replace the hash and size of each path in `changes`."""
     text = io.StringIO()
     rows = ([row[0], *changes.get(row[0], row[1:])] for row in read_rows(record))
-    csv.writer(text, lineterminator="\n").writerows(rows)
+    csv.writer(text, lineterminator="\r\n" if b"\r\n" in record else "\n").writerows(rows)
     return text.getvalue().encode(errors="surrogateescape")

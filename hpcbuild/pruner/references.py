@@ -1,18 +1,20 @@
-"""Finds the places where a file stores the address of a fatbin."""
+"""Finds the places where a file stores the address of a fatbin, or of a table that the loader reads."""
 
 from struct import Struct
 from typing import Dict, Iterable, Iterator, List, NamedTuple, Set, Tuple
 
-from .elf import SHF_ALLOC, SHT_DYNSYM, SHT_RELA, Elf, UnsupportedError
+from .elf import SHF_ALLOC, SHT_DYNAMIC, SHT_DYNSYM, SHT_RELA, Elf, UnsupportedError
 from .fatbins import LINKED, RELOCATABLE
 
 WRAPPERS = ".nvFatBinSegment"
 
 _RELATIVE_BY_MACHINE = {62: 8, 183: 1027}  # R_X86_64_RELATIVE and R_AARCH64_RELATIVE
-_RELA, _SYMBOL = Struct("<QI4xQ"), Struct("<6xHQ8x")
+_RELA, _SYMBOL, _DYNAMIC = Struct("<QI4xQ"), Struct("<6xHQ8x"), Struct("<QQ")
+# DT_HASH, DT_STRTAB, DT_SYMTAB, DT_GNU_HASH, DT_VERSYM, DT_VERDEF and DT_VERNEED
+_TABLE_TAGS = {4, 5, 6, 0x6FFFFEF5, 0x6FFFFFF0, 0x6FFFFFFC, 0x6FFFFFFE}
 _WRAPPER = Struct("<IIQ8x")  # __fatBinC_Wrapper_t in the toolkit's fatbinary_section.h
 _WRAPPER_MAGIC, _DEVICE_LINKED_VERSION = 0x466243B1, 2
-_ADDEND_OFFSET, _DATA_OFFSET = 16, 8
+_ADDEND_OFFSET, _DATA_OFFSET, _VALUE_OFFSET = 16, 8, 8
 
 
 class References(NamedTuple):
@@ -51,6 +53,12 @@ def find_references(elf: Elf) -> References:
             device_linked.add(relocated.get(address + _DATA_OFFSET, data))
     symbols = (symbol for _, symbol in _table_records(elf, SHT_DYNSYM, _SYMBOL))
     return References(pointers, {value for index, value in symbols if index and is_gpu_code(value)}, device_linked)
+
+
+def table_pointers(elf: Elf) -> List[Tuple[int, int]]:
+    """Return the file offset and the value of each entry in the dynamic section that locates a symbol table."""
+    entries = _table_records(elf, SHT_DYNAMIC, _DYNAMIC)
+    return [(offset + _VALUE_OFFSET, value) for offset, (tag, value) in entries if tag in _TABLE_TAGS]
 
 
 def _table_records(elf: Elf, kind: int, layout: Struct) -> Iterator[Tuple[int, Tuple[int, ...]]]:

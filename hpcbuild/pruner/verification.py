@@ -1,15 +1,25 @@
 """Reads a pruned file again, and compares what the loader and the driver will see with the original."""
 
-from typing import Dict, List, Sequence, Set
+from typing import BinaryIO, Dict, List, Sequence, Set
 
-from .elf import SHF_ALLOC, SHT_NOBITS, SHT_RELA, Elf, UnsupportedError
+from .elf import SHT_DYNAMIC, SHT_RELA, Elf, UnsupportedError
 from .fatbins import LINKED, RELOCATABLE, Fatbin, read_fatbins
-from .references import WRAPPERS, find_references
+from .references import WRAPPERS, find_references, table_pointers
 from .targets import Target, best_for
 
 
-def verify(original: Elf, pruned: Elf, gpus: Sequence[int]) -> None:
-    _verify_sections(original, pruned)
+def verify(original: Elf, output: BinaryIO, gpus: Sequence[int]) -> None:
+    try:
+        pruned = Elf(output)
+        pruned.require_consistent()
+        _verify_sections(original, pruned)
+        _verify_references(original, pruned, _verify_fatbins(original, pruned, gpus))
+    except UnsupportedError as error:
+        raise UnsupportedError(f"the pruned copy failed its verification: {error}") from None
+
+
+def _verify_fatbins(original: Elf, pruned: Elf, gpus: Sequence[int]) -> Dict[int, int]:
+    """Return the new address of each fatbin, by its old one."""
     new_addresses: Dict[int, int] = {}
     for name in (LINKED, RELOCATABLE):
         before, after = read_fatbins(original, name), read_fatbins(pruned, name)
@@ -21,7 +31,7 @@ def verify(original: Elf, pruned: Elf, gpus: Sequence[int]) -> None:
             _require(is_identical, "a kept cubin or PTX module has changed")
             for gpu in gpus if is_used else ():
                 _require(best_for(old.targets, gpu) == best_for(new.targets, gpu), f"SM {gpu} would load other code")
-    _verify_references(original, pruned, new_addresses)
+    return new_addresses
 
 
 def _digests(elf: Elf, fatbin: Fatbin, targets: Set[Target]) -> List[bytes]:
@@ -29,14 +39,15 @@ def _digests(elf: Elf, fatbin: Fatbin, targets: Set[Target]) -> List[bytes]:
 
 
 def _verify_sections(original: Elf, pruned: Elf) -> None:
-    """Every section must be mapped at its address. Those without GPU code or pointers to it must be unchanged."""
-    for old, new in zip(original.sections, pruned.sections):
-        name = original.name_of(old)
-        if old.flags & SHF_ALLOC and old.kind != SHT_NOBITS and old.size:
-            _require(pruned.offset_of(new.address, new.size) == new.offset, f"{name} is not mapped at its address")
-            if name not in (LINKED, RELOCATABLE, WRAPPERS) and old.kind != SHT_RELA:
-                is_identical = original.sha256(old.offset, old.size) == pruned.sha256(new.offset, new.size)
-                _require(is_identical and old.address == new.address, f"{name} has changed")
+    """The sections that have neither GPU code nor updated pointers must be unchanged."""
+    addresses = {}
+    for old, new in zip(original.loaded_sections, pruned.loaded_sections):
+        name, addresses[old.address] = original.name_of(old), new.address
+        if name not in (LINKED, RELOCATABLE, WRAPPERS) and old.kind not in (SHT_RELA, SHT_DYNAMIC):
+            is_identical = original.sha256(old.offset, old.size) == pruned.sha256(new.offset, new.size)
+            _require(is_identical, f"{name} has changed")
+    expected = [addresses.get(address) for _, address in table_pointers(original)]
+    _require([address for _, address in table_pointers(pruned)] == expected, "the loader would not find a table")
 
 
 def _verify_references(original: Elf, pruned: Elf, new_addresses: Dict[int, int]) -> None:
@@ -48,4 +59,4 @@ def _verify_references(original: Elf, pruned: Elf, new_addresses: Dict[int, int]
 
 def _require(condition: bool, defect: str) -> None:
     if not condition:
-        raise UnsupportedError(f"the pruned copy failed its verification: {defect}")
+        raise UnsupportedError(defect)

@@ -6,7 +6,8 @@ from typing import BinaryIO, Iterable, List, Sequence, Tuple
 from . import marker
 from .elf import HEADER, SECTION, SEGMENT, SHT_PROGBITS, Elf, Section
 from .fatbins import ALIGNMENT
-from .layout import Layout, Packed
+from .layout import Layout
+from .packing import Packed
 
 
 def write_file(
@@ -33,27 +34,20 @@ def write_file(
     end = table.start if table.stop == elf.size else elf.size  # a new section header table replaces the old one
     write(layout.shift(start), elf.chunks(start, end - start))
 
-    headers = _append_marker(elf, output, [_moved(section, sections, layout) for section in elf.sections], record)
+    headers, segments = _append_marker(elf, output, layout.sections(), record), layout.segments()
     sections_offset = output.tell() + -output.tell() % ALIGNMENT
     write(sections_offset, [SECTION.pack(*section) for section in headers])
-    write(layout.table_offset, [SEGMENT.pack(*segment) for segment in layout.segments])
-    for offset, address in pointers:
+    write(layout.shift(layout.destination), elf.chunks(layout.displaced.start, len(layout.displaced)))
+    for offset, address in (*pointers, *layout.table_pointers()):
         write(layout.shift(offset), [pack("<Q", address)])
     header = elf.header._replace(
-        segments_offset=layout.table_offset,
-        segment_count=len(layout.segments),
+        segments_offset=layout.shift(elf.header.segments_offset),
+        segment_count=len(segments),
         sections_offset=sections_offset,
         section_count=len(headers),
     )
+    write(header.segments_offset, [SEGMENT.pack(*segment) for segment in segments])
     write(0, [HEADER.pack(*header)])
-
-
-def _moved(section: Section, sections: Sequence[Packed], layout: Layout) -> Section:
-    for packed in sections:
-        if packed.section == section:
-            start, size = packed.start, packed.end - packed.start
-            section = section._replace(address=start, offset=packed.offset_of(start), size=size, alignment=ALIGNMENT)
-    return section._replace(offset=layout.shift(section.offset))
 
 
 def _append_marker(elf: Elf, output: BinaryIO, headers: List[Section], record: marker.Marker) -> List[Section]:
