@@ -1,8 +1,10 @@
 #!/bin/sh
 # Compiles the probe programs that images embed for this machine's GPUs, and runs them directly on the host.
+# It then runs pruned copies of libraries and programs.
 # Exit codes: 0 if every check passed or was skipped, 1 if a check failed, 3 if there is no GPU or no nvcc.
 set -u
 recipes=$(cd "$(dirname "$0")/../recipes" && pwd)
+samples=$(cd "$(dirname "$0")/pruning-samples" && pwd)
 PATH=$PATH:${CUDA_HOME:-/usr/local/cuda}/bin
 missing_prerequisite() { echo "error: $1" >&2 && exit 3; }
 query() { timeout 30 nvidia-smi --query-gpu="$1" --format=csv,noheader 2>&1; }
@@ -38,7 +40,9 @@ END
     missing_prerequisite "neither nvidia-smi nor the CUDA runtime reports the SM: ${gpus:-nvcc failed}"
   echo "$gpus"
 fi
-gencode=$(echo "$gpus" | sed 's/.*[, ]//; s/\.//; s/.*/-gencode=arch=compute_&,code=sm_&/' | sort -u | tr '\n' ' ')
+sms=$(echo "$gpus" | sed 's/.*[, ]//; s/\.//' | sort -u)
+gencode_for() { sort -u | sed 's/.*/-gencode=arch=compute_&,code=sm_&/' | tr '\n' ' '; }
+gencode=$(echo "$sms" | gencode_for)
 failures=0
 
 # Usage: check NAME PRECONDITION_COMMAND SKIP_REASON COMMAND EXPECTED_OUTPUT
@@ -63,4 +67,19 @@ check "NCCL allreduce" "echo '#include <nccl.h>' >has.cu && nvcc -E has.cu" "ncc
   "$compile probe-nccl && ./probe-nccl" "allreduce ok over"
 check "UCX's CUDA transports" "ucx_info -b | grep 'uct_MODULES.*cuda'" "UCX with CUDA support was not found" \
   "ucx_info -d" cuda_copy
+
+# The samples also have code for the oldest and the newest SM of this nvcc, so that there is something to remove.
+gencode=$({ echo "$sms" && nvcc --list-gpu-code | tr -dc '0-9\n' | sort -n | sed -n '1p;$p'; } | gencode_for)
+mkdir samples && cp "$samples"/* samples/
+pruned="'$samples/run-pruned' $(echo "$sms" | paste -sd,)"
+for sample in plain.so relocatable.so fixed-address.so; do
+  check "pruned $sample" "command -v python3" "python3 was not found" \
+    "cd samples && $compile load $sample && $pruned $sample ./load pruned/$sample" "kernels ok"
+done
+check "pruned program" "command -v python3" "python3 was not found" \
+  "cd samples && $compile program && $pruned program pruned/program" "kernels ok"
+check "pruned cuRAND" "command -v python3 && nvcc -E samples/random.cu" "python3 or curand.h was not found" \
+  "cd samples && $compile random && $pruned libcurand.so ./random" "random numbers ok"
+check "pruned NCCL" "command -v python3 && test -x probe-nccl" "python3 or nccl.h was not found" \
+  "$pruned libnccl.so ./probe-nccl" "allreduce ok over"
 [ "$failures" = 0 ]
