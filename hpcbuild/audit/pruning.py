@@ -23,11 +23,11 @@ def savings(artifact: Artifact, gpus: SmList) -> dict[str, int]:
     return {path: size for path, size in sizes.items() if size >= _MIN_BYTES}
 
 
-def pruning_notes(artifact: Artifact, gpus: SmList) -> Iterator[str]:
+def pruning_notes(artifact: Artifact, gpus: SmList, prunable_bytes: int) -> Iterator[str]:
     if pruned := sum(bool(code.pruned) for code in artifact.gpu_code.values()):
         yield f"Files that were pruned, and are therefore modified copies: {pruned}."
-    if total := sum(savings(artifact, gpus).values()):
-        yield f"Pruning to SM {gpus} would save about {format_size(total)}. See `hpcbuild prune-sm --help`."
+    if prunable_bytes:
+        yield f"Pruning to SM {gpus} would save about {format_size(prunable_bytes)}. See `hpcbuild prune-sm --help`."
 
 
 def _unused_bytes(code: GpuCode, gpus: list[int]) -> int:

@@ -9,6 +9,7 @@ from hpcbuild.audit.artifact import Artifact
 from hpcbuild.audit.context import AuditContext, Level, Violation
 from hpcbuild.audit.coverage import Verdict
 from hpcbuild.audit.jit import jit_notes
+from hpcbuild.audit.pruning import pruning_notes, savings
 from hpcbuild.audit.rules import RULES, Rule
 from hpcbuild.cuda.nvidia_require import DISABLE_HINT
 from hpcbuild.cuda.parse import parse_sm_list
@@ -52,6 +53,7 @@ class Report:
     waived: Sequence[Finding]
     rules: Sequence[str]  # the names of the rules that ran
     notes: Sequence[str]  # what the verdicts depend on, and what the audit did not check
+    prunable_bytes: int = 0  # about how much pruning to the SM list would save
 
     @property
     def ok(self) -> bool:
@@ -89,6 +91,7 @@ def audit(artifact: Artifact, gpus: SmList | None = None, driver: str | None = N
         )
         for path, code in artifact.gpu_code.items()
     ]
+    prunable_bytes = sum(savings(artifact, context.gpus).values())
     return Report(
         subject=artifact.name,
         sm=[*map(str, context.gpus)],
@@ -97,7 +100,8 @@ def audit(artifact: Artifact, gpus: SmList | None = None, driver: str | None = N
         findings=[finding for finding in findings if not finding.waiver],
         waived=[finding for finding in findings if finding.waiver],
         rules=[rule.name for rule in rules],
-        notes=list(_notes(context)),
+        notes=[*pruning_notes(artifact, context.gpus, prunable_bytes), *_notes(context)],
+        prunable_bytes=prunable_bytes,
     )
 
 

@@ -26,6 +26,7 @@ COMMANDS = {
     "build": "Build images, audit and check them, and only then tag them.",
     "shell": "Open a shell in a component's build environment.",
     "audit": "Report which GPUs an image runs on, and what fails to load.",
+    "prune-sm": "Remove the code for other GPUs from a library or wheel.",
     "test": "Run the checks that are embedded in an image.",
     "target": "Describe a machine, or the cluster in an MLPerf run config.",
     "fit": "Report which machines can run an image.",
@@ -46,7 +47,7 @@ def application(command: str = "") -> typer.Typer:
     app.callback()(_root)
     for name in [command] if command in COMMANDS else COMMANDS:
         register = app.command(name, cls=userargs.UserargCommand, short_help=COMMANDS[name])
-        register(import_module(f"hpcbuild.cli.commands.{name}").main)
+        register(import_module(f"hpcbuild.cli.commands.{name.replace('-', '_')}").main)
     return app
 
 

@@ -56,11 +56,11 @@ class Site:
     def sh(self, image, script, *flags):
         return self("run", "--rm", "--pull=never", "--network=none", "--entrypoint=sh", *flags, image, "-c", script)
 
-    def run_and_collect(self, image, script, directory):
+    def run_and_collect(self, image, script, directory, *flags):
         """Run a script in an empty directory of a container, and copy the files that it creates to `directory`."""
         wrapped = f"mkdir /out && cd /out && (\n{script}\n) >&2 && tar -c ."
-        argv = ["docker", "run", "--rm", "--pull=never", "--network=none", "--entrypoint=sh", image, "-c", wrapped]
-        result = subprocess.run(argv, capture_output=True)
+        argv = ["docker", "run", "--rm", "--pull=never", "--network=none", "--entrypoint=sh", *flags]
+        result = subprocess.run([*argv, image, "-c", wrapped], capture_output=True)
         assert result.returncode == 0, result.stderr.decode()
         subprocess.run(["tar", "-xC", directory], input=result.stdout, check=True)
 

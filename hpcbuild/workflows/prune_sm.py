@@ -1,0 +1,84 @@
+"""Writes a copy of a library, a wheel or a directory without the code for other GPUs."""
+
+import os
+import shutil
+import stat
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from hpcbuild.config.project import Project
+from hpcbuild.cuda.parse import parse_sm_list
+from hpcbuild.pruner.binary import Result, prune_binary
+from hpcbuild.pruner.directory import prune_directory
+from hpcbuild.pruner.elf import MAGIC
+from hpcbuild.util import process
+from hpcbuild.util.errors import ConfigError
+from hpcbuild.util.files import atomic_write
+from hpcbuild.workflows.prune_wheel import prune_wheel
+
+
+@dataclass(frozen=True)
+class PrunedCopy:
+    path: Path
+    sm: Sequence[str]
+    original_size: int
+    size: int
+    files: Sequence[Result]  # those that have GPU code
+
+
+def run_prune_sm(source: Path, sm: str, output: Path) -> PrunedCopy:
+    gpus = parse_sm_list(sm, lambda: Project.find(Path.cwd()).hardware)
+    prune = _prune_directory if source.is_dir() else prune_wheel if source.suffix == ".whl" else _prune_file
+    if not (source.is_dir() or source.is_file()):
+        raise ConfigError(f"there is no file or directory '{source}'", "Check the path.")
+    if source.is_file() and output.is_dir():
+        output /= source.name
+    _require_new_output(source, output)
+    with atomic_write(output) as copy:
+        files = prune(source, copy, str(gpus))
+    return PrunedCopy(output, [*map(str, gpus)], _size(source), _size(output), files)
+
+
+def _require_new_output(source: Path, output: Path) -> None:
+    if output.resolve().is_relative_to(source.resolve()):
+        raise ConfigError(f"writing {output} would change the input {source}", "Specify another path with -o.")
+    is_replaceable = output.is_file() if source.is_file() else output.is_dir() and not any(output.iterdir())
+    if output.exists() and not is_replaceable:
+        raise ConfigError(f"{output} already exists", "Remove it, or specify another path with -o.")
+    if not output.resolve().parent.is_dir():
+        raise ConfigError(f"the directory {output.parent} does not exist", "Create it, or specify another path.")
+    if source.suffix == ".whl" and source.is_file() and output.suffix != ".whl":
+        raise ConfigError(
+            f"{output} is neither a directory nor the name of a wheel",
+            "Create that directory, so that the wheel keeps the file name that pip requires.",
+        )
+
+
+def _prune_file(source: Path, copy: Path, sm: str) -> list[Result]:
+    with source.open("rb") as file:
+        if file.read(len(MAGIC)) != MAGIC:
+            raise ConfigError(
+                f"{source} is not a 64-bit ELF file",
+                "Pass a shared library, a program, a wheel or a directory. For a static archive, use NVIDIA's nvprune.",
+            )
+    result = prune_binary(source, copy, sm, source.name)
+    if not copy.exists():
+        shutil.copyfile(source, copy)
+    shutil.copymode(source, copy)
+    return [result] if result else []
+
+
+def _prune_directory(source: Path, copy: Path, sm: str) -> list[Result]:
+    process.run(["cp", "-a", source.resolve(), copy])  # unlike copytree, it keeps hard links
+    for directory in (Path(path) for path, _, _ in os.walk(copy)):
+        directory.chmod(directory.stat().st_mode | stat.S_IWUSR)
+    return list(prune_directory(copy, sm))
+
+
+def _size(path: Path) -> int:
+    """A file with several hard links counts once."""
+    if path.is_file():
+        return path.stat().st_size
+    statuses = (Path(directory, name).lstat() for directory, _, names in os.walk(path) for name in names)
+    return sum({(status.st_dev, status.st_ino): status.st_size for status in statuses}.values())
