@@ -126,7 +126,8 @@ def install_cuda_libraries(plan: Plan) -> list[Run]:
     target = f"{prefix}/lib64"
     commands = [
         f"mkdir -p {target}",
-        r"""soname() { sed 's|.*/||; s/\(\.so\.[0-9]*\).*/\1/'; }""",
+        # The soname of NVRTC's builtins also has the minor version.
+        r"""soname() { sed -E 's|.*/||; s/(builtins.*\.so\.[0-9]+\.[0-9]+|\.so\.[0-9]*).*/\1/'; }""",
         f"present=$({{ ldconfig -p && ls {target}/; }} | soname)",
         f"for file in {_LIBRARIES_DIR}/*; do \\\n"
         f'readlink -f "$file" | soname | grep -qxF "$present" || [ ! -e "$file" ] || cp -P "$file" {target} || exit; '

@@ -433,11 +433,10 @@ FROM devel AS runtime.files
 COPY --chmod=755 <<'EOF' /hpcbuild/collect-libraries
 #!/bin/sh -e
 # Usage: collect-libraries DIRECTORIES GLOBS PREFIX...
-# Copies the libraries in DIRECTORIES that match GLOBS, and those that they or the prefixes' files link against.
+# Copies the libraries in DIRECTORIES that match GLOBS, those that they or the prefixes' files link, and NVRTC's builtins.
 providers=$(readlink -m $1 /dev/null | sed 's|$|/|')
 loaded=$(for directory in $1; do cd "$directory" && ls -d $2 /dev/null | sed "s|^[^/]|$directory/&|"; done 2>/dev/null || true)
-shift 2
-mkdir -p /hpcbuild/libraries && cd /hpcbuild/libraries
+shift 2 && mkdir -p /hpcbuild/libraries && cd /hpcbuild/libraries
 # A file that uses NVIDIA's wheels gets no second copy of their libraries, which would shadow them.
 linked=$(find -H "$@" $loaded -type f \( -perm /111 -o -name '*.so*' \) -exec ldd {} + 2>/dev/null |
   awk -v wheels=" $(find -H "$@" -path '*/nvidia/*/lib/*.so*' -printf '%f ')" \
@@ -447,8 +446,9 @@ for path in $(printf '%s\n' $linked $loaded | sort -u); do
   [ -f "$real" ] && { echo "$real" | grep -qF "$providers" || echo "$loaded" | grep -qxF "$path"; } || continue
   [ -e "${real##*/}" ] || cp "$real" .
   [ -e "${path##*/}" ] || ln -s "${real##*/}" "${path##*/}"
-  case $real in */libnvrtc.so*) cp -P "${real%/*}"/libnvrtc-builtins.so.* . 2>/dev/null || true ;; esac # NVRTC opens it
 done
+builtins=$(find -H . "$@" -type f ! -path '*/nvidia/*/lib/*' | sed -En 's|.*/libnvrtc(-[0-9a-f]{8})?(\.alt)?\.so.*|libnvrtc-builtins\2.so.*|p')
+for directory in $providers $(dirname $(readlink -m / $loaded)); do (cd "$directory" && cp -Pn $builtins /hpcbuild/libraries) 2>/dev/null || true; done
 EOF
 
 RUN set -- \
@@ -498,7 +498,7 @@ RUN apt-get update -y && \
     rm -rf /var/lib/apt/lists/* /var/cache/apt/*.bin /var/cache/apt/archives/*.deb
 RUN --mount=from=runtime.files,source=/hpcbuild/libraries,target=/hpcbuild/libraries \
     mkdir -p /usr/local/cuda/lib64 && \
-    soname() { sed 's|.*/||; s/\(\.so\.[0-9]*\).*/\1/'; } && \
+    soname() { sed -E 's|.*/||; s/(builtins.*\.so\.[0-9]+\.[0-9]+|\.so\.[0-9]*).*/\1/'; } && \
     present=$({ ldconfig -p && ls /usr/local/cuda/lib64/; } | soname) && \
     for file in /hpcbuild/libraries/*; do \
         readlink -f "$file" | soname | grep -qxF "$present" || [ ! -e "$file" ] || cp -P "$file" /usr/local/cuda/lib64 || exit; done && \
