@@ -257,12 +257,13 @@ def audit(
     *,
     driver: str | None = None,
     strict: bool = False,
+    deep: bool = False,
     platform: str = "linux/amd64",
     engine: str | None = None,
 ) -> dict[str, Any]:
     """Return the report of `audit --json` for a built image or a file. Findings raise nothing, so check "ok"."""
     require_choice("engine", engine, ENGINES)
-    report = run_audit(os.fspath(target), sm, driver, strict=strict, platform=platform, engine=engine)
+    report = run_audit(os.fspath(target), sm, driver, strict=strict, deep=deep, platform=platform, engine=engine)
     return _as_json(report.as_json())
 
 

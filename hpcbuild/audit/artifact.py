@@ -77,6 +77,15 @@ class Artifact:
         return {path: elf.gpu_code for path, elf in self.binaries.items() if elf.gpu_code and elf.gpu_code.fatbins}
 
     @cached_property
+    def standalone_code(self) -> dict[str, GpuCode]:
+        """The code in .cubin, .fatbin and .ptx files. `gpu_code` has only that of libraries and programs."""
+        return {path: file.standalone for path, file in self.files.items() if file.standalone}
+
+    @cached_property
+    def all_gpu_code(self) -> dict[str, GpuCode]:
+        return self.gpu_code | self.standalone_code
+
+    @cached_property
     def manifest(self) -> Manifest | None:
         content = self.tree.content(MANIFEST_PATH)
         return None if content is None else parse_manifest(content, self.name)

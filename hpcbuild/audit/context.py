@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import Literal
 
 from hpcbuild.audit.artifact import Artifact
-from hpcbuild.audit.coverage import Coverage, gpu_coverage, toolkit_major
+from hpcbuild.audit.coverage import Coverage, gpu_coverage, recorded_toolkit_major, toolkit_major
 from hpcbuild.audit.linkage import Linkage
 from hpcbuild.cuda import drivers
 from hpcbuild.cuda.nvidia_require import Verdict
@@ -21,6 +21,7 @@ class AuditContext:
     artifact: Artifact
     gpus: SmList
     driver_version: str | None
+    deep: bool = False  # whether the GPU code of all files was unpacked
 
     @cached_property
     def driver(self) -> int | None:
@@ -45,7 +46,9 @@ class AuditContext:
     def toolkit_requirement(self, path: str) -> tuple[int, int]:
         """Return the CUDA major version that built a file and its minimum driver version, or (0, 0) if unknown."""
         manifest = self.artifact.manifest
-        if manifest and manifest.cuda and self.artifact.device_code_component(path):
+        if code := self.artifact.standalone_code.get(path):
+            major = recorded_toolkit_major(code)
+        elif manifest and manifest.cuda and self.artifact.device_code_component(path):
             major = int(manifest.cuda.partition(".")[0])
         else:
             major = toolkit_major(self.artifact.binaries[path]) or 0
@@ -60,7 +63,7 @@ class AuditContext:
             path: {
                 gpu: gpu_coverage(code, gpu.number, self.driver, self.toolkit_requirement(path)[1]) for gpu in self.gpus
             }
-            for path, code in self.artifact.gpu_code.items()
+            for path, code in self.artifact.all_gpu_code.items()
         }
 
 

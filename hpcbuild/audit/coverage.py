@@ -26,11 +26,13 @@ class Coverage:
 def toolkit_major(elf: Elf) -> int | None:
     """Infer the CUDA major version from the CUDA libraries that a file links and from its PTX version."""
     majors = [int(match[1]) for name in (*elf.needed, elf.soname or "") if (match := _RUNTIME_LIBRARY.match(name))]
-    fatbins = elf.gpu_code.fatbins if elf.gpu_code else ()
-    majors += [
-        drivers.ptx_requirements(code.ptx_version)[0] for fatbin in fatbins for code in fatbin.ptx if code.ptx_version
-    ]
-    return max(majors, default=None)
+    return max([*majors, recorded_toolkit_major(elf.gpu_code) if elf.gpu_code else 0]) or None
+
+
+def recorded_toolkit_major(code: GpuCode) -> int:
+    """Return the CUDA major version that the GPU code itself shows, or 0."""
+    versions = {ptx.ptx_version for fatbin in code.fatbins for ptx in fatbin.ptx if ptx.ptx_version}
+    return max([code.cuda_major, *(drivers.ptx_requirements(version)[0] for version in versions)])
 
 
 def min_driver_for(code: CodeObject) -> int:
@@ -39,6 +41,14 @@ def min_driver_for(code: CodeObject) -> int:
         drivers.MIN_DRIVER_FOR_ZSTD if code.zstd else 0,
         drivers.ptx_requirements(code.ptx_version)[1] if code.ptx_version else 0,
     )
+
+
+def preferred_code(fatbin: Fatbin, gpu: int, driver: int | None) -> frozenset[CodeObject]:
+    """Return what the driver chooses from: the newest cubins that load, such as 90 and 90a, or else the newest PTX."""
+    usable = [code for code in fatbin.cubins | fatbin.ptx if driver is None or driver >= min_driver_for(code)]
+    cubins = [code for code in usable if not code.ptx_version and fit([code.sm], [], gpu) == "native"]
+    loadable = cubins or [code for code in usable if code.ptx_version and fit([], [code.sm], gpu) == "jit"]
+    return frozenset(code for code in loadable if code.sm.number == max(each.sm.number for each in loadable))
 
 
 def gpu_coverage(code: GpuCode, gpu: int, driver: int | None = None, min_driver: int = 0) -> Coverage:

@@ -11,7 +11,7 @@ from struct import Struct
 from typing import NamedTuple
 
 from hpcbuild.audit.bounded_reader import BoundedReader, CorruptError
-from hpcbuild.audit.fatbin import GpuCode, read_gpu_code
+from hpcbuild.audit.fatbin import SECTIONS, GpuCode, read_gpu_code
 from hpcbuild.audit.foreign_elf import read_foreign_elf
 from hpcbuild.audit.named_libraries import CALLER_SONAME, read_named_libraries
 from hpcbuild.pruner import marker
@@ -98,7 +98,7 @@ def read_elf(file: BoundedReader) -> Elf:
         return Elf()
     linked, relocatable, pruning_marker = (
         file.slice(sections[name].offset, sections[name].size, name) if name in sections else None
-        for name in (".nv_fatbin", "__nv_relfatbin", marker.SECTION)
+        for name in (*SECTIONS, marker.SECTION)
     )
     elf = Elf(MACHINES[machine], gpu_code=read_gpu_code(linked, relocatable, pruning_marker))
     if kind not in (_ET_EXEC, _ET_DYN):

@@ -10,6 +10,7 @@ from hpcbuild.audit.bounded_reader import BoundedReader, CorruptError
 from hpcbuild.cuda.sm import Sm
 from hpcbuild.pruner.marker import decode_marker
 
+SECTIONS = (".nv_fatbin", "__nv_relfatbin")  # for linked and for relocatable code
 MAGIC = b"\x50\xed\x55\xba"
 _FATBIN_HEADER = Struct("<4s2xHQ")
 _ENTRY_HEADER = Struct("<H2xIQI4xHHI8xQ8xQ")

@@ -61,7 +61,7 @@ def _table_html(report: Report) -> Iterator[str]:
         verdicts, others = table.row(file)
         directory, slash, name = file.path.rpartition("/")
         yield f'<tr><th scope="row"><code>{_escape(name)}</code><small>{_escape(directory + slash)}</small></th>'
-        yield from (f'<td class="{cell.text}">{cell.text}<small>{cell.size}</small></td>' for cell in verdicts)
+        yield from (f'<td class="{cell.text}">{escape(cell.label)}<small>{cell.size}</small></td>' for cell in verdicts)
         other_code = (f'<span class="code">{cell.text}<small>{cell.size}</small></span>' for cell in others)
         yield f"<td>{' '.join(other_code)}</td>"
     yield "</table></div>"

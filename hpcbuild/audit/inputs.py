@@ -11,7 +11,7 @@ from hpcbuild.audit.artifact import Artifact
 from hpcbuild.audit.bounded_reader import CorruptError
 from hpcbuild.audit.elf import MAGIC
 from hpcbuild.audit.permissions import Permissions, shared_permissions
-from hpcbuild.audit.scan import STATIC_ARCHIVE_MAGIC, UNREADABLE, scan_file, symlink
+from hpcbuild.audit.scan import GPU_CODE_SUFFIXES, STATIC_ARCHIVE_MAGIC, UNREADABLE, scan_file, symlink
 from hpcbuild.audit.sif import is_squashfs_image
 from hpcbuild.audit.squashfs import read_singularity_config, read_squashfs_image
 from hpcbuild.audit.tree import OTHER_FILE, File, Tree, normalize_path
@@ -23,7 +23,8 @@ if TYPE_CHECKING:
     from hpcbuild.sources.cache import Cache
 
 _SUPPORTED_INPUTS_HINT = (
-    "Pass an image, a Docker or OCI archive, a SIF file, a directory, a wheel, or an ELF library or executable."
+    "Pass an image, a Docker or OCI archive, a SIF file, a directory, a wheel, an ELF library or executable, "
+    "or a .cubin, .fatbin or .ptx file."
 )
 _VIRTUAL_FILE_SYSTEMS = ("/dev", "/proc", "/sys")
 
@@ -32,7 +33,8 @@ def read_target(target: str, platform: str, read_from_engine: Callable[[str], Ar
     """Read `target` as a path if it exists, and otherwise as the name of an image."""
     if target and Path(target).exists():
         return read_path(Path(target), platform)
-    if not target or target.startswith(("/", ".", "~")) or target.endswith((".so", ".tar", ".gz", ".whl", ".sqsh")):
+    suffixes = (".so", ".tar", ".gz", ".whl", ".sqsh", *GPU_CODE_SUFFIXES)
+    if not target or target.startswith(("/", ".", "~")) or target.endswith(suffixes):
         raise ConfigError(f"there is no file or directory '{target}'", "Check the path.")
     try:
         return read_from_engine(target)
@@ -72,8 +74,11 @@ def _read_file(path: Path, platform: str) -> Artifact:
     name = str(path)
     with path.open("rb") as stream:
         head = stream.peek(64)
-        if head.startswith(MAGIC) and stream.seekable():
-            return _single_file_artifact(path, scan_file("", stream, path.stat().st_size, seekable=True))
+        if (head.startswith(MAGIC) or path.suffix in GPU_CODE_SUFFIXES) and stream.seekable():
+            file = scan_file(f"/{path.name}", stream, path.stat().st_size, seekable=True)
+            if file.is_plain and not head.startswith(MAGIC):
+                raise ConfigError(f"cannot audit {name}: it has no GPU code", _SUPPORTED_INPUTS_HINT)
+            return _single_file_artifact(path, file)
         if head.startswith(STATIC_ARCHIVE_MAGIC):
             raise ConfigError(f"{name} is a static archive", "Audit the library or program that it is linked into.")
         if is_squashfs_image(head):

@@ -16,6 +16,7 @@ import zstandard
 from hpcbuild.audit.codec import codec_for
 from hpcbuild.audit.permissions import Permissions, shared_permissions
 from hpcbuild.audit.tree import File, Tree
+from hpcbuild.audit.unpacking import is_unpacked_enough
 from hpcbuild.sources.cache import Cache
 from hpcbuild.util.errors import HpcbuildError
 from hpcbuild.util.files import atomic_write
@@ -35,7 +36,8 @@ class LayerCache:
     def get(self, diff_id: str) -> Tree | None:
         if diff_id not in self._trees:
             with suppress(OSError, ValueError, TypeError, LookupError, zstandard.ZstdError):
-                self._trees[diff_id] = self._load(self._path(diff_id))
+                if is_unpacked_enough(tree := self._load(self._path(diff_id))):
+                    self._trees[diff_id] = tree
         return self._trees.get(diff_id)
 
     def get_blob(self, path: str) -> Tree | None:

@@ -8,7 +8,8 @@ from typing import Any
 from hpcbuild.audit.artifact import Artifact
 from hpcbuild.audit.context import AuditContext, Level, Violation
 from hpcbuild.audit.coverage import Verdict
-from hpcbuild.audit.jit import jit_notes
+from hpcbuild.audit.deep import depth_notes
+from hpcbuild.audit.jit import jit_drivers, jit_notes
 from hpcbuild.audit.pruning import pruning_notes, savings
 from hpcbuild.audit.rules import RULES, Rule
 from hpcbuild.cuda.nvidia_require import DISABLE_HINT
@@ -27,6 +28,7 @@ class GpuFile:
     ptx: Sequence[str]
     runs: Mapping[str, Verdict]
     bytes: Mapping[str, int]
+    jit_driver: Mapping[str, int]  # for each GPU with a `jit` verdict, the oldest driver that can compile the PTX
 
 
 @dataclass(frozen=True)
@@ -70,9 +72,16 @@ class Report:
         return ", ".join([*(counts or ["no findings"]), *([f"{len(self.waived)} waived"] if self.waived else [])])
 
 
-def audit(artifact: Artifact, gpus: SmList | None = None, driver: str | None = None, *, strict: bool = False) -> Report:
+def audit(
+    artifact: Artifact,
+    gpus: SmList | None = None,
+    driver: str | None = None,
+    *,
+    strict: bool = False,
+    deep: bool = False,
+) -> Report:
     """Run every rule that applies to the artifact. `gpus` defaults to the SM list that is recorded in the image."""
-    context = AuditContext(artifact, _recorded_sm_list(artifact) if gpus is None else gpus, driver)
+    context = AuditContext(artifact, _recorded_sm_list(artifact) if gpus is None else gpus, driver, deep)
     available = {
         "files": True,
         "rootfs": artifact.is_rootfs,
@@ -88,8 +97,9 @@ def audit(artifact: Artifact, gpus: SmList | None = None, driver: str | None = N
             [*map(str, code.ptx)],
             {str(gpu): coverage.verdict for gpu, coverage in context.coverage[path].items()},
             code.sizes,
+            jit_drivers(context, path),
         )
-        for path, code in artifact.gpu_code.items()
+        for path, code in artifact.all_gpu_code.items()
     ]
     prunable_bytes = sum(savings(artifact, context.gpus).values())
     return Report(
@@ -135,13 +145,14 @@ def _notes(context: AuditContext) -> Iterator[str]:
         yield "Only the rules for SMs and corrupt files ran, because the others require a root file system."
     elif not artifact.config:
         yield "The input has no image configuration, so LD_LIBRARY_PATH and the container variables were not checked."
-    if artifact.gpu_code and not context.gpus:
+    if artifact.all_gpu_code and not context.gpus:
         yield "No GPUs were specified, so the GPU code is only listed. Pass --sm to check it."
-    if context.driver and (unknown := sum(not context.toolkit_requirement(path)[0] for path in artifact.gpu_code)):
+    if context.driver and (unknown := sum(not context.toolkit_requirement(path)[0] for path in context.coverage)):
         yield f"Files whose CUDA version is unknown and may be too new for the driver: {unknown}."
     for variable, verdict in context.requirement_verdicts:
         if verdict.is_met is None:
             yield f"${variable} {verdict.detail}. {DISABLE_HINT}."
+    yield from depth_notes(context)
     skipped_as = Counter(file.skipped_as for file in artifact.files.values() if file.skipped_as)
     skipped = "".join(f"{kind} ({count}); " for kind, count in skipped_as.items())
     yield f"Not checked: {skipped}code that is compiled at run time; libraries that are opened with dlopen."

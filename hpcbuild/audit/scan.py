@@ -7,21 +7,22 @@ from io import BytesIO
 from typing import IO
 
 from hpcbuild.audit.bounded_reader import BoundedReader, CorruptError
-from hpcbuild.audit.elf import CUBIN, MAGIC, read_elf
+from hpcbuild.audit.elf import CUBIN, MAGIC, named_sections, read_elf
+from hpcbuild.audit.fatbin import SECTIONS
 from hpcbuild.audit.packages import read_database
 from hpcbuild.audit.permissions import Permissions
-from hpcbuild.audit.tree import File
+from hpcbuild.audit.tree import LTO_IR, File
+from hpcbuild.audit.unpacking import with_kernels
 from hpcbuild.util.temporary import temporary_directory
 
 STATIC_ARCHIVE_MAGIC = b"!<arch>\n"
+GPU_CODE_SUFFIXES = (".cubin", ".fatbin", ".ptx")
 UNREADABLE = "unreadable files and directories"
 SHEBANG_BYTES = 256  # BINPRM_BUF_SIZE in Linux 5.1 and later
 _SHEBANG_STARTS = (b"#!", b"\xef\xbb\xbf#!")  # the second has a byte order mark, which the kernel does not accept
 _CONFIG_FILE = re.compile(
     r"/ld\.so\.|/share/hpcbuild/|/os-release$|^/etc/(.*\.conf|environment|passwd|group|rc)$|^/\.singularity\.d/"
 )
-_GPU_CODE_SUFFIXES = (".cubin", ".fatbin", ".ptx")
-_STANDALONE_GPU_CODE = "standalone cubin, fatbin and PTX files"
 _MAX_IN_MEMORY_BYTES = 16 << 20
 
 
@@ -45,19 +46,18 @@ def _scan_content(path: str, stream: IO[bytes], size: int, seekable: bool) -> Fi
     if database := read_database(path, stream):
         return File(database=database)
     head = stream.read(len(STATIC_ARCHIVE_MAGIC))
-    if head.startswith(MAGIC):
+    if head.startswith(MAGIC) or path.endswith(GPU_CODE_SUFFIXES):
+        scan = _scan_elf if head.startswith(MAGIC) else _scan_standalone
         if seekable:
-            return _scan_elf(stream, size)
+            return scan(path, BoundedReader(stream, size))
         if size <= _MAX_IN_MEMORY_BYTES:
-            return _scan_elf(BytesIO(head + stream.read(size)), size)
+            return scan(path, BoundedReader(BytesIO(head + stream.read(size)), size))
         with temporary_directory() as directory, (directory / "binary").open("w+b") as copy:
             copy.write(head)
             shutil.copyfileobj(stream, copy, 1 << 20)
-            return _scan_elf(copy, size)
+            return scan(path, BoundedReader(copy, size))
     if head == STATIC_ARCHIVE_MAGIC:
         return File(skipped_as="static archives")
-    if path.endswith(_GPU_CODE_SUFFIXES):
-        return File(skipped_as=_STANDALONE_GPU_CODE)
     shebang = None
     if head.startswith(_SHEBANG_STARTS):
         head += stream.read(SHEBANG_BYTES - len(head))
@@ -71,12 +71,20 @@ def symlink(target: str, mtime: int = 0) -> File:
     return File(link=target, size=len(target.encode(errors="surrogateescape")), mtime=mtime)
 
 
-def _scan_elf(stream: IO[bytes], size: int) -> File:
+def _scan_elf(path: str, file: BoundedReader) -> File | None:
     try:
-        elf = read_elf(BoundedReader(stream, size))
+        elf = read_elf(file)
     except CorruptError as error:
         return File(corruption=str(error))
     if elf.machine == CUBIN:
-        return File(skipped_as=_STANDALONE_GPU_CODE)
-    has_lto_ir = elf.gpu_code and elf.gpu_code.has_lto_ir
-    return File(elf=elf, skipped_as="LTO IR" if has_lto_ir else None)
+        return _scan_standalone(path, file)
+    if not elf.gpu_code:
+        return File(elf=elf)
+    code = with_kernels(path, elf.gpu_code, lambda: filter(None, map(named_sections(file).get, SECTIONS)))
+    return File(elf=replace(elf, gpu_code=code), skipped_as=LTO_IR if code.has_lto_ir else None)
+
+
+def _scan_standalone(path: str, file: BoundedReader) -> File | None:
+    from hpcbuild.audit.standalone import scan_standalone  # most inputs have no such file
+
+    return scan_standalone(path, file)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from hpcbuild.audit.report import Finding, GpuFile, Report
 from hpcbuild.cuda.compat import fit
+from hpcbuild.cuda.drivers import abbreviate_driver
 from hpcbuild.cuda.hardware import SM_BY_GPU
 from hpcbuild.cuda.sm import Sm
 from hpcbuild.util.terminal import printable
@@ -12,7 +13,7 @@ from hpcbuild.util.units import format_size
 
 LEGEND = {
     "native": "has a cubin for this GPU",
-    "jit": "the driver compiles PTX on first use",
+    "jit": "the driver compiles PTX on first use, and must have at least the version shown",
     "partial": "only some compilation units have code for this GPU",
     "none": "cannot run on this GPU",
 }
@@ -22,6 +23,11 @@ LEGEND = {
 class Cell:
     text: str
     size: str = ""
+    driver: str = ""  # for a `jit` verdict, the oldest driver, such as "575+"
+
+    @property
+    def label(self) -> str:
+        return f"{self.text} {self.driver}".rstrip()
 
 
 def header(report: Report) -> list[str]:
@@ -43,7 +49,8 @@ def row(file: GpuFile) -> tuple[list[Cell], list[Cell]]:
         compatible = [] if verdict == "none" else cubins or ptx
         keys = [key for key in compatible if key.rstrip("af") == compatible[-1].rstrip("af")]
         used.update(keys)
-        verdicts.append(Cell(verdict, format_size(sum(file.bytes[key] for key in keys)) if keys else ""))
+        size = format_size(sum(file.bytes[key] for key in keys)) if keys else ""
+        verdicts.append(Cell(verdict, size, abbreviate_driver(file.jit_driver[gpu]) if verdict == "jit" else ""))
     keys = [key for key in (*file.cubins, *(f"ptx{sm}" for sm in file.ptx)) if key not in used]
     return verdicts, [Cell(re.sub("^ptx", "PTX ", key), format_size(file.bytes[key])) for key in keys]
 

@@ -6,9 +6,11 @@ from dataclasses import dataclass
 from typing import Self
 
 from hpcbuild.audit.elf import Elf
+from hpcbuild.audit.fatbin import GpuCode
 from hpcbuild.audit.packages import Database
 from hpcbuild.audit.permissions import Permissions
 
+LTO_IR = "LTO IR"  # a value of `File.skipped_as`
 _WHITEOUT, _OPAQUE = ".wh.", ".wh..wh..opq"
 _MAX_SYMLINKS = 40  # MAXSYMLINKS in Linux
 
@@ -25,6 +27,11 @@ class File:
     mtime: int = 0
     permissions: Permissions | None = None  # None for a symlink, and if the input does not record them
     shebang: bytes | None = None  # the first line of a script, as far as the kernel reads it
+    standalone: GpuCode | None = None  # the code of a cubin, fatbin or PTX file
+
+    @property
+    def code(self) -> GpuCode | None:
+        return self.elf.gpu_code if self.elf else self.standalone
 
     @property
     def is_executable(self) -> bool:
@@ -33,7 +40,7 @@ class File:
     @property
     def is_plain(self) -> bool:
         """Whether nothing is known about its content, as for most files."""
-        has_facts = self.shebang or self.elf or self.database or self.corruption or self.skipped_as
+        has_facts = self.shebang or self.elf or self.standalone or self.database or self.corruption or self.skipped_as
         return not has_facts and self.link is None and self.content is None
 
 

@@ -12,6 +12,7 @@ MIN_DRIVER_FOR_ZSTD = 550  # older drivers cannot load code that is compressed w
 # Maps each PTX ISA version to the first major CUDA version and the first driver that support it,
 # from the release history in NVIDIA's PTX ISA manual.
 _PTX_HISTORY = {
+    (6, 4): (10, 418),
     (6, 5): (10, 440),
     (7, 0): (11, 450),
     (7, 1): (11, 455),
@@ -78,6 +79,10 @@ def driver_for_toolkit(toolkit: str, *, jit: bool) -> int:
 
 def describe_driver(minimum: int) -> str:
     return f"a driver newer than {_LAST_DRIVER}" if minimum > _LAST_DRIVER else f"driver {minimum} or later"
+
+
+def abbreviate_driver(minimum: int) -> str:
+    return f">{_LAST_DRIVER}" if minimum > _LAST_DRIVER else f"{minimum}+"
 
 
 def parse_driver(text: str) -> int:

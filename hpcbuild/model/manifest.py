@@ -30,6 +30,7 @@ AUDIT_RULES = (
     "missing-sm",
     "partial-sm",
     "stray-sm",
+    "missing-kernel",
     "damaged-file",
     "missing-library",
     "missing-symbol-version",

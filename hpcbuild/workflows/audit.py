@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from hpcbuild.audit.artifact import Artifact
+from hpcbuild.audit.deep import read_with_kernels
 from hpcbuild.audit.inputs import read_image, read_target
 from hpcbuild.audit.report import Report, audit
 from hpcbuild.cuda.drivers import parse_driver_version
@@ -14,7 +15,7 @@ if TYPE_CHECKING:
 
 
 def run_audit(
-    target: str, sm: str | None, driver: str | None, *, strict: bool, platform: str, engine: str | None
+    target: str, sm: str | None, driver: str | None, *, strict: bool, deep: bool, platform: str, engine: str | None
 ) -> Report:
     def hardware() -> "Hardware":
         from hpcbuild.config.project import Project  # takes longer to import than the audit of a small file
@@ -23,7 +24,9 @@ def run_audit(
 
     gpus = None if sm is None else parse_sm_list(sm, hardware)
     version = None if driver is None else parse_driver_version(driver)
-    return audit(read_artifact(target, platform, engine), gpus, version, strict=strict)
+    can_repeat = not Path(target).is_fifo()
+    artifact = read_with_kernels(lambda: read_artifact(target, platform, engine), deep=deep, can_repeat=can_repeat)
+    return audit(artifact, gpus, version, strict=strict, deep=deep)
 
 
 def read_artifact(target: str, platform: str, engine: str | None) -> Artifact:

@@ -1,4 +1,4 @@
-"""Reports ELF files, layers and archives that are truncated or corrupt."""
+"""Reports ELF files, fatbins, layers and archives that are truncated or corrupt."""
 
 from collections.abc import Iterator
 
@@ -11,4 +11,6 @@ REQUIRES = "files"
 def check(context: AuditContext) -> Iterator[Violation]:
     corrupt_files = {path: file.corruption for path, file in context.artifact.files.items() if file.corruption}
     for path, corruption in {**context.artifact.corruption, **corrupt_files}.items():
-        yield Violation("error", path, f"{corruption}. Download or build it again.")
+        file = context.artifact.files.get(path)
+        may_be_unused = context.artifact.is_rootfs and file and file.skipped_as  # a cubin or fatbin file
+        yield Violation("warning" if may_be_unused else "error", path, f"{corruption}. Download or build it again.")

@@ -19,7 +19,7 @@ def check(context: AuditContext) -> Iterator[Violation]:
             if coverage.verdict == "partial"
         ]
         if counts:
-            component = context.artifact.device_code_component(path)
+            component = path in context.artifact.gpu_code and context.artifact.device_code_component(path)
             message = (
                 f"no code{f' that driver {context.driver} can load' if context.driver else ''} for {', '.join(counts)}."
             )
@@ -31,5 +31,5 @@ def check(context: AuditContext) -> Iterator[Violation]:
 
 def _is_limited_by_driver(context: AuditContext, path: str) -> bool:
     """Return whether the file has kernels for a GPU that the driver cannot load, which a library may still select."""
-    code, by_gpu = context.artifact.gpu_code[path], context.coverage[path]
+    code, by_gpu = context.artifact.all_gpu_code[path], context.coverage[path]
     return any(coverage.missing > gpu_coverage(code, gpu.number).missing for gpu, coverage in by_gpu.items())

@@ -18,12 +18,16 @@ def main(
     target: Annotated[
         str,
         typer.Argument(
-            metavar="REF|PATH", help="An image, an image archive, a SIF file, a directory, a wheel or an ELF file."
+            metavar="REF|PATH",
+            help="An image, an image archive, a SIF file, a directory, a wheel, or an ELF, fatbin or PTX file.",
         ),
     ],
     sm: o.Sm = None,
     driver: o.Driver = None,
     strict: Annotated[bool, typer.Option("--strict", help="Treat warnings as errors.")] = False,
+    deep: Annotated[
+        bool, typer.Option("--deep", help="Look for missing kernels in large third-party files too. This is slower.")
+    ] = False,
     html: Annotated[Path | None, typer.Option("--html", metavar="FILE", help="Also write the report as HTML.")] = None,
     platform: o.Platform = None,
     engine: o.Engine = None,
@@ -34,7 +38,9 @@ def main(
     Example: hpcbuild audit mpi-cuda:cuda12.9-sm70-80 --sm ml.p4d.24xlarge --driver 535
     """
     sm_list = ",".join(sm) if sm else None
-    report = run_audit(target, sm_list, driver, strict=strict, platform=platform or "linux/amd64", engine=engine)
+    report = run_audit(
+        target, sm_list, driver, strict=strict, deep=deep, platform=platform or "linux/amd64", engine=engine
+    )
     if html:
         from hpcbuild.audit.html import html_report  # slow to import
 
@@ -51,7 +57,7 @@ def _print_report(report: Report) -> None:
     rows = []
     for file in report.files:
         verdicts, others = table.row(file)
-        cells = [f"{cell.text:7} {cell.size:>6}" for cell in verdicts]
+        cells = [f"{cell.label:8} {cell.size:>6}" for cell in verdicts]
         used_columns = len("  ".join(["", *cells, "PTX 100 (1 kB)"]))
         other_code = ", ".join(f"{cell.text} ({cell.size})" for cell in others)
         rows.append([wrap_path(printable(file.path), used_columns), *cells, other_code])

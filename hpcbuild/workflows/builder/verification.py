@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 from pydantic import TypeAdapter, ValidationError
 
+from hpcbuild.audit.deep import read_with_kernels
 from hpcbuild.audit.report import Report, audit
 from hpcbuild.checks.python_consistency import Replacement
 from hpcbuild.checks.runners import ContainerRunner
@@ -100,7 +101,8 @@ def _audit_and_check(build: ImageBuild, inputs: BuildInputs, runner: ContainerRu
 
     def audit_image() -> Report:
         with activity("auditing the image"):
-            return audit(read_image(inputs.engine, name, build.platform, inputs.cache), build.sm)
+            artifact = read_with_kernels(lambda: read_image(inputs.engine, name, build.platform, inputs.cache))
+            return audit(artifact, build.sm)
 
     with ThreadPoolExecutor(1) as pool, process.terminate_all_on_signal():
         report = pool.submit(audit_image)
