@@ -129,6 +129,8 @@ def test_empty_rpath_entry_is_waived_only_in_stock_wheels():
         f"{PIP}/nvidia/cuda_nvrtc/lib/libnvrtc.so.12",
         f"{PIP}/ops/lib/libops.so",
         f"{PIP}/triton/plugins/libMLIRDialectPlugin.so",
+        f"{PIP}/clang/native/libclang.so",
+        f"{PIP}/numba_cuda_mlir/_mlir/_mlir_libs/libMLIRToLLVM70.so",
     )
     report = audit_files(dict.fromkeys(paths, library(None, runpath="$ORIGIN:")))
     assert found(report) == [("empty-path-entry", "warning", paths[1])]

@@ -1,5 +1,6 @@
-"""Compares the time and memory of the audit and cuobjdump, as whole processes, and prints a table."""
+"""Compares the time and memory of the audit with cuobjdump and with an earlier commit, as whole processes."""
 
+import compileall
 import os
 import statistics
 import subprocess
@@ -11,15 +12,21 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from tools.nvidia_files import cuobjdump, library
+from tools.stock import root_file_system
+from tools.testbed import TOOLS
 
 RUNS = 5
+ARCHIVE_RUNS = 3
 AUDIT_COMMAND = [sys.executable, "-m", "hpcbuild", "audit"]
+EARLIER_COMMIT = "0381840"  # before the rules for symbols, kernels, CPUs and start-up
+TARGET_RATIO = 1.5
+CHECKOUT = Path(__file__).resolve().parents[2]
 
 
-def measure(argv: Sequence[str | Path]) -> tuple[float, float]:
-    """Run a command and return its duration in seconds and its peak memory in MB."""
+def measure(argv: Sequence[str | Path], checkout: Path = CHECKOUT) -> tuple[float, float]:
+    """Run a command in a checkout, and return its duration in seconds and its peak memory in MB."""
     started = time.perf_counter()
-    process = subprocess.Popen(argv, stdout=subprocess.DEVNULL)
+    process = subprocess.Popen(argv, stdout=subprocess.DEVNULL, cwd=checkout)
     _, status, usage = os.wait4(process.pid, 0)
     process.returncode = os.waitstatus_to_exitcode(status)
     if process.returncode:
@@ -27,14 +34,22 @@ def measure(argv: Sequence[str | Path]) -> tuple[float, float]:
     return time.perf_counter() - started, usage.ru_maxrss * 1024 / 1e6
 
 
+def median_seconds(runs: Sequence[tuple[float, float]]) -> float:
+    return statistics.median(seconds for seconds, _ in runs)
+
+
+def peak_memory(runs: Sequence[tuple[float, float]]) -> float:
+    return max(memory for _, memory in runs)
+
+
 def print_row(name: str, runs: Sequence[tuple[float, float]]) -> float:
     """Print the table row for a command and return its median time."""
-    seconds = statistics.median(seconds for seconds, _ in runs)
-    print(f"| {name} | {seconds:.2f} s | {max(memory for _, memory in runs):.0f} MB |", flush=True)
+    seconds = median_seconds(runs)
+    print(f"| {name} | {seconds:.2f} s | {peak_memory(runs):.0f} MB |", flush=True)
     return seconds
 
 
-def compare_audit() -> None:
+def compare_with_cuobjdump() -> None:
     cudf, cuobjdump_path = library("libcudf.so"), cuobjdump()
     # Alternate the commands, so that both run under the same load. The first round only fills the page cache.
     rounds = [
@@ -56,3 +71,28 @@ def compare_audit() -> None:
     print(
         f"\nThe audit is {cuobjdump_seconds / audit_seconds:.1f} times as fast as cuobjdump, on {os.cpu_count()} cores."
     )
+
+
+def compare_with_earlier_commit() -> None:
+    with root_file_system("torch") as root, tempfile.TemporaryDirectory(dir=TOOLS) as directory:
+        earlier, archive = Path(directory), Path(directory, "root.tar")
+        source = subprocess.check_output(["git", "archive", EARLIER_COMMIT, "hpcbuild"], cwd=CHECKOUT)
+        subprocess.run(["tar", "-xC", earlier], input=source, check=True)
+        compileall.compile_dir(earlier, quiet=1)
+        subprocess.run(["tar", "-cf", archive, "-C", root, "."], check=True)
+        os.sync()  # or the first runs would compete with the writing of the archive
+        print(f"| PyTorch in Debian, {archive.stat().st_size / 1e9:.1f} GB | Now | Commit {EARLIER_COMMIT} | Ratio |")
+        print("|---|---|---|---|")
+        for description, target, count in (("As a directory", root, RUNS), ("As a tar archive", archive, ARCHIVE_RUNS)):
+            argv = [*AUDIT_COMMAND, str(target), "--sm", "80,90"]
+            now, before = zip(*[(measure(argv), measure(argv, earlier)) for _ in range(count + 1)][1:], strict=True)
+            cells = " | ".join(f"{median_seconds(runs):.1f} s, {peak_memory(runs):.0f} MB" for runs in (now, before))
+            ratio = median_seconds(now) / median_seconds(before)
+            status = "meets" if ratio <= TARGET_RATIO else "**misses**"
+            print(f"| {description} | {cells} | {ratio:.2f}, which {status} the target of {TARGET_RATIO} |", flush=True)
+
+
+def compare_audit() -> None:
+    compare_with_cuobjdump()
+    print()
+    compare_with_earlier_commit()
