@@ -6,18 +6,20 @@ therefore only one source of facts, and never replaces what the files show.
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from functools import cached_property
 
 from hpcbuild.audit.artifact import Artifact
 from hpcbuild.audit.context import AuditContext
 from hpcbuild.audit.coverage import oldest_driver, toolkit_major
+from hpcbuild.audit.cpu_code import cpu_conflicts
 from hpcbuild.audit.loader import Loader
 from hpcbuild.audit.scan import UNREADABLE
 from hpcbuild.audit.waivers import built_in_waiver
 from hpcbuild.cuda.sm import Sm, SmList
 from hpcbuild.model.contents import OS_PACKAGE_TYPES, GpuCoverage, Package
+from hpcbuild.model.cpu_fit import CpuConflict
 from hpcbuild.model.manifest import CPU_LABEL
 from hpcbuild.model.platforms import PLATFORMS
 
@@ -50,7 +52,9 @@ class Contents:
     def platform(self) -> str | None:
         machine = self.artifact.machine
         platforms = {architecture: platform for platform, architecture in PLATFORMS.items()}
-        return self.artifact.platform or platforms.get(machine, machine) or None
+        recorded = self.artifact.platform or ""
+        is_known = recorded and not recorded.endswith(("/None", "/unknown", "/"))
+        return recorded if is_known else platforms.get(machine, machine) or None
 
     @property
     def cpu(self) -> str | None:
@@ -59,20 +63,19 @@ class Contents:
         return (config.labels.get(CPU_LABEL) if config else None) or (manifest.cpu if manifest else None)
 
     @property
-    def marked_cpu(self) -> tuple[str, str] | None:
-        """The highest x86-64 level above the baseline that a binary is marked as needing, and that binary.
-
-        Plug-ins and the libraries in glibc-hwcaps do not count, because they are selected according to the CPU.
-        """
+    def marked_cpu(self) -> str | None:
+        """The highest x86-64 level above the baseline without which the loader refuses a binary."""
         binaries = self.artifact.binaries
-        linked = {name for elf in binaries.values() for name in elf.needed}
-        levels = {
-            path: elf.x86_level
-            for path, elf in binaries.items()
-            if elf.x86_level > 1 and (elf.soname in linked or elf.is_executable) and "/glibc-hwcaps/" not in path
-        }
-        path = max(levels, key=levels.__getitem__, default=None)
-        return (f"x86_64_v{levels[path]}", self.artifact.display_path(path)) if path else None
+        levels = [binaries[each.path].x86_level for each in cpu_conflicts(self.artifact, "x86_64") if each.is_certain]
+        return f"x86_64_v{max(levels)}" if levels else None
+
+    def cpu_conflicts(self, cpu: str) -> list[CpuConflict]:
+        """Return the binaries that a CPU cannot run, except those that have a waiver."""
+        return [
+            replace(conflict, path=self.artifact.display_path(conflict.path))
+            for conflict in cpu_conflicts(self.artifact, cpu)
+            if not self.artifact.waiver("cpu-mismatch", conflict.path)
+        ]
 
     @cached_property
     def cuda(self) -> str | None:

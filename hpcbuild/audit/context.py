@@ -1,5 +1,6 @@
 """The input and the result type of an audit rule."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
@@ -8,6 +9,7 @@ from hpcbuild.audit.artifact import Artifact
 from hpcbuild.audit.coverage import Coverage, gpu_coverage, recorded_toolkit_major, toolkit_major
 from hpcbuild.audit.linkage import Linkage
 from hpcbuild.cuda import drivers
+from hpcbuild.cuda.hardware import Machine
 from hpcbuild.cuda.nvidia_require import Verdict
 from hpcbuild.cuda.sm import Sm, SmList
 
@@ -22,6 +24,8 @@ class AuditContext:
     gpus: SmList
     driver_version: str | None
     deep: bool = False  # whether the GPU code of all files was unpacked
+    machines: Sequence[Machine] = ()  # those that the GPUs were named by
+    is_build: bool = False  # whether the audit decides if a new image is tagged
 
     @cached_property
     def driver(self) -> int | None:

@@ -54,6 +54,7 @@ class Elf:
     foreign_machine: str = ""  # the architecture, if that is why `machine` is empty
     needs_executable_stack: bool = False
     x86_level: int = 0  # the x86-64 level that it is marked as needing, from 1 to 4, or 0 without a mark
+    cpu_flags: tuple[str, ...] = ()  # those of each kind of compilation unit, if all of them go beyond the baseline
     named_libraries: tuple[str, ...] = ()  # what it passes to dlopen; read only from a few well-known libraries
 
     @property
@@ -107,6 +108,11 @@ def read_elf(file: BoundedReader) -> Elf:
     segments = [*map(_Segment._make, _SEGMENT.iter_unpack(table))]
     elf = replace(elf, needs_executable_stack=_needs_executable_stack(elf.machine, segments))
     elf = _with_dynamic_section(replace(elf, x86_level=_x86_level(file, segments)), file, segments)
+    if elf.machine == "x86_64" and not sections.keys().isdisjoint((".debug_info", ".zdebug_info", ".GCC.command.line")):
+        from hpcbuild.audit.compiler_flags import read_cpu_flags  # most files are stripped
+
+        is_program = elf.is_executable or kind == _ET_EXEC
+        elf = replace(elf, cpu_flags=read_cpu_flags(named_sections(file), is_program=is_program))
     if re.match(CALLER_SONAME, elf.soname or "") and (rodata := named_sections(file).get(".rodata")):
         return replace(elf, named_libraries=read_named_libraries(rodata))
     return elf

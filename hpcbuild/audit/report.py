@@ -12,6 +12,7 @@ from hpcbuild.audit.deep import depth_notes
 from hpcbuild.audit.jit import jit_drivers, jit_notes
 from hpcbuild.audit.pruning import pruning_notes, savings
 from hpcbuild.audit.rules import RULES, Rule
+from hpcbuild.cuda.hardware import Machine
 from hpcbuild.cuda.nvidia_require import DISABLE_HINT
 from hpcbuild.cuda.parse import parse_sm_list
 from hpcbuild.cuda.sm import SmList
@@ -79,9 +80,12 @@ def audit(
     *,
     strict: bool = False,
     deep: bool = False,
+    machines: Sequence[Machine] = (),
+    is_build: bool = False,
 ) -> Report:
     """Run every rule that applies to the artifact. `gpus` defaults to the SM list that is recorded in the image."""
-    context = AuditContext(artifact, _recorded_sm_list(artifact) if gpus is None else gpus, driver, deep)
+    gpus = _recorded_sm_list(artifact) if gpus is None else gpus
+    context = AuditContext(artifact, gpus, driver, deep, machines, is_build)
     available = {
         "files": True,
         "rootfs": artifact.is_rootfs,
@@ -142,13 +146,16 @@ def _notes(context: AuditContext) -> Iterator[str]:
     artifact = context.artifact
     yield from jit_notes(context)
     if not artifact.is_rootfs:
-        yield "Only the rules for SMs and corrupt files ran, because the others require a root file system."
+        subjects = "SMs, CPUs" if context.machines else "SMs"
+        yield f"Only the rules for {subjects} and corrupt files ran, because the others require a root file system."
     elif not artifact.config:
         yield "The input has no image configuration, so LD_LIBRARY_PATH and the container variables were not checked."
     if artifact.all_gpu_code and not context.gpus:
         yield "No GPUs were specified, so the GPU code is only listed. Pass --sm to check it."
     if context.driver and (unknown := sum(not context.toolkit_requirement(path)[0] for path in context.coverage)):
         yield f"Files whose CUDA version is unknown and may be too new for the driver: {unknown}."
+    if any(machine.cpu for machine in context.machines):
+        yield "A file's CPU is checked only if it has an ISA note or records its compiler flags, as GCC does with -g."
     for variable, verdict in context.requirement_verdicts:
         if verdict.is_met is None:
             yield f"${variable} {verdict.detail}. {DISABLE_HINT}."

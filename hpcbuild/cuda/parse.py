@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 
 from hpcbuild.cuda.gpus import query_host
-from hpcbuild.cuda.hardware import Hardware, shipped_hardware
+from hpcbuild.cuda.hardware import Hardware, Machine, shipped_hardware
 from hpcbuild.cuda.sm import Sm, SmList
 from hpcbuild.cuda.toolkits import KNOWN_SMS
 from hpcbuild.util.errors import ConfigError, PrerequisiteError
@@ -23,6 +23,12 @@ def parse_sm_list(text: str, hardware: Callable[[], Hardware] = shipped_hardware
     if not (entries := split_names(text)):
         raise ConfigError("the SM list is empty", _FORMATS_HINT)
     return SmList(sm for entry in entries for sm in _resolve(entry, hardware))
+
+
+def named_machines(text: str, hardware: Callable[[], Hardware]) -> list[Machine]:
+    """Return the machines and GPU models that an SM list names."""
+    names = [entry for entry in split_names(text) if not _NUMERIC_SM.fullmatch(entry.lower())]
+    return [machine for name in names if (machine := hardware().get(name))]
 
 
 def _resolve(entry: str, hardware: Callable[[], Hardware]) -> list[Sm]:

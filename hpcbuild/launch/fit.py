@@ -12,7 +12,7 @@ from hpcbuild.cuda.sm import Sm, SmList
 from hpcbuild.cuda.toolkits import is_dropped
 from hpcbuild.launch.targets import Target
 from hpcbuild.model.contents import GpuCoverage
-from hpcbuild.model.cpu_fit import describe_older_cpu, platform_mismatch, runs_on, target_mismatch
+from hpcbuild.model.cpu_fit import CpuConflict, platform_mismatch, runs_on, target_mismatch
 from hpcbuild.model.cpus import find_cpu
 
 Kind = Literal["unfit", "unknown", "note"]
@@ -31,7 +31,8 @@ class ImageFacts:
     fabrics: Collection[str]
     missing_features: Mapping[str, str] = field(default_factory=dict)  # of fabrics, each with the cause and remedy
     coverage: Callable[[int], Sequence[GpuCoverage]] | None = None  # by the GPU's SM; None for an image file
-    marked_cpu: tuple[str, str] | None = None  # the level that a binary is marked as needing, and its path
+    marked_cpu: str | None = None  # the level that a binary is marked as needing
+    cpu_conflicts: Callable[[str], Sequence[CpuConflict]] | None = None  # by the CPU; None for an image file
     is_foreign: bool = False  # whether it is a built image without a manifest
     requirements: Sequence[Requirement] = ()  # from the variables of a built image
     base_cuda: str | None = None  # for an image file, the CUDA version that its base image includes
@@ -143,19 +144,27 @@ def _some(paths: Sequence[str]) -> str:
 
 
 def _check_cpu(image: ImageFacts, cpu: str | None) -> Iterator[Finding]:
-    level, path = image.marked_cpu or (None, None)
     if not image.platform:
         yield _doubt(image, "platform", "the image has no configuration and no programs that show its platform")
     elif not cpu:
-        yield "note", f"the CPU of this machine is unknown; the image requires {image.cpu or level or image.platform}"
+        required = image.cpu or image.marked_cpu or image.platform
+        yield "note", f"the CPU of this machine is unknown; the image requires {required}"
     elif reason := platform_mismatch(image.platform, cpu):
         yield "unfit", f"platform: {reason}"
-    elif level and not runs_on(level, cpu):
-        yield "unfit", f"CPU: {path} requires {level}, {describe_older_cpu(level, cpu)}"
-    elif image.cpu:
-        yield from _check_cpu_target(image.cpu, cpu)
-    elif image.is_foreign:
-        yield "note", f"the image does not record the CPU that it was compiled for; this machine's is {cpu}"
+    else:
+        conflicts = image.cpu_conflicts(cpu) if image.cpu_conflicts else ()
+        yield from _check_cpu_conflicts("unfit", [each for each in conflicts if each.is_certain])
+        yield from _check_cpu_conflicts("unknown", [each for each in conflicts if not each.is_certain])
+        if image.cpu:
+            yield from _check_cpu_target(image.cpu, cpu)
+        elif image.is_foreign and not conflicts:
+            yield "note", f"the image does not record the CPU that it was compiled for; this machine's is {cpu}"
+
+
+def _check_cpu_conflicts(kind: Kind, conflicts: Sequence[CpuConflict]) -> Iterator[Finding]:
+    if conflicts:
+        others = f". Also affected: {_some([each.path for each in conflicts[1:]])}" if conflicts[1:] else ""
+        yield kind, f"CPU: {conflicts[0].path} {conflicts[0].detail}{others}"
 
 
 def _check_cpu_target(name: str, cpu: str) -> Iterator[Finding]:

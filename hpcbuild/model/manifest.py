@@ -31,6 +31,7 @@ AUDIT_RULES = (
     "partial-sm",
     "stray-sm",
     "missing-kernel",
+    "cpu-mismatch",
     "damaged-file",
     "missing-library",
     "missing-symbol-version",

@@ -1,5 +1,6 @@
 """Audits a built image or a file."""
 
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -8,7 +9,7 @@ from hpcbuild.audit.deep import read_with_kernels
 from hpcbuild.audit.inputs import read_image, read_target
 from hpcbuild.audit.report import Report, audit
 from hpcbuild.cuda.drivers import parse_driver_version
-from hpcbuild.cuda.parse import parse_sm_list
+from hpcbuild.cuda.parse import named_machines, parse_sm_list
 
 if TYPE_CHECKING:
     from hpcbuild.cuda.hardware import Hardware
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
 def run_audit(
     target: str, sm: str | None, driver: str | None, *, strict: bool, deep: bool, platform: str, engine: str | None
 ) -> Report:
+    @cache
     def hardware() -> "Hardware":
         from hpcbuild.config.project import Project  # takes longer to import than the audit of a small file
 
@@ -26,7 +28,7 @@ def run_audit(
     version = None if driver is None else parse_driver_version(driver)
     can_repeat = not Path(target).is_fifo()
     artifact = read_with_kernels(lambda: read_artifact(target, platform, engine), deep=deep, can_repeat=can_repeat)
-    return audit(artifact, gpus, version, strict=strict, deep=deep)
+    return audit(artifact, gpus, version, strict=strict, deep=deep, machines=named_machines(sm or "", hardware))
 
 
 def read_artifact(target: str, platform: str, engine: str | None) -> Artifact:

@@ -94,7 +94,10 @@ def _prepare(
         raise ConfigError("-o cannot be used with several images or SM lists", "Build them one at a time.")
 
     def render(format: str, bundle: Bundle | None) -> list[ImageBuild]:
-        builds = [_render(image, format, bundle, options, reporter) for image in images]
+        builds = [
+            replace(_render(image, format, bundle, options, reporter), machines=image.machines(project))
+            for image in images
+        ]
         require_distinct_tags(project, builds, options.output)
         return builds
 

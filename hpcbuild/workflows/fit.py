@@ -51,6 +51,7 @@ def _built_image_facts(contents: "Contents", hardware: Hardware) -> ImageFacts:
         missing_features=contents.missing_features,
         coverage=contents.coverage,
         marked_cpu=contents.marked_cpu,
+        cpu_conflicts=contents.cpu_conflicts,
         is_foreign=not manifest,
         requirements=[
             each for each in artifact.requirements if not artifact.waiver("nvidia-require", f"${each.variable}")

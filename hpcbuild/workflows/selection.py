@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING
 
 from hpcbuild.config.extends import Image, load_image
 from hpcbuild.config.project import Project
-from hpcbuild.cuda.parse import parse_sm_list
+from hpcbuild.cuda.hardware import Machine
+from hpcbuild.cuda.parse import named_machines, parse_sm_list
 from hpcbuild.cuda.sm import SmList
 from hpcbuild.hpccm_compat.options import HpccmOptions
 from hpcbuild.model.platforms import PLATFORMS
@@ -104,6 +105,13 @@ class LoadedImage:
 
     selection: Selection
     definition: "Plan | HpccmRecipe"
+
+    def machines(self, project: Project) -> list[Machine]:
+        """Return the machines in `on`, and those that the SM list names."""
+        table = self.definition.table if isinstance(self.definition, Plan) else None
+        sm_list = self.selection.sm or (table and table.sm) or ""
+        on = map(project.hardware.find, table.on if table else ())
+        return [*on, *named_machines(sm_list, lambda: project.hardware)]
 
 
 def default_images(project: Project) -> list[str]:

@@ -104,6 +104,15 @@ def test_audit_and_fit_report_a_driver_that_the_runtime_refuses(project):
     assert fit(project, target, "--driver=575") == {}
 
 
+@pytest.mark.parametrize(
+    ("cuda", "driver", "is_refused"), [("12.8", 550, True), ("12.4", 550, False), ("12.8", 570, False)]
+)
+def test_audit_compares_a_plain_cuda_requirement_with_the_driver(project, cuda, driver, is_refused):
+    target = image(project, NVIDIA_REQUIRE_CUDA=f"cuda>={cuda}")
+    outcome = project.run("audit", target, f"--driver={driver}", "--json", code=int(is_refused))
+    assert findings(outcome) == ({("nvidia-require", "error", "$NVIDIA_REQUIRE_CUDA")} if is_refused else set())
+
+
 def test_what_is_not_known_is_stated_and_fails_nothing(project):
     target = image(project, NVIDIA_REQUIRE_CUDA=REQUIRE_CUDA["12.9"])
     notes = " ".join(project.run("audit", target, "--driver=535", "--strict", "--json").json["notes"])

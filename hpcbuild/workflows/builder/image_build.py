@@ -1,10 +1,11 @@
 """One image to build, whether it comes from an image file or from a plain HPCCM recipe."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
 
+from hpcbuild.cuda.hardware import Machine
 from hpcbuild.cuda.sm import SmList
 from hpcbuild.hpccm_compat.recipe import HpccmRecipe, RenderedRecipe
 from hpcbuild.lock.lockfile import Lock
@@ -29,6 +30,7 @@ class ImageBuild:
     plan: Plan | None = None
     context: Path | None = None
     has_checks: bool = True
+    machines: Sequence[Machine] = ()  # the audit checks the image against their CPUs
     _render: Callable[..., Rendering] | None = None
 
     @property

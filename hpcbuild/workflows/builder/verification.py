@@ -77,7 +77,8 @@ def verify(
     lock = build.plan.lock if build.plan else None
     environment = (engine.name, runner.gpus or runner.no_gpu.reason, hpcbuild_digest())
     from_lock = build.plan and lock and (lock.os_packages.versions, has_legacy_pins(build.plan))
-    key = ("verification", image, str(build.sm), from_lock, environment, build.has_checks)
+    cpus = [(machine.name, machine.cpu) for machine in build.machines]
+    key = ("verification", image, str(build.sm), cpus, from_lock, environment, build.has_checks)
     if use_cache and (verification := _read_cached(inputs.cache, key)):
         reporter.info("using the cached audit and check results of this image ID")
         for result in verification.checks:
@@ -102,7 +103,7 @@ def _audit_and_check(build: ImageBuild, inputs: BuildInputs, runner: ContainerRu
     def audit_image() -> Report:
         with activity("auditing the image"):
             artifact = read_with_kernels(lambda: read_image(inputs.engine, name, build.platform, inputs.cache))
-            return audit(artifact, build.sm)
+            return audit(artifact, build.sm, machines=build.machines, is_build=True)
 
     with ThreadPoolExecutor(1) as pool, process.terminate_all_on_signal():
         report = pool.submit(audit_image)
