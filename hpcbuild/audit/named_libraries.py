@@ -7,7 +7,7 @@ import re
 
 from hpcbuild.audit.bounded_reader import BoundedReader
 
-CALLER_SONAME = r"libnvrtc(?!-builtins)|libcudnn(_ops_infer|_engines_precompiled)?\.so"
+CALLER_SONAME = r"libnvrtc(?!-builtins)|libcudnn(_graph|_ops_infer|_engines_precompiled)?\.so"
 _NAME = rb"lib(?:nvrtc-builtins|cublasLt|cudnn_)[\w.-]{0,40}?\.so(?:\.[0-9]{1,4}){0,3}(?=\0)"
 _CHUNK_BYTES, _OVERLAP_BYTES = 1 << 20, 128
 _MAX_NAMES = 32  # real files have fewer than ten

@@ -162,4 +162,5 @@ def _notes(context: AuditContext) -> Iterator[str]:
     yield from depth_notes(context)
     skipped_as = Counter(file.skipped_as for file in artifact.files.values() if file.skipped_as)
     skipped = "".join(f"{kind} ({count}); " for kind, count in skipped_as.items())
-    yield f"Not checked: {skipped}code that is compiled at run time; libraries that are opened with dlopen."
+    but = ", except by well-known software" if artifact.is_rootfs else ""
+    yield f"Not checked: {skipped}code that is compiled at run time; libraries that are opened with dlopen{but}."

@@ -1,4 +1,4 @@
-"""Reads libraries.toml: what provides each CUDA library, and which Python packages open them at run time."""
+"""Reads libraries.toml: what provides each CUDA library, and what opens them at run time."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -28,6 +28,7 @@ class Libraries:
     providers: Sequence[Provider]
     toolkits: Mapping[str, str]
     python_packages: Mapping[str, Sequence[str]]
+    driver_capabilities: Mapping[str, str]
 
     def provider_of(self, soname: str) -> Provider | None:
         name, version = split_soname(soname)
@@ -43,7 +44,8 @@ def known_libraries() -> Libraries:
     import tomllib  # imported lazily, because an audit without findings does not need it
 
     data = tomllib.loads(Path(__file__).with_name("libraries.toml").read_text())
-    return Libraries([Provider(**table) for table in data["providers"]], data["toolkits"], data["python-packages"])
+    providers = [Provider(**table) for table in data["providers"]]
+    return Libraries(providers, data["toolkits"], data["python-packages"], data["driver-capabilities"])
 
 
 def split_soname(soname: str) -> tuple[str, str]:

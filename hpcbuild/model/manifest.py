@@ -35,6 +35,7 @@ AUDIT_RULES = (
     "damaged-file",
     "missing-library",
     "missing-symbol-version",
+    "runtime-dependency",
     "driver-library",
     "cuda-stub",
     "library-clash",
