@@ -1,5 +1,6 @@
 """Tests `make gpu-check` with a real nvcc and a stand-in for the GPU and its driver."""
 
+import re
 import subprocess
 
 import pytest
@@ -50,3 +51,18 @@ def test_gpu_check_reports_a_failed_query(project):
 
 def test_gpu_check_script_passes_shellcheck():
     subprocess.run(["shellcheck", CHECKOUT / "tools/gpu-check.sh"], check=True)
+
+
+@pytest.mark.full("prune")
+def test_gpu_check_runs_pruned_files(project, docker):
+    """The stand-in computes the samples' results itself. It has no kernels for cuRAND or NCCL, so those checks fail."""
+    project.image('packages = ["python3"]\nsm = "80"\n[components]\ncuda = "12.9"\ncuda-libs = {}\nnccl = {}')
+    script = """printf '#!/bin/sh\\necho Stand-in A100, 8.0' >/usr/bin/nvidia-smi && chmod +x /usr/bin/nvidia-smi
+gcc -w -shared -fPIC /runtime.c -o /stand-in.so && echo /stand-in.so >/etc/ld.so.preload
+sh /checkout/tools/gpu-check.sh 2>&1 || true"""
+    mounts = [f"--volume={CHECKOUT}:/checkout:ro", f"--volume={SUPPORT}/stand_ins/gpu/runtime.c:/runtime.c:ro"]
+    output = docker.sh(project.build("--stage", "devel").tag, script, *mounts)
+    for sample in ("plain.so", "relocatable.so", "fixed-address.so", "program"):
+        assert f"passed  pruned {sample}\n" in output
+    for check, library in (("cuRAND", "libcurand.so.10"), ("NCCL", "libnccl.so.2")):
+        assert re.search(rf"failed  pruned {check}\n(?: .*\n)* +pruned pruned/{library}: ", output)
