@@ -1,4 +1,4 @@
-"""Prunes NVIDIA's and PyTorch's libraries to SM 90. docs/pruning.md has the sizes that these tests print."""
+"""Prunes NVIDIA's and PyTorch's libraries to SM 90."""
 
 import hashlib
 import json
@@ -23,25 +23,23 @@ print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"""
 def prune(source, output):
     argv = [sys.executable, "-c", WITH_PEAK_MEMORY, "prune-sm", source, "--sm=90", "-o", output, "--json"]
     result, _, kibibytes = subprocess.check_output(argv, text=True).strip().rpartition("\n")
-    files = {file["path"]: file for file in json.loads(result)["files"]}
-    print(*files.values(), f"peak memory: {kibibytes} KiB", sep="\n")
     assert int(kibibytes) < 150 << 10
-    return files
+    return {file["path"]: file for file in json.loads(result)["files"]}
 
 
 def ratio(file):
     return file["size"] / file["original_size"]
 
 
-def cubin_hashes(library, sm=""):
+def cubin_hashes(library):
     with tempfile.TemporaryDirectory() as directory:
-        argv = [cuobjdump(), "-xelf", f"sm_{sm}", library.absolute()]
+        argv = [cuobjdump(), "-xelf", "sm_90", library.absolute()]
         subprocess.run(argv, cwd=directory, check=True, stdout=subprocess.DEVNULL)
         return sorted(hashlib.sha256(path.read_bytes()).hexdigest() for path in Path(directory).iterdir())
 
 
 def assert_tools_agree(original, pruned):
-    assert cubin_hashes(pruned) == cubin_hashes(original, "90") != []
+    assert cubin_hashes(pruned) == cubin_hashes(original) != []
     listing = subprocess.run(["readelf", "-W", "-l", "-S", "-d", "-r", "--dyn-syms", pruned], capture_output=True)
     assert (listing.returncode, listing.stderr) == (0, b"")
 
@@ -81,7 +79,6 @@ def test_pytorch_with_nvidia_libraries(project):
         sum(file.stat().st_size for name in ("torch", "nvidia") for file in (root / name).rglob("*") if file.is_file())
         for root in (original, pruned)
     )
-    print(f"torch and nvidia: {before} -> {after}")
     assert after <= 0.72 * before and ratio(files["torch/lib/libtorch_cuda.so"]) <= 0.47
 
     (old_verdicts, old_report), (new_verdicts, new_report) = verdicts(project, original), verdicts(project, pruned)
