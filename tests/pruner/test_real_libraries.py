@@ -11,6 +11,7 @@ import pytest
 
 from tools.nvidia_files import cuobjdump
 from tools.stock import installation
+from tools.testbed.programs import debian_programs
 
 pytestmark = pytest.mark.full("prune")
 
@@ -48,6 +49,15 @@ def in_new_process(script):
     return subprocess.check_output([sys.executable, "-c", f"import ctypes\n{script}"], text=True)
 
 
+def load_with_qemu(library):
+    """Preload an AArch64 library into libc, which is also a program. Return the loader's log."""
+    qemu = debian_programs("qemu", "qemu-user-static") / "usr/bin/qemu-aarch64-static"
+    root = debian_programs("arm64-libraries", "libc6-arm64-cross", "libgcc-s1-arm64-cross", "libstdc++6-arm64-cross")
+    lib = root / "usr/aarch64-linux-gnu/lib"
+    loader = [lib / "ld-linux-aarch64.so.1", "--library-path", lib, "--preload", library, lib / "libc.so.6"]
+    return subprocess.run([qemu, "-E", "LD_DEBUG=files", *loader], capture_output=True, text=True, check=True).stderr
+
+
 def verdicts(project, path):
     report = project.run("audit", path, "--sm=90", "--json").json
     return {Path(file["path"]).name: file["runs"] for file in report["files"]}, report
@@ -70,6 +80,8 @@ def test_nccl_wheel(project, version, architecture):
     if architecture == "x86_64":
         script = f"ctypes.CDLL('out/{original}').ncclGetVersion(ctypes.byref(n := ctypes.c_int())); print(n.value)"
         assert in_new_process(script) == "22501\n"
+    else:
+        assert "calling init: out/" in load_with_qemu("out" / original)
 
 
 def test_pytorch_with_nvidia_libraries(project):
