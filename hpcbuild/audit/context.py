@@ -8,6 +8,7 @@ from typing import Literal
 from hpcbuild.audit.artifact import Artifact
 from hpcbuild.audit.coverage import Coverage, gpu_coverage, recorded_toolkit_major, toolkit_major
 from hpcbuild.audit.linkage import Linkage
+from hpcbuild.audit.python_packages import PythonPackages
 from hpcbuild.cuda import drivers
 from hpcbuild.cuda.hardware import Machine
 from hpcbuild.cuda.nvidia_require import Verdict
@@ -46,6 +47,10 @@ class AuditContext:
     @cached_property
     def linkage(self) -> Linkage:
         return Linkage(self.artifact)
+
+    @cached_property
+    def python(self) -> PythonPackages:
+        return PythonPackages(self.artifact)
 
     def toolkit_requirement(self, path: str) -> tuple[int, int]:
         """Return the CUDA major version that built a file and its minimum driver version, or (0, 0) if unknown."""

@@ -14,6 +14,7 @@ from hpcbuild.audit.bounded_reader import BoundedReader, CorruptError
 from hpcbuild.audit.fatbin import SECTIONS, GpuCode, read_gpu_code
 from hpcbuild.audit.foreign_elf import read_foreign_elf
 from hpcbuild.audit.named_libraries import CALLER_SONAME, read_named_libraries
+from hpcbuild.audit.python_files import may_be_extension, requires_numpy_1
 from hpcbuild.pruner import marker
 
 MAGIC = b"\x7fELF"
@@ -56,6 +57,7 @@ class Elf:
     x86_level: int = 0  # the x86-64 level that it is marked as needing, from 1 to 4, or 0 without a mark
     cpu_flags: tuple[str, ...] = ()  # those of each kind of compilation unit, if all of them go beyond the baseline
     named_libraries: tuple[str, ...] = ()  # what it passes to dlopen; read only from a few well-known libraries
+    requires_numpy_1: bool = False
 
     @property
     def is_executable(self) -> bool:
@@ -115,6 +117,9 @@ def read_elf(file: BoundedReader) -> Elf:
         elf = replace(elf, cpu_flags=read_cpu_flags(named_sections(file), is_program=is_program))
     if re.match(CALLER_SONAME, elf.soname or "") and (rodata := named_sections(file).get(".rodata")):
         return replace(elf, named_libraries=read_named_libraries(rodata))
+    if kind == _ET_DYN and not elf.interpreter and may_be_extension(elf.soname):
+        rodata = named_sections(file).get(".rodata")
+        return replace(elf, requires_numpy_1=bool(rodata and requires_numpy_1(rodata)))
     return elf
 
 

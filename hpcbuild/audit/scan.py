@@ -11,6 +11,7 @@ from hpcbuild.audit.elf import CUBIN, MAGIC, named_sections, read_elf
 from hpcbuild.audit.fatbin import SECTIONS
 from hpcbuild.audit.packages import read_database
 from hpcbuild.audit.permissions import Permissions
+from hpcbuild.audit.python_files import is_package_metadata, kept_content
 from hpcbuild.audit.tree import LTO_IR, File
 from hpcbuild.audit.unpacking import with_kernels
 from hpcbuild.util.temporary import temporary_directory
@@ -62,8 +63,8 @@ def _scan_content(path: str, stream: IO[bytes], size: int, seekable: bool) -> Fi
     if head.startswith(_SHEBANG_STARTS):
         head += stream.read(SHEBANG_BYTES - len(head))
         shebang = head.partition(b"\n")[0]
-    if _CONFIG_FILE.search(path) and size <= _MAX_IN_MEMORY_BYTES:
-        return File(content=head + stream.read(size), shebang=shebang)
+    if (_CONFIG_FILE.search(path) or is_package_metadata(path)) and size <= _MAX_IN_MEMORY_BYTES:
+        return File(content=kept_content(path, head + stream.read(size)), shebang=shebang)
     return File(shebang=shebang) if shebang else None
 
 

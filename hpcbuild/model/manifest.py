@@ -39,6 +39,8 @@ AUDIT_RULES = (
     "driver-library",
     "cuda-stub",
     "library-clash",
+    "package-clash",
+    "incomplete-package",
     "empty-path-entry",
     "container-variables",
     "nvidia-require",

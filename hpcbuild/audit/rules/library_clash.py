@@ -1,11 +1,12 @@
-"""Reports conflicting MPI libraries or CUDA runtimes, on the search path or in one process."""
+"""Reports conflicting MPI libraries or CUDA libraries, on the search path or in one process."""
 
 import re
 from collections.abc import Iterator
 
 from hpcbuild.audit.context import AuditContext, Violation
+from hpcbuild.audit.wheel_libraries import WheelLibraries
 
-REASON = "With two MPI libraries or CUDA runtimes, a program may load the wrong one, or both."
+REASON = "With two MPI libraries or two copies of a CUDA library, a program may load the wrong one, or both."
 REQUIRES = "rootfs"
 
 _MPI = re.compile(r"lib(mpi|mpich|mpi_cray|mpi_ibm)\.so\.\d+$")
@@ -36,6 +37,7 @@ def check(context: AuditContext) -> Iterator[Violation]:
             if len(loaded) > 1:
                 hint = "Build it and all of its dependencies against the same one."
                 yield Violation("warning", root, f"loads two {kind}: {' and '.join(loaded)}. {hint}")
+    yield from WheelLibraries(context).violations()
 
 
 def _files_differ(context: AuditContext, first: str, second: str) -> bool:
