@@ -14,7 +14,8 @@ from hpcbuild.pruner.directory import prune_directory
 from hpcbuild.pruner.elf import MAGIC
 from hpcbuild.util import process
 from hpcbuild.util.errors import ConfigError
-from hpcbuild.util.files import atomic_write
+from hpcbuild.util.files import display_path
+from hpcbuild.util.temporary import temporary_directory
 from hpcbuild.workflows.prune_wheel import prune_wheel
 
 
@@ -29,30 +30,27 @@ class PrunedCopy:
 
 def run_prune_sm(source: Path, sm: str, output: Path) -> PrunedCopy:
     gpus = parse_sm_list(sm, lambda: Project.find(Path.cwd()).hardware)
-    prune = _prune_directory if source.is_dir() else prune_wheel if source.suffix == ".whl" else _prune_file
     if not (source.is_dir() or source.is_file()):
         raise ConfigError(f"there is no file or directory '{source}'", "Check the path.")
-    if source.is_file() and output.is_dir():
+    prune = _prune_directory if source.is_dir() else prune_wheel if source.suffix == ".whl" else _prune_file
+    # pip reads a wheel's name and version from its file name, so any other name is taken for a directory.
+    if source.is_file() and (output.is_dir() or (prune is prune_wheel and output.suffix != ".whl")):
         output /= source.name
-    _require_new_output(source, output)
-    with atomic_write(output) as copy:
-        files = prune(source, copy, str(gpus))
+    target = output.resolve()
+    existing = next(path for path in (target, *target.parents) if path.exists())
+    if target.is_relative_to(source.resolve()):
+        raise ConfigError(f"writing {output} would change the input {source}", "Specify another path with -o.")
+    if not (_is_replaceable(target, source) if existing == target else existing.is_dir()):
+        raise ConfigError(f"{display_path(existing)} already exists", "Remove it, or specify another path with -o.")
+    with temporary_directory(target.parent if existing == target else existing) as directory:
+        files = prune(source, directory / target.name, str(gpus))
+        target.parent.mkdir(parents=True, exist_ok=True)
+        (directory / target.name).replace(target)
     return PrunedCopy(output, [*map(str, gpus)], _size(source), _size(output), files)
 
 
-def _require_new_output(source: Path, output: Path) -> None:
-    if output.resolve().is_relative_to(source.resolve()):
-        raise ConfigError(f"writing {output} would change the input {source}", "Specify another path with -o.")
-    is_replaceable = output.is_file() if source.is_file() else output.is_dir() and not any(output.iterdir())
-    if output.exists() and not is_replaceable:
-        raise ConfigError(f"{output} already exists", "Remove it, or specify another path with -o.")
-    if not output.resolve().parent.is_dir():
-        raise ConfigError(f"the directory {output.parent} does not exist", "Create it, or specify another path.")
-    if source.suffix == ".whl" and source.is_file() and output.suffix != ".whl":
-        raise ConfigError(
-            f"{output} is neither a directory nor the name of a wheel",
-            "Create that directory, so that the wheel keeps the file name that pip requires.",
-        )
+def _is_replaceable(target: Path, source: Path) -> bool:
+    return target.is_file() if source.is_file() else target.is_dir() and not any(target.iterdir())
 
 
 def _prune_file(source: Path, copy: Path, sm: str) -> list[Result]:

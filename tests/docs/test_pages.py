@@ -2,8 +2,11 @@
 
 import dataclasses
 import json
+import os
 import re
 import shlex
+import shutil
+import sys
 import zipfile
 
 import pytest
@@ -51,7 +54,7 @@ def test_reference_is_up_to_date():
 )
 def test_each_command_succeeds_or_fails_only_for_a_missing_engine(docs_project, monkeypatch, argv):
     """Parse and validate every value. test_tutorial.py and test_walkthrough.py run the commands with an engine."""
-    monkeypatch.setenv("PATH", "")
+    monkeypatch.setenv("PATH", os.defpath if argv[0] == "prune-sm" else "")  # it runs cp, and uses no engine
     monkeypatch.setenv("HPCBUILD_INSTALL", "hpcbuild")
     (docs_project.root / ".github/workflows").mkdir(parents=True)
     for placeholder, value in PLACEHOLDERS.items():
@@ -72,6 +75,10 @@ def write_input_files(docs_project, argv):
     for wheel in (argument for argument in argv if argument.endswith(".whl")):
         with zipfile.ZipFile(docs_project.write(wheel, ""), "w") as archive:
             archive.writestr("solver.py", "")
+            archive.writestr("solver-1.dist-info/RECORD", "")
+    if argv[0] == "prune-sm":
+        shutil.copy(sys.executable, docs_project.write("libtorch_cuda.so", ""))
+        docs_project.write("site-packages/solver.py", "")
     if argv[0] == "build" and "--bundle" in argv:
         write_empty_bundle(docs_project.plan(argv[1]), docs_project.root / argv[argv.index("--bundle") + 1])
 

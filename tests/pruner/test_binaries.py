@@ -47,7 +47,7 @@ def prune(project, source, sm, name="pruned.so"):
 def audited(project, path, sm):
     report = project.run("audit", path, "--sm", sm, "--json", code=(0, 1)).json
     [file] = report["files"]
-    return file, [(finding["rule"], finding["message"]) for finding in report["findings"]]
+    return file, [finding["message"] for finding in report["findings"] if finding["rule"].endswith("-sm")]
 
 
 def parsed(path, section):

@@ -41,7 +41,6 @@ def test_wheel_has_a_valid_record_and_keeps_its_other_members(project, wheel):
     with zipfile.ZipFile(wheel, "a") as archive:
         archive.writestr("gpu_ops-1.0.dist-info/RECORD.jws", "{}")
     content = wheel.read_bytes()
-    (project.root / "out").mkdir()
     outcome = project.run("prune-sm", WHEEL, "--sm", "H100", "-o", "out", "--json")
     assert "modified copy" in outcome.err and "NVIDIA's license terms" in outcome.err
     assert_matches_interface("prune-json", key_paths("prune-sm", outcome.json))
@@ -129,15 +128,14 @@ def test_file_without_gpu_code_is_copied(project):
         ("lib.so --sm 90 -o lib.so", "would change the input"),
         ("lib.so --sm 90 -o .", "would change the input"),
         ("lib.so --sm 90 -o link.so", "would change the input"),
-        ("lib.so --sm 90 -o gone/new", "the directory gone does not exist"),
+        ("lib.so --sm 90 -o text.whl/new", "text.whl already exists"),
         ("lib.so --sm 90 -o /dev/null", "/dev/null already exists"),
         ("directory --sm 90 -o directory/new", "would change the input"),
         ("directory --sm 90 -o .", ". already exists"),
         ("directory --sm 90 -o lib.so", "lib.so already exists"),
         ("directory/lib.a --sm 90 -o new", "use NVIDIA's nvprune"),
         ("text.whl --sm 90 -o new.whl", "text.whl is not a valid wheel"),
-        ("plain.whl --sm 90 -o new.whl", "it has 0 RECORD files"),
-        ("plain.whl --sm 90 -o new", "neither a directory nor the name of a wheel"),
+        ("plain.whl --sm 90 -o new/wheels", "it has 0 RECORD files"),
     ],
 )
 def test_bad_arguments_are_rejected_and_nothing_is_written(project, arguments, message):

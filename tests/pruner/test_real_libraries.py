@@ -69,7 +69,6 @@ def test_nccl_wheel(project, version, architecture):
     download = ["pip", "download", "--quiet", "--no-deps", *platforms, f"nvidia-nccl-cu12=={version}"]
     subprocess.run([sys.executable, "-m", *download], check=True)
     [wheel] = project.root.glob("*.whl")
-    (project.root / "out").mkdir()
     name = "nvidia/nccl/lib/libnccl.so.2"
     assert ratio(prune(wheel, "out")[name]) <= 0.25
     assert verdicts(project, wheel)[0] == verdicts(project, f"out/{wheel.name}")[0]

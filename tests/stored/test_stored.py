@@ -8,6 +8,7 @@ from hpcbuild.lock.bundle import Bundle
 from hpcbuild.lock.lockfile import lock_key
 from hpcbuild.model.manifest import MANIFEST_PATH, parse_manifest
 from hpcbuild.model.stages import lock_name
+from hpcbuild.pruner.marker import decode_marker
 from hpcbuild.render.rendering import render_as_built
 from hpcbuild.sources.cache import Cache
 from tests.support.archives import docker_archive, tar
@@ -75,3 +76,8 @@ def test_a_version_2_lock_file_pins_the_python_packages_and_their_layers(project
         "pip.wheels.docopt": ["docopt", "packaging", "setuptools", "wheel"],
         "pip.wheels": ["six"],
     }
+
+
+def test_a_version_1_pruning_marker_is_read():
+    marker = decode_marker((HERE / "pruning-version-1/marker.json").read_bytes())
+    assert (marker.sm, marker.emptied_linked, marker.emptied_relocatable) == ("90", 1, 0)
