@@ -118,6 +118,11 @@ class Manifest:
             raise ValueError("invalid SM list or CUDA version")
 
 
+def cuda_source_marker(prefix: str, component: str) -> str:
+    """The path of an empty file that a device-code component has if its source has CUDA files."""
+    return f"{prefix}/share/hpcbuild/{component}.cuda"
+
+
 def parse_manifest(text: str | bytes, owner: str) -> Manifest:
     """Parse image.json. `owner` is the name of the image, for error messages."""
     from pydantic import TypeAdapter  # slow to import, and not needed to audit a single file

@@ -4,8 +4,10 @@ from collections.abc import Iterator, Mapping
 
 from hpcbuild.cuda.toolkits import TOOLKIT_COMPONENT
 from hpcbuild.model.build import WORK_DIR
+from hpcbuild.model.manifest import cuda_source_marker
 from hpcbuild.model.stages import TOOLCHAIN_STAGE, Env, Run, Stage, Step, Workdir
-from hpcbuild.plan.model import Component
+from hpcbuild.plan.components import is_shipped
+from hpcbuild.plan.model import Component, Plan
 from hpcbuild.render.graph import from_base, python, toolchain
 from hpcbuild.render.graph.environment import combine, env_from_table
 from hpcbuild.render.graph.hpccm_blocks import recipe_steps
@@ -61,6 +63,8 @@ def add_component(layout: Layout, component: Component) -> None:
     steps: list[Step] = [*(python.install_steps(layout, component, mounted) if mounted else ()), *recipe.steps]
     if name in layout.with_shared_prefix:
         steps.append(Run([_track_files("collect", component)], skips_bind_mounts=True))
+    if component.device_code and _may_skip_cuda_files(plan, component):
+        steps.append(_mark_cuda_source(layout.output_directory(component), name, directory))
 
     sm_suffix = f", for SM {plan.sm}" if component.device_code else ""
     layout.stages += [
@@ -97,6 +101,24 @@ def _source_steps(
         message = f"the source has no directory {component.subdir}. Correct subdir"
         yield _assertion_step(f"test -d {quote(f'./{component.subdir}')}", message)
         yield Workdir(f"{directory}/{component.subdir}")
+
+
+def _may_skip_cuda_files(plan: Plan, component: Component) -> bool:
+    """A shipped recipe turns CUDA on explicitly for the sources that it names, so their stages need no marker."""
+    table = plan.table.components.get(component.name)
+    has_own_source = table and table.source and not table.source.name
+    return bool(has_own_source) or not (component.recipe_file and is_shipped(component.recipe_file))
+
+
+def _mark_cuda_source(output: str, name: str, source: str) -> Run:
+    """Return the step that tells the audit to expect GPU code. Only a build sees the files of every kind of source.
+
+    Code in a static archive must count here, because the runtime stage has no archives. CMake adds a .cu file itself.
+    """
+    in_archive = f"grep -rqs --include='*.a' nvFatBinSegment {output}"
+    mark = f"install -Dm644 /dev/null {cuda_source_marker(output, name)}"
+    find = rf"find {source} -name '*.cu' ! -path '*/CMakeFiles/*' -exec {mark} \; -quit"
+    return Run([f"{in_archive} || {find}"], skips_bind_mounts=True)
 
 
 def _track_files(action: str, component: Component) -> str:
