@@ -97,10 +97,13 @@ class Artifact:
 
     def device_code_component(self, path: str) -> ManifestComponent | None:
         """Return the component that compiled this file for the image's SM list, if there is one."""
+        return next((component for component in self.owners(path) if component.device_code), None)
+
+    def owners(self, path: str) -> list[ManifestComponent]:
+        """Return the components that installed this file."""
         if not self.manifest or self.is_inherited(path):
-            return None
-        owners = [c for c in self.manifest.components if not c.in_base and self._owns(c, path)]
-        return next((component for component in owners if component.device_code), None)
+            return []
+        return [c for c in self.manifest.components if not c.in_base and self._owns(c, path)]
 
     def _owns(self, component: ManifestComponent, path: str) -> bool:
         if component.shares_prefix:
