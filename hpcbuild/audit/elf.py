@@ -6,6 +6,7 @@ the counts in a file. The tests compare the two readers.
 
 import re
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from struct import Struct
 from typing import NamedTuple
@@ -15,6 +16,7 @@ from hpcbuild.audit.fatbin import SECTIONS, GpuCode, read_gpu_code
 from hpcbuild.audit.foreign_elf import read_foreign_elf
 from hpcbuild.audit.named_libraries import CALLER_SONAME, read_named_libraries
 from hpcbuild.audit.python_files import may_be_extension, requires_numpy_1
+from hpcbuild.audit.symbols import Symbols, read_symbols
 from hpcbuild.pruner import marker
 
 MAGIC = b"\x7fELF"
@@ -25,9 +27,9 @@ _HEADER = Struct("<4xBB10xHH12xQQ6xHHHHH")
 _SEGMENT = Struct("<IIQQ8xQ16x")
 _SECTION = Struct("<II16xQQI20x")
 _DYN = Struct("<qQ")
-_VERNEED, _VERNAUX = Struct("<2xHIII"), Struct("<4xH2xII")
+_VERNEED, _VERNAUX = Struct("<2xHIII"), Struct("<4xHHII")
 _PROPERTY, _NOTE_HEADER_BYTES = Struct("<III"), 16  # type, size of the data, and its first word
-_VERDEF, _VERDAUX = Struct("<12xII"), Struct("<I")
+_VERDEF, _VERDAUX = Struct("<4xH6xII"), Struct("<I")
 
 _EM_CUDA, _ET_EXEC, _ET_DYN, _ET_CORE = 190, 2, 3, 4
 _PT_LOAD, _PT_DYNAMIC, _PT_INTERP, _PT_GNU_PROPERTY = 1, 2, 3, 0x6474E553
@@ -58,6 +60,7 @@ class Elf:
     cpu_flags: tuple[str, ...] = ()  # those of each kind of compilation unit, if all of them go beyond the baseline
     named_libraries: tuple[str, ...] = ()  # what it passes to dlopen; read only from a few well-known libraries
     requires_numpy_1: bool = False
+    symbols: Symbols | None = None  # None if they were not read, or if their tables are invalid or too large
 
     @property
     def is_executable(self) -> bool:
@@ -80,7 +83,7 @@ class _Section(NamedTuple):
     link: int
 
 
-def read_elf(file: BoundedReader) -> Elf:
+def read_elf(file: BoundedReader, *, symbols: bool = False) -> Elf:
     if file.read(4, 2, "the ELF header") in (b"\1\1", b"\1\2", b"\2\2"):
         return _foreign(file)
     elf_class, byte_order, kind, machine, segments_offset, sections_offset, *sizes = file.unpack(
@@ -109,7 +112,7 @@ def read_elf(file: BoundedReader) -> Elf:
     table = file.read(segments_offset, segment_count * _SEGMENT.size, "the program header table")
     segments = [*map(_Segment._make, _SEGMENT.iter_unpack(table))]
     elf = replace(elf, needs_executable_stack=_needs_executable_stack(elf.machine, segments))
-    elf = _with_dynamic_section(replace(elf, x86_level=_x86_level(file, segments)), file, segments)
+    elf = _with_dynamic_section(replace(elf, x86_level=_x86_level(file, segments)), file, segments, symbols)
     if elf.machine == "x86_64" and not sections.keys().isdisjoint((".debug_info", ".zdebug_info", ".GCC.command.line")):
         from hpcbuild.audit.compiler_flags import read_cpu_flags  # most files are stripped
 
@@ -164,7 +167,7 @@ def _read_sections(file: BoundedReader, offset: int, count: int, names_index: in
     return {names.string(section.name): section for section in sections} if names_index else {}
 
 
-def _with_dynamic_section(elf: Elf, file: BoundedReader, segments: list[_Segment]) -> Elf:
+def _with_dynamic_section(elf: Elf, file: BoundedReader, segments: list[_Segment], symbols: bool) -> Elf:
     """Add the dynamic section's fields. Like ld.so, use segments, because a file can run without section headers."""
     load_segments = [
         (s.address, file.slice(s.offset, s.size, "a segment")) for s in segments if s.kind == _PT_LOAD and s.size
@@ -188,6 +191,12 @@ def _with_dynamic_section(elf: Elf, file: BoundedReader, segments: list[_Segment
         return reader_at(tags.get(_DT_STRTAB, -1)).string(offset)
 
     soname, rpath, runpath = (string_at(tags[t]) if t in tags else None for t in (_DT_SONAME, _DT_RPATH, _DT_RUNPATH))
+    needed = _versions_needed(reader_at(tags[_DT_VERNEED]), string_at) if _DT_VERNEED in tags else {}
+    defined = _versions_defined(reader_at(tags[_DT_VERDEF]), string_at) if _DT_VERDEF in tags else {}
+    if symbols:
+        versions = defined | {index: name for each in needed.values() for index, name, _ in each}
+        with suppress(CorruptError):
+            elf = replace(elf, symbols=read_symbols(elf.machine, tags, reader_at, versions))
     return replace(
         elf,
         interpreter=file.string(by_kind[_PT_INTERP].offset) if _PT_INTERP in by_kind else None,
@@ -196,10 +205,10 @@ def _with_dynamic_section(elf: Elf, file: BoundedReader, segments: list[_Segment
         rpath=rpath if runpath is None else None,
         runpath=runpath,
         nodeflib=bool(tags.get(_DT_FLAGS_1, 0) & _DF_1_NODEFLIB),
-        versions_needed=_versions_needed(reader_at(tags[_DT_VERNEED]), string_at) if _DT_VERNEED in tags else {},
-        versions_defined=_versions_defined(reader_at(tags[_DT_VERDEF]), string_at)
-        if _DT_VERDEF in tags
-        else frozenset(),
+        versions_needed={
+            library: frozenset(name for _, name, is_weak in each if not is_weak) for library, each in needed.items()
+        },
+        versions_defined=frozenset(defined.values()),
     )
 
 
@@ -222,20 +231,20 @@ def _linked_records(table: BoundedReader, layout: Struct, offset: int = 0) -> It
     raise CorruptError("the symbol version table is not terminated")
 
 
-def _versions_needed(table: BoundedReader, string_at: Callable[[int], str]) -> dict[str, frozenset[str]]:
+def _versions_needed(table: BoundedReader, string_at: Callable[[int], str]) -> dict[str, set[tuple[int, str, bool]]]:
+    """Return the index and name of each version, and whether it is weak, by library."""
     return {
-        string_at(library): frozenset(
-            string_at(name)
-            for _, flags, name in _linked_records(table, _VERNAUX, offset + first)
-            if not flags & _VER_FLG_WEAK
-        )
+        string_at(library): {
+            (index, string_at(name), bool(flags & _VER_FLG_WEAK))
+            for _, flags, index, name in _linked_records(table, _VERNAUX, offset + first)
+        }
         for offset, count, library, first in _linked_records(table, _VERNEED)
         if count
     }
 
 
-def _versions_defined(table: BoundedReader, string_at: Callable[[int], str]) -> frozenset[str]:
-    return frozenset(
-        string_at(table.unpack(_VERDAUX, offset + first, "the symbol version table")[0])
-        for offset, first in _linked_records(table, _VERDEF)
-    )
+def _versions_defined(table: BoundedReader, string_at: Callable[[int], str]) -> dict[int, str]:
+    return {
+        index: string_at(table.unpack(_VERDAUX, offset + first, "the symbol version table")[0])
+        for offset, index, first in _linked_records(table, _VERDEF)
+    }

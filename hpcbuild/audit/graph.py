@@ -17,6 +17,8 @@ class DependencyGraph:
     def __init__(self, loader: Loader, binaries: Mapping[str, Elf], roots: Collection[str]) -> None:
         """Build the graph. `roots` are the binaries to check as the first object that a process loads."""
         self._loader, self._binaries = loader, binaries
+        # For each binary, what each of its DT_NEEDED names resolves to when it is loaded alone.
+        self.direct_dependencies: dict[str, dict[str, Library | None]] = defaultdict(dict)
         self._dependents: dict[str, set[str]] = defaultdict(set)
         # Library name -> the file that it resolves to (None if not found) -> the binaries that resolve it that way.
         self._resolutions: dict[str, dict[str | None, set[str]]] = defaultdict(lambda: defaultdict(set))
@@ -77,7 +79,7 @@ class DependencyGraph:
         rpaths = self._loader.rpaths(requester)
         self._resolutions[elf.soname or path][path].add(path)
         for name in (*self._loader.preloaded, *elf.needed):
-            library = self._loader.find(name, requester, rpaths)
+            library = self.direct_dependencies[path][name] = self._loader.find(name, requester, rpaths)
             self._resolutions[name][library.real_path if library else None].add(path)
             if library:
                 self._dependents[library.real_path].add(path)

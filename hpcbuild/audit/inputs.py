@@ -75,7 +75,7 @@ def _read_file(path: Path, platform: str) -> Artifact:
     with path.open("rb") as stream:
         head = stream.peek(64)
         if (head.startswith(MAGIC) or path.suffix in GPU_CODE_SUFFIXES) and stream.seekable():
-            file = scan_file(f"/{path.name}", stream, path.stat().st_size, seekable=True)
+            file = scan_file(f"/{path.name}", stream, path.stat().st_size, seekable=True, symbols=False)
             if file.is_plain and not head.startswith(MAGIC):
                 raise ConfigError(f"cannot audit {name}: it has no GPU code", _SUPPORTED_INPUTS_HINT)
             return _single_file_artifact(path, file)

@@ -95,7 +95,7 @@ class Linkage:
         ]
         if any(map(self.is_in_python_package, compatible)):
             return True
-        return root not in self._search_path_files and any(
+        return not self.is_on_search_path(root) and any(
             self._is_loaded_before(provider, root) for provider in compatible
         )
 
@@ -112,6 +112,9 @@ class Linkage:
             and provider.startswith(application[0])
             and (self._has_dependents(provider) or (is_below and uses_origin))
         )
+
+    def is_on_search_path(self, path: str) -> bool:
+        return path in self._search_path_files
 
     def is_in_python_package(self, path: str) -> bool:
         """Return whether a library belongs to a Python package.

@@ -91,7 +91,9 @@ class Loader:
         # Normalizing a directory's path could change the meaning of an entry such as ${ORIGIN}64.
         texts = (_LEADING_ORIGIN.sub("", _origin_entries(elf)) for elf in artifact.binaries.values())
         self._can_normalize = not any("ORIGIN" in text for text in texts)
-        self.preloaded = [name for name in re.split("[: ]", self._config.env.get("LD_PRELOAD", "")) if self.find(name)]
+        preload = [self._config.env.get("LD_PRELOAD", "")]
+        preload += (line.partition("#")[0] for line in self._tree.lines("/etc/ld.so.preload"))
+        self.preloaded = [name for name in re.split(r"[:\s]", " ".join(preload)) if self.find(name)]
 
     @property
     def directories(self) -> list[SearchDirectory]:

@@ -147,6 +147,8 @@ def _notes(context: AuditContext) -> Iterator[str]:
     yield from jit_notes(context)
     if not artifact.is_rootfs:
         subjects = "SMs, CPUs" if context.machines else "SMs"
+        if any(elf.symbols for elf in artifact.binaries.values()):
+            subjects += ", symbols"
         yield f"Only the rules for {subjects} and corrupt files ran, because the others require a root file system."
     elif not artifact.config:
         yield "The input has no image configuration, so LD_LIBRARY_PATH and the container variables were not checked."

@@ -3,6 +3,7 @@
 import re
 import shutil
 from dataclasses import replace
+from functools import partial
 from io import BytesIO
 from typing import IO
 
@@ -36,20 +37,21 @@ def scan_file(
     permissions: Permissions | None = None,
     *,
     seekable: bool = False,
+    symbols: bool = True,
 ) -> File:
-    if file := _scan_content(path, stream, size, seekable):
+    if file := _scan_content(path, stream, size, seekable, symbols):
         return replace(file, size=size, mtime=mtime, permissions=permissions)
     # Of the other files, only executable ones are in the listing of a base image.
     return File(size=size, mtime=mtime if permissions and permissions.is_executable else 0, permissions=permissions)
 
 
-def _scan_content(path: str, stream: IO[bytes], size: int, seekable: bool) -> File | None:
+def _scan_content(path: str, stream: IO[bytes], size: int, seekable: bool, symbols: bool) -> File | None:
     """Parse an ELF file or a package database, or keep the content of a configuration file. Classify the others."""
     if database := read_database(path, stream):
         return File(database=database)
     head = stream.read(len(STATIC_ARCHIVE_MAGIC))
     if head.startswith(MAGIC) or path.endswith(GPU_CODE_SUFFIXES):
-        scan = _scan_elf if head.startswith(MAGIC) else _scan_standalone
+        scan = partial(_scan_elf, symbols=symbols) if head.startswith(MAGIC) else _scan_standalone
         if seekable:
             return scan(path, BoundedReader(stream, size))
         if size <= _MAX_IN_MEMORY_BYTES:
@@ -73,9 +75,9 @@ def symlink(target: str, mtime: int = 0) -> File:
     return File(link=target, size=len(target.encode(errors="surrogateescape")), mtime=mtime)
 
 
-def _scan_elf(path: str, file: BoundedReader) -> File | None:
+def _scan_elf(path: str, file: BoundedReader, symbols: bool) -> File | None:
     try:
-        elf = read_elf(file)
+        elf = read_elf(file, symbols=symbols)
     except CorruptError as error:
         return File(corruption=str(error))
     if elf.machine == CUBIN:

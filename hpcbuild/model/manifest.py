@@ -35,6 +35,7 @@ AUDIT_RULES = (
     "damaged-file",
     "missing-library",
     "missing-symbol-version",
+    "undefined-symbol",
     "runtime-dependency",
     "wrong-architecture",
     "missing-preload",

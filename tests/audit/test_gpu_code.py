@@ -70,7 +70,7 @@ def test_audit_without_sm_lists_gpu_code_and_skipped_files(project, binaries):
     assert {file["path"]: file["runs"] for file in report["files"]} == expected
     assert report["findings"] == []
     assert "missing-library" not in report["rules"]
-    for fragment in ("Only the rules for SMs and corrupt files ran", "static archives (1)", "LTO IR (1)", "Pass --sm"):
+    for fragment in ("for SMs, symbols and corrupt files ran", "static archives (1)", "LTO IR (1)", "Pass --sm"):
         assert fragment in " ".join(report["notes"])
 
 
