@@ -35,7 +35,8 @@ def test_collects_the_builtins_of_each_nvrtc_that_the_runtime_stage_has(docker, 
 lib /alt/libalt.so /toolkit/libnvrtc.alt.so.12; collect '' /alt
 lib /copy/libnvrtc.so.12; collect '' /copy
 lib /hashed/app.libs/libnvrtc-672ee683.so.12; collect '' /hashed
-lib /base/libnvrtc.so.11.2; lib /base/libnvrtc-builtins.so.11.8; rm /toolkit/libnvrtc*; collect '/base/libnvrtc.*'"""
+lib /base/libnvrtc.so.11.0; lib /base/libnvrtc-builtins.so.11.0; rm /toolkit/libnvrtc*
+ln -s libnvrtc-builtins.so.11.0 /base/libnvrtc-builtins.so; collect '/base/libnvrtc.*'"""
     in_wheel = "lib /pip/nvidia/cuda_nvrtc/lib/libnvrtc.so.12; collect '' /pip/nvidia\n"
     output = docker.sh(toolkit, SETUP + in_wheel + runs, f"--volume={SCRIPTS_DIR}/collect-libraries:/collect:ro")
     assert output.splitlines() == [
@@ -43,7 +44,7 @@ lib /base/libnvrtc.so.11.2; lib /base/libnvrtc-builtins.so.11.8; rm /toolkit/lib
         "libnvrtc-builtins.alt.so.12.9 libnvrtc.alt.so.12",
         "libnvrtc-builtins.so.12.9",
         "libnvrtc-builtins.so.12.9",
-        "libnvrtc-builtins.so.11.8 libnvrtc.so.11.2",
+        "libnvrtc-builtins.so libnvrtc-builtins.so.11.0 libnvrtc.so.11.0",  # 11.0 opens the name without a version
     ]
 
 

@@ -297,7 +297,7 @@ for path in $(printf '%s\n' $linked $loaded | sort -u); do
   [ -e "${real##*/}" ] || cp "$real" .
   [ -e "${path##*/}" ] || ln -s "${real##*/}" "${path##*/}"
 done
-builtins=$(find -H . "$@" -type f ! -path '*/nvidia/*/lib/*' | sed -En 's|.*/libnvrtc(-[0-9a-f]{8})?(\.alt)?\.so.*|libnvrtc-builtins\2.so.*|p')
+builtins=$(find -H . "$@" -type f ! -path '*/nvidia/*/lib/*' | sed -En 's|.*/libnvrtc(-[0-9a-f]{8})?(\.alt)?\.so.*|libnvrtc-builtins\2.so*|p')
 for directory in $providers $(dirname $(readlink -m / $loaded)); do (cd "$directory" && cp -Pn $builtins /hpcbuild/libraries) 2>/dev/null || true; done
 EOF
 
