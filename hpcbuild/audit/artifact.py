@@ -103,9 +103,9 @@ class Artifact:
         """Return the components that installed this file."""
         if not self.manifest or self.is_inherited(path):
             return []
-        return [c for c in self.manifest.components if not c.in_base and self._owns(c, path)]
+        return [c for c in self.manifest.components if not c.in_base and self.owns(c, path)]
 
-    def _owns(self, component: ManifestComponent, path: str) -> bool:
+    def owns(self, component: ManifestComponent, path: str) -> bool:
         if component.shares_prefix:
             return path in self.tree.lines(component.file_list)
         prefix = self.tree.resolve(component.prefix)

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from hpcbuild.ci.document import common_notes, to_yaml
 from hpcbuild.ci.pipeline import INSTALL, REGISTRY, Pipeline, Variant
 from hpcbuild.ci.steps import OUTPUT_DIR, Steps, script
-from hpcbuild.cuda.compat import fit
+from hpcbuild.cuda.compat import fit_sm_list
 from hpcbuild.cuda.hardware import SM_BY_GPU
 
 _GPU, _GPU_ENV = "A10G", {"type": "LINUX_GPU_CONTAINER", "compute-type": "BUILD_GENERAL1_SMALL"}
@@ -26,7 +26,7 @@ def why_not_native(variant: Variant) -> str | None:
     """Return why the test of this variant cannot lead to a promotion, if it cannot."""
     if variant.architecture != "amd64":
         return f"CodeBuild's GPU machine is amd64, so it cannot run {variant}"
-    if variant.sm and fit(variant.sm, [], SM_BY_GPU[_GPU]) != "native":
+    if variant.sm and fit_sm_list(variant.sm, SM_BY_GPU[_GPU], has_ptx=False, is_pruned=variant.is_pruned) != "native":
         return f"CodeBuild's GPU is an {_GPU} (SM {SM_BY_GPU[_GPU]}), which cannot run {variant} natively"
     return None
 

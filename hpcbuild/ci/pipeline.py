@@ -27,6 +27,7 @@ class Variant:
     architecture: str
     lock_file: str | None = None  # where the project keeps it, or would; a plain HPCCM recipe cannot have one
     is_locked: bool = False
+    is_pruned: bool = False
 
     def __str__(self) -> str:
         return f"{self.name}:{self.tag}"

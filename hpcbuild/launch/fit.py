@@ -28,6 +28,7 @@ class ImageFacts:
     cuda: str | None
     sm: SmList  # as recorded
     has_ptx: bool
+    is_pruned: bool = False  # whether `prune-sm` has removed the code for the GPUs outside `sm`
     fabrics: Collection[str]
     missing_features: Mapping[str, str] = field(default_factory=dict)  # of fabrics, each with the cause and remedy
     coverage: Callable[[int], Sequence[GpuCoverage]] | None = None  # by the GPU's SM; None for an image file
@@ -70,18 +71,20 @@ def _doubt(image: ImageFacts, subject: str, message: str) -> Finding:
 
 def _check_cuda(image: ImageFacts, machine: Machine, driver: int | None) -> Iterator[Finding]:
     """Check the image against the target's SM and driver version."""
-    if not (image.cuda or image.coverage):
+    if not (image.cuda or image.coverage or image.sm):
         yield "note", "the image has no CUDA toolkit, so only the built image shows its SMs and driver requirement"
         return
     gpu, files = f"SM {machine.sm} ({machine.gpu})", image.coverage(machine.sm) if image.coverage else ()
-    verdict = compat.fit_sm_list(image.sm, machine.sm, has_ptx=image.has_ptx) if image.sm else None
+    verdict = None
+    if image.sm:
+        verdict = compat.fit_sm_list(image.sm, machine.sm, has_ptx=image.has_ptx, is_pruned=image.is_pruned)
     toolkit_driver = driver_for_toolkit(image.cuda, jit=verdict == "jit") if image.cuda else 0
     # Without an SM list, the files decide, because they may use an older runtime than the image's newest.
     if image.cuda and (image.sm or not files) and is_dropped(machine.sm, _with_minor_version(image.cuda)):
         yield "unfit", f"SM: CUDA {image.cuda} no longer supports {gpu}"
     elif verdict == "none":
-        extended = SmList([*image.sm, Sm(machine.sm)])
-        yield "unfit", f"SM: the image is built for SM {image.sm}, not {gpu}. Build it with --sm {extended}"
+        extended, made = SmList([*image.sm, Sm(machine.sm)]), "pruned to" if image.is_pruned else "built for"
+        yield "unfit", f"SM: the image is {made} SM {image.sm}, not {gpu}. Build it with --sm {extended}"
     else:
         if verdict == "jit":
             jit = f"the driver will JIT-compile PTX at startup, which requires {describe_driver(toolkit_driver)}"

@@ -6,6 +6,7 @@ The field names of these classes are the keys of image.json. Unknown keys are ig
 import json
 import re
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 
 from hpcbuild.util.errors import ConfigError
 
@@ -85,6 +86,10 @@ class ManifestComponent:
     def file_list(self) -> str:
         """The path of the list of installed files, which exists only if the component shares its prefix."""
         return f"{self.prefix}/share/hpcbuild/{self.name}.files"
+
+    def prunes(self, package: str | None) -> bool:
+        """Return whether the files of one of its Python packages are pruned, or with None, its other files."""
+        return self.pruned or any(package and fnmatchcase(package, glob) for glob in self.pruned_packages)
 
 
 @dataclass(frozen=True)

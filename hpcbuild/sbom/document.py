@@ -19,6 +19,7 @@ from hpcbuild.plan.model import Plan
 from hpcbuild.plan.resolution import resolved_lock
 from hpcbuild.render.graph.manifest import manifest
 from hpcbuild.sbom import identifiers
+from hpcbuild.sbom.pruning import PrunedFile, file_component, mark_as_pruned
 
 _UNKNOWN_LICENSE = "NOASSERTION"
 
@@ -35,6 +36,7 @@ class Inventory:
     os_release: tuple[str, ...] = ()  # ID and VERSION_ID from /etc/os-release
     packages: Sequence[Package] = ()
     gaps: Sequence[str] = ()  # why the list of packages may be incomplete
+    pruned_files: Sequence[PrunedFile] = ()
 
     @classmethod
     def from_plan(cls, plan: Plan) -> "Inventory":
@@ -54,9 +56,10 @@ def cyclonedx(contents: Inventory) -> str:
         Component(name="hpcbuild", version=version("hpcbuild"), type=ComponentType.APPLICATION, bom_ref="hpcbuild")
     )
     built = {component.name: _component(component, contents) for component in recorded}
-    packages = [(package.type, _package(package, contents.os_release)) for package in contents.packages]
+    packages = [(package.type, _package(package, contents)) for package in contents.packages]
     system = [_operating_system(contents.os_release)] if contents.os_release else []
     components = [*built.values(), *_base_images(contents), *system, *(package for _, package in packages)]
+    components += map(file_component, contents.pruned_files)
     bom.components.update(components)
     bom.register_dependency(image, components)
     if system:  # otherwise Trivy rejects an image that has the packages of two package managers
@@ -96,8 +99,10 @@ def _component(component: ManifestComponent, contents: Inventory) -> Component:
         if name.partition(".")[0] == component.name
         for part in _source_components(name, source, include_root=not (has_single_hash and source is main))
     ]
+    for part in (part for part in subcomponents if _is_pruned_part(component, part, contents)):
+        mark_as_pruned(part, ",".join(contents.sm))
     origin = main.asks if main else "the base image" if component.in_base else "not pinned"
-    return Component(
+    result = Component(
         name=component.name,
         version=component.version or None,
         bom_ref=f"component:{component.name}",
@@ -112,6 +117,17 @@ def _component(component: ManifestComponent, contents: Inventory) -> Component:
             prefix=component.prefix, source=origin, sm=",".join(contents.sm) if component.device_code else None
         ),
     )
+    if component.pruned or component.pruned_packages:
+        mark_as_pruned(result, ",".join(contents.sm))
+    return result
+
+
+def _is_pruned_part(component: ManifestComponent, part: Component, contents: Inventory) -> bool:
+    """Of a component's sources, only binary packages have files that reach the image as they are."""
+    if not (part.purl and component.prunes(part.name)):
+        return False
+    is_known = contents.packages and part.purl.type == "pypi"  # a built image shows which wheels had anything to prune
+    return not is_known or any(file.package and file.package.name == part.name for file in contents.pruned_files)
 
 
 def _sha1(commit: str) -> list[HashType]:
@@ -151,9 +167,9 @@ def _operating_system(os_release: Sequence[str]) -> Component:
     )
 
 
-def _package(package: Package, os_release: Sequence[str]) -> Component:
-    purl = identifiers.package_purl(package, os_release)
-    return Component(
+def _package(package: Package, contents: Inventory) -> Component:
+    purl = identifiers.package_purl(package, contents.os_release)
+    result = Component(
         name=package.name,
         version=package.version,
         bom_ref=str(purl),
@@ -161,3 +177,6 @@ def _package(package: Package, os_release: Sequence[str]) -> Component:
         licenses=[] if package.type == "deb" else _licenses(package.license),  # dpkg records none
         properties=_as_properties(identifiers.trivy_properties(package)),
     )
+    if file := next((file for file in contents.pruned_files if file.package == package), None):
+        mark_as_pruned(result, file.sm)
+    return result

@@ -5,17 +5,22 @@ The engines and the audit are imported only where they are used, because an imag
 
 import os
 import re
+import tomllib
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from hpcbuild.config.documents import Document
 from hpcbuild.config.project import Project
+from hpcbuild.lock.lockfile import Lock, parse_lock
+from hpcbuild.model.manifest import EMBEDDED_LOCK
 from hpcbuild.sources.cache import Cache
 from hpcbuild.util.errors import ConfigError, HpcbuildError
 from hpcbuild.util.terminal import printable
 from hpcbuild.workflows.selection import Selection
 
 if TYPE_CHECKING:
+    from hpcbuild.audit.artifact import Artifact
     from hpcbuild.audit.contents import Contents
     from hpcbuild.engines.protocol import Engine
 
@@ -42,6 +47,14 @@ def read_built_image(selection: Selection, engine: str | None) -> "Contents | No
             "Remove --sm, --on, --set and --base, or pass an image file.",
         )
     return _read_contents(selection.image, engine, selection.platform)
+
+
+def embedded_lock(artifact: "Artifact") -> Lock | None:
+    name, text = f"the lock file in {artifact.name}", artifact.tree.content(EMBEDDED_LOCK)
+    try:
+        return parse_lock(Document(name, Path(), tomllib.loads(text.decode()))) if text else None
+    except ValueError:
+        raise ConfigError(f"{name} is corrupt", "Rebuild the image.") from None
 
 
 def _read_contents(target: str, engine: str | None, platform: str | None) -> "Contents":

@@ -99,6 +99,7 @@ def _variant(project: Project, selection: Selection, flags: Sequence[str], repor
         build.platform.removeprefix("linux/"),
         lock_file=os.path.relpath(lock, project.root) if lock else None,
         is_locked=bool(lock and lock.exists()),
+        is_pruned=bool(build.plan and build.plan.pruning),
     )
 
 

@@ -1,18 +1,14 @@
 """Generates the bill of materials of an image file or a built image."""
 
-import tomllib
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from hpcbuild.config.documents import Document
 from hpcbuild.config.project import Project
-from hpcbuild.lock.lockfile import Lock, parse_lock
-from hpcbuild.model.manifest import EMBEDDED_LOCK
 from hpcbuild.plan.pins import lockable_sources
 from hpcbuild.sbom.document import Inventory, cyclonedx
-from hpcbuild.util.errors import ConfigError
+from hpcbuild.sbom.pruning import PrunedFile
 from hpcbuild.util.terminal import printable
-from hpcbuild.workflows.built_image import read_built_image
+from hpcbuild.workflows.built_image import embedded_lock, read_built_image
 from hpcbuild.workflows.reporter import Reporter
 from hpcbuild.workflows.selection import Selection
 
@@ -33,22 +29,22 @@ def generate_sbom(selection: Selection, engine: str | None, reporter: Reporter) 
 
 
 def _built_image_sbom(contents: "Contents") -> str:
+    from hpcbuild.audit.owners import python_owners  # slow to import, and an image file needs no audit
+
+    artifact, packages = contents.artifact, python_owners(contents.artifact)
     inventory = Inventory(
         name=printable(contents.name),
         cuda=contents.cuda,
         sm=[*map(str, contents.sm)],
-        manifest=contents.artifact.manifest,
-        lock=_embedded_lock(contents),
+        manifest=artifact.manifest,
+        lock=embedded_lock(artifact),
         os_release=contents.os_release,
         packages=contents.packages,
         gaps=[*map(printable, contents.package_gaps())],
+        pruned_files=[
+            PrunedFile(printable(artifact.display_path(path)), pruned.sm, pruned.original_sha256, packages.get(path))
+            for path, code in artifact.gpu_code.items()
+            if (pruned := code.pruned)
+        ],
     )
     return cyclonedx(inventory)
-
-
-def _embedded_lock(contents: "Contents") -> Lock | None:
-    name, text = f"the lock file in {contents.artifact.name}", contents.artifact.tree.content(EMBEDDED_LOCK)
-    try:
-        return parse_lock(Document(name, Path(), tomllib.loads(text.decode()))) if text else None
-    except ValueError:
-        raise ConfigError(f"{name} is corrupt", "Rebuild the image.") from None

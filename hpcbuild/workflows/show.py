@@ -5,6 +5,8 @@ from typing import Any, Self
 
 from hpcbuild.audit.contents import Contents
 from hpcbuild.audit.sizes import component_size, directory_size, large_directories
+from hpcbuild.cuda.sm import SmList
+from hpcbuild.workflows.pruning_summary import PruningSummary
 
 
 @dataclass(frozen=True)
@@ -23,9 +25,10 @@ class Description:
     components: list[dict[str, Any]]
     directories: list[dict[str, Any]]
     packages: list[dict[str, str]]
+    pruning: PruningSummary
 
     @classmethod
-    def of(cls, contents: Contents) -> Self:
+    def of(cls, contents: Contents, prune_to: SmList | None = None) -> Self:
         artifact, manifest, tree = contents.artifact, contents.artifact.manifest, contents.artifact.tree
         cubins, ptx = [*map(str, contents.cubins)], [*map(str, contents.ptx)]
         return cls(
@@ -45,4 +48,5 @@ class Description:
             ],
             directories=[{"path": path, "bytes": size} for path, size in large_directories(tree).items()],
             packages=[{"type": p.type, "name": p.name, "version": p.version} for p in contents.packages],
+            pruning=PruningSummary.of(artifact, prune_to),
         )

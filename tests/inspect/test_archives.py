@@ -200,7 +200,7 @@ def test_invalid_images_are_rejected(project, argv):
     project.write("cut.tar", docker_archive(tar(DEBIAN))[:3000])
     assert "cannot read cut.tar" in project.rejected(*argv, "cut.tar")
     assert "missing.tar" in project.rejected(*argv, "missing.tar")
-    assert "is a built image" in project.rejected(*argv, image(project, DEBIAN), "--sm=80")
+    assert "is a built image" in project.rejected(*argv, image(project, DEBIAN), "--set=user=me")
 
 
 def test_text_from_the_image_cannot_control_the_terminal(project):

@@ -8,29 +8,18 @@ import zipfile
 import pytest
 
 from hpcbuild.pruner.marker import NOTICE, SECTION
+from tests.support.prunable import compile_libraries
 from tests.support.python_index import PackageIndex, metadata
 
 pytestmark = pytest.mark.full("prune")
 
-# The table makes each cubin so large that a layer's size shows the saving, and the wheel gets a layer of its own.
-COMPILE = r"""
-echo '__device__ int table[1 << 20] = {1};
-__global__ void add(int *x) { *x += table[*x]; }
-extern "C" int answer() { return 42; }' >kernel.cu
-flags=$(for sm in 70 80 90; do echo "-gencode=arch=compute_$sm,code=[sm_$sm,compute_$sm]"; done)
-nvcc -Xcompiler -fPIC -c -w -Wno-deprecated-gpu-targets --no-compress $flags kernel.cu
-for name in named other collected spare wheel; do
-  gcc -shared kernel.o -Wl,-soname,lib$name.so -o lib$name.so -L/usr/local/cuda/lib64 -lcudart_static -lstdc++
-done
-rm kernel.*
-"""
 PROGRAM = 'int answer(); int printf(const char *, ...); int main() { printf("%d\\n", answer()); }'
 
 
 @pytest.fixture(scope="module")
 def libraries(site, toolkit, tmp_path_factory):
-    site.run_and_collect(toolkit, COMPILE, directory := tmp_path_factory.mktemp("libraries"))
-    return {path.stem.removeprefix("lib"): path.read_bytes() for path in directory.iterdir()}
+    names = ("named", "other", "collected", "spare", "wheel")
+    return compile_libraries(site, toolkit, tmp_path_factory.mktemp("libraries"), *names)
 
 
 def prebuilt(project, libraries, name, keys=""):

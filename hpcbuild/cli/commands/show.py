@@ -1,12 +1,15 @@
+import json
 from collections import Counter
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import TYPE_CHECKING, Any
 
 from hpcbuild.cli import options as o
 from hpcbuild.cli.arguments import find_project, select
 from hpcbuild.cli.output import print_json, print_table, wrap
 from hpcbuild.cli.reporter import ConsoleReporter
+from hpcbuild.cuda.parse import parse_sm_list
 from hpcbuild.plan.model import Component, Plan
+from hpcbuild.plan.pruning import KEY, scope_of
 from hpcbuild.util.terminal import printable
 from hpcbuild.util.units import format_size
 from hpcbuild.workflows.built_image import read_built_image
@@ -27,19 +30,22 @@ def main(
 ) -> None:
     """Show an image file's components in build order. For any built image, show its system, GPU code and sizes.
 
+    For a built image, --sm selects the GPUs for the estimate of what pruning would save.
+
     Example: hpcbuild show mpi-cuda --sm V100,A100
     """
     selection, reporter = select(image, sm, on, overrides, base, platform), ConsoleReporter()
-    if not (contents := read_built_image(selection, engine)):
+    if not (contents := read_built_image(replace(selection, sm=None), engine)):
         (_print_plan_json if as_json else _print_plan)(selection.plan(find_project(), reporter))
         return
     from hpcbuild.workflows.show import Description  # slow to import, and an image file needs no audit
 
     reporter.warn_all(map(printable, contents.package_gaps()))
+    prune_to = parse_sm_list(selection.sm, lambda: find_project().hardware) if selection.sm else None
     if as_json:
-        print_json(**asdict(Description.of(contents)))
+        print_json(**asdict(Description.of(contents, prune_to)))
     else:
-        _print_built_image(Description.of(contents))
+        _print_built_image(Description.of(contents, prune_to))
 
 
 def _print_plan_json(plan: Plan) -> None:
@@ -49,12 +55,13 @@ def _print_plan_json(plan: Plan) -> None:
         base={"image": plan.base.image, "runtime": plan.base.runtime, "distro": plan.base.distro.name},
         cuda=plan.cuda,
         sm=[*map(str, plan.sm)],
-        components=[*map(_component_json, plan.components.values())],
+        components=[_component_json(plan, component) for component in plan.components.values()],
         checks=[{"name": check.name, "gpu": check.gpu} for check in plan.checks],
     )
 
 
-def _component_json(component: Component) -> dict[str, Any]:
+def _component_json(plan: Plan, component: Component) -> dict[str, Any]:
+    scope = scope_of(plan, component)
     return {
         "name": component.name,
         "version": component.version,
@@ -63,6 +70,8 @@ def _component_json(component: Component) -> dict[str, Any]:
         "needs": [*component.needs],
         "device_code": component.device_code,
         "options": dict(component.spec.options),
+        "pruned": scope.is_whole,
+        "pruned_packages": [*scope.packages],
     }
 
 
@@ -81,11 +90,13 @@ def _print_plan(plan: Plan) -> None:
 
 def _component_lines(plan: Plan, component: Component) -> list[str]:
     options = [f"{key}={str(v).lower() if isinstance(v, bool) else v}" for key, v in component.spec.options.items()]
+    scope = scope_of(plan, component)
     lines = [
         f"{component} in {component.prefix}" + (f", device code for SM {plan.sm}" if component.device_code else ""),
         f"from {component.source}" if component.source else "",
         f"needs {', '.join(component.needs)}" if component.needs else "",
         f"with {', '.join(options)}" if options else "",
+        f"pruned to SM {plan.sm}{': ' * bool(scope.packages)}{', '.join(scope.packages)}" if scope else "",
     ]
     return [line for line in lines if line]
 
@@ -104,6 +115,31 @@ def _print_built_image(image: "Description") -> None:
     ]
     print(*map(printable, lines), "", sep="\n")
     _print_sizes(image)
+    _print_pruning(image)
+
+
+def _print_pruning(image: "Description") -> None:
+    def cell(size: int) -> str:
+        return format_size(size) if size else ""
+
+    pruning = image.pruning
+    if pruning.parts:
+        rows = [
+            [
+                printable(part.name) or "other files",
+                *(format_size(n) if n else "" for n in (part.saved_bytes, part.prunable_bytes)),
+            ]
+            for part in pruning.parts
+        ]
+        print()
+        print_table(["PRUNING", "SAVED", f"WOULD SAVE FOR SM {','.join(pruning.sm)}" * bool(pruning.sm)], rows)
+    if pruning.names_to_add:
+        line = f"extend-{KEY} = {json.dumps(pruning.names_to_add)}"
+        print(f"\nTo prune these, add this line to the top of the image file:\n{line}")
+    elif not image.stage and any(part.prunable_bytes for part in pruning.parts):
+        print("\nTo prune these, see `hpcbuild prune-sm --help`.")
+    elif image.gpu_code["files"] and not pruning.sm:
+        print("\nTo see what pruning would save, pass --sm.")
 
 
 def _print_sizes(image: "Description") -> None:
