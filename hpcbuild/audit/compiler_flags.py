@@ -12,7 +12,8 @@ from hpcbuild.audit.bounded_reader import BoundedReader, CorruptError
 from hpcbuild.audit.dwarf import Dwarf
 
 _CPU_FLAG = re.compile(r"(?<!\S)-m(?:arch=[\w.-]+|(?:no-)?(?:a[mv]x|bmi|f16c|fma|gfni|sse4|ssse3|xop)[\w.-]*)(?!\S)")
-_BASELINE = re.compile(r"-march=(x86-64|nocona|core2|native)|-mno-.*")  # only GCC records what `native` stood for
+# The defaults of distributions, which every GPU host runs. Only GCC records what `native` stood for.
+_BASELINE = re.compile(r"-march=(x86-64(-v2)?|nocona|core2|native)|-mno-.*")
 # Units that say nothing about the file's own code: assembly, the link step of LTO, libgcc and glibc's startup files.
 _TOOLCHAIN_UNIT = re.compile(
     r"^(GNU AS|GNU GIMPLE|NASM|yasm) | -fbuilding-libgcc| -fmerge-all-constants -frounding-math"

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from hpcbuild.audit.artifact import Artifact
 from hpcbuild.audit.elf import Elf
 from hpcbuild.model.cpu_fit import CpuConflict, describe_older_cpu, missing_extensions, runs_on
+from hpcbuild.model.cpus import cpu_families
 
 # The words by which the builds of one file for several CPUs differ, as in libmkl_avx512.so and bin.AVX2_256/gmx.
 _CPU_IN_PATH = re.compile(
@@ -18,11 +19,11 @@ _CPU_IN_PATH = re.compile(
 
 
 def cpu_conflicts(artifact: Artifact, cpu: str) -> Iterator[CpuConflict]:
-    """Yield the x86-64 binaries that a CPU cannot run, except those that have an alternative for it."""
+    """Yield the binaries that an x86-64 CPU cannot run, except those that have an alternative for it."""
     binaries = {
         path: elf
         for path, elf in artifact.binaries.items()
-        if elf.machine == "x86_64" and not artifact.is_in_conda_cache(path)
+        if elf.machine == cpu_families()[cpu] == "x86_64" and not artifact.is_in_conda_cache(path)
     }
     details = {path: detail for path, elf in binaries.items() if (detail := _describe(elf, cpu))}
     if not details:
@@ -39,7 +40,7 @@ def cpu_conflicts(artifact: Artifact, cpu: str) -> Iterator[CpuConflict]:
         elf, name = binaries[path], binaries[path].soname or path.rpartition("/")[2]
         # A library that has a namesake may never be loaded.
         linked_by = [] if elf.soname and name in runnable_sonames else dependents[name]
-        is_chosen = _without_cpu(path) in runnable_builds and all(map(_CPU_IN_PATH.search, linked_by))
+        is_chosen = _without_cpu(path) in runnable_builds and all(map(_CPU_IN_PATH.search, [path, *linked_by]))
         if not (is_chosen or "/glibc-hwcaps/" in path):
             is_loaded = elf.is_executable or bool(linked_by) or (len(binaries) == 1 and bool(elf.soname or elf.needed))
             yield CpuConflict(path, detail, is_certain=is_loaded and bool(_unmet_level(elf, cpu)))

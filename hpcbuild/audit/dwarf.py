@@ -4,6 +4,7 @@ The attribute is in the first entry of a unit, so only a few bytes of each unit 
 """
 
 import io
+import re
 import zlib
 from collections.abc import Iterator, Mapping
 from struct import Struct
@@ -14,9 +15,14 @@ from hpcbuild.audit.bounded_reader import BoundedReader, CorruptError
 _U32 = Struct("<I")
 _RANGES_HEADER, _RANGE = Struct("<I2xI6x"), Struct("<QQ")
 _ZLIB, _ZSTD, _GNU_ZLIB = b"\1\0\0\0\0\0\0\0", b"\2\0\0\0\0\0\0\0", b"ZLIB"
-_DW_TAG_COMPILE_UNIT, _DW_UT_COMPILE = 0x11, 1
-_DW_AT_PRODUCER, _DW_AT_STR_OFFSETS_BASE = 0x25, 0x72
-_DW_FORM_STRING, _DW_FORM_STRP, _DW_FORM_IMPLICIT_CONST = 0x08, 0x0E, 0x21
+# A pattern finds the end of an abbreviation much faster than decoding its numbers would.
+_LEB128 = rb"[\x80-\xff]{0,9}[\0-\x7f]"
+_ATTRIBUTE = re.compile(rb"(?!\0)(%b)(%b)(?:(?<=\x21)%b)?+" % (3 * (_LEB128,)))  # form 0x21 is followed by its value
+_ABBREVIATION = re.compile(
+    rb"(?!\0)(?P<code>%b)(?P<tag>%b)[\0\1](?P<attributes>(?:%b){0,64})\0\0" % (_LEB128, _LEB128, _ATTRIBUTE.pattern)
+)
+_DW_TAG_COMPILE_UNIT, _DW_AT_PRODUCER, _DW_AT_STR_OFFSETS_BASE = b"\x11", b"\x25", b"\x72"
+_DW_UT_COMPILE, _DW_FORM_STRING, _DW_FORM_STRP = 1, 0x08, 0x0E
 _DW_FORMS_STRX = (0x1A, 0x25, 0x26, 0x27, 0x28)
 _LEB128_FORMS = (0x0D, 0x0F, 0x1A, 0x1B, 0x23)
 _FORMS_BY_SIZE = {
@@ -73,7 +79,8 @@ class Dwarf:
         if tag != _DW_TAG_COMPILE_UNIT:
             return None
         index = base = None
-        for name, form in attributes:
+        for name, encoded_form in attributes:
+            form = _decode(encoded_form)
             start = unit + _U32.size + entry.tell()
             value = _value(entry, form)
             if name == _DW_AT_PRODUCER:
@@ -87,17 +94,13 @@ class Dwarf:
                 return self._str.string(self._str_offsets.unpack(_U32, base + index * _U32.size, "a string offset")[0])
         return ""
 
-    def _abbreviation(self, table: int, code: int) -> tuple[int, list[tuple[int, int]]]:
+    def _abbreviation(self, table: int, code: bytes) -> tuple[bytes, list[tuple[bytes, bytes]]]:
         """Return the tag of an entry, and the name and form of each of its attributes."""
-        cursor = _cursor(self._abbrev, table, 16 << 10)
-        while found := _leb128(cursor):
-            tag, _has_children, attributes = _leb128(cursor), cursor.read(1), list[tuple[int, int]]()
-            while any(attribute := (_leb128(cursor), _leb128(cursor))):
-                attributes.append(attribute)
-                if attribute[1] == _DW_FORM_IMPLICIT_CONST:
-                    _leb128(cursor)
-            if found == code:
-                return tag, attributes
+        data, offset = _cursor(self._abbrev, table, 16 << 10).read(), 0
+        while found := _ABBREVIATION.match(data, offset):
+            offset = found.end()
+            if found["code"] == code:
+                return found["tag"], _ATTRIBUTE.findall(found["attributes"])
         raise CorruptError("an abbreviation is missing")
 
 
@@ -111,13 +114,15 @@ def _integer(cursor: io.BytesIO, size: int) -> int:
     return int.from_bytes(data, "little")
 
 
-def _leb128(cursor: io.BytesIO) -> int:
-    value = 0
-    for shift in range(0, 70, 7):
-        value |= ((byte := _integer(cursor, 1)) & 0x7F) << shift
-        if byte < 0x80:
-            return value
-    raise CorruptError("a number is not terminated")
+def _leb128(cursor: io.BytesIO) -> bytes:
+    """Read a number of variable length, without decoding it."""
+    if not (found := re.compile(_LEB128).match(cursor.getvalue(), cursor.tell())):
+        raise CorruptError("a number is not terminated")
+    return cursor.read(len(found[0]))
+
+
+def _decode(leb128: bytes) -> int:
+    return sum((byte & 0x7F) << 7 * index for index, byte in enumerate(leb128))
 
 
 def _value(cursor: io.BytesIO, form: int) -> int:
@@ -127,7 +132,7 @@ def _value(cursor: io.BytesIO, form: int) -> int:
             pass
         return 0
     if form in _LEB128_FORMS:
-        return _leb128(cursor)
+        return _decode(_leb128(cursor))
     if form not in _SIZE_BY_FORM:
         raise CorruptError(f"the form {form:#x} is not supported")
     return _integer(cursor, _SIZE_BY_FORM[form])

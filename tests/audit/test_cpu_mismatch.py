@@ -1,5 +1,6 @@
 """The audit compares really compiled files with the CPU of a machine, and QEMU shows what that CPU does with them."""
 
+import json
 import platform
 import random
 import signal
@@ -8,8 +9,10 @@ import subprocess
 import pytest
 
 from hpcbuild import api
+from hpcbuild.model.manifest import MANIFEST_PATH
 from tests.support.archives import docker_archive, findings, tar
 from tests.support.site import SUPPORT
+from tests.support.workspace import CHECKOUT
 from tools.testbed.programs import debian_programs
 
 pytestmark = pytest.mark.skipif(platform.machine() != "x86_64", reason="the samples need a compiler for x86-64")
@@ -117,7 +120,7 @@ def test_native_is_the_cpu_of_the_builder(project, samples):
         ("opt/x86-64-v4/solver", "opt/x86-64-v3/solver", True),
         ("lib/glibc-hwcaps/x86-64-v4/libsolve.so", "lib/libsolve.so", True),
         ("bin/gmx.AVX_512", "bin/other", False),
-        ("bin/gmx", "bin/other", False),
+        ("bin/gmx", "bin/gmx.SSE4.1", False),
     ],
 )
 def test_builds_for_several_cpus_side_by_side_are_fine(project, samples, fast, other, is_fine):
@@ -158,6 +161,24 @@ def test_the_label_and_the_architecture_of_an_image_are_compared(project):
     assert reported(image("x86-64-v4"), SKYLAKE) == reported(image("haswell")) == reported(image("z80")) == {}
     assert reported(image(""), "GH200") == reported(image("", architecture="arm64")) == {"platform": "error"}
     assert reported(image("", architecture="arm64"), "GH200") == reported(image("", architecture=None)) == {}
+
+
+def test_a_directory_may_have_binaries_for_both_architectures(project, samples):
+    x86 = (samples / "skylake-avx512/note/solver").read_bytes()
+    project.write("files/one", x86)
+    project.write("files/two", x86)
+    assert reported("files", "GH200") == {"platform": "error"}
+    project.write("files/arm", x86[:18] + b"\xb7" + x86[19:])  # e_machine is EM_AARCH64
+    assert reported("files", "GH200") == {}
+
+
+def test_a_waiver_applies_to_audit_and_fit(project, samples):
+    manifest = json.loads(next(CHECKOUT.glob("tests/stored/**/image*.json")).read_text())
+    manifest["waivers"] = [{"rule": RULE, "path": "/opt/*", "reason": "A script selects it"}]
+    files = {MANIFEST_PATH[1:]: json.dumps(manifest).encode(), "opt/solver": samples / "skylake-avx512/debug/solver"}
+    image = project.write("image.tar", docker_archive(tar(files)))
+    assert [each["rule"] for each in api.audit(image, ROME)["waived"]] == [RULE]
+    assert fit(project, image, code=(0, 1)) == {}
 
 
 def test_corrupt_debug_information_is_ignored(project, samples):

@@ -52,12 +52,12 @@ for march in skylake-avx512 haswell; do
         continue
     fi
     [ $march = haswell ] && level=v3 flag=avx2 || level=v4 flag=avx512f
-    program "$march/note" -march=x86-64-$level -mneeded src/program.c
-    library "$march/library-note" -march=x86-64-$level -mneeded src/solve.c
-    program "$march/static-note" -march=x86-64-$level -mneeded -static src/program.c
+    program "$march/note" "-march=x86-64-$level" -mneeded src/program.c
+    library "$march/library-note" "-march=x86-64-$level" -mneeded src/solve.c
+    program "$march/static-note" "-march=x86-64-$level" -mneeded -static src/program.c
     program "$march/switches" -march=$march -frecord-gcc-switches -s src/program.c
     program "$march/debug" -march=$march -g src/program.c
-    program "$march/single-flag" -m$flag -g src/program.c
+    program "$march/single-flag" "-m$flag" -g src/program.c
     program "$march/lto" -march=$march -g -flto src/program.c
     for compression in zlib zlib-gnu zstd; do
         program "$march/$compression" -march=$march -g3 -Wl,--compress-debug-sections=$compression src/program.c
