@@ -14,6 +14,9 @@ _ONLY_FOR_COMPONENTS = (
 def remedy(artifact: Artifact, requester: str, soname: str) -> str:
     """Return the sentences that tell how to give `requester` the library, without the last period."""
     provider, version = known_libraries().provider_of(soname), split_soname(soname)[1]
+    if soname.startswith("/") and "/ld-" in soname:
+        libc = "musl, as on Alpine" if "/ld-musl" in soname else "a glibc with this loader"
+        return f"The program was built for {libc}. Use a build for the image's C library, or another base image"
     if not provider:
         return "Add the package that provides it to the image's `run` packages"
     cuda = artifact.manifest.cuda if artifact.manifest else None

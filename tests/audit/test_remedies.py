@@ -107,3 +107,11 @@ def test_cuda_libs_installs_exactly_the_libraries_that_it_is_named_for(project):
     named = {name.lower() for p in known_libraries().providers if p.component == "cuda-libs" for name in p.libraries}
     companions = {"libcublaslt", "libnvblas", "libcufftw", "libcusolvermg"}  # in the package of their main library
     assert named - companions == packages - {"libnvtx"}  # NVTX has only headers
+
+
+@pytest.mark.parametrize(
+    ("loader", "libc"), [("/lib/ld-musl-x86_64.so.1", "musl"), ("/nix/store/lib/ld-linux-x86-64.so.2", "a glibc")]
+)
+def test_missing_loader_names_the_c_library(loader, libc):
+    [finding] = audit_files({"/srv/app": library(None, "ld.so", interpreter=loader)}).findings
+    assert f"requires {loader}, but it is not installed. The program was built for {libc}" in finding.message
