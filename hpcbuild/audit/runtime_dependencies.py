@@ -2,6 +2,7 @@
 
 import posixpath
 import re
+import tomllib
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -35,8 +36,6 @@ class RuntimeDependency:
 
 @cache
 def runtime_dependencies() -> list[RuntimeDependency]:
-    import tomllib  # imported lazily, because only the audit of a root file system needs it
-
     tables = tomllib.loads(Path(__file__).with_suffix(".toml").read_text())["dependencies"]
     return [RuntimeDependency(**table) for table in tables]
 

@@ -47,7 +47,6 @@ def test_cudf_latest_passes_a_stub_build(stub_build, base_with_jit, docker, stag
     assert cubins["/usr/local/cudf/lib/libcudf.so"] == "80,90"
     findings = outcome.json["images"][0]["audit"]["findings"]
     assert [finding for finding in findings if not finding["path"].startswith("/usr/local/cuda")] == []
-    # NVRTC opens this library when it first compiles a kernel, so the audit does not look for it.
     assert "libnvrtc-builtins.so.12.9" in docker.sh(outcome.tag, "ls /usr/local/cuda/lib64/")
 
 
