@@ -12,6 +12,7 @@ from struct import Struct
 from hpcbuild.audit.artifact import Artifact, ImageConfig
 from hpcbuild.audit.elf import Elf
 
+_PRELOAD_FILE = "/etc/ld.so.preload"
 _CACHE_MAGIC = b"glibc-ld.so.cache1.1"
 _CACHE_HEADER, _CACHE_ENTRY = Struct("<20xI24x"), Struct("<4xII12x")
 _LEADING_ORIGIN = re.compile(r"(^|:)\$(ORIGIN|\{ORIGIN\})(?=[/:]|$)")
@@ -91,9 +92,12 @@ class Loader:
         # Normalizing a directory's path could change the meaning of an entry such as ${ORIGIN}64.
         texts = (_LEADING_ORIGIN.sub("", _origin_entries(elf)) for elf in artifact.binaries.values())
         self._can_normalize = not any("ORIGIN" in text for text in texts)
-        preload = [self._config.env.get("LD_PRELOAD", "")]
-        preload += (line.partition("#")[0] for line in self._tree.lines("/etc/ld.so.preload"))
-        self.preloaded = [name for name in re.split(r"[:\s]", " ".join(preload)) if self.find(name)]
+        settings = {
+            "$LD_PRELOAD": self._config.env.get("LD_PRELOAD", ""),
+            _PRELOAD_FILE: " ".join(line.partition("#")[0] for line in self._tree.lines(_PRELOAD_FILE)),
+        }
+        self.preload_entries = {setting: re.findall(r"[^:\s]+", text) for setting, text in settings.items()}
+        self.preloaded = [name for names in self.preload_entries.values() for name in names if self.find(name)]
 
     @property
     def directories(self) -> list[SearchDirectory]:

@@ -1,7 +1,6 @@
 """Reports entries of LD_PRELOAD and ld.so.preload that the dynamic loader cannot load."""
 
 import posixpath
-import re
 from collections.abc import Iterator
 
 from hpcbuild.audit.context import AuditContext, Violation
@@ -10,17 +9,11 @@ from hpcbuild.audit.linkage import DRIVER_LIBRARY
 REASON = "Every program prints an error for a library that cannot be preloaded, and then runs without it."
 REQUIRES = "rootfs"
 
-_FILE = "/etc/ld.so.preload"
-
 
 def check(context: AuditContext) -> Iterator[Violation]:
     artifact = context.artifact
-    settings = {
-        "$LD_PRELOAD": artifact.config.env.get("LD_PRELOAD", "") if artifact.config else "",
-        _FILE: " ".join(line.partition("#")[0] for line in artifact.tree.lines(_FILE)),
-    }
-    for setting, text in settings.items():
-        for name in dict.fromkeys(re.findall(r"[^:\s]+", text)):
+    for setting, names in context.linkage.loader.preload_entries.items():
+        for name in dict.fromkeys(names):
             library = context.linkage.loader.find(name)
             if (library and library.elf) or DRIVER_LIBRARY.match(posixpath.basename(name)):
                 continue
