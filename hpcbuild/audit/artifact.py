@@ -118,7 +118,8 @@ class Artifact:
 
     def is_in_conda_cache(self, path: str) -> bool:
         """Return whether a file is in conda's package cache, from which nothing is run."""
-        package = re.match(r".*/pkgs/[^/]+/", path)
+        # Recent versions of mamba put the channel's URL and the platform between the two directories.
+        package = re.match(r".*/pkgs/(https?/.*?/(linux-\w+|noarch)/)?[^/]+/", path)
         return bool(package and self.tree.resolve(f"{package[0]}info/index.json"))
 
     def waiver(self, rule: str, path: str) -> str | None:

@@ -9,13 +9,13 @@ import posixpath
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property
 
 from hpcbuild.audit.artifact import Artifact
 from hpcbuild.audit.linkage import DRIVER_LIBRARY, Linkage
 from hpcbuild.audit.loader import Library, check_dependency
-from hpcbuild.audit.symbols import matching_hashes
+from hpcbuild.audit.symbols import defined_imports, prefix_hash
 
 # The CUDA driver API and NVML. The host's driver supplies them, even if the image has a stub or a compatibility driver.
 _DRIVER_SYMBOL = re.compile(r"(cu|cudbg|nvml)[A-Z]")
@@ -57,19 +57,7 @@ class Binding:
         self._libraries = [path for path in judged if not self._binaries[path].is_executable]
         self._unbound = cache(self._find_unbound)
         self._loaded_with = cache(lambda root: {each.real_path for each in self._graph.load(root).libraries.values()})
-
-        # Match hashes with names once, for only those exports that some file imports.
-        imports = {_PYTHON_MARKER, *map(_init_function, self._libraries)}
-        for symbols in self._symbols.values():
-            imports |= symbols.imports
-        by_hash = defaultdict(list)
-        for symbol in imports:
-            for key in matching_hashes(symbol):
-                by_hash[key].append(symbol)
-        self._defined = {
-            path: {symbol for key in filter(by_hash.__contains__, symbols.export_hashes) for symbol in by_hash[key]}
-            for path, symbols in self._symbols.items()
-        }
+        self._defined = defined_imports(self._symbols, [_PYTHON_MARKER, *map(_init_function, self._libraries)])
         self._definers: dict[str, set[str]] = defaultdict(set)
         for path, defined in self._defined.items():
             for symbol in defined:
@@ -93,63 +81,79 @@ class Binding:
             dependencies = tuple(
                 (name, self._usable(path, name, link_map.libraries.get(name))) for name in self._binaries[path].needed
             )
-            for symbol, is_lazy in self._unbound(path, dependencies):
-                if not self._definers[symbol].isdisjoint(loaded):
+            for symbol, library, is_lazy in self._unbound(path, dependencies):
+                if not self._definers[symbol].isdisjoint(loaded) or not (library or is_complete):
                     continue
-                library, is_lazy = self._expected_library(path, symbol, dependencies), is_lazy and not binds_now
+                other_copy = self._other_copy(symbol, library)
+                undefined = UndefinedSymbol(path, symbol, root, library, other_copy, is_lazy and not binds_now)
                 # An underlinked library may never make the call, or the program may open the definer first.
-                if is_lazy and path != root and (not library or self._is_defined_elsewhere(symbol, library)):
-                    continue
-                if library or is_complete:
-                    yield UndefinedSymbol(path, symbol, root, library, self._other_copy(symbol, library), is_lazy)
+                is_underlinked = path != root and (not library or (self._definers[symbol] and not other_copy))
+                if not (undefined.is_lazy and is_underlinked):
+                    yield undefined
 
     def _check_library(self, path: str) -> Iterator[UndefinedSymbol]:
-        dependencies, root = self._dependencies[path], self._python_roots.get(path)
-        for symbol, is_lazy in self._unbound(path, dependencies):
-            if _PYTHON_SYMBOL.match(symbol):
-                continue
-            library = self._expected_library(path, symbol, dependencies)
-            if not self._definers[symbol]:
-                if library:
-                    yield UndefinedSymbol(path, symbol, root or path, library, None, is_lazy and not root)
-                elif root and self._is_extension(root) and path not in self._incomplete:
-                    # A module that links no library of its own may be for a framework that is not installed.
-                    is_certain = not all(map(_SYSTEM_LIBRARY.match, self._binaries[root].needed))
-                    yield UndefinedSymbol(path, symbol, root, None, None, False, is_certain)
-            elif library and (definer := self._unloaded_definer(path, symbol, library)):
-                is_certain = bool(root) and definer == self._other_copy(symbol, library)
-                is_certain = is_certain and not self._linkage.is_in_python_package(definer)
-                yield UndefinedSymbol(path, symbol, root or path, library, definer, is_lazy and not root, is_certain)
-
-    def _unloaded_definer(self, path: str, symbol: str, library: str) -> str | None:
-        """Return a file that defines the symbol, if no such file is likely to be in the library's process."""
-        definers, other_copy = self._definers[symbol], self._other_copy(symbol, library)
         root = self._python_roots.get(path)
-        if not other_copy and (not root or any(map(self._linkage.is_in_python_package, definers))):
-            return None
-        if root:
-            hosts = [root, *self._interpreters]
-        elif self._linkage.is_on_search_path(path):
+        for symbol, library, is_lazy in self._unbound(path, self._dependencies[path]):
+            # A part of another glibc, such as one in a compiler's sysroot, is never loaded with this one.
+            if _PYTHON_SYMBOL.match(symbol) or symbol.endswith("@GLIBC_PRIVATE"):
+                continue
+            undefined = UndefinedSymbol(path, symbol, root or path, library, None, is_lazy and not root)
+            if library and not self._definers[symbol]:
+                yield undefined
+            elif library:
+                yield from self._check_definers(undefined)
+            elif root and self._is_extension(root) and not self._definers[symbol] and path not in self._incomplete:
+                # A module that links no library of its own may be for a framework that is not installed.
+                yield replace(undefined, is_certain=not all(map(_SYSTEM_LIBRARY.match, self._binaries[root].needed)))
+
+    def _check_definers(self, undefined: UndefinedSymbol) -> Iterator[UndefinedSymbol]:
+        """Yield a library's symbol if the files that define it are unlikely to be in the library's process."""
+        path, definers = undefined.requester, self._definers[undefined.symbol]
+        other_copy, is_for_python = self._other_copy(undefined.symbol, undefined.library), path in self._python_roots
+        if is_for_python and (other_copy or not any(map(self._linkage.is_in_python_package, definers))):
+            hosts = [undefined.root, *self._interpreters]
+        elif other_copy and self._linkage.is_on_search_path(path):
             hosts = [path]
         else:
-            return None
-        if any(not definers.isdisjoint(self._loaded_with(host)) for host in hosts):
-            return None
-        if any(not definers.isdisjoint(self._loaded_with(host)) for host in self._graph.simulated_dependents[path]):
-            return None
-        return other_copy or min(definers)
+            return
+        if any(
+            not definers.isdisjoint(self._loaded_with(h)) for h in (*hosts, *self._graph.simulated_dependents[path])
+        ):
+            return
+        # A module inherits the RPATH of the program that opens it. That is how conda's Python finds its libraries.
+        if is_for_python and self._binaries[path].runpath is None and not definers.isdisjoint(self._on_python_rpath):
+            return
+        may_be_opened = any(each in self._python_roots or self._linkage.is_in_python_package(each) for each in definers)
+        is_certain = is_for_python and bool(other_copy) and not may_be_opened
+        yield replace(undefined, definer=other_copy or min(definers), is_certain=is_certain)
 
-    def _find_unbound(self, path: str, dependencies: Dependencies) -> list[tuple[str, bool]]:
-        """Return each import that the direct dependencies do not define, and whether it is bound lazily."""
+    def _find_unbound(self, path: str, dependencies: Dependencies) -> list[tuple[str, str | None, bool]]:
+        """Return each import that the direct dependencies lack, the one that should have it, and whether it is lazy.
+
+        A dependency should have a symbol if it had the symbol's version at link time, or exports the same prefix.
+        """
         if not self._is_known(dependencies):
             return []
-        symbols = self._symbols[path]
-        unbound = symbols.imports - self._defined[path]
-        for _, files in dependencies:
-            for file in files:
-                unbound = unbound - self._defined[file]
-        lazy = symbols.lazy_imports if unbound else set()
-        return [(symbol, symbol in lazy) for symbol in sorted(unbound) if not _DRIVER_SYMBOL.match(symbol)]
+        files = [*dict.fromkeys(file for _, files in dependencies for file in files)]
+        unbound = self._symbols[path].imports
+        for file in (path, *files):
+            unbound -= unbound & self._defined[file]  # this takes the time of the smaller set
+        if not unbound:
+            return []
+        needed, lazy = self._binaries[path].versions_needed, self._symbols[path].lazy_imports
+        # Several libraries can have the same version. If one of them is absent, it may be the one with the symbol.
+        by_version = {
+            version: next(iter(found), None)
+            for name, found in sorted(dict(dependencies[::-1]).items(), key=lambda dependency: not dependency[1])
+            for version in needed.get(name, ())
+        }
+        by_prefix = {key: file for file in reversed(files) for key in self._symbols[file].prefix_hashes}
+        return [
+            (symbol, by_version.get(version) if version else by_prefix.get(prefix_hash(name)), symbol in lazy)
+            for symbol in sorted(unbound)
+            for name, _, version in [symbol.rpartition("@")]
+            if not _DRIVER_SYMBOL.match(name)
+        ]
 
     def _is_known(self, dependencies: Dependencies) -> bool:
         return all(
@@ -157,23 +161,11 @@ class Binding:
             for name, files in dependencies
         )
 
-    def _expected_library(self, path: str, symbol: str, dependencies: Dependencies) -> str | None:
-        """Return the dependency that had the symbol's version at link time, or that has symbols with its prefix."""
-        name, _, version = symbol.rpartition("@")
-        if version:
-            needed = self._binaries[path].versions_needed
-            candidates = [files for library, files in dependencies if version in needed.get(library, ())]
-            return candidates[0][0] if candidates and all(candidates) else None
-        return next((f for _, files in dependencies for f in files if self._symbols[f].has_prefix_of(name)), None)
-
     def _other_copy(self, symbol: str, library: str | None) -> str | None:
         """Return another version of the library, with the same name, that defines the symbol."""
         name = library and (self._binaries[library].soname or posixpath.basename(library))
         copies = self._definers[symbol] & self._linkage.providers[name] if name else set()
         return min((path for path in copies if not self._artifact.is_in_conda_cache(path)), default=None)
-
-    def _is_defined_elsewhere(self, symbol: str, library: str) -> bool:
-        return bool(self._definers[symbol]) and not self._other_copy(symbol, library)
 
     def _usable(self, path: str, name: str, library: Library | None) -> tuple[str, ...]:
         """Return the file that a name resolved to, unless another rule reports it or its symbols are unknown."""
@@ -221,6 +213,14 @@ class Binding:
         """The programs that contain Python or link it."""
         python = self._definers[_PYTHON_MARKER]
         return [path for path in self._programs if not python.isdisjoint(self._loaded_with(path))]
+
+    @cached_property
+    def _on_python_rpath(self) -> set[str]:
+        loader = self._linkage.loader
+        rpaths = {
+            each for path in self._interpreters for each in loader.rpaths(Library(path, path, self._binaries[path]))
+        }
+        return {library.real_path for directory in rpaths for _, library in loader.libraries_in(directory)}
 
     def _dependency_files(self, path: str) -> list[str]:
         return [file for _, files in self._dependencies[path] for file in files]

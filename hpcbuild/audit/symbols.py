@@ -5,7 +5,8 @@ an undefined symbol, but cannot make a defined one look undefined.
 """
 
 from array import array
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import compress
 from struct import Struct
@@ -55,15 +56,35 @@ class Symbols:
     def export_hashes(self) -> Collection[int]:
         return array("I", self.exports)
 
-    def has_prefix_of(self, name: str) -> bool:
-        """Return whether an export without a version starts with the same word as `name`."""
-        return bool(word := prefix(name)) and crc32(word.encode()) in array("I", self.prefixes)
+    @property
+    def prefix_hashes(self) -> Collection[int]:
+        return array("I", self.prefixes)
+
+
+def prefix_hash(name: str) -> int:
+    """Return 0 for a name without a prefix."""
+    return crc32(prefix(name).encode())
 
 
 def matching_hashes(symbol: str) -> tuple[int, int]:
     """Return the hashes of the exports that satisfy an import: one without a version, and one with its version."""
     name, _, version = symbol.encode("latin-1", "replace").rpartition(b"@")
     return crc32(name), crc32(b"@" + version, crc32(name))
+
+
+def defined_imports(files: Mapping[str, Symbols], others: Iterable[str]) -> dict[str, set[str]]:
+    """Return the symbols that each file defines, out of `others` and the imports of all files."""
+    imports = set(others)
+    for symbols in files.values():
+        imports |= symbols.imports
+    by_hash = defaultdict(list)
+    for symbol in imports:
+        for key in matching_hashes(symbol):
+            by_hash[key].append(symbol)
+    return {
+        path: {symbol for key in filter(by_hash.__contains__, symbols.export_hashes) for symbol in by_hash[key]}
+        for path, symbols in files.items()
+    }
 
 
 def read_symbols(machine: str, tags: Mapping[int, int], reader_at: ReaderAt, versions: Mapping[int, str]) -> Symbols:
@@ -103,7 +124,7 @@ def read_symbols(machine: str, tags: Mapping[int, int], reader_at: ReaderAt, ver
     def joined(numbers: set[int]) -> str:
         return b"\0".join(sorted(map(imports.__getitem__, numbers & imports.keys()))).decode("latin-1")
 
-    prefixes = array("I", sorted({crc32(prefix(start.decode("latin-1")).encode()) for start in starts}))
+    prefixes = array("I", sorted({prefix_hash(start.decode("latin-1")) for start in starts} - {0}))
     return Symbols(joined(eager), joined(lazy), exports.tobytes(), prefixes.tobytes(), _cxx11_abi(strings))
 
 

@@ -23,7 +23,7 @@ from hpcbuild.audit.inputs import read_path
 from hpcbuild.audit.loader import Loader
 from hpcbuild.audit.report import audit
 from hpcbuild.audit.symbol_names import prefix, qualified_name
-from hpcbuild.audit.symbols import Symbols, matching_hashes
+from hpcbuild.audit.symbols import Symbols, matching_hashes, prefix_hash
 from tests.audit.test_corrupt_input import EDITS, EXAMPLES, apply_edits
 from tests.support.archives import findings
 from tests.support.site import SUPPORT
@@ -47,6 +47,7 @@ BROKEN = {
     ),
     "abi-1": ("error", EXTENSION, "c10::fail (_ZN3c104failERKNSt7__cxx11"),
     "ctypes": ("error", "site-packages/libops.so", "resize_v1"),
+    "inherited-rpath": ("error", "plugin.so", "put /opt/env before it"),
     "program": ("error", "main", "resize_v1"),
     "program-shadowed": ("error", "main", "put /opt before it in the search path"),
     "program-lazy": ("warning", "main", "fails when it calls the function"),
@@ -57,7 +58,7 @@ BROKEN = {
 HEALTHY = [
     *("extension", "global-library", "weak", "unreferenced", "versioned", "moved-version", "old-version"),
     *("version-added", "abi-0", "abi-1", "ctypes", "program", "copied-data", "underlinked", "never-called"),
-    *("plugin", "plugin-host"),
+    *("plugin", "plugin-host", "inherited-rpath"),
 ]
 
 
@@ -222,18 +223,52 @@ def test_names_that_overlap_cannot_exhaust_memory(samples):
     assert read(apply_edits(data, [(table["sh_offset"], imports), (strings["sh_offset"], b"a" * 2000)])) is None
 
 
+def exporting(name, **fields):
+    exports, prefixes = (struct.pack("I", key) for key in (matching_hashes(f"{name}@")[0], prefix_hash(name)))
+    return Symbols(exports=exports, prefixes=prefixes, **fields)
+
+
+@pytest.mark.parametrize(("version", "count"), [("GLIBC_PRIVATE", 0), ("GLIBC_2.2.5", 1)])
+def test_the_private_symbols_of_a_compilers_sysroot_are_fine(version, count):
+    """The stand-ins follow conda-forge's sysroot_linux-64 2.17 on Debian 12."""
+    versions, symbols = frozenset([version]), Symbols(f"_nsl_default_nss@{version}")
+    files = {
+        "/lib/libnsl.so.1": library("libnsl.so.1", versions_defined=versions, symbols=Symbols()),
+        "/sysroot/libnss_nis.so": library(
+            None, "libnsl.so.1", versions_needed={"libnsl.so.1": versions}, symbols=symbols
+        ),
+    }
+    assert len(audit_files(files).findings) == count
+
+
+@pytest.mark.parametrize("package", ["pkgs/a-1-0", "pkgs/https/mirror.example/conda-forge/linux-64/a-1-0"])
+def test_nothing_is_loaded_from_the_package_cache_of_conda_or_mamba(package):
+    files = {
+        "/lib/liba.so": library("liba.so", symbols=exporting("a_old")),
+        f"/opt/conda/{package}/lib/libb.so": library("libb.so", "liba.so", symbols=Symbols("a_new@")),
+    }
+    assert len(audit_files(files).findings) == 1
+    assert audit_files({**files, f"/opt/conda/{package}/info/index.json": b"{}"}).findings == []
+
+
+@pytest.mark.parametrize(("name", "count"), [("cuda/core/cu12/_tensor_bridge", 0), ("other/_tensor_bridge", 1)])
+def test_the_optional_pytorch_module_of_cuda_core_is_waived(name, count):
+    module = library(None, symbols=exporting("PyInit__tensor_bridge", lazy="aoti_torch_device_type_cpu@"))
+    report = audit_files({f"/site-packages/{name}.cpython-311-x86_64-linux-gnu.so": module})
+    assert (len(report.findings), len(report.waived)) == (count, 1 - count)
+
+
 @pytest.mark.parametrize("directory", ["/lib", "/site-packages"])
 @pytest.mark.parametrize("imported", ["f_{previous}", "f_0", "f_{near}", "host_{n}", "f_gone_{n}"])
 def test_library_lookups_grow_linearly_with_chain_length(monkeypatch, directory, imported):
     lookups, find = [], Loader.find
     monkeypatch.setattr(Loader, "find", lambda *args: lookups.append(args) or find(*args))
-    monkeypatch.setattr(Symbols, "has_prefix_of", lambda self, name: name.startswith("f_"))
 
     def count_lookups(length):
         files = {}
         for n in range(length):
             name = imported.format(n=n, previous=n - 1, near=max(n - 3, 0))
-            symbols = Symbols(f"{name}@" if n else "", exports=struct.pack("I", matching_hashes(f"f_{n}@")[0]))
+            symbols = exporting(f"f_{n}", eager=f"{name}@" if n else "")
             needed = [f"lib{n - 1}.so"] if n else []
             files[f"{directory}/lib{n}.so"] = library(f"lib{n}.so", *needed, runpath="$ORIGIN", symbols=symbols)
         lookups.clear()

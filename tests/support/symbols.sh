@@ -102,6 +102,14 @@ echo 'import ctypes; ctypes.CDLL("./libops.so")' >$PACKAGE/ext.py
 break_as ctypes
 lib $PACKAGE/libresize.so "$V2"
 
+# The program stands in for conda's Python, whose RPATH has a newer library than the one on the search path.
+start inherited-rpath-healthy
+lib env/libresize.so "$V1" && lib path/libresize.so "$V2"
+echo "$CALL int PyInit_plugin;" | gcc -shared -fPIC -x c - -x none env/libresize.so -o plugin.so
+program "$OPEN int Py_IsInitialized;" '-rdynamic -Wl,--disable-new-dtags,-rpath,$ORIGIN/env'
+break_as inherited-rpath
+program "$OPEN int Py_IsInitialized;" -rdynamic
+
 start program-healthy
 lib libresize.so "$V1" && program "$CALL $MAIN" "libresize.so -Wl,-z,now"
 break_as program
