@@ -115,9 +115,10 @@ def test_extension_for_numpy_1_gets_numpy_2(twins):
         static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "ops"};
         PyObject *PyInit_ops(void) { import_array(); return PyModule_Create(&definition); }"""
     module = "ops.cpython-311-x86_64-linux-gnu.so"
-    build = f"""headers=$(python3 -c 'import numpy; print(numpy.get_include())')
-        compile {module} '{source}' -I"$headers" -I/usr/include/python3.11 && install_wheel ops 1"""
-    images = twins("package-clash", f"{SITE}/{module}", broken=f"unset PYTHONPATH\n{build}", healthy=build)
+    # Debian's headers for NumPy 1 are among those of Python.
+    command = f"compile {module} '{source}' $headers -I/usr/include/python3.11 && install_wheel ops 1"
+    numpy_2 = "headers=-I$(python3 -c 'import numpy; print(numpy.get_include())')"
+    images = twins("package-clash", f"{SITE}/{module}", broken=command, healthy=f"{numpy_2}\n{command}")
     broken, healthy = (python(image, "import ops; print('imported')") for image in images)
     assert ("multiarray failed to import" in broken, healthy) == (True, "imported")
 
@@ -289,12 +290,14 @@ def test_each_companion_of_torch_has_its_own_tolerance(name, suffix, is_reported
 
 
 def test_cpu_build_is_reported_only_if_no_framework_uses_the_gpu_of_a_gpu_image():
-    jax = package("jaxlib", "0.10.2", {"jaxlib/_jax.so": library(None)})
+    files = {"jaxlib/_jax.so": library(None)}
+    jax = package("jaxlib", "0.10.2", files)
     assert warnings(jax) == [("incomplete-package", f"{SITE}/jaxlib-0.10.2.dist-info")]
     assert warnings(jax, NVIDIA_VISIBLE_DEVICES="") == []
     assert warnings(jax | cuda_torch()) == []
     assert warnings(jax | {f"{SITE}/jax_cuda12_plugin/_prng.so": library(None, gpu_code=gpu_code([80]))}) == []
-    assert warnings(package("jaxlib", "0.10.2", site="/root/.cache/uv/archive-v0/a")) == []
+    assert warnings(package("jaxlib", "0.10.2", files, "/root/.cache/uv/archive-v0/a")) == []
+    assert warnings(package("jaxlib", "0.10.2")) == []  # only metadata, to satisfy another package's requirement
 
 
 @pytest.mark.parametrize(

@@ -28,7 +28,8 @@ def _cpu_builds(context: AuditContext) -> Iterator[Violation]:
         return
     for framework in frameworks:
         for distribution in context.python.distributions:
-            if distribution.name in framework["packages"]:
+            package = f"{distribution.directory}/{framework['packages'][0]}/"
+            if distribution.name in framework["packages"] and any(p.startswith(package) for p in artifact.binaries):
                 yield Violation(
                     "warning",
                     posixpath.dirname(distribution.metadata),

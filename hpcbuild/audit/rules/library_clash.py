@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterator
 
 from hpcbuild.audit.context import AuditContext, Violation
-from hpcbuild.audit.wheel_libraries import WheelLibraries
 
 REASON = "With two MPI libraries or two copies of a CUDA library, a program may load the wrong one, or both."
 REQUIRES = "rootfs"
@@ -14,6 +13,8 @@ _CUDA_RUNTIME = re.compile(r"libcudart\.so\.[\d.]+$")
 
 
 def check(context: AuditContext) -> Iterator[Violation]:
+    from hpcbuild.audit.wheel_libraries import WheelLibraries
+
     first: dict[str, str] = {}
     reported = set()
     for _, library in context.linkage.libraries_on_search_path:
