@@ -5,7 +5,7 @@ output of nvcc 12.9 and 13.0.
 """
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from struct import Struct
 
 from hpcbuild.audit.bounded_reader import BoundedReader, CorruptError
@@ -31,7 +31,9 @@ _CALL_ABSOLUTE = 0x143
 class Cubin:
     def __init__(self, file: BoundedReader) -> None:
         self._abi, self._type, self._version, self._flags = file.unpack(_HEADER, 0, "the ELF header")
-        self._sections: Mapping[str, BoundedReader] = named_sections(file)
+        self._sections = named_sections(file)
+        if sum(self._sections[_CODE + name].size for name in self.functions) > file.size:
+            raise CorruptError("the functions of the cubin overlap")
 
     @property
     def sm(self) -> Sm:

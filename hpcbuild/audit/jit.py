@@ -8,6 +8,7 @@ from hpcbuild.audit.coverage import oldest_driver
 from hpcbuild.cuda.drivers import MIN_DRIVER_BY_CUDA_MAJOR, describe_driver
 
 _OLDEST_KNOWN_DRIVER = min(MIN_DRIVER_BY_CUDA_MAJOR.values())
+_MAX_NAMES = 20  # a package can have thousands of PTX files
 
 
 def jit_drivers(context: AuditContext, path: str) -> dict[str, int]:
@@ -27,4 +28,6 @@ def jit_notes(context: AuditContext) -> Iterator[str]:
         if drivers := jit_drivers(context, path):
             files[max(drivers.values())].append(context.artifact.display_path(path))
     for driver in sorted(files, reverse=True):
-        yield f"The jit verdicts of these files require {describe_driver(driver)}: {', '.join(files[driver])}."
+        names, others = ", ".join(files[driver][:_MAX_NAMES]), len(files[driver]) - _MAX_NAMES
+        names += f" and {others} more" if others > 0 else ""
+        yield f"The jit verdicts of these files require {describe_driver(driver)}: {names}."

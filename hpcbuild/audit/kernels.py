@@ -11,6 +11,7 @@ from hpcbuild.audit.fatbin import CodeObject, Entry, Fatbin, KernelComparison, K
 from hpcbuild.audit.kernel_body import Body
 
 _MAX_UNPACKED_BYTES = 256 << 20  # of one code object, which is all that is in memory at a time
+_MAX_CODE_OBJECTS = 256  # in one fatbin. Comparing many more would take quadratic time
 _MAX_NAME_LENGTH = 120
 
 _Objects = frozenset[CodeObject]
@@ -22,7 +23,7 @@ def compare_kernels(sections: Iterable[BoundedReader]) -> KernelComparison:
     for entries, _ in (fatbin for section in sections for fatbin in read_fatbins(section)):
         fatbin = Fatbin.of([entry.code for entry in entries])
         if len(entries) > 1:
-            bodies = _read_bodies(entries)
+            bodies = _read_bodies(entries) if len(entries) <= _MAX_CODE_OBJECTS else {}
             is_complete &= bodies.keys() == fatbin.cubins | fatbin.ptx
             for name, working, lacking in _differences(bodies):
                 count, example = groups.get((fatbin, working, lacking), (0, name[:_MAX_NAME_LENGTH]))

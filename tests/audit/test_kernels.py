@@ -4,12 +4,14 @@ import io
 import json
 import os
 import re
+import struct
 import subprocess
 import threading
 import zipfile
 from pathlib import Path
 
 import pytest
+from elftools.elf.elffile import ELFFile
 from hypothesis import given, settings
 
 from hpcbuild import api
@@ -263,6 +265,20 @@ def test_truncated_standalone_file_is_reported_but_does_not_fail_an_image(projec
     assert findings(project.run("audit", file, "--json", code=1)) == {("damaged-file", "error", str(file))}
     outcome = project.run("audit", image(project, {name: file}), "--json")
     assert findings(outcome) == {("damaged-file", "warning", f"/{name}")}
+
+
+def test_sizes_that_would_take_quadratic_time_are_refused(project, samples):
+    fatbin, cubin = (samples / "trap.fatbin").read_bytes(), bytearray((samples / "90.cubin").read_bytes())
+    entries = fatbin[16:] * 100
+    many = project.write("many.fatbin", fatbin[:8] + struct.pack("<Q", len(entries)) + entries)
+    assert "could not be unpacked" in " ".join(api.audit(many, "100")["notes"])
+    elf = ELFFile(io.BytesIO(cubin))
+    name = elf.get_section_by_name(".text.gemm")["sh_name"]
+    names = elf.get_section(elf["e_shstrndx"])["sh_offset"]
+    cubin[names + 1 : names + 9] = b".text.a\0"
+    for index, offset in ((-1, name), (-2, 1)):  # two functions that each cover the whole file
+        struct.pack_into("<II16xQQ", cubin, elf["e_shoff"] + (elf["e_shnum"] + index) * 64, offset, 1, 0, len(cubin))
+    assert "overlap" in api.audit(project.write("a.cubin", bytes(cubin)))["findings"][0]["message"]
 
 
 @pytest.mark.parametrize("name", ["100f.cubin", "90.ptx", "trap.fatbin"])
