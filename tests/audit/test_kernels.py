@@ -28,6 +28,7 @@ from tests.support.archives import docker_archive, findings, tar
 from tests.support.layers import diff_id
 from tests.support.site import SUPPORT
 from tests.support.trees import NVIDIA_VARIABLES
+from tools.testbed.programs import conda_programs
 
 NOT_CHECKED = "Files that were not checked for missing kernels"
 
@@ -163,15 +164,10 @@ def test_standalone_file_gets_verdicts(project, samples, name, runs):
 
 
 @pytest.mark.full
-def test_cubins_of_cuda_13_have_their_suffix_and_driver(project, docker, samples):
-    project.image('components.cuda = "13.0"')
-    toolkit = project.build("--stage", "devel", "--json").tag
-    targets = ["80", "90", "90a", "100", "100a", "100f"]
-    script = f"cat >k.ptx <<'END'\n{(samples / '80.ptx').read_text().rstrip(chr(0))}\nEND\n" + "".join(
-        f"sed s/sm_80/sm_{sm}/ k.ptx >in && ptxas -arch=sm_{sm} in -o {sm}.cubin\n" for sm in targets
-    )
-    docker.run_and_collect(toolkit, script, project.root)
-    for sm in targets:
+def test_cubins_of_cuda_13_have_their_suffix_and_driver(project, samples):
+    ptxas = conda_programs("ptxas-13", "cuda-nvcc-tools=13.0") / "bin/ptxas"
+    for sm in ("80", "90", "90a", "100", "100a", "100f"):
+        subprocess.run([ptxas, f"-arch=sm_{sm}", samples / f"{sm}.ptx", "-o", f"{sm}.cubin"], check=True)
         report = project.run("audit", f"{sm}.cubin", "--sm", sm, "--driver", "575", "--json", code=1).json
         assert report["files"][0]["cubins"] == [sm]
         assert "CUDA 13 requires driver 580" in report["findings"][0]["message"]
