@@ -150,8 +150,9 @@ def errors(report, rule):
     return [finding for finding in report["findings"] if (finding["rule"], finding["level"]) == (rule, "error")]
 
 
-def test_directory_is_clean(project, stock):
-    outcome = project.run("audit", installation(stock.name), "--sm", stock.sms, "--strict", "--json", code=(0, 1))
+@pytest.mark.parametrize("flag", ["--strict", "--deep"])
+def test_directory_is_clean(project, stock, flag):
+    outcome = project.run("audit", installation(stock.name), "--sm", stock.sms, flag, "--json", code=(0, 1))
     assert_clean(outcome.json, stock)
 
 

@@ -90,7 +90,8 @@ def test_nvidia_libraries_may_have_units_for_other_gpus():
     partial = with_code([80, 90], [90])
     vendor = ["nvidia/cu13/lib/libcublasLt.so.13", "nvidia/cudnn/lib/libcudnn_cnn.so.9", "nvidia/nccl/lib/libnccl.so.2"]
     others = [f"{PIP}/torch/lib/libtorch_cuda.so", "/usr/local/nccl/lib/libnccl.so.2"]
-    report = audit_files(dict.fromkeys([*(f"{PIP}/{path}" for path in vendor), *others], partial), sm="80")
+    conda = ["/opt/conda/lib/libnccl.so.2.32.3", "/opt/miniforge3/envs/train/lib/libnccl.so.2.32.3"]
+    report = audit_files(dict.fromkeys([*(f"{PIP}/{path}" for path in vendor), *conda, *others], partial), sm="80")
     assert sorted(found(report)) == [("partial-sm", "warning", path) for path in sorted(others)]
 
 
