@@ -1,6 +1,7 @@
 """Whose program it is decides whether its fault is an error, a warning or no finding."""
 
 import json
+from pathlib import Path
 
 import pytest
 
@@ -64,6 +65,13 @@ def test_the_scripts_of_one_environment_are_one_finding(project):
     files = {f"opt/venv/bin/tool{number}": b"#!/opt/venv/bin/python\n" for number in range(40)}
     (found,) = reported(project, files, Env=["PATH=/opt/venv/bin"]).values()
     assert (found.level, found.message.endswith("/opt/venv/bin/tool11 and 36 more.")) == ("error", True)
+
+
+def test_hostile_scripts_give_a_printable_report(project):
+    files = {f"usr/bin/s{number}": f"#!/usr/bin/env s{(number + 1) % 500}\n".encode() for number in range(500)}
+    files |= {"usr/bin/env": Path("/bin/sh"), "usr/bin/odd": b"#!/\xff\x1b[2J\0\n", "usr/bin/cut": b"#!"}
+    assert [*reported(project, files)] == ["/usr/bin/odd"]
+    assert "\x1b[2J" not in project.run("audit", "image.tar", "--html", "report.html", code=1).out
 
 
 def test_a_program_that_an_earlier_one_hides_is_not_reported(project):

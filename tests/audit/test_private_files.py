@@ -181,3 +181,22 @@ def test_the_source_of_an_editable_installation_is_needed(project, editable, pat
 def test_an_administrators_program_from_an_os_package_is_accepted(project):
     files = {"usr/sbin/admin": private(b"binary"), "usr/sbin/ours": private(b"binary")}
     check(findings(project, files | {"var/lib/dpkg/info/admin.list": b"/usr/sbin/admin\n"}), "/usr/sbin/ours", "700")
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("engine", ["rootless podman", "apptainer"])
+def test_an_ordinary_users_build_reports_only_the_private_program(fleet, engine):
+    seat = fleet.seat(engine)
+    seat.write("solve", "#!/bin/sh\necho solved\n", executable=True)
+    seat.image("""
+files = { "/usr/local/bin/solve" = "../solve", "/usr/local/bin/private" = "../solve" }
+run = ["chmod 700 /usr/local/bin/private"]
+entrypoint = ["solve"]
+workdir = "/work"
+""")
+    built = seat.build("--json")
+    found = built.json["images"][0]["audit"]["findings"]
+    assert [(finding["rule"], finding["path"]) for finding in found] == [("private-file", "/usr/local/bin/private")]
+    assert seat.start(built.tag) == "solved\n"
+    if engine == "apptainer":  # without setuid, the user owns every file
+        assert seat.command("apptainer", "--quiet", "exec", "--unsquash", built.tag, "private").out == "solved\n"

@@ -15,6 +15,7 @@ from hpcbuild.audit.tree import OTHER_FILE, Entry, File
 from hpcbuild.model.platforms import PLATFORMS
 
 _MAX_SCRIPTS = 5  # exec_binprm fails with ELOOP if a sixth interpreter is needed
+_MAX_FILES = 64  # each env starts the kernel's count again, so scripts can run each other without end
 _OLD_SHEBANG_BYTES = 128  # BINPRM_BUF_SIZE before Linux 5.1
 _COMPATIBLE_MACHINES = {"x86_64": "i386", "aarch64": "arm"}
 _SHEBANG = re.compile(rb"#![ \t]*([^ \t\0]*)[ \t]*([^\0]*)")
@@ -85,7 +86,7 @@ class Kernel:
         if _DRIVER_PROGRAM.fullmatch(name):
             return None
         if not (path := self._all_programs.get(name)):
-            return Refusal("is not on PATH. Install it.")
+            return Refusal("is not on PATH. Install it, or correct the name.")
         if not (found := self._tree.file(path)) or not found[1].is_executable:
             refusal = self.execute(path).refusal
             return refusal and Refusal(f"is {path}, which {refusal.message}")
@@ -93,8 +94,10 @@ class Kernel:
 
     @cached_property
     def _all_programs(self) -> dict[str, str]:
-        """A file of each name from the bin directories, whether or not they are on PATH."""
-        paths = (path for path in self._artifact.files if posixpath.dirname(path).endswith("bin"))
+        """A file of each name, whether or not it is on PATH. Those in bin directories take precedence."""
+        files = self._artifact.files
+        paths = [path for path, file in files.items() if file.is_executable and (file.elf or file.shebang)]
+        paths += [path for path in files if posixpath.dirname(path).endswith("bin")]
         return {posixpath.basename(path): path for path in paths if not self._artifact.is_in_conda_cache(path)}
 
     def _execute(self, path: str, opened: list[str], scripts: int) -> Refusal | None:
@@ -170,7 +173,7 @@ class Kernel:
         if len(name.split()) > 1:
             return Refusal(f"makes env look for a program named '{name}'. Use env -S to split it into arguments.")
         path = posixpath.join(self._config.workdir, name) if "/" in name else find_program(self._artifact, name)
-        if path in opened:
+        if len(opened) > _MAX_FILES:
             return None
         refusal = self._execute(path, opened, 0) if path else self.not_on_path(name)
         return None if refusal and refusal.shell_runs_it else self._as_interpreter(path or name, refusal)
