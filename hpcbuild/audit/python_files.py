@@ -1,6 +1,7 @@
 """Extracts what the rules need from the files of Python packages."""
 
 import re
+from collections.abc import Iterator
 
 from hpcbuild.audit.bounded_reader import BoundedReader
 
@@ -19,6 +20,20 @@ def is_package_metadata(path: str) -> bool:
 def kept_content(path: str, content: bytes) -> bytes:
     """Reduce a RECORD, which can have many thousands of lines, to those of shared objects."""
     return b"\n".join(line for line in content.splitlines() if b".so" in line) if path.endswith("/RECORD") else content
+
+
+def editable_sources(lines: list[str]) -> Iterator[str]:
+    """Yield the absolute paths in a .pth file, or in the import hook that setuptools writes for an editable install."""
+    for line in lines:
+        if line.startswith("/"):
+            yield line.rstrip()
+        elif line.startswith("MAPPING"):
+            yield from re.findall(r": '(/[^'\\]*)'", line)
+
+
+def has_extension_suffix(path: str) -> bool:
+    """Return whether a file is named like a Python extension module, and not like any other library."""
+    return bool(re.search(r"\.(cpython-[^/]*|abi3)\.so$", path))
 
 
 def may_be_extension(soname: str | None) -> bool:

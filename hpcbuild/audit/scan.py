@@ -24,7 +24,6 @@ SHEBANG_BYTES = 256  # BINPRM_BUF_SIZE in Linux 5.1 and later
 _SHEBANG_STARTS = (b"#!", b"\xef\xbb\xbf#!")  # the second has a byte order mark, which the kernel does not accept
 _CONFIG_FILE = re.compile(
     r"/ld\.so\.|/share/hpcbuild/|/os-release$|^/etc/(.*\.conf|environment|passwd|group|rc)$|^/\.singularity\.d/"
-    r"|-packages/([^/]+\.pth|[^/]+/direct_url\.json)$"
 )
 _MAX_IN_MEMORY_BYTES = 16 << 20
 

@@ -70,7 +70,7 @@ def test_the_scripts_of_one_environment_are_one_finding(project):
 def test_hostile_scripts_give_a_printable_report(project):
     files = {f"usr/bin/s{number}": f"#!/usr/bin/env s{(number + 1) % 500}\n".encode() for number in range(500)}
     files |= {"usr/bin/env": Path("/bin/sh"), "usr/bin/odd": b"#!/\xff\x1b[2J\0\n", "usr/bin/cut": b"#!"}
-    assert [*reported(project, files)] == ["/usr/bin/odd"]
+    assert [*reported(project, files)] == ["/usr/bin/odd", "/usr/bin/cut"]
     assert "\x1b[2J" not in project.run("audit", "image.tar", "--html", "report.html", code=1).out
 
 

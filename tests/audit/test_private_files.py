@@ -1,7 +1,5 @@
 """Each image works for root. The audit reports those that Docker cannot run as another user, once for each cause."""
 
-import json
-
 import pytest
 
 from hpcbuild.audit.inputs import read_path
@@ -171,11 +169,14 @@ def test_packages_in_the_home_of_the_images_user(project, variable, is_found):
     check(found, None if is_found else f"/home/app/{USER_SITE}", "Run pip without --user")
 
 
-@pytest.mark.parametrize(("editable", "path"), [(True, "/root"), (False, None)])
-def test_the_source_of_an_editable_installation_is_needed(project, editable, path):
-    origin = json.dumps({"url": "file:///root/my%20project", "dir_info": {"editable": editable}}).encode()
-    files = {f"{SITE}/a-1.dist-info/direct_url.json": origin, f"{SITE}/b-1.dist-info/direct_url.json": b"{"}
-    check(findings(project, files | {"root/my project/a.py": b""}), path, "holds /root/my project.")
+def test_roots_home_itself_on_pythonpath(project):
+    check(findings(project, {"root/solver.py": b""}, Env=["PYTHONPATH=/root"]), "/root", "is root's home directory")
+
+
+def test_private_directories_behind_links_are_separate_causes(project):
+    files = {f"usr/local/bin/{name}": Link(f"/{name}/tool") for name in "abcd"}
+    files |= {path: entry for name in "abcd" for path, entry in ((name, private()), (f"{name}/tool", b"binary"))}
+    assert [finding.path for finding in findings(project, files)] == ["/a", "/b", "/c", "/d"]
 
 
 def test_an_administrators_program_from_an_os_package_is_accepted(project):

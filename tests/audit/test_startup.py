@@ -38,6 +38,7 @@ BROKEN = {
     "crlf": (shebang("/bin/sh\r"), "error", "CRLF"),
     "env-crlf": (shebang("/usr/bin/env sh\r"), "error", "CRLF"),
     "bom": (BOM + shebang("/usr/bin/perl"), "error", "byte order mark"),
+    "bom-sh": (BOM + SCRIPT, "warning", "byte order mark"),
     "256-bytes": (long_shebang(256), "error", "more than 255 bytes"),
     "aarch64": ("aarch64-program", "error", "is a program for aarch64, but the image is for x86_64"),
     "i386": ("dynamic-i386", "error", "its loader /lib/ld-linux.so.2 does not exist"),
@@ -67,7 +68,6 @@ HEALTHY = {
 }
 HARMLESS = {  # The kernel refuses them, but a shell runs them, skips them, or finds them mounted.
     "no-shebang": b"exit 0\n",
-    "bom-sh": BOM + SCRIPT,
     "activate": Owned(b"PATH=/opt/bin\n", 0o644),
     "ls": Link("/usr/bin/nothing"),
     "smi": Link("/usr/bin/nvidia-smi"),

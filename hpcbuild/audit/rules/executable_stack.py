@@ -5,11 +5,12 @@ import re
 from collections.abc import Iterator
 
 from hpcbuild.audit.context import AuditContext, Violation
+from hpcbuild.audit.python_files import has_extension_suffix
 
 REASON = "Since glibc 2.41, dlopen fails for a library that needs an executable stack."
 REQUIRES = "rootfs"
 
-_FIRST_STRICT_GLIBC = 41
+_FIRST_STRICT_GLIBC = 41  # the minor version
 _REMEDY = (
     "Upgrade it, link it with -z noexecstack, clear the flag with patchelf --clear-execstack, "
     "or set GLIBC_TUNABLES=glibc.rtld.execstack=2."
@@ -33,7 +34,7 @@ def check(context: AuditContext) -> Iterator[Violation]:
         if binaries[path].is_executable or ".so" not in posixpath.basename(path) or artifact.is_in_conda_cache(path):
             continue
         roots = [path, *sorted(graph.dependent_roots(path))]
-        if module := next((root for root in roots if re.search(r"\.(cpython-[^/]*|abi3)\.so$", root)), None):
+        if module := next(filter(has_extension_suffix, roots), None):
             if not python_has_one:
                 message = f"needs an executable stack, so Python cannot import {'it' if module == path else module}"
                 yield Violation("error", path, f"{message}. {_REMEDY}")

@@ -1,11 +1,11 @@
 """Reports Python packages that are installed without their GPU support, or without their source directory."""
 
 import posixpath
-import re
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
 
 from hpcbuild.audit.context import AuditContext, Violation
+from hpcbuild.audit.python_files import editable_sources
 from hpcbuild.audit.python_packages import package_facts
 
 REASON = "pip lists these packages as installed, although a part of them is missing."
@@ -41,7 +41,7 @@ def _missing_sources(context: AuditContext) -> Iterator[Violation]:
     tree = context.artifact.tree
     for directory in context.python.directories:
         for path in (f"{directory}/{name}" for name in tree.names(directory) if name.endswith((".pth", "_finder.py"))):
-            sources = _sources(tree.lines(path))
+            sources = editable_sources(tree.lines(path))
             if missing := [each for each in sources if not (tree.resolve(each) or tree.resolve(f"{each}.py"))]:
                 yield Violation(
                     "warning",
@@ -49,12 +49,3 @@ def _missing_sources(context: AuditContext) -> Iterator[Violation]:
                     f"makes Python import from {missing[0]}, which is not in the image. "
                     "Install the package without --editable, or copy its source to that path.",
                 )
-
-
-def _sources(lines: list[str]) -> Iterator[str]:
-    """Yield the absolute paths in a .pth file, or in the import hook that setuptools writes for an editable install."""
-    for line in lines:
-        if line.startswith("/"):
-            yield line.rstrip()
-        elif line.startswith("MAPPING"):
-            yield from re.findall(r": '(/[^'\\]*)'", line)

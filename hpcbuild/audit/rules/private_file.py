@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from hpcbuild.audit.context import AuditContext, Violation
 
 REASON = (
-    "A cluster runs a container as the job's user. Docker's --user, Kubernetes and a setuid Apptainer then enforce "
-    "the image's owners and modes."
+    "A cluster runs a container as the job's user. Docker's --user, Kubernetes and a SIF file that the kernel mounts "
+    "then enforce the image's owners and modes."
 )
 REQUIRES = "rootfs"
 

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 
 from hpcbuild.audit.context import AuditContext, Violation
+from hpcbuild.audit.python_files import has_extension_suffix
 
 REASON = "The dynamic loader skips a library for another architecture, and reports that it does not exist."
 REQUIRES = "rootfs"
@@ -12,27 +13,17 @@ REQUIRES = "rootfs"
 
 def check(context: AuditContext) -> Iterator[Violation]:
     artifact = context.artifact
-    first_by_place: dict[str, str] = {}
     foreign = {path: elf.machine for path, elf in artifact.binaries.items() if elf.machine != artifact.machine}
+    first_by_place: dict[str, str] = {}
     for directory, library in context.linkage.libraries_on_search_path:
-        machine = foreign.get(library.real_path)
+        machine, name = foreign.get(library.real_path), posixpath.basename(library.path)
         # A directory that is named after the architecture is for cross-compiling.
-        if (
-            machine
-            and machine not in library.real_path
-            and not context.linkage.providers[posixpath.basename(library.path)]
-        ):
+        if machine and machine not in library.real_path and not context.linkage.providers[name]:
             first_by_place.setdefault(directory.path, library.real_path)
-    native = [path for path in artifact.binaries if path not in foreign] if foreign else []
-    for path in foreign:
+    for path in filter(has_extension_suffix, foreign):
         # A wheel may have a build for each architecture.
-        package = re.match(r".*/(?:site|dist)-packages/[^/]+", path)
-        is_module = package and re.search(r"\.(cpython-[^/]*|abi3)\.so$", path)
-        if (
-            package
-            and is_module
-            and not any(other.startswith(package[0].partition(".cpython-")[0]) for other in native)
-        ):
+        package = re.match(r".*/(?:site|dist)-packages/[^/.]+", path)
+        if package and all(other in foreign for other in artifact.binaries if other.startswith(package[0])):
             first_by_place.setdefault(package[0], path)
     for path in dict.fromkeys(first_by_place.values()):
         message = f"is for {foreign[path]}, and the image has no build of it for {artifact.machine}"

@@ -39,7 +39,7 @@ def _refusals(artifact: Artifact) -> Iterator[tuple[str, Refusal]]:
     )
     for name, path in programs_on_path(artifact).items():
         refusal = None if path in entrypoints else kernel.execute(path).refusal
-        if not refusal or refusal.shell_runs_it:
+        if not refusal:
             continue
         found, directory = tree.file(path), posixpath.dirname(path)
         is_packaged = path in packaged or bool(found and found[0] in packaged)
@@ -50,9 +50,9 @@ def _refusals(artifact: Artifact) -> Iterator[tuple[str, Refusal]]:
         elif not found:
             is_certain = bool(PYTHON.fullmatch(name)) or not kernel.may_be_mounted(kernel.link_target(path))
             yield path, replace(refusal, is_certain=is_certain)
-        elif not found[1].is_executable:
+        elif not found[1].is_executable or refusal.shell_runs_it:
             if found[1].shebang or (found[1].elf and found[1].elf.is_executable):
-                yield path, replace(refusal, is_certain=False)  # it may be meant for `source` or for an interpreter
+                yield path, replace(refusal, is_certain=False)  # a shell can still run it
         else:
             yield path, replace(refusal, is_certain=False) if _is_helper(artifact, path, refusal) else refusal
 

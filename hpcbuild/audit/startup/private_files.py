@@ -38,19 +38,20 @@ class PrivateFiles:
 
     def violations(self) -> Iterator[Violation]:
         in_roots_home: list[str] = []
-        by_place: dict[str, dict[Obstacle, list[_Need]]] = defaultdict(dict)
-        by_obstacle: dict[Obstacle, list[_Need]] = {}
+        blocked: dict[Obstacle, list[_Need]] = defaultdict(list)
         for need in (*self._programs, *self._modules(), *self._libraries()):
             if self._is_in_roots_home(need.path):
                 in_roots_home.append(need.path)
             elif (obstacle := self._obstacle(need.path, need.access)) and obstacle.path not in self._packaged:
-                if obstacle not in by_obstacle:
-                    by_obstacle[obstacle] = by_place[need.place][obstacle] = []
-                by_obstacle[obstacle].append(need)
+                blocked[obstacle].append(need)
         yield from self._home_violations(in_roots_home)
+        by_place: dict[str, list[Obstacle]] = defaultdict(list)
+        for obstacle, needs in blocked.items():
+            place, _ = self._tree.resolve(needs[0].place) or (needs[0].place, None)
+            by_place[place if obstacle.path.startswith(f"{place}/") else obstacle.path].append(obstacle)
         for obstacles in by_place.values():
-            groups = [[*obstacles]] if len(obstacles) > MAX_NAMED else [[obstacle] for obstacle in obstacles]
-            yield from (self._violation(group, obstacles[group[0]]) for group in groups)
+            groups = [obstacles] if len(obstacles) > MAX_NAMED else [[obstacle] for obstacle in obstacles]
+            yield from (self._violation(group, blocked[group[0]]) for group in groups)
 
     def _programs_and_interpreters(self) -> Iterator[_Need]:
         kernel, started = Kernel(self._artifact), started_files(self._artifact)
@@ -86,7 +87,8 @@ class PrivateFiles:
 
     def _is_in_roots_home(self, path: str) -> bool:
         trail: list[Entry] = []
-        return bool(self._tree.resolve(path, trail=trail)) and any(name == _ROOTS_HOME for name, _ in trail)
+        found = self._tree.resolve(path, trail=trail)
+        return found is not None and any(name == _ROOTS_HOME for name, _ in (*trail, found))
 
     def _home_violations(self, in_roots_home: list[str]) -> Iterator[Violation]:
         """Python finds what `pip install --user` installed through $HOME, which a cluster sets to its user's."""

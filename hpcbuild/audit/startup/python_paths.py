@@ -1,11 +1,10 @@
 """Finds the directories from which an image's Pythons import."""
 
-import json
 import posixpath
 from collections.abc import Iterable, Iterator
-from urllib.parse import unquote
 
 from hpcbuild.audit.artifact import Artifact, ImageConfig
+from hpcbuild.audit.python_files import editable_sources
 from hpcbuild.audit.startup.command import PYTHON
 from hpcbuild.audit.tree import Tree
 
@@ -37,13 +36,4 @@ def _libraries(tree: Tree, prefix: str) -> list[str]:
 
 def _added_directories(tree: Tree, site: str) -> Iterator[str]:
     for name in tree.names(site):
-        if name.endswith(".pth"):
-            yield from (line.rstrip() for line in tree.lines(f"{site}/{name}") if line.startswith("/"))
-        elif content := tree.content(f"{site}/{name}/direct_url.json"):
-            try:
-                origin = json.loads(content)
-            except (ValueError, RecursionError):
-                continue
-            match origin:
-                case {"url": str(url), "dir_info": {"editable": True}}:
-                    yield unquote(url.removeprefix("file://"))
+        yield from editable_sources(tree.lines(f"{site}/{name}"))
