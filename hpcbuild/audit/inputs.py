@@ -124,7 +124,7 @@ def _read_directory(root: Path, recorded: Mapping[str, Permissions] | None = Non
         for entry in entries:
             path = f"{directory}/{entry.name}"
             if not entry.is_dir(follow_symlinks=False):
-                tree.add(path, _read_entry(path, Path(entry), permissions, hard_links))
+                tree.add(path, _read_entry(path, entry, permissions, hard_links))
             elif not (path in _VIRTUAL_FILE_SYSTEMS and os.path.ismount(entry)):
                 pending.append(path)
     return tree
@@ -132,17 +132,17 @@ def _read_directory(root: Path, recorded: Mapping[str, Permissions] | None = Non
 
 def _read_entry(
     name: str,
-    path: Path,
+    entry: os.DirEntry[str],
     permissions: Callable[[str, os.stat_result], Permissions | None],
     hard_links: dict[tuple[int, int], File],
 ) -> File:
     try:
-        status = path.lstat()
+        status = entry.stat(follow_symlinks=False)
         if stat.S_ISLNK(status.st_mode):
-            return symlink(str(path.readlink()), int(status.st_mtime))
+            return symlink(str(Path(entry).readlink()), int(status.st_mtime))
         if not stat.S_ISREG(status.st_mode):
             return OTHER_FILE
-        with path.open("rb") as stream:
+        with open(entry, "rb") as stream:  # noqa: PTH123  # making a Path takes as long as scanning most files
             file = scan_file(
                 name, stream, status.st_size, int(status.st_mtime), permissions(name, status), seekable=True
             )
