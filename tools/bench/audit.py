@@ -38,14 +38,10 @@ def median_seconds(runs: Sequence[tuple[float, float]]) -> float:
     return statistics.median(seconds for seconds, _ in runs)
 
 
-def peak_memory(runs: Sequence[tuple[float, float]]) -> float:
-    return max(memory for _, memory in runs)
-
-
 def print_row(name: str, runs: Sequence[tuple[float, float]]) -> float:
     """Print the table row for a command and return its median time."""
     seconds = median_seconds(runs)
-    print(f"| {name} | {seconds:.2f} s | {peak_memory(runs):.0f} MB |", flush=True)
+    print(f"| {name} | {seconds:.2f} s | {max(memory for _, memory in runs):.0f} MB |", flush=True)
     return seconds
 
 
@@ -81,15 +77,16 @@ def compare_with_earlier_commit() -> None:
         compileall.compile_dir(earlier, quiet=1)
         subprocess.run(["tar", "-cf", archive, "-C", root, "."], check=True)
         os.sync()  # or the first runs would compete with the writing of the archive
-        print(f"| PyTorch in Debian, {archive.stat().st_size / 1e9:.1f} GB | Now | Commit {EARLIER_COMMIT} | Ratio |")
-        print("|---|---|---|---|")
-        for description, target, count in (("As a directory", root, RUNS), ("As a tar archive", archive, ARCHIVE_RUNS)):
+        subject = f"PyTorch in Debian, {archive.stat().st_size / 1e9:.1f} GB"
+        print(f"| {subject} | Median time | At commit {EARLIER_COMMIT} | Ratio | Target ratio |\n|---|---|---|---|---|")
+        for name, target, count in (("As a directory", root, RUNS), ("As a tar archive", archive, ARCHIVE_RUNS)):
             argv = [*AUDIT_COMMAND, str(target), "--sm", "80,90"]
-            now, before = zip(*[(measure(argv), measure(argv, earlier)) for _ in range(count + 1)][1:], strict=True)
-            cells = " | ".join(f"{median_seconds(runs):.1f} s, {peak_memory(runs):.0f} MB" for runs in (now, before))
-            ratio = median_seconds(now) / median_seconds(before)
-            status = "meets" if ratio <= TARGET_RATIO else "**misses**"
-            print(f"| {description} | {cells} | {ratio:.2f}, which {status} the target of {TARGET_RATIO} |", flush=True)
+            rounds = [(measure(argv), measure(argv, earlier)) for _ in range(count + 1)][1:]
+            now, before = map(median_seconds, zip(*rounds, strict=True))
+            status = "met" if now / before <= TARGET_RATIO else "**missed**"
+            print(
+                f"| {name} | {now:.1f} s | {before:.1f} s | {now / before:.2f} | {TARGET_RATIO}, {status} |", flush=True
+            )
 
 
 def compare_audit() -> None:
