@@ -11,15 +11,16 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
+from itertools import filterfalse
 
 from hpcbuild.audit.artifact import Artifact
 from hpcbuild.audit.linkage import DRIVER_LIBRARY, Linkage
 from hpcbuild.audit.loader import Library, check_dependency
-from hpcbuild.audit.symbols import defined_imports, prefix_hash
+from hpcbuild.audit.symbol_matching import defined_imports
+from hpcbuild.audit.symbol_names import prefix_hash
 
-# The CUDA driver API and NVML. The host's driver supplies them, even if the image has a stub or a compatibility driver.
-_DRIVER_SYMBOL = re.compile(r"(cu|cudbg|nvml)[A-Z]")
-_PYTHON_SYMBOL = re.compile(r"_*Py[A-Z_]")
+# The CUDA driver API and NVML come from the host's driver, even if the image has a stub, and Python's API from Python.
+_HOST_SYMBOL = re.compile(r"(cu|cudbg|nvml)[A-Z]|_*Py[A-Z_]")
 _PYTHON_MARKER = "Py_IsInitialized@"  # every interpreter exports it
 # Libraries that may be absent without hiding anything, because their symbols are recognized by name or version.
 _DRIVER_API = re.compile(r"lib(cuda|nvidia-ml)\.so")
@@ -95,7 +96,7 @@ class Binding:
         root = self._python_roots.get(path)
         for symbol, library, is_lazy in self._unbound(path, self._dependencies[path]):
             # A part of another glibc, such as one in a compiler's sysroot, is never loaded with this one.
-            if _PYTHON_SYMBOL.match(symbol) or symbol.endswith("@GLIBC_PRIVATE"):
+            if symbol.endswith("@GLIBC_PRIVATE"):
                 continue
             undefined = UndefinedSymbol(path, symbol, root or path, library, None, is_lazy and not root)
             if library and not self._definers[symbol]:
@@ -138,21 +139,22 @@ class Binding:
         unbound = self._symbols[path].imports
         for file in (path, *files):
             unbound -= unbound & self._defined[file]  # this takes the time of the smaller set
-        if not unbound:
+        if not (symbols := sorted(filterfalse(_HOST_SYMBOL.match, unbound))):
             return []
-        needed, lazy = self._binaries[path].versions_needed, self._symbols[path].lazy_imports
+        needed, lazy = self._binaries[path].versions_needed, set(self._symbols[path].lazy.split("\0"))
         # Several libraries can have the same version. If one of them is absent, it may be the one with the symbol.
         by_version = {
             version: next(iter(found), None)
             for name, found in sorted(dict(dependencies[::-1]).items(), key=lambda dependency: not dependency[1])
             for version in needed.get(name, ())
         }
-        by_prefix = {key: file for file in reversed(files) for key in self._symbols[file].prefix_hashes}
+        by_prefix = {
+            key: file for file in reversed(files) for key in memoryview(self._symbols[file].prefixes).cast("I")
+        }
         return [
             (symbol, by_version.get(version) if version else by_prefix.get(prefix_hash(name)), symbol in lazy)
-            for symbol in sorted(unbound)
+            for symbol in symbols
             for name, _, version in [symbol.rpartition("@")]
-            if not _DRIVER_SYMBOL.match(name)
         ]
 
     def _is_known(self, dependencies: Dependencies) -> bool:

@@ -16,7 +16,7 @@ from hpcbuild.audit.fatbin import SECTIONS, GpuCode, read_gpu_code
 from hpcbuild.audit.foreign_elf import read_foreign_elf
 from hpcbuild.audit.named_libraries import CALLER_SONAME, read_named_libraries
 from hpcbuild.audit.python_files import may_be_extension, requires_numpy_1
-from hpcbuild.audit.symbols import Symbols, read_symbols
+from hpcbuild.audit.symbols import Symbols
 from hpcbuild.pruner import marker
 
 MAGIC = b"\x7fELF"
@@ -194,6 +194,8 @@ def _with_dynamic_section(elf: Elf, file: BoundedReader, segments: list[_Segment
     needed = _versions_needed(reader_at(tags[_DT_VERNEED]), string_at) if _DT_VERNEED in tags else {}
     defined = _versions_defined(reader_at(tags[_DT_VERDEF]), string_at) if _DT_VERDEF in tags else {}
     if symbols:
+        from hpcbuild.audit.symbol_reader import read_symbols  # the audit of a single file does not need it
+
         versions = defined | {index: name for each in needed.values() for index, name, _ in each}
         with suppress(CorruptError):
             elf = replace(elf, symbols=read_symbols(elf.machine, tags, reader_at, versions))

@@ -4,6 +4,7 @@ This is not a demangler. It reads only the qualified name, and leaves the parame
 """
 
 import re
+from zlib import crc32
 
 _PREFIX_LETTERS = 6
 PREFIX_BYTES = len("_ZTVN10") + _PREFIX_LETTERS  # the start of a name that `prefix` depends on
@@ -21,6 +22,11 @@ def prefix(name: str) -> str:
         name = next(iter(_components(name)[0]), "")
     word = _FIRST_WORD.match(name)
     return word[1][:_PREFIX_LETTERS] if word else ""
+
+
+def prefix_hash(name: str) -> int:
+    """Return 0 for a name without a prefix."""
+    return crc32(prefix(name).encode())
 
 
 def qualified_name(name: str) -> str | None:

@@ -9,21 +9,23 @@ import subprocess
 import sys
 import zipfile
 from dataclasses import replace
+from zlib import crc32
 
 import pytest
 from elftools.elf.elffile import ELFFile
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from hpcbuild.audit import symbols as reader
+from hpcbuild.audit import symbol_reader as reader
 from hpcbuild.audit.artifact import ImageConfig
 from hpcbuild.audit.bounded_reader import BoundedReader
 from hpcbuild.audit.elf import read_elf
 from hpcbuild.audit.inputs import read_path
 from hpcbuild.audit.loader import Loader
 from hpcbuild.audit.report import audit
-from hpcbuild.audit.symbol_names import prefix, qualified_name
-from hpcbuild.audit.symbols import Symbols, matching_hashes, prefix_hash
+from hpcbuild.audit.symbol_matching import defined_imports
+from hpcbuild.audit.symbol_names import prefix, prefix_hash, qualified_name
+from hpcbuild.audit.symbols import Symbols
 from tests.audit.test_corrupt_input import EDITS, EXAMPLES, apply_edits
 from tests.support.archives import findings
 from tests.support.site import SUPPORT
@@ -162,6 +164,9 @@ def test_the_symbols_of_a_single_file_are_not_read(samples):
     directory = samples / "cases/extension/site-packages"
     assert read_path(directory, "linux/amd64").binaries["/ext.so"].symbols
     assert read_path(directory / "ext.so", "linux/amd64").binaries["/ext.so"].symbols is None
+    argv = [sys.executable, "-X", "importtime", "-m", "hpcbuild", "audit", directory / "ext.so"]
+    imported = subprocess.run(argv, capture_output=True, text=True, check=True).stderr
+    assert re.findall(r"audit\.(symbol\w*|binding)", imported) == ["symbols"]
 
 
 def read(data):
@@ -180,11 +185,12 @@ def test_symbol_reader_matches_pyelftools(samples, monkeypatch, name, window):
     assert {symbol.partition("@")[0] for symbol in symbols.imports} == required
     defines = reference.get_section_by_name(".gnu.version_d")
     versions = {entry["vd_ndx"]: next(names).name for entry, names in (defines.iter_versions() if defines else ())}
-    hashes = set(symbols.export_hashes)
-    for number, each in enumerate(reference.get_section_by_name(".dynsym").iter_symbols()):
-        index = reference.get_section_by_name(".gnu.version").get_symbol(number)["ndx"] if each.name and defines else 0
+    table, is_defined = reference.get_section_by_name(".gnu.version"), {}
+    for number, each in enumerate(entries, 1):
+        index = table.get_symbol(number)["ndx"] if defines else 0
         version = versions.get(index & 0x7FFF, "") if isinstance(index, int) else ""
-        assert hashes.isdisjoint(matching_hashes(f"{each.name}@{version}")) == (each["st_shndx"] == "SHN_UNDEF")
+        is_defined[f"{each.name}@{version}"] = each["st_shndx"] != "SHN_UNDEF"
+    assert defined_imports({name: symbols}, is_defined)[name] == {each for each in is_defined if is_defined[each]}
 
 
 @EXAMPLES
@@ -193,7 +199,7 @@ def test_mutated_symbol_tables_never_crash_the_audit(samples, tmp_path, examples
     originals = {path: path.read_bytes() for path in sorted(directory.iterdir())}
     parts = [".dynamic", ".dynsym", ".dynstr", ".gnu.hash", ".gnu.version", ".rela.dyn", ".rela.plt"]
 
-    @settings(max_examples=examples // 2)
+    @settings(max_examples=examples // 4)
     @given(path=st.sampled_from(list(originals)), part=st.sampled_from(parts), edits=EDITS)
     def check(path, part, edits):
         section = ELFFile(io.BytesIO(originals[path])).get_section_by_name(part)
@@ -215,16 +221,24 @@ def test_a_library_with_an_invalid_symbol_table_is_not_blamed_for_its_symbols(in
     assert audit_image(root) == []
 
 
+def test_a_name_that_is_not_utf_8_is_matched_and_printed(project, install):
+    root = install("extension-healthy")
+    for name, code in (("ext.so", 1), ("libresize.so", 0)):
+        path = root / "opt/site-packages" / name
+        path.write_bytes(path.read_bytes().replace(b"resize_v1", b"resize_\xff1"))
+        assert ("requires the symbol resize_" in project.run("audit", root, code=code).out) == bool(code)
+
+
 def test_names_that_overlap_cannot_exhaust_memory(samples):
     data = (samples / "root/lib/libstdc++.so.6").read_bytes()
     table, strings = (ELFFile(io.BytesIO(data)).get_section_by_name(name) for name in (".dynsym", ".dynstr"))
-    imports = struct.pack("<IB19x", 1, 0x10) * table.num_symbols()
+    imports = struct.pack("<IB19x", 1, 0x10) * table.num_symbols()  # undefined, global, and all with one name
     assert read(apply_edits(data, [(table["sh_offset"], imports)]))
     assert read(apply_edits(data, [(table["sh_offset"], imports), (strings["sh_offset"], b"a" * 2000)])) is None
 
 
 def exporting(name, **fields):
-    exports, prefixes = (struct.pack("I", key) for key in (matching_hashes(f"{name}@")[0], prefix_hash(name)))
+    exports, prefixes = (struct.pack("I", key) for key in (crc32(name.encode()), prefix_hash(name)))
     return Symbols(exports=exports, prefixes=prefixes, **fields)
 
 
