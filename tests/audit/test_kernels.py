@@ -26,6 +26,7 @@ from tests.audit.test_corrupt_input import EDITS, apply_edits
 from tests.audit.test_layer_cache import StandInEngine
 from tests.support.archives import docker_archive, findings, tar
 from tests.support.layers import diff_id
+from tests.support.samples import custom_component
 from tests.support.site import SUPPORT
 from tests.support.trees import NVIDIA_VARIABLES
 from tools.testbed.programs import conda_programs
@@ -118,6 +119,16 @@ def test_large_file_of_a_device_code_component_is_always_unpacked(project, sampl
     os.mkfifo("pipe")
     threading.Thread(target=Path("pipe").resolve().write_bytes, args=[archive.read_bytes()], daemon=True).start()
     assert f"{NOT_CHECKED}, because they have over 4.0 MB of GPU code: 2." in str(api.audit("pipe", "100")["notes"])
+
+
+@pytest.mark.full
+def test_build_unpacks_the_large_files_of_its_components(project, docker, samples):
+    files = {"Makefile": "all:\ninstall:\n\tinstall -D large.so $(PREFIX)/lib/large.so\n"}
+    project.write("src/own/large.so", (samples / "large.so").read_bytes())
+    project.image(f'sm = ["90a", 100]\n{custom_component(project, "own", files, device_code="true")}')
+    outcome = project.build("--json")
+    assert lacking(outcome.json["images"][0]["audit"]) == {"/usr/local/own/lib/large.so"}
+    assert lacking(project.run("audit", outcome.tag, "--json").json) == {"/usr/local/own/lib/large.so"}
 
 
 def test_waiver_of_partial_sm_covers_missing_kernels(project, samples):
@@ -277,6 +288,7 @@ def test_sizes_that_would_take_quadratic_time_are_refused(project, samples):
     assert "overlap" in api.audit(project.write("a.cubin", bytes(cubin)))["findings"][0]["message"]
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("name", ["100f.cubin", "90.ptx", "trap.fatbin"])
 @settings(max_examples=150)
 @given(edits=EDITS)
