@@ -87,7 +87,7 @@ def _names(strings: BoundedReader, pairs: Iterable[tuple[int, int]]) -> Iterator
         for first in range(0, len(flat), 2 * _BATCH):
             batch = flat[first : first + 2 * _BATCH]
             positions = (offset - start for offset in batch[::2])
-            yield [text[at : at + _MAX_NAME_BYTES].partition(b"\0")[0] for at in positions], batch[1::2]
+            yield [text[at : at + _MAX_NAME_BYTES].partition(b"\0")[0] for at in positions], [*batch[1::2]]
 
 
 def _relocated_symbols(
