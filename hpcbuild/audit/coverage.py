@@ -58,10 +58,10 @@ def gpu_coverage(code: GpuCode, gpu: int, driver: int | None = None, min_driver:
         return [entry for entry in entries if driver is None or driver >= max(min_driver, min_driver_for(entry))]
 
     def count_fits(fatbins: Mapping[Fatbin, int]) -> Counter[Fit]:
-        return Counter(
-            fit((c.sm for c in usable(fatbin.cubins)), (c.sm for c in usable(fatbin.ptx)), gpu)
-            for fatbin in Counter(fatbins).elements()
-        )
+        fits: Counter[Fit] = Counter()
+        for fatbin, count in fatbins.items():
+            fits[fit((c.sm for c in usable(fatbin.cubins)), (c.sm for c in usable(fatbin.ptx)), gpu)] += count
+        return fits
 
     linked = count_fits(code.fatbins)
     if linked["none"] == linked.total():
