@@ -127,6 +127,12 @@ def test_a_missing_library_is_reported_only_once(install):
     assert [finding.rule for finding in audit_image(install("extension-missing-library"))] == ["missing-library"]
 
 
+def test_an_indirectly_missing_library_is_reported_only_once(install):
+    root = install("versioned")
+    (root / "opt/site-packages/libnvJitLink.so.12").unlink()
+    assert {finding.rule for finding in audit_image(root)} == {"missing-library"}
+
+
 def test_ld_bind_now_makes_a_lazy_call_fatal(install):
     assert [finding.level for finding in audit_image(install("program-lazy"), LD_BIND_NOW="1")] == ["error"]
 
@@ -240,6 +246,15 @@ def test_names_that_overlap_cannot_exhaust_memory(samples):
 def exporting(name, **fields):
     exports, prefixes = (struct.pack("I", key) for key in (crc32(name.encode()), prefix_hash(name)))
     return Symbols(exports=exports, prefixes=prefixes, **fields)
+
+
+def test_a_library_on_the_search_path_warns_of_a_hidden_copy_of_its_dependency(install):
+    root = install("versioned-shadowed")
+    (root / "opt/site-packages/ext.so").unlink()
+    (root / "opt/site-packages").rename(root / "opt/cuda")
+    assert audit_image(root, LD_LIBRARY_PATH="/opt/cuda:/opt/path") == []
+    [finding] = audit_image(root, LD_LIBRARY_PATH="/opt/path:/opt/cuda")
+    assert (finding.level, finding.path) == ("warning", "/opt/cuda/libcusparse.so.12")
 
 
 @pytest.mark.parametrize(("version", "count"), [("GLIBC_PRIVATE", 0), ("GLIBC_2.2.5", 1)])
