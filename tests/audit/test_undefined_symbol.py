@@ -27,6 +27,7 @@ from hpcbuild.audit.symbol_matching import defined_imports
 from hpcbuild.audit.symbol_names import prefix, prefix_hash, qualified_name
 from hpcbuild.audit.symbols import Symbols
 from tests.audit.test_corrupt_input import EDITS, EXAMPLES, apply_edits
+from tests.audit.test_layer_cache import round_trip
 from tests.support.archives import findings
 from tests.support.site import SUPPORT
 from tests.support.trees import audit_files, library
@@ -60,7 +61,7 @@ BROKEN = {
 HEALTHY = [
     *("extension", "global-library", "weak", "unreferenced", "versioned", "moved-version", "old-version"),
     *("version-added", "abi-0", "abi-1", "ctypes", "program", "copied-data", "underlinked", "never-called"),
-    *("plugin", "plugin-host", "inherited-rpath"),
+    *("plugin", "plugin-host", "inherited-rpath", "first-version"),
 ]
 
 
@@ -197,6 +198,11 @@ def test_symbol_reader_matches_pyelftools(samples, monkeypatch, name, window):
         version = versions.get(index & 0x7FFF, "") if isinstance(index, int) else ""
         is_defined[f"{each.name}@{version}"] = each["st_shndx"] != "SHN_UNDEF"
     assert defined_imports({name: symbols}, is_defined)[name] == {each for each in is_defined if is_defined[each]}
+
+
+def test_symbols_are_stored_completely_in_the_layer_cache(samples):
+    symbols = read((samples / "root/lib/libstdc++.so.6").read_bytes())
+    assert symbols.versions and symbols.lazy and round_trip(symbols) == symbols
 
 
 @EXAMPLES

@@ -41,8 +41,9 @@ break_as extension-sysv-hash
 lib $PACKAGE/libresize.so "$V2" -Wl,--hash-style=sysv
 break_as extension-unrelated-names
 lib $PACKAGE/libresize.so 'int scale;'
-break_as extension-missing-library
-rm $PACKAGE/libresize.so
+start extension-missing-library
+lib libgone.so "$V1" && lib $PACKAGE/libresize.so "$V2" && extension "$CALL" "libgone.so $PACKAGE/libresize.so"
+rm libgone.so
 
 start extension-underlinked
 extension "$CALL"
@@ -81,6 +82,8 @@ lib $PACKAGE/libresize.so "$V1" && extension "$CALL" $PACKAGE/libresize.so
 lib $PACKAGE/libresize.so "$V1" "$(versions 'A {}; B { resize_v1; };')"
 break_as hidden-version
 lib $PACKAGE/libresize.so 'int old(void) { return 0; } __asm__(".symver old, resize_v1@B");' "$(versions 'A {}; B {};')"
+break_as first-version-healthy
+lib $PACKAGE/libresize.so 'int old(void) { return 0; } __asm__(".symver old, resize_v1@A");' "$(versions 'A {}; B {};')"
 
 # As with PyTorch, the module has no path to the library, which its package loads first.
 for abi in 0 1; do
