@@ -75,11 +75,18 @@ def read_singularity_config(tree: Tree) -> ImageConfig | None:
 
 
 def _with_command(tree: Tree, config: ImageConfig) -> ImageConfig:
-    """Add what the image's runscript, or its /etc/rc for enroot, starts."""
-    from hpcbuild.model.start_scripts import RUNSCRIPT, parse_enroot_rc, parse_runscript
+    """Add what the image's start script runs, if that can be read."""
+    from hpcbuild.model.start_scripts import read_root_config
 
-    script, parse = (RUNSCRIPT, parse_runscript) if config.is_singularity else ("/etc/rc", parse_enroot_rc)
-    if not (start := parse((tree.content(script) or b"").decode(errors="surrogateescape"))):
+    def read(path: str) -> str | None:
+        content = tree.content(path)
+        return None if content is None else os.fsdecode(content)
+
+    try:
+        start = read_root_config(read)
+    except (ValueError, RecursionError):
+        start = None
+    if not start:
         return config
     entrypoint, cmd = tuple(start.entrypoint), tuple(start.cmd)
     return replace(config, entrypoint=entrypoint, cmd=cmd, workdir=start.workdir or "/", has_start_script=True)

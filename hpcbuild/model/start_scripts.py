@@ -3,13 +3,19 @@
 Each pattern accepts only literal words, so a script that computes its command is not mistaken for a generated one.
 """
 
+import json
 import re
 import shlex
+from collections.abc import Callable
 from dataclasses import replace
 
 from hpcbuild.model.image_config import ImageConfig
+from hpcbuild.model.manifest import IMAGE_CONFIG_PATH
 
 RUNSCRIPT = "/.singularity.d/runscript"
+_LABELS = "/.singularity.d/labels.json"
+
+ReadFile = Callable[[str], str | None]  # returns the text of a file in the image, or None if it cannot be read
 
 _WORD = r"""(?:'[^']*'|"'"|\\'|[\w@%+=:,./-])+"""
 _WORDS = rf"(?:[ ]+{_WORD})*"
@@ -30,6 +36,19 @@ _ENROOT = re.compile(
     rf'^if \[ \$# -gt 0 \]; then\n\s*exec(?P<entrypoint>{_WORDS}) +"\$@"\n'
     rf"else\n\s*exec(?P=entrypoint)(?P<cmd>{_WORDS}) *\nfi\s*\Z"
 )
+
+
+def read_root_config(read: ReadFile, source: ImageConfig | None = None) -> ImageConfig | None:
+    """Read a Singularity or enroot root file system. Raise ValueError if one of its JSON files is malformed."""
+    if (runscript := read(RUNSCRIPT)) is not None:
+        return with_labels(parse_runscript(runscript, source), json.loads(read(_LABELS) or "{}"))
+    if document := read(IMAGE_CONFIG_PATH):
+        return ImageConfig.from_oci(json.loads(document))
+    return parse_enroot_rc(read("/etc/rc") or "")
+
+
+def with_labels(config: ImageConfig, labels: object) -> ImageConfig:
+    return replace(config, labels=ImageConfig.from_oci({"Labels": labels}).labels)
 
 
 def parse_runscript(text: str, source: ImageConfig | None = None) -> ImageConfig:

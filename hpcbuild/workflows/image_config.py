@@ -1,7 +1,6 @@
 """Reads the entrypoint, command, working directory and labels of an image that is on this machine."""
 
 import json
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -11,17 +10,13 @@ from hpcbuild.audit.bounded_reader import BoundedReader, CorruptError
 from hpcbuild.audit.sif import is_sif, is_squashfs_image, json_document, squashfs_offset
 from hpcbuild.engines.table import ENGINES
 from hpcbuild.model.image_config import ImageConfig
-from hpcbuild.model.manifest import IMAGE_CONFIG_PATH
-from hpcbuild.model.start_scripts import RUNSCRIPT, parse_enroot_rc, parse_runscript
+from hpcbuild.model.start_scripts import ReadFile, parse_runscript, read_root_config, with_labels
 from hpcbuild.sources.cache import Cache
 from hpcbuild.util import process
 from hpcbuild.util.errors import HpcbuildError
 
-_LABELS = "/.singularity.d/labels.json"
 _FILE_SUFFIXES = (".sif", ".sqsh", ".squashfs")
 _UNREADABLE = (CorruptError, HpcbuildError, OSError, RuntimeError, ValueError)
-
-ReadFile = Callable[[str], str | None]  # returns the text of a file in the image, or None if it cannot be read
 
 
 def read_image_config(reference: str) -> ImageConfig | None:
@@ -32,13 +27,13 @@ def read_image_config(reference: str) -> ImageConfig | None:
     with suppress(*_UNREADABLE):
         path = Path(reference)
         if (path / ".singularity.d").is_dir():
-            return _read_root(partial(_read_sandbox_file, path))
+            return read_root_config(partial(_read_sandbox_file, path))
         if path.is_file():
             with path.open("rb") as file:
                 if is_squashfs_image(head := file.read(64)):
                     reader = BoundedReader(file, path.stat().st_size)
                     read = partial(_read_squashfs_file, path, squashfs_offset(reader))
-                    return _read_sif(reader, read) if is_sif(head) else _read_root(read)
+                    return _read_sif(reader, read) if is_sif(head) else read_root_config(read)
         if not (reference.startswith(("/", ".", "~")) or reference.endswith(_FILE_SUFFIXES)):
             return _read_from_engines(reference.removeprefix("docker://").replace("#", "/"))  # enroot writes HOST#NAME
     return None
@@ -50,20 +45,8 @@ def _read_sif(file: BoundedReader, read: ReadFile) -> ImageConfig | None:
     source = ImageConfig.from_oci(json.loads(document)) if document else None
     match json.loads(json_document(file, "inspect-metadata.json") or "{}"):
         case {"data": {"attributes": {"runscript": str(runscript), "labels": labels}}}:
-            return _with_labels(parse_runscript(runscript, source), labels)
-    return _read_root(read, source)
-
-
-def _read_root(read: ReadFile, source: ImageConfig | None = None) -> ImageConfig | None:
-    if (runscript := read(RUNSCRIPT)) is not None:
-        return _with_labels(parse_runscript(runscript, source), json.loads(read(_LABELS) or "{}"))
-    if document := read(IMAGE_CONFIG_PATH):
-        return ImageConfig.from_oci(json.loads(document))
-    return parse_enroot_rc(read("/etc/rc") or "")
-
-
-def _with_labels(config: ImageConfig, labels: object) -> ImageConfig:
-    return replace(config, labels=ImageConfig.from_oci({"Labels": labels}).labels)
+            return with_labels(parse_runscript(runscript, source), labels)
+    return read_root_config(read, source)
 
 
 def _read_sandbox_file(root: Path, name: str) -> str | None:

@@ -8,6 +8,7 @@ import pytest
 from hpcbuild.audit.inputs import read_path
 from hpcbuild.audit.permissions import Permissions
 from hpcbuild.audit.programs import find_program
+from hpcbuild.audit.report import audit
 from tests.support.archives import Link, Owned, docker_archive, tar
 from tests.support.stand_ins.pyxis.seat import squashfs_tools
 
@@ -55,3 +56,17 @@ def test_squashfs_file(tmp_path, monkeypatch, script):
     check_files(artifact)
     config = artifact.config
     assert (config.entrypoint, config.cmd, config.workdir) == (("tool", "-x"), ("a b",), "/private")
+
+
+@pytest.mark.full
+def test_hpcbuilds_own_enroot_file(project, docker, enroot_file, monkeypatch):
+    monkeypatch.setenv("PATH", f"{os.environ['PATH']}{os.pathsep}{squashfs_tools()}/bin")
+    image = project.image('user = "trainer"\nentrypoint = ["env"]\ncmd = ["true"]\nworkdir = "/work"')
+    artifact = read(enroot_file(image))
+    config = artifact.config
+    assert (config.entrypoint, config.cmd, config.workdir, audit(artifact).findings) == (
+        ("env",),
+        ("true",),
+        "/work",
+        [],
+    )
