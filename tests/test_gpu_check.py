@@ -56,7 +56,9 @@ def test_gpu_check_script_passes_shellcheck():
 @pytest.mark.full("prune")
 def test_gpu_check_runs_pruned_files(project, docker):
     """The stand-in computes the samples' results itself. It has no kernels for cuRAND or NCCL, so those checks fail."""
-    project.image('packages = ["python3"]\nsm = "80"\n[components]\ncuda = "12.9"\ncuda-libs = {}\nnccl = {}')
+    project.image(
+        'packages = ["python3"]\nsm = "80"\ncomponents = { cuda = "12.9", cuda-libs = {}, nccl.source = "wheel" }'
+    )
     script = """printf '#!/bin/sh\\necho Stand-in A100, 8.0' >/usr/bin/nvidia-smi && chmod +x /usr/bin/nvidia-smi
 gcc -w -shared -fPIC /runtime.c -o /stand-in.so && echo /stand-in.so >/etc/ld.so.preload
 sh /checkout/tools/gpu-check.sh 2>&1 || true"""
