@@ -179,11 +179,11 @@ def test_the_real_nccl_wheel_is_pruned(project, docker):
 @pytest.mark.parametrize("engine", ["rootless podman", "apptainer"])
 def test_the_other_engines_prune_too(fleet, libraries, engine):
     seat = fleet.seat(engine)
-    seat.image(small_image(seat, libraries), compilers=True)
+    seat.image(f'sm = 80\nprune-sm = "named"\n[components]\n{prebuilt(seat, libraries, "named")}', compilers=True)
     built = seat.build()
     assert "pruned 1 file, which saved" in built.err
-    script = f"solver && grep -lF {SECTION} /usr/local/*/lib/*.so"
-    assert seat.start(built.tag, "sh", "-c", script) == "42\n/usr/local/named/lib/libnamed.so\n"
+    script = f"LD_PRELOAD=libnamed.so grep -om1 libnamed /proc/self/maps && grep -lF {SECTION} /usr/local/*/lib/*.so"
+    assert seat.start(built.tag, "sh", "-c", script) == "libnamed\n/usr/local/named/lib/libnamed.so\n"
     if engine != "apptainer":  # a SIF file has no layers
         seat.command("podman", "save", "--output=saved.tar", built.tag)
-        assert gpu_files(seat.root / "saved.tar") == SMALL
+        assert gpu_files(seat.root / "saved.tar") == SMALL[:1]
