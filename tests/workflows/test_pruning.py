@@ -187,3 +187,13 @@ def test_the_other_engines_prune_too(fleet, libraries, engine):
     if engine != "apptainer":  # a SIF file has no layers
         seat.command("podman", "save", "--output=saved.tar", built.tag)
         assert gpu_files(seat.root / "saved.tar") == SMALL[:1]
+
+
+def test_a_standalone_definition_file_prunes_several_components(fleet, libraries):
+    seat = fleet.seat("apptainer")
+    components = prebuilt(seat, libraries, "named") + prebuilt(seat, libraries, "other")
+    seat.image(f'sm = 80\nprune-sm = "*"\n[components]\n{components}', compilers=True)
+    seat.run("render", "app", "--context", "out", "--format", "singularity")
+    seat.command("env", "--chdir=out", "apptainer", "build", "--fakeroot", "../app.sif", "Singularity.def")
+    found = seat.start("app.sif", "sh", "-c", f"cd /usr/local && grep -lF {SECTION} */lib/*.so")
+    assert found.split() == [path for path, _ in SMALL]
