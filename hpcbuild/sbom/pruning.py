@@ -1,5 +1,6 @@
 """Marks what has been pruned. CycloneDX describes a modified copy by its pedigree, whose ancestor is the original."""
 
+import re
 from dataclasses import dataclass
 
 from cyclonedx.model import HashAlgorithm, HashType, Property
@@ -35,7 +36,8 @@ def mark_as_pruned(component: Component, sm: str) -> None:
 
 
 def file_component(file: PrunedFile) -> Component:
-    hashes = [HashType(alg=HashAlgorithm.SHA_256, content=file.original_sha256)]
+    is_valid = re.fullmatch("[0-9a-f]{64}", file.original_sha256)  # it was read from the file
+    hashes = [HashType(alg=HashAlgorithm.SHA_256, content=file.original_sha256)] if is_valid else []
     component = Component(name=file.path, type=ComponentType.FILE, bom_ref=f"file:{file.path}", hashes=hashes)
     mark_as_pruned(component, file.sm)
     return component

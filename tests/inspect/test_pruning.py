@@ -99,6 +99,12 @@ def test_the_sbom_of_an_image_marks_each_pruned_file_and_its_package(project, sa
     ]
 
 
+def test_the_sbom_stays_valid_if_a_marker_has_a_corrupt_checksum(project, saved, library):
+    file = project.root / f"rootfs{SITE}/torch/lib.so"
+    file.write_bytes(file.read_bytes().replace(hashlib.sha256(library).hexdigest().encode(), b"?" * 64))
+    assert marked(sbom(project, "./rootfs"))[f"file:{SITE}/torch/lib.so"] is None
+
+
 @pytest.mark.parametrize("image", ["mpi-cuda", "mpi-cuda-prebuilt"])
 def test_the_sbom_of_an_image_file_moves_the_upstream_checksum_to_the_pedigree(project, image):
     plain = sbom(project, image)
