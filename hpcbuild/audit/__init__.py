@@ -1,5 +1,6 @@
-"""Reports which GPUs an image's code runs on, and which files will fail to load, without running any of them.
+"""Reports which GPUs an image's code runs on, and what will fail to start or load, without running any of it.
 
-`inputs` reads the input into an `Artifact`: a `Tree` of files with the metadata that `elf` and `fatbin` extract.
-`report` then runs the `rules` on that artifact, and `contents` describes it for `show`, `fit` and `sbom`.
+`reading` turns the input into an `Artifact`: a `Tree` of files with the metadata that the parsers in `formats` extract.
+`report` runs the `rules` on it, which use the analyses in `gpu`, `linking`, `software` and `startup`. `contents`
+describes the artifact for `show`, `fit` and `sbom`.
 """

@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from functools import cached_property
 
-from hpcbuild.audit.elf import Elf
-from hpcbuild.audit.fatbin import GpuCode
+from hpcbuild.audit.formats.elf import Elf
+from hpcbuild.audit.formats.fatbin import GpuCode
 from hpcbuild.audit.tree import File, Tree
 from hpcbuild.cuda.nvidia_require import Requirement, read_requirements
 from hpcbuild.model.manifest import BASE_LISTING, MANIFEST_PATH, Manifest, ManifestComponent, parse_manifest

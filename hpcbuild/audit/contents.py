@@ -12,10 +12,10 @@ from functools import cached_property
 
 from hpcbuild.audit.artifact import Artifact
 from hpcbuild.audit.context import AuditContext
-from hpcbuild.audit.coverage import oldest_driver, toolkit_major
 from hpcbuild.audit.cpu_code import cpu_conflicts
-from hpcbuild.audit.loader import Loader
-from hpcbuild.audit.scan import UNREADABLE
+from hpcbuild.audit.gpu.coverage import oldest_driver, toolkit_major
+from hpcbuild.audit.linking.loader import Loader
+from hpcbuild.audit.reading.scan import UNREADABLE
 from hpcbuild.audit.waivers import built_in_waiver
 from hpcbuild.cuda.sm import Sm, SmList
 from hpcbuild.model.contents import OS_PACKAGE_TYPES, GpuCoverage, Package

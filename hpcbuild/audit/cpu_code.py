@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from hpcbuild.audit.artifact import Artifact
-from hpcbuild.audit.elf import Elf
+from hpcbuild.audit.formats.elf import Elf
 from hpcbuild.model.cpu_fit import CpuConflict, describe_older_cpu, missing_extensions, runs_on
 from hpcbuild.model.cpus import cpu_families
 

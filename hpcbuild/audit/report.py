@@ -7,10 +7,10 @@ from typing import Any
 
 from hpcbuild.audit.artifact import Artifact
 from hpcbuild.audit.context import AuditContext, Level, Violation
-from hpcbuild.audit.coverage import Verdict
-from hpcbuild.audit.deep import depth_notes
-from hpcbuild.audit.jit import jit_drivers, jit_notes
-from hpcbuild.audit.pruning import pruning_notes, savings
+from hpcbuild.audit.gpu.coverage import Verdict
+from hpcbuild.audit.gpu.deep import depth_notes
+from hpcbuild.audit.gpu.jit import jit_drivers, jit_notes
+from hpcbuild.audit.gpu.pruning import pruning_notes, savings
 from hpcbuild.audit.rules import RULES, Rule
 from hpcbuild.cuda.hardware import Machine
 from hpcbuild.cuda.nvidia_require import DISABLE_HINT

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Iterator
 
 from hpcbuild.audit.context import AuditContext, Violation
-from hpcbuild.audit.linkage import DRIVER_LIBRARY
+from hpcbuild.audit.linking.linkage import DRIVER_LIBRARY
 
 USE_SM_LIST_HINT = "Make its build use CMAKE_CUDA_ARCHITECTURES or NVCC_GENCODE without overriding them."
 

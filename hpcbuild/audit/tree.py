@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Self
 
-from hpcbuild.audit.elf import Elf
-from hpcbuild.audit.fatbin import GpuCode
-from hpcbuild.audit.packages import Database
+from hpcbuild.audit.formats.elf import Elf
+from hpcbuild.audit.formats.fatbin import GpuCode
+from hpcbuild.audit.formats.packages import Database
 from hpcbuild.audit.permissions import Permissions
 
 LTO_IR = "LTO IR"  # a value of `File.skipped_as`

@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from hpcbuild.audit.artifact import Artifact
-from hpcbuild.audit.deep import read_with_kernels
-from hpcbuild.audit.inputs import read_image, read_target
+from hpcbuild.audit.gpu.deep import read_with_kernels
+from hpcbuild.audit.reading.inputs import read_image, read_target
 from hpcbuild.audit.report import Report, audit
 from hpcbuild.cuda.drivers import parse_driver_version
 from hpcbuild.cuda.parse import named_machines, parse_sm_list

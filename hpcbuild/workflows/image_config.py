@@ -6,8 +6,8 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from hpcbuild.audit.bounded_reader import BoundedReader, CorruptError
-from hpcbuild.audit.sif import is_sif, is_squashfs_image, json_document, squashfs_offset
+from hpcbuild.audit.formats.bounded_reader import BoundedReader, CorruptError
+from hpcbuild.audit.formats.sif import is_sif, is_squashfs_image, json_document, squashfs_offset
 from hpcbuild.engines.table import ENGINES
 from hpcbuild.model.image_config import ImageConfig
 from hpcbuild.model.start_scripts import ReadFile, parse_runscript, read_root_config, with_labels

@@ -6,8 +6,8 @@ import zipfile
 from pathlib import Path
 from typing import IO
 
-from hpcbuild.audit.archives import translate_read_errors
-from hpcbuild.audit.bounded_reader import CorruptError
+from hpcbuild.audit.formats.bounded_reader import CorruptError
+from hpcbuild.audit.reading.archives import translate_read_errors
 from hpcbuild.pruner import record
 from hpcbuild.pruner.binary import Result, prune_binary
 from hpcbuild.pruner.elf import MAGIC

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from typing import Self
 
 from hpcbuild.audit.artifact import Artifact
+from hpcbuild.audit.gpu.pruning import savings
 from hpcbuild.audit.owners import component_owners, python_owners
-from hpcbuild.audit.pruning import savings
 from hpcbuild.cuda.sm import Sm, SmList
 from hpcbuild.model.contents import Package
 from hpcbuild.util.errors import ConfigError

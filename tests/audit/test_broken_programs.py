@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from hpcbuild.audit.inputs import read_path
+from hpcbuild.audit.reading.inputs import read_path
 from hpcbuild.audit.report import audit
 from tests.support.archives import Link, docker_archive, findings, tar
 from tests.support.samples import custom_component

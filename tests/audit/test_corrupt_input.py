@@ -10,9 +10,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from hpcbuild.audit.html import html_report
-from hpcbuild.audit.inputs import read_path
+from hpcbuild.audit.reading.inputs import read_path
+from hpcbuild.audit.reading.scan import scan_file
 from hpcbuild.audit.report import audit
-from hpcbuild.audit.scan import scan_file
 from hpcbuild.cuda.parse import parse_sm_list
 from hpcbuild.util.errors import ConfigError
 from tests.support.archives import Link, docker_archive, findings, oci_files, tar

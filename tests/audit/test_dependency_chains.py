@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from hpcbuild.audit.artifact import Artifact, ImageConfig
-from hpcbuild.audit.loader import Loader
+from hpcbuild.audit.linking.loader import Loader
 from hpcbuild.audit.report import audit
 from hpcbuild.audit.tree import File, Tree
 from tests.support.trees import library, program

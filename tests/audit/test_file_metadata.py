@@ -5,10 +5,10 @@ import subprocess
 
 import pytest
 
-from hpcbuild.audit.inputs import read_path
 from hpcbuild.audit.permissions import Permissions
-from hpcbuild.audit.programs import find_program
+from hpcbuild.audit.reading.inputs import read_path
 from hpcbuild.audit.report import audit
+from hpcbuild.audit.startup.programs import find_program
 from tests.support.archives import Link, Owned, docker_archive, tar
 from tests.support.stand_ins.pyxis.seat import squashfs_tools
 

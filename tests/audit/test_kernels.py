@@ -15,10 +15,10 @@ from elftools.elf.elffile import ELFFile
 from hypothesis import given, settings
 
 from hpcbuild import api
-from hpcbuild.audit.deep import read_with_kernels
-from hpcbuild.audit.inputs import read_image
+from hpcbuild.audit.gpu.deep import read_with_kernels
+from hpcbuild.audit.reading.inputs import read_image
+from hpcbuild.audit.reading.scan import scan_file
 from hpcbuild.audit.report import audit
-from hpcbuild.audit.scan import scan_file
 from hpcbuild.cuda.parse import parse_sm_list
 from hpcbuild.model.manifest import MANIFEST_PATH
 from hpcbuild.sources.cache import Cache

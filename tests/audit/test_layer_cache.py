@@ -13,12 +13,12 @@ from dataclasses import dataclass, field
 
 import pytest
 
-from hpcbuild.audit import archives, layer_cache
-from hpcbuild.audit.codec import codec_for
-from hpcbuild.audit.elf import Elf
-from hpcbuild.audit.fatbin import CodeObject, Fatbin, GpuCode
-from hpcbuild.audit.inputs import read_image
-from hpcbuild.audit.layer_cache import reader_version
+from hpcbuild.audit.formats.elf import Elf
+from hpcbuild.audit.formats.fatbin import CodeObject, Fatbin, GpuCode
+from hpcbuild.audit.reading import archives, layer_cache
+from hpcbuild.audit.reading.codec import codec_for
+from hpcbuild.audit.reading.inputs import read_image
+from hpcbuild.audit.reading.layer_cache import reader_version
 from hpcbuild.audit.tree import File
 from hpcbuild.cuda.sm import Sm
 from hpcbuild.engines.layers import LayeredImage
@@ -165,7 +165,12 @@ def test_the_reader_version_follows_the_code_that_reads_a_layer(tmp_path):
         (package / module).write_text((package / module).read_text() + "\n")
         return reader_version.__wrapped__(package) != before
 
-    assert all(map(changes_version, ["audit/scan.py", "audit/fatbin.py", "audit/codec.py", "cuda/sm.py"]))
+    assert all(
+        map(
+            changes_version,
+            ["audit/reading/scan.py", "audit/formats/fatbin.py", "audit/reading/codec.py", "cuda/sm.py"],
+        )
+    )
     assert not changes_version("audit/report.py")
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from hpcbuild.audit.inputs import read_path
+from hpcbuild.audit.reading.inputs import read_path
 from hpcbuild.audit.report import audit
 from tests.support.archives import Link, Owned, docker_archive, tar
 from tests.support.startup import PATH, Image

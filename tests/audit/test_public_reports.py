@@ -10,11 +10,11 @@ import subprocess
 import pytest
 
 from hpcbuild.audit.artifact import Artifact, ImageConfig
-from hpcbuild.audit.bounded_reader import BoundedReader
-from hpcbuild.audit.elf import Elf
-from hpcbuild.audit.python_files import requires_numpy_1
+from hpcbuild.audit.formats.bounded_reader import BoundedReader
+from hpcbuild.audit.formats.elf import Elf
+from hpcbuild.audit.formats.python_files import requires_numpy_1
+from hpcbuild.audit.reading.scan import scan_file, symlink
 from hpcbuild.audit.report import audit
-from hpcbuild.audit.scan import scan_file, symlink
 from hpcbuild.audit.tree import File, Tree
 from tests.support.archives import findings
 from tests.support.trees import NVIDIA_VARIABLES, gpu_code, library

@@ -5,12 +5,12 @@ from io import BytesIO
 import pytest
 
 from hpcbuild.audit.artifact import Artifact, ImageConfig
-from hpcbuild.audit.bounded_reader import BoundedReader
-from hpcbuild.audit.elf import Elf
-from hpcbuild.audit.named_libraries import read_named_libraries
+from hpcbuild.audit.formats.bounded_reader import BoundedReader
+from hpcbuild.audit.formats.elf import Elf
+from hpcbuild.audit.formats.named_libraries import read_named_libraries
+from hpcbuild.audit.reading.scan import scan_file, symlink
 from hpcbuild.audit.report import audit
-from hpcbuild.audit.runtime_dependencies import runtime_dependencies
-from hpcbuild.audit.scan import scan_file, symlink
+from hpcbuild.audit.software.runtime_dependencies import runtime_dependencies
 from hpcbuild.audit.tree import File, Tree
 from tests.support.trees import library, program
 

@@ -16,16 +16,16 @@ from elftools.elf.elffile import ELFFile
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from hpcbuild.audit import symbol_reader as reader
 from hpcbuild.audit.artifact import ImageConfig
-from hpcbuild.audit.bounded_reader import BoundedReader
-from hpcbuild.audit.elf import read_elf
-from hpcbuild.audit.inputs import read_path
-from hpcbuild.audit.loader import Loader
+from hpcbuild.audit.formats import symbol_reader as reader
+from hpcbuild.audit.formats.bounded_reader import BoundedReader
+from hpcbuild.audit.formats.elf import read_elf
+from hpcbuild.audit.formats.symbol_names import prefix, prefix_hash, qualified_name
+from hpcbuild.audit.formats.symbols import Symbols
+from hpcbuild.audit.linking.loader import Loader
+from hpcbuild.audit.linking.symbol_matching import defined_imports
+from hpcbuild.audit.reading.inputs import read_path
 from hpcbuild.audit.report import audit
-from hpcbuild.audit.symbol_matching import defined_imports
-from hpcbuild.audit.symbol_names import prefix, prefix_hash, qualified_name
-from hpcbuild.audit.symbols import Symbols
 from tests.audit.test_corrupt_input import EDITS, EXAMPLES, apply_edits
 from tests.audit.test_layer_cache import round_trip
 from tests.support.archives import findings

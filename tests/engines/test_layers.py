@@ -6,7 +6,7 @@ import shutil
 
 import pytest
 
-from hpcbuild.audit.inputs import read_image
+from hpcbuild.audit.reading.inputs import read_image
 from hpcbuild.engines.docker import Docker
 from hpcbuild.engines.podman import Podman
 from hpcbuild.sources.cache import Cache

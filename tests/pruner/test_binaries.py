@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from hpcbuild.audit.inputs import read_path
+from hpcbuild.audit.reading.inputs import read_path
 from hpcbuild.pruner import binary
 from hpcbuild.pruner.binary import prune_binary
 from hpcbuild.pruner.elf import Elf

@@ -102,7 +102,7 @@ def test_package_pattern_selects_only_the_files_of_that_package(installed, sampl
 
 
 def test_audit_says_what_pruning_would_save_and_which_files_were_pruned(project, samples, monkeypatch):
-    monkeypatch.setattr("hpcbuild.audit.pruning._MIN_BYTES", 100_000)  # the samples are small
+    monkeypatch.setattr("hpcbuild.audit.gpu.pruning._MIN_BYTES", 100_000)  # the samples are small
     for name in ("plain.so", "relocatable.so"):
         report = project.run("audit", samples / name, "--sm", "90", "--json").json
         saved = project.run("prune-sm", samples / name, "--sm", "90", "-o", name, "--json").json["saved"]

@@ -1,6 +1,6 @@
 """The pruner cannot import hpcbuild, so it repeats two facts. These tests keep the copies equal."""
 
-from hpcbuild.audit import fatbin
+from hpcbuild.audit.formats import fatbin
 from hpcbuild.cuda.compat import fit
 from hpcbuild.cuda.toolkits import KNOWN_SMS
 from hpcbuild.pruner import selection

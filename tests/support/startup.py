@@ -4,8 +4,8 @@ import subprocess
 from dataclasses import dataclass, replace
 
 from hpcbuild.audit.artifact import Artifact
-from hpcbuild.audit.images import parse_config
-from hpcbuild.audit.inputs import read_image
+from hpcbuild.audit.reading.images import parse_config
+from hpcbuild.audit.reading.inputs import read_image
 from hpcbuild.audit.report import audit
 from hpcbuild.engines.docker import Docker
 from tests.support.archives import tar

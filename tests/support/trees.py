@@ -4,8 +4,8 @@ from collections import Counter
 from math import inf
 
 from hpcbuild.audit.artifact import Artifact, ImageConfig
-from hpcbuild.audit.elf import Elf
-from hpcbuild.audit.fatbin import CodeObject, Fatbin, GpuCode
+from hpcbuild.audit.formats.elf import Elf
+from hpcbuild.audit.formats.fatbin import CodeObject, Fatbin, GpuCode
 from hpcbuild.audit.report import audit
 from hpcbuild.audit.tree import File, Tree
 from hpcbuild.cuda.parse import parse_sm_list

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from hpcbuild.audit.context import AuditContext, Violation
-from hpcbuild.audit.linkage import DRIVER_LIBRARY
+from hpcbuild.audit.linking.linkage import DRIVER_LIBRARY
 from hpcbuild.cuda.libraries import known_libraries, split_soname
 
 REASON = "The NVIDIA container runtime and enroot attach GPUs only if the image's variables request them."

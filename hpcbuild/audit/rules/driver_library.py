@@ -4,7 +4,7 @@ import posixpath
 from collections.abc import Iterator
 
 from hpcbuild.audit.context import AuditContext, Violation
-from hpcbuild.audit.linkage import DRIVER_LIBRARY
+from hpcbuild.audit.linking.linkage import DRIVER_LIBRARY
 from hpcbuild.audit.rule_helpers import has_driver_library_name, is_stub, reachable_libraries
 
 REASON = "Driver libraries must match the host's kernel module, so they are mounted from the host at run time."

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 
 from hpcbuild.audit.context import AuditContext, Violation
-from hpcbuild.audit.python_files import has_extension_suffix
+from hpcbuild.audit.formats.python_files import has_extension_suffix
 
 REASON = "Since glibc 2.41, dlopen fails for a library that needs an executable stack."
 REQUIRES = "rootfs"

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from fnmatch import fnmatchcase
 
 from hpcbuild.audit.context import AuditContext, Violation
-from hpcbuild.audit.python_files import editable_sources
-from hpcbuild.audit.python_packages import package_facts
+from hpcbuild.audit.formats.python_files import editable_sources
+from hpcbuild.audit.software.python_packages import package_facts
 
 REASON = "pip lists these packages as installed, although a part of them is missing."
 REQUIRES = "rootfs"

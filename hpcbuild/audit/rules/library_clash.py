@@ -13,7 +13,7 @@ _CUDA_RUNTIME = re.compile(r"libcudart\.so\.[\d.]+$")
 
 
 def check(context: AuditContext) -> Iterator[Violation]:
-    from hpcbuild.audit.wheel_libraries import WheelLibraries
+    from hpcbuild.audit.software.wheel_libraries import WheelLibraries
 
     first: dict[str, str] = {}
     reported = set()

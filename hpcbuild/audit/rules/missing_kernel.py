@@ -4,9 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from hpcbuild.audit.context import AuditContext, Violation
-from hpcbuild.audit.coverage import preferred_code
-from hpcbuild.audit.deep import compared_kernels, kernel_waiver
-from hpcbuild.audit.fatbin import KernelGroup
+from hpcbuild.audit.formats.fatbin import KernelGroup
+from hpcbuild.audit.gpu.coverage import preferred_code
+from hpcbuild.audit.gpu.deep import compared_kernels, kernel_waiver
 from hpcbuild.cuda.sm import Sm, SmList
 
 REASON = "A kernel that is missing or only a stub aborts or does nothing. This is harmless if it is never launched."

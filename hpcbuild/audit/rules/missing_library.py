@@ -4,7 +4,7 @@ import posixpath
 from collections.abc import Iterator
 
 from hpcbuild.audit.context import AuditContext, Violation
-from hpcbuild.audit.remedies import remedy
+from hpcbuild.audit.linking.remedies import remedy
 from hpcbuild.audit.rule_helpers import loaded_by_clause
 from hpcbuild.audit.waivers import built_in_waiver
 

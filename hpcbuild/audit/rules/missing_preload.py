@@ -4,7 +4,7 @@ import posixpath
 from collections.abc import Iterator
 
 from hpcbuild.audit.context import AuditContext, Violation
-from hpcbuild.audit.linkage import DRIVER_LIBRARY
+from hpcbuild.audit.linking.linkage import DRIVER_LIBRARY
 
 REASON = "Every program prints an error for a library that cannot be preloaded, and then runs without it."
 REQUIRES = "rootfs"

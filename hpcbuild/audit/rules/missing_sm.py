@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from hpcbuild.audit.context import AuditContext, Violation
-from hpcbuild.audit.coverage import gpu_coverage, oldest_driver
-from hpcbuild.audit.fatbin import GpuCode
+from hpcbuild.audit.formats.fatbin import GpuCode
+from hpcbuild.audit.gpu.coverage import gpu_coverage, oldest_driver
+from hpcbuild.audit.gpu.variants import gpus_without_variant
 from hpcbuild.audit.rule_helpers import USE_SM_LIST_HINT
-from hpcbuild.audit.variants import gpus_without_variant
 from hpcbuild.audit.waivers import built_in_waiver
 from hpcbuild.cuda.drivers import describe_driver
 from hpcbuild.cuda.sm import Sm, SmList

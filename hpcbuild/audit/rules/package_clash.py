@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from hpcbuild.audit.context import AuditContext, Violation
-from hpcbuild.audit.python_packages import Distribution, package_facts
+from hpcbuild.audit.software.python_packages import Distribution, package_facts
 
 REASON = "pip installs packages that do not work together, if their requirements do not rule that out."
 REQUIRES = "rootfs"

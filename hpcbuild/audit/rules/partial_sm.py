@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from hpcbuild.audit.context import AuditContext, Violation
-from hpcbuild.audit.coverage import gpu_coverage
+from hpcbuild.audit.gpu.coverage import gpu_coverage
 from hpcbuild.audit.rule_helpers import USE_SM_LIST_HINT
 from hpcbuild.audit.waivers import built_in_waiver
 

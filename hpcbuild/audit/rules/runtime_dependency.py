@@ -10,7 +10,7 @@ REQUIRES = "rootfs"
 
 def check(context: AuditContext) -> Iterator[Violation]:
     """Every finding is a warning, because an image may never use the part of the software that fails."""
-    from hpcbuild.audit.runtime_gaps import runtime_gaps  # imported lazily, to keep the audit of one file fast
+    from hpcbuild.audit.software.runtime_gaps import runtime_gaps  # imported lazily, to keep the audit of one file fast
 
     for dependency, path, message in runtime_gaps(context):
         yield Violation("warning", path, message, waiver=dependency.optional)

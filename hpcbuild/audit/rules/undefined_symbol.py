@@ -10,6 +10,8 @@ REQUIRES = "files"
 
 def check(context: AuditContext) -> Iterator[Violation]:
     if not context.artifact.corruption and any(elf.symbols for elf in context.artifact.binaries.values()):
-        from hpcbuild.audit.symbol_findings import symbol_findings  # the audit of a single file does not need it
+        from hpcbuild.audit.linking.symbol_findings import (
+            symbol_findings,  # the audit of a single file does not need it
+        )
 
         yield from symbol_findings(context)

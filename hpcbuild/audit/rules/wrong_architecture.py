@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 
 from hpcbuild.audit.context import AuditContext, Violation
-from hpcbuild.audit.python_files import has_extension_suffix
+from hpcbuild.audit.formats.python_files import has_extension_suffix
 
 REASON = "The dynamic loader skips a library for another architecture, and reports that it does not exist."
 REQUIRES = "rootfs"

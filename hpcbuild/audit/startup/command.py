@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from hpcbuild.audit.artifact import Artifact, ImageConfig
-from hpcbuild.audit.programs import find_program
+from hpcbuild.audit.startup.programs import find_program
 
 PYTHON = re.compile(r"python[0-9.]*")
 _SHELL = re.compile(r"(ba|da|a|z)?sh")

@@ -6,11 +6,11 @@ from collections.abc import Iterator
 
 from hpcbuild.audit.artifact import Artifact, ImageConfig
 from hpcbuild.audit.context import Violation
-from hpcbuild.audit.programs import find_program
 from hpcbuild.audit.startup.access import EXECUTE, READ, ROOT, User, find_obstacle
 from hpcbuild.audit.startup.accounts import UnknownAccountError, find_user
 from hpcbuild.audit.startup.command import Started, command_line, locate, started_by
 from hpcbuild.audit.startup.execution import Kernel, Refusal
+from hpcbuild.audit.startup.programs import find_program
 
 _MOUNT_HINT = "If it is mounted at run time, declare its directory as a volume."
 

@@ -7,9 +7,9 @@ from dataclasses import replace
 
 from hpcbuild.audit.artifact import Artifact
 from hpcbuild.audit.context import Violation
-from hpcbuild.audit.programs import packaged_programs, programs_on_path
 from hpcbuild.audit.startup.command import PYTHON, started_files
 from hpcbuild.audit.startup.execution import Kernel, Refusal
+from hpcbuild.audit.startup.programs import packaged_programs, programs_on_path
 from hpcbuild.audit.startup.wording import MAX_NAMED, name_some
 from hpcbuild.audit.waivers import built_in_waiver
 

@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 from hpcbuild.audit.artifact import ImageConfig
 from hpcbuild.audit.context import AuditContext, Violation
-from hpcbuild.audit.programs import packaged_programs, programs_on_path
 from hpcbuild.audit.startup.access import EXECUTE, OTHER_USER, READ, ROOT, Obstacle, find_obstacle
 from hpcbuild.audit.startup.accounts import UnknownAccountError, find_user
 from hpcbuild.audit.startup.command import started_files
 from hpcbuild.audit.startup.execution import Kernel
+from hpcbuild.audit.startup.programs import packaged_programs, programs_on_path
 from hpcbuild.audit.startup.python_paths import import_directories, user_sites
 from hpcbuild.audit.startup.wording import MAX_NAMED, name_some
 from hpcbuild.audit.tree import Directory, Entry

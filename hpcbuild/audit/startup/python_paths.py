@@ -4,7 +4,7 @@ import posixpath
 from collections.abc import Iterable, Iterator
 
 from hpcbuild.audit.artifact import Artifact, ImageConfig
-from hpcbuild.audit.python_files import editable_sources
+from hpcbuild.audit.formats.python_files import editable_sources
 from hpcbuild.audit.startup.command import PYTHON
 from hpcbuild.audit.tree import Tree
 

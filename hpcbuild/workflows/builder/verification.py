@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from pydantic import TypeAdapter, ValidationError
 
-from hpcbuild.audit.deep import read_with_kernels
+from hpcbuild.audit.gpu.deep import read_with_kernels
 from hpcbuild.audit.report import Report, audit
 from hpcbuild.checks.python_consistency import Replacement
 from hpcbuild.checks.runners import ContainerRunner
@@ -98,7 +98,7 @@ def verify(
 
 
 def _audit_and_check(build: ImageBuild, inputs: BuildInputs, runner: ContainerRunner, name: str) -> Verification:
-    from hpcbuild.audit.inputs import read_image  # slow to import, and an unchanged build does not need it
+    from hpcbuild.audit.reading.inputs import read_image  # slow to import, and an unchanged build does not need it
 
     def audit_image() -> Report:
         with activity("auditing the image"):

@@ -1,0 +1,1 @@
+"""Simulates the dynamic loader: which libraries each binary loads, and which symbols it can bind."""

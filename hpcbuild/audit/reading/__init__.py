@@ -1,0 +1,1 @@
+"""Reads images, archives and directories into an `Artifact`. Start at `inputs`."""
