@@ -125,10 +125,7 @@ def _print_pruning(image: "Description") -> None:
     pruning = image.pruning
     if pruning.parts:
         rows = [
-            [
-                printable(part.name) or "other files",
-                *(format_size(n) if n else "" for n in (part.saved_bytes, part.prunable_bytes)),
-            ]
+            [printable(part.name) or "other files", cell(part.saved_bytes), cell(part.prunable_bytes)]
             for part in pruning.parts
         ]
         print()
