@@ -173,7 +173,7 @@ def test_the_symbols_of_a_single_file_are_not_read(samples):
     assert read_path(directory / "ext.so", "linux/amd64").binaries["/ext.so"].symbols is None
     argv = [sys.executable, "-X", "importtime", "-m", "hpcbuild", "audit", directory / "ext.so"]
     imported = subprocess.run(argv, capture_output=True, text=True, check=True).stderr
-    assert re.findall(r"audit\.(symbol\w*|binding)", imported) == ["symbols"]
+    assert re.findall(r"audit\.\w+\.(symbol\w*|binding)", imported) == ["symbols"]
 
 
 def read(data):
