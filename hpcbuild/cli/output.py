@@ -60,7 +60,7 @@ def wrap(text: str, indent: str = "", *, stderr: bool = False) -> str:
 
 def wrap_path(path: str, used_columns: int) -> str:
     """Wrap a path after its slashes, to fit the rest of the terminal."""
-    if not sys.stdout.isatty() or (width := console().width - used_columns) < 12:
+    if not sys.stdout.isatty() or (width := console().width - used_columns) < 15:
         return path
     return "\n".join(re.findall(rf".{{1,{width}}}(?:$|(?<=/))|.{{{width}}}", path))
 

@@ -57,7 +57,7 @@ def _print_report(report: Report) -> None:
     rows = []
     for file in report.files:
         verdicts, others = table.row(file)
-        cells = [f"{cell.label:8} {cell.size:>6}" for cell in verdicts]
+        cells = [f"{cell.label} {cell.size.rjust(13 - len(cell.label))}" for cell in verdicts]
         used_columns = len("  ".join(["", *cells, "PTX 100 (1 kB)"]))
         other_code = ", ".join(f"{cell.text} ({cell.size})" for cell in others)
         rows.append([wrap_path(printable(file.path), used_columns), *cells, other_code])
