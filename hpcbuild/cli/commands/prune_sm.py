@@ -48,11 +48,11 @@ def main(
 
 def _print_result(copy: PrunedCopy) -> None:
     rows = [
-        [printable(path), format_size(before), format_size(after), f"unchanged: {reason}" if reason else "pruned"]
+        [path, format_size(before), format_size(after), f"unchanged: {reason}" if reason else "pruned"]
         for path, before, after, reason in copy.files
     ]
     if rows:
-        print_table(["FILE", "BEFORE", "AFTER", "RESULT"], [[*row[:-1], printable(row[-1])] for row in rows])
+        print_table(["FILE", "BEFORE", "AFTER", "RESULT"], [[*map(printable, row)] for row in rows])
     print("" if rows else "No GPU code was found.\n")
     sizes = f"{format_size(copy.original_size)} to {format_size(copy.size)}"
     saved = f"{copy.original_size - copy.size:,} bytes saved"
