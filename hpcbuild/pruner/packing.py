@@ -31,7 +31,7 @@ class Packed(NamedTuple):
 
 
 def pack(section: Section, fatbins: Sequence[Fatbin], fixed: Set[int]) -> Packed:
-    """Keep the order, and close up on the first fatbin that has a fixed address, or else on the start."""
+    """Keep the order, and pack them around the first fatbin that has a fixed address, or else at the start."""
     first = next((index for index, fatbin in enumerate(fatbins) if fatbin.address in fixed), 0)
     address = fatbins[first].address - sum(fatbin.size for fatbin in fatbins[:first])
     moved = []
