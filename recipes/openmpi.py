@@ -45,6 +45,8 @@ PLUGIN_RULES = (
 PARALLEL_PLUGINS = (
     f"printf '%s\\n' {' '.join(map(quote, PLUGIN_RULES))} | tee -a opal/Makefile.in orte/Makefile.in ompi/Makefile.in"
 )
+# configure needs bash, but libtool does not. It starts for each of some 1,850 files, and dash starts it faster.
+LIBTOOL_IN_SH = "sed -i '/^LIBTOOL=/s/$(SHELL)/sh/' configure"
 # configure runs these even if it has selected the distribution's libraries, but only so that `make distclean` works.
 SKIP_BUNDLED = "truncate -s 0 opal/mca/event/*/libevent/configure opal/mca/pmix/*/pmix/configure"
 
@@ -114,10 +116,10 @@ def packages(c: Spec) -> Packages:
 
 def from_source(b: Build, postinstall: list[str]) -> object:
     cuda = b.prefix_of("cuda") if b.options["cuda"] else False
-    if b.matches("<5"):
+    if b.matches("<5"):  # it supports Slurm by default
         flags = ["--enable-orterun-prefix-by-default", "--with-verbs" if b.options["verbs"] else "--without-verbs"]
     else:
-        flags = ["--enable-prte-prefix-by-default", "--with-prrte=internal"]
+        flags = ["--enable-prte-prefix-by-default", "--with-prrte=internal", "--with-slurm"]
     if b.matches(">=5") and cuda:
         flags += [
             f"--with-cuda-libdir={cuda}/lib64/stubs",  # otherwise it silently builds without CUDA support
@@ -125,7 +127,8 @@ def from_source(b: Build, postinstall: list[str]) -> object:
         ]
     is_debian = b.source == "debian"
     preconfigure = [EXPAND_CONTAINER_OF] if b.options["ofi"] else []
-    preconfigure += [PARALLEL_PLUGINS] if b.matches("<5") else []  # version 5 builds its components into its libraries
+    if b.matches("<5"):  # version 5 builds its components into its libraries
+        preconfigure += [PARALLEL_PLUGINS, LIBTOOL_IN_SH]
     preconfigure += [SKIP_BUNDLED] if is_debian and not b.args else []
     return b.autotools(
         *flags,
@@ -138,7 +141,6 @@ def from_source(b: Build, postinstall: list[str]) -> object:
         with_libevent="external" if is_debian else "internal",
         with_ofi=b.prefix_of("libfabric") if b.options["ofi"] else None,
         with_pmix=f"/usr/lib/{b.machine}-linux-gnu/pmix2" if is_debian else "internal",
-        with_slurm=True,
         with_ucx=b.prefix_of("ucx"),
         # The default contains the builder's host name. Every file includes it, which would defeat the compiler cache.
         with_package_string=f"Open MPI {b.version}",

@@ -227,6 +227,12 @@ CHANGES = {
     "probed_file_removed": (HAS_FLAG.replace("#if ", "#if !"), "gcc", "touch flag", "rm flag"),
     "precompiled_header": (INCLUDE, "gcc", "define value.h 1", "define two.h 2; gcc two.h -o value.h.gch"),
     "embedded_file": (INCBIN, "gcc", "echo 1 >data", "echo 2 >data"),
+    "old_file_rewritten_with_its_size_and_time": (  # a step remembers the checksum of an old file
+        INCBIN,
+        "gcc",
+        "echo 1 >data; touch -d @1 data; sleep 2",
+        "echo 2 >data; touch -d @1 data",
+    ),
     "embedded_file_shadowed": (INCBIN, "gcc -Wa,-Isecond", "echo 1 >second/data", "echo 2 >data"),
     "link_time_optimization": (HAS_FLAG, "gcc -flto", ":", "touch flag"),
     "variable_of_a_wrapper": ("", WRAPPED, "program bin/wrapper 'gcc -DVALUE=$N \"$@\"'; export N=1", "N=2"),

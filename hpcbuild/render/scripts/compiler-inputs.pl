@@ -12,32 +12,35 @@ sub checksum { require Digest::SHA; Digest::SHA::sha512_base64(@_) }
 sub inode { join ' ', (stat $_[0])[0, 1] }
 sub identity { require Cwd; -e $_[0] ? (-d _, ' ', -x _, without_random_directory(Cwd::abs_path($_[0]))) : () }
 
-# Programs and libraries are large, so a step remembers their checksums, unless their times are too recent to trust.
+# Most compilations read the same files, so a step remembers their checksums, unless their times are too recent to trust.
+sub remembered {
+  my ($method, $compute, $path) = @_;
+  my @status = stat $path or return;
+  my $memo = join '.', "/dev/shm/hpcbuild.$method", @status[0, 1, 7, 9, 10];
+  readlink($memo) // do {
+    my $is_old = $status[10] < time - 1;
+    my $sum = $compute->($path);
+    symlink $sum, $memo if $is_old;
+    $sum;
+  };
+}
+sub sha512 { checksum(-d $_[0] ? read_directory(@_) : read_file(@_)) }
+sub cksum { open my $output, '-|', 'cksum', '--', @_; <$output> =~ /^(\d+ \d+)/ ? $1 : rand }  # fast for a large file
+
 sub code {
   my ($variable, $name) = @_;
   my @directories = grep { $_ ne '/hpcbuild/launch' } split /:/, $ENV{$variable};
-  my @paths = grep { -f } $name =~ m{/} ? $name : map { "$_/$name" } @directories;
-  map {
-    my @status = stat;
-    my $memo = join '.', '/dev/shm/hpcbuild', @status[0, 1, 7, 9, 10];
-    readlink($memo) // do {
-      open my $cksum, '-|', 'cksum', '--', $_;
-      my $sum = <$cksum> =~ /^(\d+ \d+)/ ? $1 : rand;
-      symlink $sum, $memo if $status[10] < time - 1;
-      $sum;
-    };
-  } @paths;
+  map { remembered('cksum', \&cksum, $_) } grep { -f } $name =~ m{/} ? $name : map { "$_/$name" } @directories;
 }
 
-# An input is one of these letters and a name. The trace also has w for a new file, e for a program that is about to
-# be run, and ! for a call that it cannot follow.
+# An input is one of these letters and a name. The trace also has - for a path that must stay missing, w for a new
+# file, e for a program that is about to be run, and ! for a call that it cannot follow.
 my %state_of = (
-  'r' => sub { map { checksum($_) } -d $_[0] ? read_directory(@_) : read_file(@_) },  # a path that was read
-  '?' => \&identity,                                                                  # a path that was examined
-  '-' => sub { -e $_[0] ? rand : () },                                                # a path that must stay missing
-  'x' => sub { code('PATH', @_) },                                                    # a program that was run
-  'l' => sub { code('LD_LIBRARY_PATH', @_) },                                         # a library that was loaded
-  '$' => sub { exists $ENV{ $_[0] } ? "=$ENV{$_[0]}" : () },                          # a variable that was read
+  'r' => sub { remembered('sha512', \&sha512, @_) },          # a path that was read
+  '?' => \&identity,                                          # a path that was examined
+  'x' => sub { code('PATH', @_) },                            # a program that was run
+  'l' => sub { code('LD_LIBRARY_PATH', @_) },                 # a library that was loaded
+  '$' => sub { exists $ENV{ $_[0] } ? "=$ENV{$_[0]}" : () },  # a variable that was read
 );
 # ccache covers PWD, and the programs stand for PATH. The other variables do not affect an object.
 my $is_ignored = qr{^./(dev|proc|sys)/|^\$(PATH|PWD|MAKEFLAGS|TE?MP(DIR)?|LD_PRELOAD|(CCACHE|HPCBUILD)_.*)$};
@@ -45,8 +48,9 @@ my $is_ignored = qr{^./(dev|proc|sys)/|^\$(PATH|PWD|MAKEFLAGS|TE?MP(DIR)?|LD_PRE
 sub digest { checksum(map { ("\0$_\0", $state_of{ substr $_, 0, 1 }->(substr $_, 1)) } @_) }
 
 sub is_unchanged {
-  my ($digest, @inputs) = split /\0/, $_[0];
-  $digest eq digest(@inputs);
+  my ($found, $missing) = split /\0\0/, $_[0];
+  my ($digest, @inputs) = split /\0/, $found;
+  !grep(-e, split /\0/, $missing) && $digest eq digest(@inputs);
 }
 
 sub any_changed_since {
@@ -60,14 +64,18 @@ sub any_changed_since {
 # Returns nothing if the record would be incomplete. The file $start was created just before the compilation.
 sub record_inputs {
   my ($trace, $start, $object, $dependency_file) = @_;
-  my (%inputs, @written, @programs);
-  for (split /\0/, read_file($trace)) {
+  my (%inputs, %missing, @written, @programs);
+  # The search for headers makes nine in ten entries a missing path, so those are handled in bulk.
+  my $entries = read_file($trace);
+  @missing{ $entries =~ m{\0-(?!/(?:dev|proc|sys)/)([^\0]*)}g } = ();
+  for (split /\0/, $entries =~ s/\0-[^\0]*//gr) {
     return if /^!/;
     if    (s/^w//)            { push @written, $_; $inputs{"r$_"} //= 0 }
     elsif (s/^e//)            { push @programs, $_ }
     elsif ($_ !~ $is_ignored) { $inputs{$_} //= 1 }
   }
-  delete @inputs{ "?$_", "-$_", m{(.*)/} ? "r$1" : 'r.' } for @written;  # nvcc lists the directory of its own files
+  delete @missing{@written};
+  delete @inputs{ "?$_", m{(.*)/} ? "r$1" : 'r.' } for @written;  # nvcc lists the directory of its own files
   my @read = map { substr $_, 1 } grep { /^r/ && $inputs{$_} } keys %inputs;
   delete @inputs{ map { "?$_" } @read };
 
@@ -85,7 +93,7 @@ sub record_inputs {
   my @words = map { read_file($_) =~ /\w+/g } grep { !/\.h$/ && -T } values %unlisted;
   $inputs{$_} = 1 for grep { !/$is_ignored/ } map { "\$$_" } @words;
   my @inputs = without_random_directory(grep { $inputs{$_} } keys %inputs);
-  my $record = join "\0", digest(@inputs), @inputs;
+  my $record = join "\0", digest(@inputs), @inputs, '', without_random_directory(keys %missing);
   any_changed_since($start, @read) ? () : $record;  # another job may have rewritten a file after the compiler read it
 }
 

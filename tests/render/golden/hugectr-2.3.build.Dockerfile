@@ -1132,6 +1132,7 @@ RUN --network=none \
     --mount=type=cache,target=/hpcbuild/shared \
     . /hpcbuild/step.sh && \
     printf '%s\n' 'DSO = $(filter-out mca/common/%,$(MCA_$(subdir)_FRAMEWORK_COMPONENT_DSO_SUBDIRS))' 'SUBDIRS := $(filter-out $(DSO),$(SUBDIRS))' 'install: $(DSO:=.dso)' '%.dso: install-recursive; $(MAKE) -C $* && $(MAKE) -C $* install' | tee -a opal/Makefile.in orte/Makefile.in ompi/Makefile.in && \
+    sed -i '/^LIBTOOL=/s/$(SHELL)/sh/' configure && \
     if [ ! -x configure ]; then if [ -x autogen.sh ]; then ./autogen.sh; elif [ -x autogen.pl ]; then ./autogen.pl; else autoreconf -fi; fi; fi && \
     PATH=$(plain_path) ./configure \
         --prefix=/usr/local/openmpi \
@@ -1144,7 +1145,6 @@ RUN --network=none \
         --with-hwloc=internal \
         --with-libevent=internal \
         --with-pmix=internal \
-        --with-slurm \
         --with-ucx=/usr/local/ucx \
         '--with-package-string=Open MPI 4.0.3' \
         --enable-orterun-prefix-by-default \
@@ -1810,7 +1810,7 @@ COPY <<'EOF' /usr/local/share/hpcbuild/image.json
     {"name": "ucx", "version": "1.8.0", "prefix": "/usr/local/ucx", "license": "BSD-3-Clause", "needs": ["cuda"], "definition": {"options": {"backtraces": true, "cuda": true, "gdrcopy": false, "threads": false, "tune-for-builder": false, "verbs": true}, "steps": "1c14663c37d426cf"}},
     {"name": "cudnn", "version": "8", "prefix": "/usr", "license": "LicenseRef-NVIDIA-cuDNN-SLA", "needs": ["cuda-libs"], "in_base": true},
     {"name": "cudf", "version": "0.16.0", "prefix": "/opt/conda", "license": "Apache-2.0", "needs": ["arrow", "cmake", "cuda", "cuda-libs", "dlpack", "rmm"], "device_code": true, "ptx": true, "shares_prefix": true, "definition": {"options": {"python": false}, "steps": "74bd8221ae7d6080"}},
-    {"name": "openmpi", "version": "4.0.3", "prefix": "/usr/local/openmpi", "license": "BSD-3-Clause-Open-MPI", "needs": ["cuda", "ucx"], "definition": {"options": {"cuda": true, "fortran": false, "hwloc": false, "ofi": false, "openshmem": false, "verbs": true}, "steps": "b9f38f62bbe47371"}},
+    {"name": "openmpi", "version": "4.0.3", "prefix": "/usr/local/openmpi", "license": "BSD-3-Clause-Open-MPI", "needs": ["cuda", "ucx"], "definition": {"options": {"cuda": true, "fortran": false, "hwloc": false, "ofi": false, "openshmem": false, "verbs": true}, "steps": "44d096434310e0a6"}},
     {"name": "hugectr", "version": "2.3", "prefix": "/usr/local/hugectr", "license": "Apache-2.0", "needs": ["cmake", "cuda", "cuda-libs", "cudf", "cudnn", "hwloc", "nccl", "openmpi", "ucx"], "device_code": true, "ptx": false, "definition": {"options": {"build-type": "Release", "multinodes": true, "nccl-a2a": true, "val-mode": false}, "steps": "40241470d36825e2"}},
     {"name": "mpi4py", "version": "3.0.3", "prefix": "/usr/local/mpi4py", "license": "BSD-3-Clause", "needs": ["openmpi"], "definition": {"steps": "b207b8485c90181d"}}
   ],

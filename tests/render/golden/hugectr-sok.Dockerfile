@@ -680,6 +680,7 @@ RUN --network=none --mount=from=base.apt,source=/sources/openmpi,target=/hpcbuil
     /hpcbuild/unpack tar /hpcbuild/in/openmpi_4.1.4*.orig.tar.*[z2] /hpcbuild/src/openmpi && \
     mkdir -p /usr/local/openmpi && \
     printf '%s\n' 'DSO = $(filter-out mca/common/%,$(MCA_$(subdir)_FRAMEWORK_COMPONENT_DSO_SUBDIRS))' 'SUBDIRS := $(filter-out $(DSO),$(SUBDIRS))' 'install: $(DSO:=.dso)' '%.dso: install-recursive; $(MAKE) -C $* && $(MAKE) -C $* install' | tee -a opal/Makefile.in orte/Makefile.in ompi/Makefile.in && \
+    sed -i '/^LIBTOOL=/s/$(SHELL)/sh/' configure && \
     truncate -s 0 opal/mca/event/*/libevent/configure opal/mca/pmix/*/pmix/configure && \
     if [ ! -x configure ]; then if [ -x autogen.sh ]; then ./autogen.sh; elif [ -x autogen.pl ]; then ./autogen.pl; else autoreconf -fi; fi; fi && \
     ./configure \
@@ -693,7 +694,6 @@ RUN --network=none --mount=from=base.apt,source=/sources/openmpi,target=/hpcbuil
         --with-hwloc=/usr/local/hwloc \
         --with-libevent=external \
         --with-pmix=/usr/lib/x86_64-linux-gnu/pmix2 \
-        --with-slurm \
         --with-ucx=/usr/local/ucx \
         '--with-package-string=Open MPI 4.1.4' \
         --enable-orterun-prefix-by-default \
@@ -1329,7 +1329,7 @@ COPY <<'EOF' /usr/local/share/hpcbuild/image.json
     {"name": "ucx", "version": "1.13.1", "prefix": "/usr/local/ucx", "license": "BSD-3-Clause", "needs": ["cuda"], "definition": {"options": {"backtraces": false, "cuda": true, "gdrcopy": false, "threads": true, "tune-for-builder": false, "verbs": true}, "steps": "b4a2deff48c5d098"}},
     {"name": "cudnn", "version": "8.9.7.29", "prefix": "/usr/local/cudnn", "license": "LicenseRef-NVIDIA-cuDNN-SLA", "needs": ["cuda-libs"], "definition": {"steps": "cf9d126eff9f8ceb"}},
     {"name": "cudf", "version": "25.12.0", "prefix": "/usr/local/cudf", "license": "Apache-2.0", "needs": ["rmm"], "definition": {"options": {"python": false}, "steps": "1c87f5381ff37bac"}},
-    {"name": "openmpi", "version": "4.1.4", "prefix": "/usr/local/openmpi", "license": "BSD-3-Clause-Open-MPI", "needs": ["cuda", "hwloc", "ucx"], "definition": {"options": {"cuda": true, "fortran": false, "hwloc": true, "ofi": false, "openshmem": false, "verbs": false}, "steps": "349c9874051d9e68"}},
+    {"name": "openmpi", "version": "4.1.4", "prefix": "/usr/local/openmpi", "license": "BSD-3-Clause-Open-MPI", "needs": ["cuda", "hwloc", "ucx"], "definition": {"options": {"cuda": true, "fortran": false, "hwloc": true, "ofi": false, "openshmem": false, "verbs": false}, "steps": "dec7cf999f435659"}},
     {"name": "tensorflow", "version": "2.15.1", "prefix": "/usr/local/tensorflow", "license": "Apache-2.0", "needs": ["cuda", "cuda-libs", "cudnn"], "definition": {"steps": "3747478d09fc0b68"}},
     {"name": "mpi4py", "version": "4.1.1", "prefix": "/usr/local/mpi4py", "license": "BSD-3-Clause", "needs": ["openmpi"], "definition": {"steps": "1e9b554602196061"}},
     {"name": "probe", "version": "1", "prefix": "/usr/local/probe", "needs": ["cuda", "nccl", "openmpi"], "device_code": true, "ptx": true, "definition": {"options": {"mpi": true, "nccl": true}, "steps": "e68c394ab7801f96"}},

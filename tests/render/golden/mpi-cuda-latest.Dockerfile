@@ -227,11 +227,11 @@ RUN --network=none --mount=from=base.curl,source=/sources/openmpi,target=/hpcbui
         --with-hwloc=/usr/local/hwloc \
         --with-libevent=internal \
         --with-pmix=internal \
-        --with-slurm \
         --with-ucx=/usr/local/ucx \
         '--with-package-string=Open MPI 5.0.8' \
         --enable-prte-prefix-by-default \
         --with-prrte=internal \
+        --with-slurm \
         --with-cuda-libdir=/usr/local/cuda/lib64/stubs \
         --enable-mca-dso=accelerator-cuda,btl-smcuda,rcache-gpusm,rcache-rgpusm && \
     make -j"$(nproc)" && \
@@ -619,7 +619,7 @@ COPY <<'EOF' /usr/local/share/hpcbuild/image.json
     {"name": "gdrcopy", "version": "2.5", "prefix": "/usr/local/gdrcopy", "license": "MIT", "needs": ["cuda"], "definition": {"steps": "fd42b5cd3ee5e50a"}},
     {"name": "nccl", "version": "2.27.7", "prefix": "/usr/local/nccl", "license": "BSD-3-Clause", "needs": ["cuda"], "device_code": true, "ptx": true, "definition": {"steps": "21ef75905ac695a0"}},
     {"name": "ucx", "version": "1.22.0", "prefix": "/usr/local/ucx", "license": "BSD-3-Clause", "needs": ["cuda", "gdrcopy"], "device_code": true, "ptx": true, "definition": {"options": {"backtraces": false, "cuda": true, "gdrcopy": true, "threads": true, "tune-for-builder": false, "verbs": true}, "steps": "e53626b811c9cfbf"}},
-    {"name": "openmpi", "version": "5.0.8", "prefix": "/usr/local/openmpi", "license": "BSD-3-Clause-Open-MPI", "needs": ["cuda", "hwloc", "ucx"], "definition": {"options": {"cuda": true, "fortran": false, "hwloc": true, "ofi": false, "openshmem": false, "verbs": false}, "steps": "baea654f3be7ce88"}},
+    {"name": "openmpi", "version": "5.0.8", "prefix": "/usr/local/openmpi", "license": "BSD-3-Clause-Open-MPI", "needs": ["cuda", "hwloc", "ucx"], "definition": {"options": {"cuda": true, "fortran": false, "hwloc": true, "ofi": false, "openshmem": false, "verbs": false}, "steps": "b0fc79ecd20d37b0"}},
     {"name": "mpi4py", "version": "4.1.1", "prefix": "/usr/local/mpi4py", "license": "BSD-3-Clause", "needs": ["openmpi"], "definition": {"steps": "1e9b554602196061"}},
     {"name": "nccl-tests", "version": "2.17.6", "prefix": "/usr/local/nccl-tests", "license": "BSD-3-Clause", "needs": ["cuda", "nccl", "openmpi"], "device_code": true, "ptx": true, "definition": {"steps": "7ee5da4f66d4ca1a"}},
     {"name": "probe", "version": "1", "prefix": "/usr/local/probe", "needs": ["cuda", "nccl", "openmpi"], "device_code": true, "ptx": true, "definition": {"options": {"mpi": true, "nccl": true}, "steps": "4bd80a65f5642a5c"}}
