@@ -8,7 +8,7 @@ from hpcbuild.model.stages import context_directory
 from hpcbuild.render.rendering import Rendering
 from hpcbuild.sources import local
 from hpcbuild.sources.cache import Cache
-from hpcbuild.sources.kinds import handler_for
+from hpcbuild.sources.kinds import path_sources
 from hpcbuild.util.errors import ConfigError
 from hpcbuild.util.files import create_tar
 from hpcbuild.util.temporary import temporary_directory
@@ -37,13 +37,12 @@ def write_context(
             for file, text in {rendering.file_name: rendering.text, **rendering.context_files, **extra_files}.items():
                 (context / file).parent.mkdir(exist_ok=True)
                 (context / file).write_text(text, encoding="utf-8")
-            for stage in rendering.required_stages:
-                if files := handler_for(stage.source).local_files:
-                    target = (context if rendering.format == "docker" else parent) / context_directory(stage.name)
-                    target.mkdir(parents=True)
-                    local.copy(files, target, cache, warn)
-                    if rendering.format == "singularity":
-                        create_tar(target, context / f"{context_directory(stage.name)}.tar")
+            for stage, files in path_sources(rendering.required_stages).items():
+                target = (context if rendering.format == "docker" else parent) / context_directory(stage)
+                target.mkdir(parents=True)
+                local.copy(files, target, cache, warn)
+                if rendering.format == "singularity":
+                    create_tar(target, context / f"{context_directory(stage)}.tar")
             context.replace(directory)
     except OSError as error:
         raise ConfigError(

@@ -29,6 +29,14 @@ def test_epoch_reaches_the_engine_and_prevents_reuse(project, fake, monkeypatch)
     assert [request.epoch for request in fake.requests] == [TIME, 1700000000, 315619200]
 
 
+def test_a_pushed_image_is_reused_only_for_the_same_epoch(project, fake, monkeypatch):
+    project.image("")
+    for value in ("", str(TIME), "1700000000", "1700000000"):
+        monkeypatch.setenv("SOURCE_DATE_EPOCH", value)
+        project.run("build", "app", "--push", "--tag=example.com/app:1")
+    assert [request.epoch for request in fake.requests] == [TIME, 1700000000]
+
+
 def set_times(directory):
     script = f'. "$0" && set_time {TIME} 0 && apply_time "$1"'
     subprocess.run(["sh", "-c", script, SCRIPTS_DIR / "layer.sh", directory], check=True)

@@ -4,10 +4,12 @@ Only this package tests the class of a source. Rendering imports these modules, 
 slow libraries inside the methods that fetch.
 """
 
+from collections.abc import Iterable
 from importlib import import_module
 
 from hpcbuild.config.image_file import SOURCE_KINDS
-from hpcbuild.model.sources import Source
+from hpcbuild.model.sources import Local, Source
+from hpcbuild.model.stages import Stage
 from hpcbuild.sources.handler import SourceHandler
 
 _handler_classes: dict[type[Source], type[SourceHandler[Source]]] = {}
@@ -19,6 +21,11 @@ def handler_for(source: Source | None) -> SourceHandler[Source]:
     if type(source) not in _handler_classes:
         _handler_classes[type(source)] = _find_handler_class(source)
     return _handler_classes[type(source)](source)
+
+
+def path_sources(stages: Iterable[Stage]) -> dict[str, Local]:
+    """Return the sources that are files on this machine, by stage name."""
+    return {stage.name: files for stage in stages if (files := handler_for(stage.source).local_files)}
 
 
 def load_handler_class(kind: str) -> type[SourceHandler[Source]]:

@@ -13,7 +13,6 @@ from hpcbuild.engines.registry_errors import is_rate_limited, pull_error
 from hpcbuild.lock.bundle import Bundle
 from hpcbuild.lock.changes import BASE
 from hpcbuild.lock.lockfile import Lock, lock_key
-from hpcbuild.model.sources import Local
 from hpcbuild.model.stages import Stage, lock_name
 from hpcbuild.plan.model import Plan
 from hpcbuild.plan.resolution import resolved_lock
@@ -22,7 +21,7 @@ from hpcbuild.sources.cache import Cache
 from hpcbuild.sources.contexts import EngineAccess
 from hpcbuild.sources.credentials import Credentials
 from hpcbuild.sources.fetch import OFFLINE_HINT, Fetcher, FetchOptions
-from hpcbuild.sources.kinds import handler_for
+from hpcbuild.sources.kinds import path_sources
 from hpcbuild.sources.transfer import Transfer
 from hpcbuild.sources.trees import Contents, sha256_of
 from hpcbuild.util.activity import activity
@@ -109,13 +108,13 @@ class BuildInputs:
 
     def local_contents(self, stages: Sequence[Stage]) -> dict[str, Contents]:
         """Hash the files of each path source in `stages`, without copying them."""
-        sources = _local_sources(stages)
+        sources = path_sources(stages)
         return {stage: local.read_contents(source, self.cache, self.reporter.warn) for stage, source in sources.items()}
 
     def snapshots(self, stages: Sequence[Stage], files: Mapping[str, Contents]) -> dict[str, Path]:
         """Store the files that `local_contents` listed in the cache, and return their trees by stage name."""
         return {
-            stage: local.snapshot(source, files[stage], self.cache) for stage, source in _local_sources(stages).items()
+            stage: local.snapshot(source, files[stage], self.cache) for stage, source in path_sources(stages).items()
         }
 
     def fetch_sources(self, build: ImageBuild, stages: Sequence[Stage], *, refresh: bool = False) -> dict[str, Path]:
@@ -173,7 +172,3 @@ class BuildInputs:
 
 def _describe(build: ImageBuild, name: str) -> str:
     return f"the {'image' if name in build.external_images else 'base image'} {build.pinned_reference(name)}"
-
-
-def _local_sources(stages: Sequence[Stage]) -> dict[str, Local]:
-    return {stage.name: files for stage in stages if (files := handler_for(stage.source).local_files)}

@@ -6,13 +6,14 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
+from hpcbuild.model.epoch import DEFAULT_EPOCH
 from hpcbuild.model.sources import Local
 from hpcbuild.model.stages import Stage
 from hpcbuild.plan import pins
 from hpcbuild.plan.resolution import resolved_lock
 from hpcbuild.render.rendering import render
 from hpcbuild.sources import local
-from hpcbuild.sources.kinds import handler_for
+from hpcbuild.sources.kinds import handler_for, path_sources
 from hpcbuild.sources.trees import digest_of, sha256_of
 from hpcbuild.workflows.builder.image_build import ImageBuild
 from hpcbuild.workflows.builder.inputs import BuildInputs
@@ -36,15 +37,15 @@ def plan_hash(build: ImageBuild, inputs: BuildInputs, trees: Mapping[str, Path])
     facts: list[object] = [build.platform, [digests[name] for name in build.bases]]
     if plan:
         pinned = pins.apply_lock(plan, resolved_lock(plan, trees))
-        path_stages = [stage.name for stage in build.rendering.required_stages if handler_for(stage.source).local_files]
         standalone = render(replace(pinned, base=replace(plan.base, digests={}, copies={})), "docker", build.stage)
         facts += [
             standalone.text,
             standalone.context_files,
-            [trees[name].name for name in path_stages],
+            [trees[name].name for name in path_sources(build.rendering.required_stages)],
             [sha256_of(component.recipe_file) for component in plan.components.values() if component.recipe_file],
             plan.lock and plan.lock.os_packages.versions,
         ]
+        facts += [build.epoch] if build.epoch != DEFAULT_EPOCH else []
     elif build.context:
         contents = local.read_contents(Local(build.context, whole=True), inputs.cache, lambda message: None)
         without_git = {path: content for path, content in contents.items() if ".git" not in path.split("/")}

@@ -18,7 +18,7 @@ from hpcbuild.render.graph.environment import env_from_table
 from hpcbuild.render.rendering import render_as_built
 from hpcbuild.sources import local
 from hpcbuild.sources.cache import Cache
-from hpcbuild.sources.kinds import handler_for
+from hpcbuild.sources.kinds import path_sources
 from hpcbuild.sources.trees import digest_of
 from hpcbuild.workflows.builder.labels import paths_label
 from hpcbuild.workflows.built_image import embedded_lock
@@ -115,8 +115,7 @@ def describe_plan(name: str, plan: Plan, stage: str, warn: local.Warn) -> Side:
     for package, version in locked_packages.items():  # they include those that only the build needs
         side.add_optional(Key("os-packages", package), version)
 
-    stages, cache = render_as_built(plan, stage=stage).stages_to_build, Cache.locate()
-    paths = {each.name: files for each in stages if (files := handler_for(each.source).local_files)}
+    paths, cache = path_sources(render_as_built(plan, stage=stage).stages_to_build), Cache.locate()
     digests = {each: digest_of(local.read_contents(files, cache, warn)) for each, files in paths.items()}
     _add_paths(side, planned, paths_label(digests))
 
