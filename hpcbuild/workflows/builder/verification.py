@@ -82,17 +82,9 @@ def check_runner(
 def verify(
     build: ImageBuild, inputs: BuildInputs, runner: ContainerRunner, name: str, *, use_cache: bool
 ) -> Verification:
-    """GPUs are part of the cache key, so that a skipped check runs once it can."""
-    started, engine, reporter, image = time.monotonic(), inputs.engine, inputs.reporter, runner.name
-    lock = build.plan.lock if build.plan else None
-    environment = (engine.name, runner.gpus or runner.no_gpu.reason, hpcbuild_digest())
-    from_lock = build.plan and lock and (lock.os_packages.versions, has_legacy_pins(build.plan))
-    cpus = [(machine.name, machine.cpu) for machine in build.machines]
-    key = ("verification", str(build.sm), cpus, from_lock, environment, build.has_checks)
-    verification = _read_cached(inputs.cache, (image, key)) if use_cache else None
-    content = None if verification else content_id(engine, image, build.platform)  # a new commit keeps this
-    if use_cache and content:
-        verification = _read_cached(inputs.cache, (content, key))
+    started, reporter, image = time.monotonic(), inputs.reporter, runner.name
+    key = _cache_key(build, inputs.engine, runner)
+    verification, content = _look_up(build, inputs, image, key, use_cache=use_cache)
     if verification:
         reporter.info("using the cached audit and check results of this image ID")
         for result in verification.checks:
@@ -142,6 +134,25 @@ def _audit_and_check(build: ImageBuild, inputs: BuildInputs, runner: ContainerRu
         if packages := python and python.result():
             return replace(found, audit=packages.added_to(found.audit), replacements=packages.replacements)
         return found
+
+
+def _cache_key(build: ImageBuild, engine: Engine, runner: ContainerRunner) -> object:
+    """GPUs are part of the cache key, so that a skipped check runs once it can."""
+    lock = build.plan.lock if build.plan else None
+    environment = (engine.name, runner.gpus or runner.no_gpu.reason, hpcbuild_digest())
+    from_lock = build.plan and lock and (lock.os_packages.versions, has_legacy_pins(build.plan))
+    cpus = [(machine.name, machine.cpu) for machine in build.machines]
+    return "verification", str(build.sm), cpus, from_lock, environment, build.has_checks
+
+
+def _look_up(
+    build: ImageBuild, inputs: BuildInputs, image: str, key: object, *, use_cache: bool
+) -> tuple[Verification | None, str | None]:
+    """Return the cached results, and the image's content ID unless its image ID was enough to find them."""
+    if use_cache and (verification := _read_cached(inputs.cache, (image, key))):
+        return verification, None
+    content = content_id(inputs.engine, image, build.platform)  # a new commit keeps this
+    return _read_cached(inputs.cache, (content, key)) if use_cache and content else None, content
 
 
 def _read_cached(cache: Cache, key: object) -> Verification | None:
