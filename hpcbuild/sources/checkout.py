@@ -10,6 +10,7 @@ from subprocess import CompletedProcess
 from hpcbuild.sources.trees import sha256_of
 from hpcbuild.util import process
 
+DIRTY = "-dirty"
 # In a hook, these name the hook's repository, whatever the directory. The messages of git are matched in English.
 _ENVIRONMENT = {**dict.fromkeys(["GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR"]), "LC_ALL": "C"}
 _URL = re.compile(
@@ -59,7 +60,7 @@ def revision(directory: Path | None, inputs: Collection[Path]) -> str:
         for paths, others in ((changed, used), (used, changed))
         for path in paths
     )
-    return f"{commit}-dirty" if is_dirty or status.returncode else commit
+    return commit + DIRTY if is_dirty or status.returncode else commit
 
 
 def is_untrusted(directory: Path | None) -> bool:

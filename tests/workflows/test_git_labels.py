@@ -83,6 +83,16 @@ def test_only_a_changed_input_makes_the_revision_dirty(repository, fake, path, i
     assert built_labels(repository, fake)[1] == head + "-dirty" * is_input
 
 
+def test_the_revision_is_clean_again_after_a_comment_is_reverted(repository, fake):
+    head = commit()
+    with (repository.root / "images/app.toml").open("a") as file:
+        file.write("\n# changes no stage\n")
+    repository.build()
+    assert (built_labels(repository, fake)[1], len(fake.requests)) == (f"{head}-dirty", 1)
+    git("checkout", ".")
+    assert built_labels(repository, fake)[1] == head
+
+
 def test_an_image_file_that_is_not_committed_is_dirty(repository, fake):
     head = commit()
     repository.write("new/other.toml", 'base = "debian:12"')

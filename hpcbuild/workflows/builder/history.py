@@ -13,8 +13,10 @@ from hpcbuild.plan.model import Component
 from hpcbuild.render.dockerfile import stage_text
 from hpcbuild.render.transforms.interfaces import interface_stage
 from hpcbuild.sources.cache import Cache
+from hpcbuild.sources.checkout import DIRTY
 from hpcbuild.sources.trees import Contents, changed_files, contents_of
 from hpcbuild.workflows.builder.image_build import ImageBuild
+from hpcbuild.workflows.builder.labels import project_revision
 
 
 @dataclass(frozen=True)
@@ -35,15 +37,19 @@ class BuildHistory:
 
     def image(self, labels: Mapping[str, str]) -> str | None:
         """Return the ID of the image that an identical build produced."""
-        image = self.cache.read_record(self._image_key(labels))
-        return image if isinstance(image, str) else None
+        match self.cache.read_record(self._image_key(labels)):
+            case [str(image), str(revision)]:
+                # Reverting an edit to a comment changes no stage, but makes the revision clean.
+                is_outdated = revision.endswith(DIRTY) and revision != project_revision(self.build)
+                return None if is_outdated else image
+        return None
 
-    def record(self, image: str, labels: Mapping[str, str]) -> None:
+    def record(self, image: str, labels: Mapping[str, str], revision: str) -> None:
         for stages in self._components.values():
             self.cache.write_record(self._stages_key(stages), True)
         self.cache.write_record(self._last_inputs_key, {name: self._inputs(name) for name in self._components})
         self.cache.write_record(self._last_trees_key, {stage: tree.name for stage, tree in self.trees.items()})
-        self.cache.write_record(self._image_key(labels), image)
+        self.cache.write_record(self._image_key(labels), [image, revision])
 
     def cache_status(self, files: Mapping[str, Contents]) -> list[CacheStatus]:
         """`files` has the current contents of each stage with a path source."""

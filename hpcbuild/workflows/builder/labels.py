@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from hpcbuild.config.project import SHIPPED, Project
@@ -11,7 +11,7 @@ from hpcbuild.model.manifest import PATHS_LABEL, REVISION_LABEL, SOURCE_LABEL
 from hpcbuild.plan.model import Plan
 from hpcbuild.render.graph.definition import DIGEST_LENGTH
 from hpcbuild.sources import checkout
-from hpcbuild.sources.kinds import handler_for
+from hpcbuild.sources.kinds import path_sources
 from hpcbuild.workflows.builder.image_build import ImageBuild
 from hpcbuild.workflows.selection import LoadedImage
 
@@ -34,10 +34,16 @@ def definition_files(project: Project, image: LoadedImage) -> list[Path]:
     return [*files, *locks, *recipes, *plan.table.requirements]
 
 
-def recorded_labels(build: ImageBuild, trees: Mapping[str, Path], warn: Callable[[str], None]) -> dict[str, str]:
+def project_revision(build: ImageBuild) -> str:
+    paths = [files.path for files in path_sources(build.rendering.stages_to_build).values()]
+    return checkout.revision(build.project_directory, [*build.definition_files, *paths, *filter(None, [build.context])])
+
+
+def recorded_labels(
+    build: ImageBuild, trees: Mapping[str, Path], revision: str, warn: Callable[[str], None]
+) -> dict[str, str]:
     """An empty value replaces the base image's label, which would describe this image wrongly."""
-    directory, paths = build.project_directory, dict(_path_sources(build))
-    revision = checkout.revision(directory, [*build.definition_files, *paths.values(), *filter(None, [build.context])])
+    directory, paths = build.project_directory, path_sources(build.rendering.stages_to_build)
     if not revision and checkout.is_untrusted(directory):
         warn(
             f"the image gets no source and revision labels, because another user owns the repository of {directory}. "
@@ -61,9 +67,3 @@ def content_id(engine: Engine, image: str, platform: str) -> str | None:
     labels = {name: value for name, value in (layered.config.get("Labels") or {}).items() if name not in _GIT_LABELS}
     facts = [layered.platform, layered.diff_ids, {**layered.config, "Labels": labels}]
     return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()
-
-
-def _path_sources(build: ImageBuild) -> Iterator[tuple[str, Path]]:
-    for stage in build.rendering.stages_to_build:
-        if files := handler_for(stage.source).local_files:
-            yield stage.name, files.path

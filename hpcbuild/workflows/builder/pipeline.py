@@ -20,7 +20,7 @@ from hpcbuild.workflows.builder.history import BuildHistory, CacheStatus
 from hpcbuild.workflows.builder.image_build import ImageBuild
 from hpcbuild.workflows.builder.image_files import write_image_file
 from hpcbuild.workflows.builder.inputs import BuildInputs
-from hpcbuild.workflows.builder.labels import recorded_labels
+from hpcbuild.workflows.builder.labels import project_revision, recorded_labels
 from hpcbuild.workflows.builder.logs import follow_build
 from hpcbuild.workflows.builder.plan_hash import plan_hash, unpinned_stages
 from hpcbuild.workflows.builder.progress import Progress
@@ -142,10 +142,12 @@ class Pipeline:
         if not (image and self._try_tag(image, name)):
             warn_about_second_copies(build, inputs)
             trees |= inputs.snapshots(missing, files)
+            revision = project_revision(build)
+            labels |= recorded_labels(build, trees, revision, inputs.reporter.warn)
             self._run_engine(name, trees, [*bases], labels, progress)
             image = engine.image_id(name) or name
             if has_history:
-                self._history(trees, bases).record(image, identity)
+                self._history(trees, bases).record(image, identity, revision)
         progress.finish()
         stages = [*progress.stages.values()]
         inputs.reporter.stages(stages)
@@ -177,7 +179,7 @@ class Pipeline:
             contexts=trees,
             secrets={"jobs": str(options.jobs).encode()} if options.jobs else {},
             bases=bases,
-            labels={**labels, **recorded_labels(build, trees, inputs.reporter.warn)},
+            labels=labels,
             caches=cache_references(build, options.registry_cache) if options.registry_cache else (),
             no_cache=options.no_cache,
             epoch=build.epoch,
