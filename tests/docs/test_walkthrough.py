@@ -8,7 +8,9 @@ from tests.support.pages import commands, files
 
 pytestmark = pytest.mark.full
 # These commands either name an image or file that only the reader has, or repeat a full build from tests/images.
-SKIPPED = re.compile(r"any/image|image\.tar|\.whl|--engine apptainer|--format singularity --context|trainer:")
+SKIPPED = re.compile(
+    r"any/image|image\.tar|\.whl|--engine apptainer|--format singularity --context|trainer:|solver:v1|cosign\.key"
+)
 
 
 def test_documented_commands_work_in_order(fleet):
