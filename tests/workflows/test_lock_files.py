@@ -103,7 +103,8 @@ def test_package_drift_and_unpinned_inputs_are_reported(project, docker):
     outcome = project.run("lock", "app", *docker.flags)
     assert "not pinned: online: its build steps have a network" in outcome.err
     assert "online: its build steps have a network" in read_lock(project)["unpinned"]
-    assert project.build("--locked", "--json").json["images"][0]["drift"] == []
+    # The engine's cache may have older OS packages than the mirror.
+    assert project.build("--locked", "--no-cache", "--json").json["images"][0]["drift"] == []
 
     text, version = (project.root / "images/app.lock").read_text(), read_lock(project)["os-packages"]["versions"]["bc"]
     project.write("images/app.lock", text.replace(f'bc = "{version}"', 'bc = "0.1"'))
