@@ -33,6 +33,7 @@ from hpcbuild.render.transforms.interfaces import link_against_interfaces
 from hpcbuild.render.transforms.offline import install_packages_offline
 from hpcbuild.render.transforms.pruning import prune_final_stage
 from hpcbuild.render.transforms.repositories import add_repositories
+from hpcbuild.render.transforms.reproducible.bytecode import compile_in_prefix
 from hpcbuild.render.transforms.reproducible.copies import replace_copies
 from hpcbuild.render.transforms.reproducible.runs import set_times_in_definition, set_times_in_runs
 from hpcbuild.render.transforms.reproducible.variables import set_build_variables
@@ -172,7 +173,7 @@ def render_as_built(
     layout = Layout(replace(plan, resolved=resolved), format, is_standalone=False)
     stages = job_pool.use_job_pool(_stage_graph(layout, stage), plan, format)
     stages = outside_prefix.track_changes(stages, plan)
-    stages = set_build_variables(stages, plan, epoch)
+    stages = compile_in_prefix(set_build_variables(stages, plan, epoch), plan)
     if resolved:
         stages = sources.embed_lock(stages, resolved)
     if format == "docker":

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import secrets
 
 import pytest
 
@@ -73,6 +74,21 @@ run = ["useradd other", "cd /app && python3 -c 'import tool'"]"""
         cold = second.build("app", "--no-cache", *flags)
     assert_identical(project, cached, cold)
     assert len(set(cached.layers) - set(before.layers)) == 1
+
+
+@pytest.mark.full
+def test_packages_that_a_recipe_installs_with_pip_have_the_same_bytecode(project, docker):
+    project.recipe(
+        "tool",
+        "[b.pip('six')]",
+        extra_sources="{'wheels': Wheels(('six',))}",
+        packages="lambda c: Packages.python(c.distro)",
+    )
+    project.image("components.tool = {}")
+    script = "cksum /usr/local/tool/lib/python/__pycache__/six.*.pyc"
+    # Each value repeats the component's build, and no other stage.
+    tags = [project.build(f"--set=components.tool.build-env.RUN=x{secrets.token_hex()}").tag for _ in range(2)]
+    assert docker.sh(tags[0], script) == docker.sh(tags[1], script)
 
 
 @pytest.mark.full

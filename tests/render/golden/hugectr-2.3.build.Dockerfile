@@ -1332,14 +1332,15 @@ RUN --network=none \
     . /hpcbuild/step.sh && \
     export MPICC=/usr/local/openmpi/bin/mpicc && \
     export CFLAGS='-O2 -g0' && \
-    python3 /hpcbuild/src/mpi4py.wheels/.tools/pip install \
+    python3 /hpcbuild/src/mpi4py.wheels/.tools/pip install --no-compile \
         --no-index \
         --find-links=/hpcbuild/src/mpi4py.wheels \
         --use-pep517 \
         --target=/usr/local/mpi4py/lib/python \
         --no-deps \
         . && \
-    if [ -d /usr/local/mpi4py/lib/python/bin ]; then cp -a /usr/local/mpi4py/lib/python/bin /usr/local/mpi4py/ && rm -r /usr/local/mpi4py/lib/python/bin; fi
+    if [ -d /usr/local/mpi4py/lib/python/bin ]; then cp -a /usr/local/mpi4py/lib/python/bin /usr/local/mpi4py/ && rm -r /usr/local/mpi4py/lib/python/bin; fi && \
+    (cd / && python3 -W ignore -m compileall -qq /usr/local/mpi4py/lib/python || true)
 
 # The OS packages and environment of every component
 FROM base.toolchain AS devel.setup

@@ -1614,12 +1614,13 @@ RUN --network=none \
     --mount=type=secret,id=jobs \
     --mount=type=cache,target=/hpcbuild/shared \
     . /hpcbuild/step.sh && \
-    python3 /hpcbuild/src/tensorflow.wheels/.tools/pip install \
+    python3 /hpcbuild/src/tensorflow.wheels/.tools/pip install --no-compile \
         --no-index \
         --find-links=/hpcbuild/src/tensorflow.wheels \
         --target=/usr/local/tensorflow/lib/python \
         tensorflow==2.15.1 && \
-    if [ -d /usr/local/tensorflow/lib/python/bin ]; then cp -a /usr/local/tensorflow/lib/python/bin /usr/local/tensorflow/ && rm -r /usr/local/tensorflow/lib/python/bin; fi
+    if [ -d /usr/local/tensorflow/lib/python/bin ]; then cp -a /usr/local/tensorflow/lib/python/bin /usr/local/tensorflow/ && rm -r /usr/local/tensorflow/lib/python/bin; fi && \
+    (cd / && python3 -W ignore -m compileall -qq /usr/local/tensorflow/lib/python || true)
 RUN --network=none \
     --mount=from=cuda,source=/usr/local/cuda,target=/usr/local/cuda \
     --mount=from=cuda-libs,source=/usr/local/cuda-libs,target=/usr/local/cuda-libs \
@@ -1689,13 +1690,14 @@ RUN --network=none \
     . /hpcbuild/step.sh && \
     export MPI4PY_BUILD_MPICC=/usr/local/openmpi/bin/mpicc && \
     export CFLAGS='-O2 -g0' && \
-    python3 /hpcbuild/src/mpi4py.wheels/.tools/pip install \
+    python3 /hpcbuild/src/mpi4py.wheels/.tools/pip install --no-compile \
         --no-index \
         --find-links=/hpcbuild/src/mpi4py.wheels \
         --target=/usr/local/mpi4py/lib/python \
         --no-deps \
         . && \
-    if [ -d /usr/local/mpi4py/lib/python/bin ]; then cp -a /usr/local/mpi4py/lib/python/bin /usr/local/mpi4py/ && rm -r /usr/local/mpi4py/lib/python/bin; fi
+    if [ -d /usr/local/mpi4py/lib/python/bin ]; then cp -a /usr/local/mpi4py/lib/python/bin /usr/local/mpi4py/ && rm -r /usr/local/mpi4py/lib/python/bin; fi && \
+    (cd / && python3 -W ignore -m compileall -qq /usr/local/mpi4py/lib/python || true)
 
 # Fetch Makefile, probe.cu
 FROM scratch AS probe.source
@@ -1931,7 +1933,7 @@ RUN --network=none \
     export HOROVOD_WITHOUT_MXNET=1 && \
     export HOROVOD_WITHOUT_PYTORCH=1 && \
     export MAKEFLAGS=-j"$(nproc)" && \
-    all-jobs python3 /hpcbuild/src/horovod.wheels/.tools/pip install \
+    all-jobs python3 /hpcbuild/src/horovod.wheels/.tools/pip install --no-compile \
         --no-index \
         --find-links=/hpcbuild/src/horovod.wheels \
         --target=/usr/local/horovod/lib/python \
@@ -1941,7 +1943,8 @@ RUN --network=none \
         cloudpickle \
         psutil \
         pyyaml && \
-    if [ -d /usr/local/horovod/lib/python/bin ]; then cp -a /usr/local/horovod/lib/python/bin /usr/local/horovod/ && rm -r /usr/local/horovod/lib/python/bin; fi
+    if [ -d /usr/local/horovod/lib/python/bin ]; then cp -a /usr/local/horovod/lib/python/bin /usr/local/horovod/ && rm -r /usr/local/horovod/lib/python/bin; fi && \
+    (cd / && python3 -W ignore -m compileall -qq /usr/local/horovod/lib/python || true)
 RUN --network=none \
     --mount=from=cmake,source=/usr/local/cmake,target=/usr/local/cmake \
     --mount=from=cuda,source=/usr/local/cuda,target=/usr/local/cuda \
@@ -2054,14 +2057,15 @@ RUN --network=none \
     export CMAKE_BUILD_PARALLEL_LEVEL="$(nproc)" && \
     export CMAKE_ARGS='-DCMAKE_BUILD_WITH_INSTALL_RPATH=ON -DCMAKE_INSTALL_RPATH=$ORIGIN' && \
     export PATH=/hpcbuild/bin:"$PATH" && \
-    all-jobs python3 /hpcbuild/src/sok.wheels/.tools/pip install \
+    all-jobs python3 /hpcbuild/src/sok.wheels/.tools/pip install --no-compile \
         --no-index \
         --find-links=/hpcbuild/src/sok.wheels \
         --target=/usr/local/sok/lib/python \
         --no-build-isolation \
         --no-deps \
         . && \
-    if [ -d /usr/local/sok/lib/python/bin ]; then cp -a /usr/local/sok/lib/python/bin /usr/local/sok/ && rm -r /usr/local/sok/lib/python/bin; fi
+    if [ -d /usr/local/sok/lib/python/bin ]; then cp -a /usr/local/sok/lib/python/bin /usr/local/sok/ && rm -r /usr/local/sok/lib/python/bin; fi && \
+    (cd / && python3 -W ignore -m compileall -qq /usr/local/sok/lib/python || true)
 
 # The OS packages and environment of every component
 FROM base.toolchain AS devel.setup

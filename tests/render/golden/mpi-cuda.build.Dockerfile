@@ -1225,13 +1225,14 @@ RUN --network=none \
     . /hpcbuild/step.sh && \
     export MPI4PY_BUILD_MPICC=/usr/local/openmpi/bin/mpicc && \
     export CFLAGS='-O2 -g0' && \
-    python3 /hpcbuild/src/mpi4py.wheels/.tools/pip install \
+    python3 /hpcbuild/src/mpi4py.wheels/.tools/pip install --no-compile \
         --no-index \
         --find-links=/hpcbuild/src/mpi4py.wheels \
         --target=/usr/local/mpi4py/lib/python \
         --no-deps \
         . && \
-    if [ -d /usr/local/mpi4py/lib/python/bin ]; then cp -a /usr/local/mpi4py/lib/python/bin /usr/local/mpi4py/ && rm -r /usr/local/mpi4py/lib/python/bin; fi
+    if [ -d /usr/local/mpi4py/lib/python/bin ]; then cp -a /usr/local/mpi4py/lib/python/bin /usr/local/mpi4py/ && rm -r /usr/local/mpi4py/lib/python/bin; fi && \
+    (cd / && python3 -W ignore -m compileall -qq /usr/local/mpi4py/lib/python || true)
 
 # Fetch Makefile, probe.cu
 FROM scratch AS probe.source
