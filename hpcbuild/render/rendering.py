@@ -38,7 +38,7 @@ from hpcbuild.render.transforms.reproducible.copies import replace_copies
 from hpcbuild.render.transforms.reproducible.runs import set_times_in_definition, set_times_in_runs
 from hpcbuild.render.transforms.reproducible.variables import set_build_variables
 from hpcbuild.render.transforms.squash import squash_to_layer_limit
-from hpcbuild.sources.kinds import handler_for
+from hpcbuild.sources.kinds import handler_for, path_sources
 
 FILE_NAMES = {"docker": "Dockerfile", "singularity": "Singularity.def"}
 _MAX_MERGED_SOURCES = 16  # in a Dockerfile, each source or file adds a layer to the stage that it is merged into
@@ -89,7 +89,7 @@ class Rendering:
 
     @property
     def needs_context(self) -> bool:
-        return any(handler_for(stage.source).local_files for stage in self.required_stages)
+        return bool(path_sources(self.required_stages))
 
     @property
     def config(self) -> ImageConfig | None:
@@ -132,7 +132,7 @@ def render(plan: Plan, format: str = "docker", stage: str = "runtime") -> Render
     """Render a standalone file, which people can read and an engine can build without hpcbuild."""
     layout = Layout(plan, format, is_standalone=True)
     graph = _with_pinned_images(add_repositories(_stage_graph(layout, stage), layout), plan)
-    local_stages = {each.name for each in graph if handler_for(each.source).local_files}
+    local_stages = set(path_sources(graph))
     limit = _MAX_MERGED_SOURCES if format == "docker" else math.inf
 
     stages = (

@@ -12,15 +12,15 @@ sub checksum { require Digest::SHA; Digest::SHA::sha512_base64(@_) }
 sub inode { join ' ', (stat $_[0])[0, 1] }
 sub identity { require Cwd; -e $_[0] ? (-d _, ' ', -x _, without_random_directory(Cwd::abs_path($_[0]))) : () }
 
-# Most compilations read the same files, so a step remembers their checksums, unless their times are too recent to trust.
-sub remembered {
+# Most compilations read the same files, so a step caches their checksums, unless their times are too recent to trust.
+sub cached_checksum {
   my ($method, $compute, $path) = @_;
   my @status = stat $path or return;
-  my $memo = join '.', "/dev/shm/hpcbuild.$method", @status[0, 1, 7, 9, 10];
-  readlink($memo) // do {
+  my $entry = join '.', "/dev/shm/hpcbuild.$method", @status[0, 1, 7, 9, 10];
+  readlink($entry) // do {
     my $is_old = $status[10] < time - 1;
     my $sum = $compute->($path);
-    symlink $sum, $memo if $is_old;
+    symlink $sum, $entry if $is_old;
     $sum;
   };
 }
@@ -30,20 +30,21 @@ sub cksum { open my $output, '-|', 'cksum', '--', @_; <$output> =~ /^(\d+ \d+)/ 
 sub code {
   my ($variable, $name) = @_;
   my @directories = grep { $_ ne '/hpcbuild/launch' } split /:/, $ENV{$variable};
-  map { remembered('cksum', \&cksum, $_) } grep { -f } $name =~ m{/} ? $name : map { "$_/$name" } @directories;
+  map { cached_checksum('cksum', \&cksum, $_) } grep { -f } $name =~ m{/} ? $name : map { "$_/$name" } @directories;
 }
 
 # An input is one of these letters and a name. The trace also has - for a path that must stay missing, w for a new
 # file, e for a program that is about to be run, and ! for a call that it cannot follow.
 my %state_of = (
-  'r' => sub { remembered('sha512', \&sha512, @_) },          # a path that was read
+  'r' => sub { cached_checksum('sha512', \&sha512, @_) },     # a path that was read
   '?' => \&identity,                                          # a path that was examined
   'x' => sub { code('PATH', @_) },                            # a program that was run
   'l' => sub { code('LD_LIBRARY_PATH', @_) },                 # a library that was loaded
   '$' => sub { exists $ENV{ $_[0] } ? "=$ENV{$_[0]}" : () },  # a variable that was read
 );
+my $virtual = '/(?:dev|proc|sys)/';
 # ccache covers PWD, and the programs stand for PATH. The other variables do not affect an object.
-my $is_ignored = qr{^./(dev|proc|sys)/|^\$(PATH|PWD|MAKEFLAGS|TE?MP(DIR)?|LD_PRELOAD|(CCACHE|HPCBUILD)_.*)$};
+my $is_ignored = qr{^.$virtual|^\$(PATH|PWD|MAKEFLAGS|TE?MP(DIR)?|LD_PRELOAD|(CCACHE|HPCBUILD)_.*)$};
 
 sub digest { checksum(map { ("\0$_\0", $state_of{ substr $_, 0, 1 }->(substr $_, 1)) } @_) }
 
@@ -67,7 +68,7 @@ sub record_inputs {
   my (%inputs, %missing, @written, @programs);
   # The search for headers makes nine in ten entries a missing path, so those are handled in bulk.
   my $entries = read_file($trace);
-  @missing{ $entries =~ m{\0-(?!/(?:dev|proc|sys)/)([^\0]*)}g } = ();
+  @missing{ $entries =~ m{\0-(?!$virtual)([^\0]*)}g } = ();
   for (split /\0/, $entries =~ s/\0-[^\0]*//gr) {
     return if /^!/;
     if    (s/^w//)            { push @written, $_; $inputs{"r$_"} //= 0 }

@@ -22,7 +22,7 @@ from hpcbuild.model.stages import (
     rewrite_steps,
     source_mount,
 )
-from hpcbuild.sources.kinds import handler_for
+from hpcbuild.sources.kinds import handler_for, path_sources
 
 
 def mount_context_sources(stages: Sequence[Stage], context_stages: Collection[str]) -> list[Stage]:
@@ -71,7 +71,7 @@ def write_inline_sources(stages: Sequence[Stage], limit: float = math.inf) -> li
 
 def copy_local_sources(stages: Sequence[Stage]) -> list[Stage]:
     """Copy a component's local source from the build context directly into the stage that builds it."""
-    local = {stage.name for stage in stages if handler_for(stage.source).local_files and ".source" in stage.name}
+    local = {name for name in path_sources(stages) if ".source" in name}
 
     def rewrite(step: Step) -> list[Step]:
         if isinstance(step, Copy) and step.stage in local:
