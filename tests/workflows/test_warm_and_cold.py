@@ -375,7 +375,8 @@ def test_record_of_a_compilation_has_every_path_that_strace_sees(project, docker
     image = project.build("--stage=devel").tag
     for compiler in ("gcc", "g++ -xc++", "clang-15", "nvcc -x cu -arch=sm_80"):
         record, _, calls = docker.sh(image, WITNESS.format(compiler)).partition("\n")
-        recorded = {Path(entry[1:]) for entry in record.split("\0")[1:]}
+        found, missing = (part.split("\0") for part in record.split("\0\0"))
+        recorded = {Path(entry[1:]) for entry in found[1:]} | set(map(Path, missing))
         # The record has the results of realpath and of the searches for programs and libraries, but not their steps.
         names = re.findall(r'(?m)^\d+ +(?!readlink|execve|getcwd|facc.*/")\w+\((?:AT_FDCWD, )?"([^"]+)"', calls)
         seen = {Path(name) for name in names if not NOT_AN_INPUT.match(name)}
