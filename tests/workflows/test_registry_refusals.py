@@ -100,11 +100,13 @@ def test_promotion_to_another_registry_keeps_the_digest(project, registry, proxy
         assert client.digest(f"{other.team}/app:1") == candidate.partition("@")[2]
 
 
-def test_immutable_tags(project, proxy, client):
+def test_immutable_tags(project, registry, proxy, client):
+    project.image(f'base = "{registry.base}"\nrun = ["head -c 16 /dev/urandom >/salt"]')  # so that a rebuild differs
     proxy.refuse_overwrites()
     first = push(project, "--tag={registry}/app:1").out.strip()
     rebuilt = push(project, "--tag={registry}/app:2", "--no-cache")
-    assert rebuilt.out == f"{proxy.team}/app:2@{proxy.digest('app:2')}\n" != first
+    assert rebuilt.out == f"{proxy.team}/app:2@{proxy.digest('app:2')}\n"
+    assert proxy.digest("app:2") != proxy.digest("app:1")
     assert f"warning: cannot push {proxy.team}/app:plan-" in rebuilt.err
     assert (
         "does not allow this tag to be overwritten" in push(project, "--tag={registry}/app:1", "--rebuild", code=4).err
