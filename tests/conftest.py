@@ -3,6 +3,7 @@ import functools
 import os
 import secrets
 import shlex
+import socket
 import subprocess
 import sys
 
@@ -40,6 +41,14 @@ os.environ.update(
     AWS_EC2_METADATA_DISABLED="true",
     AWS_ENDPOINT_URL="http://127.0.0.1:0",
 )
+
+
+@pytest.fixture
+def closed_port():
+    """A port that refuses connections. It stays bound, so that another test's server cannot get it."""
+    with socket.socket() as reserved:
+        reserved.bind(("127.0.0.1", 0))
+        yield reserved.getsockname()[1]
 
 
 @pytest.fixture

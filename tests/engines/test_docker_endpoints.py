@@ -10,7 +10,7 @@ import pytest
 
 from hpcbuild.engines.docker import Docker
 from tests.support.daemons import create_certificate, daemon_over_ssh, daemon_proxy
-from tests.support.servers import free_port, wait_until
+from tests.support.servers import wait_until
 
 
 @pytest.fixture
@@ -136,11 +136,13 @@ def test_ssh_uses_the_users_config_and_agent(project, docker, assert_reaches_dae
 
 
 @pytest.mark.parametrize("kind", ["absent socket", "closed port", "web server"])
-def test_endpoint_without_a_daemon_is_a_prerequisite_error(project, docker, web, monkeypatch, tmp_path, kind):
+def test_endpoint_without_a_daemon_is_a_prerequisite_error(
+    project, docker, web, monkeypatch, tmp_path, kind, closed_port
+):
     web.serve("/version", b"<html>")
     host, cause = {
         "absent socket": (f"unix://{tmp_path}/a", f"the socket {tmp_path}/a does not exist"),
-        "closed port": (f"tcp://127.0.0.1:{free_port()}", "connection refused"),
+        "closed port": (f"tcp://127.0.0.1:{closed_port}", "connection refused"),
         "web server": (f"tcp://127.0.0.1:{web.server_port}", "the response is not valid JSON"),
     }[kind]
     monkeypatch.setenv("DOCKER_HOST", host)

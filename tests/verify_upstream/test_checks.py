@@ -12,7 +12,7 @@ from hpcbuild.plan.python import UV_VERSION
 from hpcbuild.sources.handler import Resolution
 from tests.support.archives import tar
 from tests.support.fetch import fetch_app, url_source
-from tests.support.servers import free_port, serve_python_package, sha256, tarball, web_server
+from tests.support.servers import serve_python_package, sha256, tarball, web_server
 
 ARCHIVE = tarball({"Makefile": "all:"})
 WRONG = sha256(b"another file")
@@ -73,14 +73,14 @@ def test_everything_matches_and_a_shared_source_is_fetched_once(project, web, gi
     assert web.requests.count("/a.tar.bz2") == 1
 
 
-def test_every_problem_is_reported_in_one_run(project, web, git, check):
+def test_every_problem_is_reported_in_one_run(project, web, git, check, closed_port):
     first = git.commit("repo", {"a": "1"}, tag="v1")
     second = git.commit("repo", {"a": "2"}, tag="v1")
     git.commit("child", {"a": "1"})
     git.commit("parent", {"a": "1"}, submodule="child")
     (git.root / "child").rename(git.root / "renamed")
     serve_python_package(web, "mine", {"mine-1.0.tar.gz": ARCHIVE})
-    repository, closed = git.url("repo"), f"127.0.0.1:{free_port()}"
+    repository, closed = git.url("repo"), f"127.0.0.1:{closed_port}"
     write_image(
         project,
         preamble='base = { image = "debian:12", runtime = "debian:12-gone" }',

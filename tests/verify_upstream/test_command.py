@@ -10,7 +10,7 @@ import pytest
 from hpcbuild.engines.registry import Registry
 from tests.support.fetch import url_source
 from tests.support.samples import origin_project
-from tests.support.servers import free_port, sha256, tarball
+from tests.support.servers import sha256, tarball
 from tests.support.workspace import CHECKOUT
 
 ARCHIVE = tarball(origin_project("upstream"))
@@ -84,8 +84,10 @@ def test_named_images_are_built_only_after_all_checks_pass(project, docker, regi
     assert not docker.has(f"{team}/other")
 
 
-def test_the_registry_is_asked_even_if_the_engine_has_the_base_image(project, docker, registry, team, upstream, check):
-    local, unreachable = f"{team}/debian:12", f"127.0.0.1:{free_port()}/debian:12"
+def test_the_registry_is_asked_even_if_the_engine_has_the_base_image(
+    project, docker, registry, team, upstream, check, closed_port
+):
+    local, unreachable = f"{team}/debian:12", f"127.0.0.1:{closed_port}/debian:12"
     docker("tag", registry.base, local)
     project.image(f'base = {{ image = "{local}", runtime = "{registry.base}-gone" }}')
     project.image(f'base = {{ image = "{registry.base}", runtime = "{unreachable}" }}', "other")
@@ -97,9 +99,9 @@ def test_the_registry_is_asked_even_if_the_engine_has_the_base_image(project, do
 
 
 def test_a_builders_registry_mirror_does_not_hide_a_missing_base(
-    project, docker, registry, upstream, check, monkeypatch, tmp_path
+    project, docker, registry, upstream, check, monkeypatch, tmp_path, closed_port
 ):
-    host, client = f"127.0.0.1:{free_port()}", Registry("buildx")
+    host, client = f"127.0.0.1:{closed_port}", Registry("buildx")
     monkeypatch.setenv("BUILDX_CONFIG", str(tmp_path / "buildx"))
     settings = project.write("buildkitd.toml", f'[registry."{host}"]\nmirrors = ["{registry.host}"]\n')
     docker("buildx", "create", "--use", "--driver=docker-container", f"--config={settings}")  # it is never started
