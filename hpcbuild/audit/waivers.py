@@ -26,11 +26,11 @@ def built_in_waivers() -> list[BuiltInWaiver]:
 
 
 def built_in_waiver(rule: str, *paths: str, library: str = "") -> str | None:
-    """Return the reason of a waiver that covers all of `paths`, and the absence of `library` if it names libraries."""
+    """Return the reason of a waiver that covers all of `paths`, and `library` if one is missing or lacks a symbol."""
     for waiver in built_in_waivers():
         if (
             rule in waiver.rules
-            and (not waiver.libraries or split_soname(library)[0] in waiver.libraries)
+            and (split_soname(library)[0] in waiver.libraries if library else not waiver.libraries)
             and all(any(fnmatchcase(path, pattern) for pattern in waiver.paths) for path in paths)
         ):
             return waiver.reason

@@ -46,7 +46,8 @@ def found(report):
 def test_every_waiver_has_known_rules_and_missing_libraries_are_named():
     for waiver in built_in_waivers():
         assert set(waiver.rules) <= set(AUDIT_RULES) and waiver.paths and waiver.reason
-        assert bool(waiver.libraries) == ("missing-library" in waiver.rules)
+        if "undefined-symbol" not in waiver.rules:  # for which they are optional
+            assert bool(waiver.libraries) == ("missing-library" in waiver.rules)
 
 
 @pytest.mark.parametrize("site", [PIP, "/usr/lib/python3/dist-packages", "/opt/conda/lib/python3.12/site-packages"])

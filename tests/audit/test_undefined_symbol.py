@@ -30,7 +30,7 @@ from tests.audit.test_corrupt_input import EDITS, EXAMPLES, apply_edits
 from tests.audit.test_layer_cache import round_trip
 from tests.support.archives import findings
 from tests.support.site import SUPPORT
-from tests.support.trees import audit_files, library
+from tests.support.trees import audit_files, library, program
 
 EXTENSION, CUSPARSE = "site-packages/ext.so", "site-packages/libcusparse.so.12"
 # The level, the file and a part of the message. The cases that are not named here end in "-healthy".
@@ -291,6 +291,26 @@ def test_the_optional_pytorch_module_of_cuda_core_is_waived(name, count):
     module = library(None, symbols=exporting("PyInit__tensor_bridge", lazy="aoti_torch_device_type_cpu@"))
     report = audit_files({f"/site-packages/{name}.cpython-311-x86_64-linux-gnu.so": module})
     assert (len(report.findings), len(report.waived)) == (count, 1 - count)
+
+
+@pytest.mark.parametrize(
+    ("path", "soname", "errors"),
+    [
+        ("/usr/bin/infocmp", "libtinfo.so.6", 0),
+        ("/usr/bin/infocmp", "libother.so.6", 2),
+        ("/srv/viewer", "libtinfo.so.6", 2),
+    ],
+)
+def test_only_the_terminfo_tools_may_lack_symbols_of_another_libtinfo(path, soname, errors):
+    imports = Symbols("_nc_copy_termtype2@")
+    files = {
+        path: program("libtic.so.6", soname, rpath="/opt/env/lib", symbols=imports),
+        "/usr/lib/libtic.so.6": library("libtic.so.6", soname, symbols=imports),
+        f"/usr/lib/{soname}": library(soname, symbols=exporting("_nc_copy_termtype2")),
+        f"/opt/env/lib/{soname}": library(soname, symbols=exporting("_nc_copy_termtype")),
+    }
+    report = audit_files(files)
+    assert (len(report.findings), len(report.waived)) == (errors, 2 - errors)
 
 
 @pytest.mark.parametrize("directory", ["/lib", "/site-packages"])

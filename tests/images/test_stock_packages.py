@@ -61,3 +61,5 @@ def test_conda_python_passes_and_works(project, docker, packages):
         )
     # conda has its own libtinfo, liblzma, libuuid and libstdc++, which these programs link.
     assert docker.sh(outcome.tag, "bash -c 'apt-get --version && dpkg -l bash && lsblk -V' 2>&1 >/dev/null") == ""
+    # The audit waives Debian's copies of these, so the ones on PATH must work.
+    assert docker.sh(outcome.tag, "infocmp -V && tic -V && toe -V").count("ncurses") == 3

@@ -143,16 +143,7 @@ def test_conflict_is_a_warning_under_a_lock_of_schema_1(project, docker):
 def test_wheels_for_another_python_than_the_one_on_the_path_are_an_error(project, docker):
     suffix = "cpython-311-x86_64-linux-gnu.so"
     component(project, wheel("fast", "1", tag="cp311-cp311-linux_x86_64", record=[f"fast.{suffix}"]))
-    project.image(
-        """
-        components.ours = {}
-        components.snake = { source = { conda = ["python=3.12"] }, needs = ["ours"] }
-        waivers = [
-          { rule = "missing-library", reason = "Tk is not used" },
-          { rule = "undefined-symbol", reason = "conda's ncurses breaks Debian's infocmp and toe" },
-        ]
-        """
-    )
+    project.image('components.ours = {}\ncomponents.snake = { source = { conda = ["python=3.12"] }, needs = ["ours"] }')
     [finding] = [each for each in findings(project.build("--json", code=1)).values() if each["level"] == "error"]
     assert "was built for cp311-cp311-linux_x86_64, but python3 is Python 3.12" in finding["message"]
     assert "/usr/local/snake/bin/python3" in finding["message"]

@@ -23,13 +23,14 @@ def symbol_findings(context: AuditContext) -> Iterator[Violation]:
         more = f" The file has {others} more undefined symbol{'s' * (others > 1)}." if others else ""
         lazy = " It loads if binding is lazy, and then fails when it calls the function." if first.is_lazy else ""
         loaded_by = loaded_by_clause(artifact.display_path(first.root), artifact.display_path(path))
+        failing = (path, *(each.root for each in found))
         yield Violation(
             "error" if first.is_fatal else "warning",
             path,
             f"requires the symbol {_describe(first.symbol)}{loaded_by}, {_cause(artifact, first)}.{more}{lazy} "
             f"{_remedy(artifact, first)}.",
             may_be_inherited=not first.library or artifact.is_inherited(first.library),
-            waiver=None if first.library else built_in_waiver("undefined-symbol", path),
+            waiver=built_in_waiver("undefined-symbol", *failing, library=posixpath.basename(first.library or "")),
         )
 
 
