@@ -46,8 +46,7 @@ def found(report):
 def test_every_waiver_has_known_rules_and_missing_libraries_are_named():
     for waiver in built_in_waivers():
         assert set(waiver.rules) <= set(AUDIT_RULES) and waiver.paths and waiver.reason
-        if "undefined-symbol" not in waiver.rules:  # for which they are optional
-            assert bool(waiver.libraries) == ("missing-library" in waiver.rules)
+        assert bool(waiver.libraries) == ("missing-library" in waiver.rules or "/usr/bin/infocmp" in waiver.paths)
 
 
 @pytest.mark.parametrize("site", [PIP, "/usr/lib/python3/dist-packages", "/opt/conda/lib/python3.12/site-packages"])

@@ -144,6 +144,8 @@ def test_wheels_for_another_python_than_the_one_on_the_path_are_an_error(project
     suffix = "cpython-311-x86_64-linux-gnu.so"
     component(project, wheel("fast", "1", tag="cp311-cp311-linux_x86_64", record=[f"fast.{suffix}"]))
     project.image('components.ours = {}\ncomponents.snake = { source = { conda = ["python=3.12"] }, needs = ["ours"] }')
-    [finding] = [each for each in findings(project.build("--json", code=1)).values() if each["level"] == "error"]
+    found = findings(project.build("--json", code=1))
+    [finding] = [each for each in found.values() if each["level"] == "error"]
+    assert (finding, finding["rule"]) == (found["fast-1.dist-info:python"], "python-dependency")
     assert "was built for cp311-cp311-linux_x86_64, but python3 is Python 3.12" in finding["message"]
     assert "/usr/local/snake/bin/python3" in finding["message"]
